@@ -1,0 +1,1 @@
+"""The command line: compare fastnwb with stock pynwb on a file."""

@@ -1,0 +1,19 @@
+"""Errors for bad input. Each also derives from what stock raises, so old handlers still work."""
+
+
+class MaskLengthError(IndexError, TypeError):
+    """A boolean mask does not match its axis. NumPy raises IndexError, and h5py TypeError."""
+
+
+class KeyShapeError(IndexError, ValueError):
+    """A key has too many parts. NumPy raises IndexError, and h5py ValueError."""
+
+
+class RowKeyError(TypeError, KeyError, ValueError):
+    """A key cannot select rows. hdmf raises KeyError or ValueError."""
+
+    __str__ = TypeError.__str__
+
+
+class ClosedFileError(ValueError, RuntimeError, OSError):
+    """The file is closed. h5py raises any of the three, depending on its version and the key."""

@@ -1,0 +1,1 @@
+"""From a key to a plan. NumPy only, and no I/O."""

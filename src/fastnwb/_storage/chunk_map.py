@@ -1,0 +1,66 @@
+"""Where the chunks of a dataset are in its file."""
+
+from array import array
+from math import prod
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from fastnwb._planning.axes import Indices
+
+# Without chunk_iter, a map takes quadratic time.
+MAX_CHUNKS_WITHOUT_ITER = 256
+# Keeps the making of a map within the bound on working memory.
+MAX_MAPPED_CHUNKS = 200_000
+
+
+class ChunkMap(NamedTuple):
+    addresses: Indices
+    sizes: Indices
+    masks: Indices
+
+
+def read_chunk_map(
+    dataset_id: Any, shape: tuple[int, ...], chunks: tuple[int, ...]
+) -> ChunkMap | None:
+    """None if a chunk is missing, or if HDF5's answers cannot be relied on."""
+    grid = tuple(-(-n // c) for n, c in zip(shape, chunks, strict=True))
+    count = prod(grid)
+    if not 0 < count <= MAX_MAPPED_CHUNKS or _misreports_coordinates(dataset_id, len(shape)):
+        return None
+    numbers = array("q")
+
+    def note(info: Any) -> None:
+        numbers.extend((info.byte_offset, info.size, info.filter_mask, *info.chunk_offset))
+
+    if hasattr(dataset_id, "chunk_iter"):
+        dataset_id.chunk_iter(note)
+    elif count <= MAX_CHUNKS_WITHOUT_ITER and dataset_id.get_num_chunks() == count:
+        for i in range(count):
+            note(dataset_id.get_chunk_info(i))
+    if len(numbers) != count * (3 + len(shape)):
+        return None
+    if count == 1:
+        return ChunkMap(*np.array(numbers[:3], np.int64).reshape(3, *grid))
+    table = np.frombuffer(numbers, np.int64).reshape(count, -1)
+    cells, misaligned = np.divmod(table[:, 3:], chunks)
+    if misaligned.any() or (cells >= grid).any():
+        return None
+    found = np.full((3, *grid), -1, np.int64)
+    found[(slice(None), *cells.T)] = table[:, :3].T
+    return ChunkMap(*found) if found[0].min() >= 0 else None
+
+
+def _misreports_coordinates(dataset_id: Any, rank: int) -> bool:
+    """HDF5 can mix up the axes if exactly one is unlimited, and that is not the first."""
+    if rank == 1:
+        return False
+    limits = dataset_id.get_space().get_simple_extent_dims(True)
+    return limits.count(h5py.h5s.UNLIMITED) == 1 and limits[0] != h5py.h5s.UNLIMITED
+
+
+def has_any_chunk(dataset_id: Any) -> bool:
+    if hasattr(dataset_id, "chunk_iter"):
+        return dataset_id.chunk_iter(lambda info: True) is True
+    return dataset_id.get_storage_size() > 0

@@ -1,0 +1,61 @@
+"""Run jobs on a few threads. Jobs get bytes and arrays only, never an h5py object."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import lru_cache
+from itertools import chain, islice
+
+from h5py._objects import phil
+
+from fastnwb._settings import settings
+
+# Copying is bound by memory, which a few threads saturate.
+MAX_COPY_THREADS = 4
+# Waking a thread takes as long as copying a megabyte, and should be a small part of the work.
+MIN_THREADED_COPY_BYTES = 8 * 2**20
+
+Job = Callable[[], object]
+
+
+@lru_cache(maxsize=1)
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(threads, "fastnwb")
+
+
+def copy_threads(nbytes: int) -> int:
+    return min(settings.threads, MAX_COPY_THREADS) if nbytes >= MIN_THREADED_COPY_BYTES else 1
+
+
+def run(jobs: Iterable[Job], threads: int) -> None:
+    """Draw jobs only as they can be started. When this returns or raises, none is running."""
+    jobs = iter(jobs)
+    # A worker's garbage collection may need h5py's lock, so its holder must not wait for one.
+    first = list(islice(jobs, 2)) if threads > 1 and not phil._is_owned() else []
+    if len(first) < 2:
+        for job in chain(first, jobs):
+            job()
+        return
+    pool = _pool(settings.threads, os.getpid())
+    # One job in reserve keeps the workers busy while the next is made.
+    most = threads + (threads == settings.threads)
+    pending: set[Future[object]] = set()
+    try:
+        for job in chain((first.pop(0) for _ in range(2)), jobs):
+            try:
+                pending.add(pool.submit(job))
+            except RuntimeError:  # no threads are to be had, as when Python is exiting
+                job()
+            if len(pending) >= most:
+                _finish_one(pending)
+        while pending:
+            _finish_one(pending)
+    finally:
+        wait([future for future in pending if not future.cancel()])
+
+
+def _finish_one(pending: set[Future[object]]) -> None:
+    for future in wait(pending, return_when=FIRST_COMPLETED).done:
+        pending.remove(future)
+        future.result()

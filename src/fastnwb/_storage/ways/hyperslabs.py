@@ -1,0 +1,105 @@
+"""Groups of hyperslabs through H5Dread, into the result or into a buffer to gather from."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import prod
+
+import numpy as np
+from h5py import h5s
+
+from fastnwb._planning.axes import Array, Cover, Stride
+from fastnwb._planning.covers import is_exact
+from fastnwb._planning.gather import gather, opaque
+from fastnwb._planning.hyperslabs import Group, group_reads
+from fastnwb._planning.layout import Medium
+from fastnwb._planning.planner import Plan, hyperslabs_per_read
+from fastnwb._planning.stages import Stage, stages
+from fastnwb._planning.tiles import tiles
+from fastnwb._storage.stored import Element, StoredDataset
+from fastnwb._storage.ways import Tally
+
+# Small enough to still be in the processor's cache when it is gathered from.
+LOCAL_STAGE_BYTES = 2**20
+# Calls to a file object are dear, so each brings as much as the bound on memory allows.
+STREAM_STAGE_BYTES = 8 * 2**20
+
+
+def read(stored: StoredDataset, plan: Plan, out: Array, element: Element) -> Tally:
+    if out.flags.c_contiguous and is_exact(plan.axes, plan.cover):
+        return _fill(stored, plan, plan.cover, out, element), out.nbytes
+    reads = nbytes = 0
+    moved = out.dtype if out.dtype.hasobject else opaque(out.itemsize)
+    for cover, picks in _stages(plan):
+        # Zeroed, because HDF5 may leave the place of a missing chunk as it finds it.
+        buffer = np.zeros([axis.count for axis in cover], out.dtype)
+        reads += _fill(stored, plan, cover, buffer, element)
+        nbytes += buffer.nbytes
+        if moved.hasobject:
+            gather(buffer, picks, out)
+        else:
+            gather(buffer.view(moved), picks, out.view(moved))
+    return reads, nbytes
+
+
+def predict(plan: Plan, contiguous: bool) -> Tally:
+    in_place = contiguous and is_exact(plan.axes, plan.cover)
+    covers = [plan.cover] if in_place else (cover for cover, _ in _stages(plan))
+    reads = sum(1 for cover in covers for _ in _groups(plan, cover))
+    return reads, prod(axis.count for axis in plan.cover) * plan.layout.itemsize
+
+
+def _stages(plan: Plan) -> Iterator[Stage]:
+    layout = plan.layout
+    max_bytes = LOCAL_STAGE_BYTES if layout.medium is Medium.LOCAL else STREAM_STAGE_BYTES
+    whole = layout.chunks if layout.filtered else None
+    return stages(plan.axes, plan.cover, layout.itemsize, max_bytes, whole)
+
+
+def _groups(plan: Plan, cover: Sequence[Cover]) -> Iterator[tuple[Group, ...]]:
+    strides = [axis for axis in cover if isinstance(axis, Stride)]
+    if len(strides) == len(cover):
+        return iter([tuple(Group(0, s.count, [(s.first, s.count, s.step)]) for s in strides)])
+    return group_reads(cover, hyperslabs_per_read(plan.cover, plan.layout))
+
+
+def _fill(
+    stored: StoredDataset, plan: Plan, cover: Sequence[Cover], out: Array, element: Element
+) -> int:
+    file_space, memory_space = stored.id.get_space(), h5s.create_simple(out.shape)
+    reads = 0
+    for groups in _groups(plan, cover):
+        operation = h5s.SELECT_SET
+        for shapes in product(*(group.shapes for group in groups)):
+            start, count, step = zip(*shapes, strict=True)
+            file_space.select_hyperslab(start, count, step, None, operation)
+            operation = h5s.SELECT_OR
+        positions, sizes, _ = zip(*groups, strict=True)
+        if sizes != out.shape:
+            memory_space.select_hyperslab(positions, sizes)
+        try:
+            stored.id.read(memory_space, file_space, out, element.memory_type)
+        except OSError:
+            name_damaged_chunk(stored, cover)
+            raise
+        reads += 1
+    return reads
+
+
+def name_damaged_chunk(stored: StoredDataset, cover: Sequence[Cover]) -> None:
+    """HDF5 does not say which chunk it failed on, so try each, and raise for the first bad one."""
+    if stored.chunks is None or not stored.filters:
+        return
+    for origin, _ in tiles(cover, stored.chunks):
+        read_box(stored, origin, (1,) * len(origin))
+
+
+def read_box(stored: StoredDataset, origin: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    """Part or all of the chunk at ``origin``."""
+    box = np.zeros(shape, stored.dtype)
+    file_space = stored.id.get_space()
+    file_space.select_hyperslab(origin, shape)
+    try:
+        stored.id.read(h5s.create_simple(shape), file_space, box, stored.element.memory_type)
+    except OSError as error:
+        raise stored.damaged(origin, error) from error
+    return box

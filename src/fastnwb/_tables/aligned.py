@@ -1,0 +1,38 @@
+"""Row keys for an AlignedDynamicTable, whose own `get` knows only a few."""
+
+from typing import Any
+
+import numpy as np
+from hdmf.common import DynamicTable
+
+from fastnwb._tables.columns import Stock
+from fastnwb._tables.tables import is_fast_table, is_names, table_rows
+
+
+def get(stock: Stock, table: Any, item: Any, **kwargs: Any) -> Any:
+    if item is None or isinstance(item, str) or not is_fast_table(table):
+        return stock(table, item, **kwargs)
+    if not isinstance(item, tuple):
+        return stock(table, table_rows(table, item), **kwargs)
+    if len(item) == 3 and _is_category(item[0]):
+        return stock(table, (*item[:2], table_rows(table, item[2])), **kwargs)
+    if len(item) not in (2, 3) or _is_category(item[0]) or isinstance(item[0], (int, np.integer)):
+        return stock(table, item, **kwargs)
+
+    # Several rows first, where stock takes only one.
+    rows = table_rows(table, item[0])
+    columns = item[1:] if len(item) == 3 else item[1]
+    if isinstance(columns, tuple) and len(columns) == 2 and columns[0] in _categories(table):
+        return DynamicTable.get(table.get_category(columns[0]), (rows, columns[1]), **kwargs)
+    names = [columns] if isinstance(columns, str) else columns
+    if is_names(names) and len(names) and all(name in table.category_tables for name in names):
+        return stock(table, rows, **kwargs)[columns]
+    return DynamicTable.get(table, (rows, columns), **kwargs)
+
+
+def _is_category(part: Any) -> bool:
+    return part is None or isinstance(part, str)
+
+
+def _categories(table: Any) -> list[str]:
+    return [table.name, *table.category_tables]

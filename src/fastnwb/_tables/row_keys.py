@@ -1,0 +1,68 @@
+"""Keys that select rows."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from fastnwb._errors import RowKeyError
+from fastnwb._planning.axes import Indices
+from fastnwb._planning.keys import as_part, check_mask, in_range, is_mask, position_in
+
+Rows: TypeAlias = int | slice | Indices
+
+
+def parse_rows(key: Any, length: int, any_mask_length: bool = False) -> Rows:
+    """One row, a slice, or an array of rows; all in range and counted from the start."""
+    try:
+        part = as_part(key)
+    except TypeError as error:
+        raise RowKeyError(str(error)) from None
+    if type(part) is int:
+        return position_in(part, length)
+    if type(part) is slice:
+        return part
+    if not isinstance(part, np.ndarray) or part.ndim != 1:
+        what = f"an array of {part.ndim} dimensions" if hasattr(part, "ndim") else repr(key)
+        raise RowKeyError(f"cannot select rows with {what}")
+    if is_mask(part):
+        if not any_mask_length:
+            check_mask(part, (length,))
+        part = part.nonzero()[0]
+    return in_range(part, length)
+
+
+def refuse_misleading(key: Any, table: Any) -> None:
+    """Refuse pandas keys that carry labels, where taking them by position picks other rows."""
+    if not isinstance(key, (pd.Series, pd.Index)):
+        return
+    if pd.api.types.is_bool_dtype(key.dtype):
+        if isinstance(key, pd.Series) and _is_reordered(key.index, table):
+            raise ValueError(
+                f"the index of this boolean Series is not in the order of the rows of "
+                f"'{table.name}', so it would select other rows; "
+                "write table[mask.loc[table.id[:]]], or table[mask.to_numpy()] to go by position"
+            )
+    elif _names_ids(key.name, table) and not np.array_equal(table.id[:], np.arange(len(table))):
+        raise ValueError(
+            f"this {type(key).__name__} holds ids, but '{table.name}' is indexed by position and "
+            "its ids are not 0, 1, 2, ...; write table[pd.Index(table.id[:]).get_indexer(ids)], "
+            "or table[key.to_numpy()] if these are positions"
+        )
+
+
+def _names_ids(name: Any, table: Any) -> bool:
+    # The frames of an aligned table have (category, column) for names.
+    return bool((name[-1] if isinstance(name, tuple) and name else name) == table.id.name)
+
+
+def _is_reordered(labels: pd.Index, table: Any) -> bool:
+    if len(labels) != len(table) or not pd.api.types.is_integer_dtype(labels.dtype):
+        return False
+    values, ids, positions = labels.to_numpy(), table.id[:], np.arange(len(table))
+    if np.array_equal(values, ids):
+        return False
+    if np.array_equal(values, positions) and not _names_ids(labels.name, table):
+        return False
+    ascending = np.sort(values)
+    return np.array_equal(ascending, np.sort(ids)) or np.array_equal(ascending, positions)

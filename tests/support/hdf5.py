@@ -1,0 +1,64 @@
+"""Plain HDF5 datasets, opened through fastnwb."""
+
+import io
+from contextlib import ExitStack, contextmanager
+
+import h5py
+
+import fastnwb
+from fastnwb._storage.reader import Reader
+from fastnwb._tables.columns import unwrap
+
+
+def write(path, data, file_options=None, **options):
+    with h5py.File(path, "w", **(file_options or {})) as file:
+        file.create_dataset("x", data=data, **options)
+    return path
+
+
+class CountingFile(io.FileIO):
+    """A file object that counts what is asked of it."""
+
+    calls = nbytes = 0
+
+    def readinto(self, buffer):
+        self.calls += 1
+        self.nbytes += len(buffer)
+        return super().readinto(buffer)
+
+    def reset(self):
+        self.calls = self.nbytes = 0
+
+
+@contextmanager
+def opened(path, how="r", name="x"):
+    """The dataset. ``how`` is a mode, "core", "swmr" or "fileobj"; ``path`` may be a file object."""
+    with ExitStack() as stack:
+        if how == "fileobj":
+            source = path if hasattr(path, "read") else stack.enter_context(open(path, "rb"))
+            arguments = {"file": h5py.File(source, "r"), "mode": "r"}
+        elif how == "swmr":
+            arguments = {"file": h5py.File(path, "r", swmr=True), "mode": "r"}
+        elif how == "core":
+            arguments = {"path": path, "mode": "r", "driver": "core"}
+        else:
+            arguments = {"path": path, "mode": how}
+        root = stack.enter_context(fastnwb.FastHDF5IO(**arguments)).read_builder()
+        builder = root[name]
+        yield unwrap(getattr(builder, "builder", builder).data)
+
+
+def counted(dataset, key):
+    """The result, and the counts of reading it."""
+    with fastnwb.count_reads() as reads:
+        result = dataset[key]
+    return result, reads.total
+
+
+def planned(dataset, key):
+    """Read past the shortcuts, so that small data exercises the planner."""
+    reader = dataset._fastnwb_reader
+    assert isinstance(reader, Reader)
+    with fastnwb.count_reads() as reads:
+        result = reader.read(key)
+    return result, reads.total

@@ -32,7 +32,7 @@ class CountingFile(io.FileIO):
 
 @contextmanager
 def opened(path, how="r", name="x"):
-    """The dataset. ``how`` is a mode, "core", "swmr" or "fileobj"; ``path`` may be a file object."""
+    """The dataset. ``how`` is a mode, "core", "swmr" or "fileobj"."""
     with ExitStack() as stack:
         if how == "fileobj":
             source = path if hasattr(path, "read") else stack.enter_context(open(path, "rb"))

@@ -287,7 +287,7 @@ def from_indices(indices: Indices) -> Axis:
     if count < 2:
         return Stride(int(indices[0]) if count else 0, count)
     steps = indices[1:] - indices[:-1]
-    least = int(steps.min())
+    least = steps.item(steps.argmin())
     if least < 0:
         order = indices.argsort()
         return Points(indices[order], order)
@@ -306,7 +306,7 @@ def from_runs(starts: Indices, lengths: Indices) -> Axis:
         return Stride(0, 0)
     stops = starts + lengths
     gaps = starts[1:] - stops[:-1]
-    if not len(gaps) or gaps.min() >= 0:
+    if not len(gaps) or gaps[gaps.argmin()] >= 0:
         return _cover_between(starts, stops, 0, gaps.nonzero()[0])
     offsets = offsets_of(lengths)
     order = starts.argsort()

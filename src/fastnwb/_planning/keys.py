@@ -233,7 +233,7 @@ def in_range(indices: Array, length: int, dim: int = 0) -> Indices:
     if not indices.size:
         return indices.astype(np.int64)
     # Compared as Python integers, because a cast could wrap a bad index into the range.
-    least, most = int(indices.min()), int(indices.max())
+    least, most = indices.item(indices.argmin()), indices.item(indices.argmax())
     position_in(least, length, dim)
     position_in(most, length, dim)
     indices = indices.astype(np.int64, copy=False)

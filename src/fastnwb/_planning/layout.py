@@ -24,6 +24,7 @@ class Layout:
     has_objects: bool = False
     # The file offset of every element is known, and the bytes there are the value.
     addressable: bool = False
+    mappable: bool = False
     # fastnwb can undo the filters itself.
     decodable: bool = False
     # The size of the chunk cache, if decoded chunks may go there.

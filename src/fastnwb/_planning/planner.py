@@ -64,7 +64,7 @@ def plan_read(
     ``exact`` forgoes gaps where calls are cheap; ``max_gap_bytes`` bounds them everywhere.
     """
     limit = STREAM_GAP_BYTES if max_gap_bytes is None else min(max_gap_bytes, STREAM_GAP_BYTES)
-    may_map = max_gap_bytes is None or max_gap_bytes >= DENSE_SPACING_BYTES
+    may_map = layout.mappable and limit >= DENSE_SPACING_BYTES
     if layout.medium is Medium.LOCAL and exact:
         limit = 0
     if layout.addressable:

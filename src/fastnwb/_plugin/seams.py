@@ -12,7 +12,7 @@ from hdmf.common import ElementIdentifiers, VectorData
 from fastnwb._plugin import nwb_types
 from fastnwb._storage.cache import cache
 from fastnwb._storage.dataset import FastDataset
-from fastnwb._tables import aligned, columns, ragged, references, regions, tables
+from fastnwb._tables import aligned, columns, ragged, references, regions, tables, text
 from fastnwb._tables.columns import Stock
 
 
@@ -28,6 +28,7 @@ _WRAPPERS = "hdmf.backends.hdf5.h5_utils"
 SEAMS: list[tuple[str, str, str, Stock]] = [
     ("hdmf.backends.hdf5", "HDF5IO", "close", _close),
     ("hdmf.container", "Data", "get", columns.data_get),
+    ("hdmf.utils", "StrDataset", "__getitem__", text.getitem),
     ("hdmf.common", "VectorIndex", "get", ragged.get),
     ("hdmf.common", "DynamicTableRegion", "get", regions.get),
     ("hdmf.common", "DynamicTableRegion", "to_dataframe", tables.region_to_dataframe),

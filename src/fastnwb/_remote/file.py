@@ -70,7 +70,8 @@ class RemoteFile(io.RawIOBase):
                 from fastnwb._remote.transport import Transport as Kind  # type: ignore[assignment]
         except ImportError as error:
             raise ImportError(
-                f"opening a URL needs the extra fastnwb[remote]: pip install fsspec aiohttp ({error})"
+                f"opening a URL needs the extra fastnwb[remote] ({error}); "
+                "install that, or run: pip install fsspec aiohttp"
             ) from None
         self._transport, self._process = Kind(self.url, self.options, version), os.getpid()
 

@@ -1,6 +1,7 @@
 """Where the chunks of a dataset are in its file."""
 
 from array import array
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -12,13 +13,15 @@ from fastnwb._planning.axes import Indices
 # Without chunk_iter, a map takes quadratic time.
 MAX_CHUNKS_WITHOUT_ITER = 256
 # Keeps the making of a map within the bound on working memory.
-MAX_MAPPED_CHUNKS = 200_000
+MAX_MAPPED_CHUNKS = 250_000
 
 
 class ChunkMap(NamedTuple):
     addresses: Indices
     sizes: Indices
     masks: Indices
+    least_size: int
+    greatest_size: int
 
 
 def read_chunk_map(
@@ -29,27 +32,26 @@ def read_chunk_map(
     count = prod(grid)
     if not 0 < count <= MAX_MAPPED_CHUNKS or _misreports_coordinates(dataset_id, len(shape)):
         return None
+    origins = product(*(range(0, n, c) for n, c in zip(shape, chunks, strict=True)))
     numbers = array("q")
 
-    def note(info: Any) -> None:
-        numbers.extend((info.byte_offset, info.size, info.filter_mask, *info.chunk_offset))
+    def note(info: Any) -> bool | None:
+        # Every kind of chunk index lists in C order, so anything else ends the listing.
+        if info.chunk_offset != next(origins, None):
+            return False
+        numbers.extend((info.byte_offset, info.size, info.filter_mask))
+        return None
 
     if hasattr(dataset_id, "chunk_iter"):
         dataset_id.chunk_iter(note)
     elif count <= MAX_CHUNKS_WITHOUT_ITER and dataset_id.get_num_chunks() == count:
         for i in range(count):
             note(dataset_id.get_chunk_info(i))
-    if len(numbers) != count * (3 + len(shape)):
+    if len(numbers) != 3 * count:
         return None
-    if count == 1:
-        return ChunkMap(*np.array(numbers[:3], np.int64).reshape(3, *grid))
-    table = np.frombuffer(numbers, np.int64).reshape(count, -1)
-    cells, misaligned = np.divmod(table[:, 3:], chunks)
-    if misaligned.any() or (cells >= grid).any():
-        return None
-    found = np.full((3, *grid), -1, np.int64)
-    found[(slice(None), *cells.T)] = table[:, :3].T
-    return ChunkMap(*found) if found[0].min() >= 0 else None
+    table = np.ndarray((*grid, 3), np.int64, numbers)
+    sizes = numbers[1::3]
+    return ChunkMap(table[..., 0], table[..., 1], table[..., 2], min(sizes), max(sizes))
 
 
 def _misreports_coordinates(dataset_id: Any, rank: int) -> bool:

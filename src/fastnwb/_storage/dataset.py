@@ -1,6 +1,5 @@
 """The h5py.Dataset subclass that reads through fastnwb."""
 
-from functools import cached_property
 from typing import Any
 
 import h5py
@@ -19,18 +18,8 @@ H5PY_KEYS = (str, h5py.MultiBlockSlice, h5py.RegionReference)
 class FastDataset(h5py.Dataset):
     """Never instantiated: `retag` changes the class of a dataset that hdmf has opened."""
 
-    _fastnwb_file: OpenFile
-
-    @cached_property
-    def _fastnwb_reader(self) -> Reader:
-        if not self.id.valid:
-            raise ClosedFileError(f"cannot read from {self._fastnwb_file.name}: the file is closed")
-        return Reader(self, self._fastnwb_file)
-
-    @cached_property
-    def _fastnwb_shortcut(self) -> Shortcut:
-        self._fastnwb_reader.stored.check_open()
-        return choose_shortcut(self._fastnwb_reader)
+    _fastnwb_reader: Reader
+    _fastnwb_shortcut: Shortcut
 
     def __getitem__(self, args: Any, new_dtype: Any = None) -> Any:
         if new_dtype is None:
@@ -81,7 +70,8 @@ def can_plan(dataset: h5py.Dataset) -> bool:
 def retag(dataset: h5py.Dataset, file: OpenFile) -> None:
     """A new object would lose the shape and reader that h5py keeps for read-only files."""
     if type(dataset) is h5py.Dataset and can_plan(dataset):
-        dataset._fastnwb_file = file
+        reader = dataset._fastnwb_reader = Reader(dataset, file)
+        dataset._fastnwb_shortcut = choose_shortcut(reader)
         dataset.__class__ = FastDataset
 
 

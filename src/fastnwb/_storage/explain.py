@@ -12,8 +12,8 @@ from fastnwb._planning.planner import Way
 from fastnwb._settings import settings
 from fastnwb._storage.dataset import FastDataset, is_for_h5py
 from fastnwb._storage.reader import WAYS, Reader
+from fastnwb._storage.shortcuts.by_offset import DryRun
 from fastnwb._storage.shortcuts.hdf5 import ThroughHDF5
-from fastnwb._storage.shortcuts.rows import DryRun
 from fastnwb._storage.ways import Tally
 
 MEANINGS = {
@@ -72,6 +72,8 @@ def explain_dataset(dataset: FastDataset, key: Any) -> Explanation:
 
 def _predict_shortcut(dataset: FastDataset, key: Any, wanted: int) -> tuple[Way, Tally] | None:
     stored, shortcut = dataset._fastnwb_reader.stored, dataset._fastnwb_shortcut
+    if settings.direct:
+        stored.note_unmapped_read(1)
     if stored.addressable and settings.direct:
         dry = DryRun(stored)
         return None if dry.read(dataset, key) is None else (dry.way, dry.tally)

@@ -1,5 +1,6 @@
 """What an open file allows."""
 
+import mmap
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ class OpenFile:
     # HDF5's own descriptor. Opening the path again could reach another file.
     descriptor: int | None = None
     size: int = 0
+    mappable: bool = False
     remote: RangeSource | None = None
     # What the object references of this file stand for.
     resolved: dict[Any, Any] = field(default_factory=dict)
@@ -46,6 +48,7 @@ class OpenFile:
         elif stable and driver == "sec2" and hasattr(os, "preadv"):
             facts.descriptor = file.id.get_vfd_handle()
             facts.size = os.fstat(facts.descriptor).st_size
+            facts.mappable = _can_map(facts.descriptor)
         return facts
 
     @property
@@ -55,3 +58,12 @@ class OpenFile:
     @property
     def is_streamed(self) -> bool:
         return self.medium is not Medium.LOCAL
+
+
+def _can_map(descriptor: int) -> bool:
+    """Some network and user-space file systems cannot."""
+    try:
+        mmap.mmap(descriptor, 1, access=mmap.ACCESS_READ).close()
+    except (OSError, ValueError):
+        return False
+    return hasattr(mmap, "MADV_DONTNEED")

@@ -16,9 +16,12 @@ class DamagedChunkError(Exception):
     """The stored bytes of a chunk cannot be what was written."""
 
 
-def can_decode(filters: tuple[int, ...]) -> bool:
+def can_decode(pipeline: list[tuple[Any, ...]], itemsize: int) -> bool:
     """Whether these are filters that we know, in the order in which we undo them."""
-    return filters == tuple(f for f in (SHUFFLE, DEFLATE, FLETCHER32) if f in filters)
+    codes = [code for code, *_ in pipeline]
+    if codes != [code for code in (SHUFFLE, DEFLATE, FLETCHER32) if code in codes]:
+        return False
+    return all(values == (itemsize,) for code, _, values, _ in pipeline if code == SHUFFLE)
 
 
 def decode(stored: Any, filters: tuple[int, ...], skipped: int, nbytes: int, itemsize: int) -> Any:

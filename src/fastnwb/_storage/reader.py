@@ -121,6 +121,7 @@ class Reader:
             if stored.awaits_map:
                 stored.note_unmapped_read(count_tiles(axes, layout.piece_shape))
             layout.addressable = stored.addressable
+            layout.mappable = stored.file.mappable
             layout.decodable = not layout.addressable and stored.decodable
             layout.cache_bytes = settings.cache_bytes
         return layout

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
@@ -15,10 +15,10 @@ from fastnwb._planning.axes import Indices
 from fastnwb._planning.layout import Medium
 from fastnwb._storage.chunk_map import read_chunk_map
 from fastnwb._storage.files import OpenFile
-from fastnwb._storage.filters import SHUFFLE, can_decode
+from fastnwb._storage.filters import can_decode
 
-# A map of this many chunks costs less than one read.
-FREE_MAP_CHUNKS = 16
+# This many chunks are listed in the root of the index, so their map costs less than one read.
+FREE_MAP_CHUNKS = 32
 # Mapping one chunk takes as long as HDF5 needs to read this much of a chunk that is not wanted.
 MAP_ENTRY_COST_BYTES = 32 * 2**10
 # One request brings a node of the chunk index, which lists about this many chunks.
@@ -37,31 +37,47 @@ class Element(NamedTuple):
 
 
 class StoredDataset:
-    """Facts about a dataset, each looked up when it is first needed."""
+    """The facts that are in a dataset's header, and its chunk map once that pays."""
 
     def __init__(self, dataset: h5py.Dataset, file: OpenFile) -> None:
         self.id = dataset.id
         self.file = file
         self.dtype: np.dtype[Any] = self.id.dtype
         self.stable_shape: tuple[int, ...] = dataset.shape
-        self._creation = self.id.get_create_plist()
-        self._storage = self._creation.get_layout()
+        creation = self.id.get_create_plist()
+        storage = creation.get_layout()
         self.chunks: tuple[int, ...] | None = None
-        self.filters: tuple[int, ...] = ()
-        if self._storage == h5py.h5d.CHUNKED:
-            self.chunks = self._creation.get_chunk()
-            count = self._creation.get_nfilters()
-            self.filters = tuple(self._creation.get_filter(i)[0] for i in range(count))
+        pipeline = []
+        if storage == h5py.h5d.CHUNKED:
+            self.chunks = creation.get_chunk()
+            pipeline = [creation.get_filter(i) for i in range(creation.get_nfilters())]
+        self.filters: tuple[int, ...] = tuple(code for code, *_ in pipeline)
         # The sources of a virtual dataset are other files, which may change.
-        self.stable = file.stable and self._storage != h5py.h5d.VIRTUAL
+        self.stable = file.stable and storage != h5py.h5d.VIRTUAL
+        plain = self.stable and self._bytes_are_values()
+        self.decodable = plain and bool(self.chunks) and can_decode(pipeline, self.dtype.itemsize)
         # File offsets of the chunks, as a grid, or of the one piece of contiguous data.
         self.addresses: Indices | None = None
         # Sizes and filter masks of the chunks, on the same grid.
         self.sizes: Indices | None = None
         self.masks: Indices | None = None
         self._unmapped_chunks: float | None = None
-        if self.stable and file.has_offsets and not self.dtype.hasobject:
-            self._find_offsets()
+        if plain and file.has_offsets:
+            if storage == h5py.h5d.CONTIGUOUS and not creation.get_external_count():
+                self._find_offset()
+            # Versions of HDF5 disagree on whether chunk offsets include the user block.
+            elif self.chunks and self.decodable and not file.has_user_block:
+                self._await_map(self.chunks)
+
+    def _await_map(self, chunks: tuple[int, ...]) -> None:
+        # HDF5 finds a local compressed chunk in a small part of the time that inflating takes.
+        if not self.filters or self.file.medium is Medium.URL:
+            grid = zip(self.stable_shape, chunks, strict=True)
+            self._unmapped_chunks = prod(-(-n // c) for n, c in grid)
+        if self.file.medium is Medium.LOCAL:
+            # A damaged index must not keep the file from opening; the first read reports it.
+            with suppress(OSError, RuntimeError):
+                self.note_unmapped_read(0)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -75,20 +91,11 @@ class StoredDataset:
     def element(self) -> Element:
         return Element.of(self.dtype)
 
-    @cached_property
-    def bytes_are_values(self) -> bool:
+    def _bytes_are_values(self) -> bool:
         """False for 12-bit integers, custom floats, padded strings and all that needs a heap."""
         if self.dtype.hasobject:
             return False
-        return self.id.get_type() == h5py.h5t.py_create(self.dtype, logical=True)
-
-    @cached_property
-    def decodable(self) -> bool:
-        if not (self.stable and self.chunks and can_decode(self.filters) and self.bytes_are_values):
-            return False
-        # Shuffling, if any, is the first filter, and its parameter is the size of an item.
-        shuffles = SHUFFLE in self.filters
-        return not shuffles or self._creation.get_filter(0)[2] == (self.dtype.itemsize,)
+        return self.id.get_type().equal(h5py.h5t.py_create(self.dtype, logical=True))
 
     @property
     def addressable(self) -> bool:
@@ -98,22 +105,12 @@ class StoredDataset:
     def awaits_map(self) -> bool:
         return self._unmapped_chunks is not None
 
-    def _find_offsets(self) -> None:
-        shape = self.stable_shape
-        if self._storage == h5py.h5d.CONTIGUOUS:
-            written = self.id.get_storage_size() == prod(shape) * self.dtype.itemsize
-            if written and not self._creation.get_external_count() and self.bytes_are_values:
-                offset = self.id.get_offset()
-                if offset is not None:
-                    self.addresses = np.full([1] * len(shape), offset, np.int64)
-        # Versions of HDF5 disagree on whether chunk offsets include the user block.
-        elif self.chunks and not self.file.has_user_block:
-            remote = self.file.medium is Medium.URL
-            if (remote and self.decodable) if self.filters else self.bytes_are_values:
-                self._unmapped_chunks = prod(
-                    -(-n // c) for n, c in zip(shape, self.chunks, strict=True)
-                )
-                self.note_unmapped_read(0)
+    def _find_offset(self) -> None:
+        # Behind a user block, even an unwritten dataset has a number for an offset.
+        written = self.id.get_storage_size() == prod(self.stable_shape) * self.dtype.itemsize
+        offset = self.id.get_offset()
+        if written and offset is not None:
+            self.addresses = np.array(offset, np.int64, ndmin=len(self.stable_shape))
 
     def note_unmapped_read(self, chunks_touched: int) -> None:
         """Map the chunks as soon as going without a map has cost as much as making one."""
@@ -129,7 +126,9 @@ class StoredDataset:
             self._unmapped_chunks = unmapped
             return
         found = read_chunk_map(self.id, self.stable_shape, self.chunks)
-        if found is not None and (self.filters or (found.sizes == chunk_bytes).all()):
+        if found is not None and (
+            self.filters or found.least_size == found.greatest_size == chunk_bytes
+        ):
             if self.filters:
                 self.sizes, self.masks = found.sizes, found.masks
             self.addresses = found.addresses

@@ -1,40 +1,97 @@
-"""Put the cells of a table together as hdmf does, but without its loop of `iloc` lists."""
+"""Put the cells of a table together into the frames that hdmf makes, at less cost."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from hdmf.container import AbstractContainer
+
+from fastnwb._planning.axes import Array
+
+try:
+    from pandas.api.internals import create_dataframe_from_blocks
+except ImportError:  # before pandas 3
+    create_dataframe_from_blocks = None
+
+# pandas infers no dtype from a column that holds one of these.
+OPAQUE = (np.ndarray, list, tuple, pd.DataFrame, AbstractContainer)
 
 
 def one_row(table: Any, identifier: Any, cells: dict[str, Any]) -> pd.DataFrame:
-    nested = (np.ndarray, list, tuple, pd.DataFrame)
-    columns = {
-        n: _objects([cell]) if isinstance(cell, nested) else cell for n, cell in cells.items()
-    }
-    return _frame(table, [identifier], columns)
+    columns = {name: _cell(cell) for name, cell in cells.items()}
+    return _frame(table, np.array([identifier]), columns)
 
 
 def many_rows(table: Any, ids: Any, cells: dict[str, Any]) -> pd.DataFrame:
     return _frame(table, ids, {name: _column(values) for name, values in cells.items()})
 
 
+def slices(frame: pd.DataFrame, starts: Iterable[int], stops: Iterable[int]) -> list[Any]:
+    # `iloc` spends a third of its time checking the key, and then calls `_slice`.
+    cut = frame._slice if hasattr(pd.DataFrame, "_slice") else frame.iloc.__getitem__
+    return list(map(cut, map(slice, starts, stops)))
+
+
+def _cell(cell: Any) -> Any:
+    if isinstance(cell, (np.number, np.bool_)):
+        return np.array([cell])
+    return _objects([cell]) if type(cell) is str or isinstance(cell, OPAQUE) else cell
+
+
 def _column(values: Any) -> Any:
     if isinstance(values, pd.DataFrame):
-        rows = values.iloc
-        values = [rows[i : i + 1] for i in range(len(values))]
+        values = slices(values, range(len(values)), range(1, len(values) + 1))
     elif isinstance(values, np.ndarray) and values.ndim > 1:
         values = list(values)
-    if type(values) is list and values and isinstance(values[0], (list, pd.DataFrame)):
+    if type(values) is list and values and isinstance(values[0], OPAQUE):
         return _objects(values)
     return values
 
 
-def _objects(items: list[Any]) -> Any:
+def _objects(items: list[Any]) -> Array:
     """Spares pandas a look inside each item, which for a frame means converting it."""
     return np.fromiter(items, object, len(items))
 
 
 def _frame(table: Any, ids: Any, columns: dict[str, Any]) -> pd.DataFrame:
-    frame = pd.DataFrame(columns, index=pd.Index(ids, dtype=np.int64, name=table.id.name))
-    frame.name = table.name
+    if isinstance(ids, np.ndarray) and ids.dtype == np.int64:
+        index = pd.Index(ids, name=table.id.name, copy=False)
+    else:
+        index = pd.Index(ids, dtype=np.int64, name=table.id.name)
+    frame = _from_blocks(columns, index)
+    if frame is None:
+        frame = pd.DataFrame(columns, index=index)
+    if "name" in columns:
+        frame.name = table.name  # which overwrites that column, in stock too
+    else:
+        # pandas would first build a hash table of the columns, to look for the name there.
+        vars(frame)["name"] = table.name
     return frame
+
+
+def _from_blocks(columns: dict[str, Any], index: pd.Index) -> pd.DataFrame | None:
+    """The constructor's result in half its time, or None if a column needs its judgement."""
+    if create_dataframe_from_blocks is None or not columns or not len(index):
+        return None
+    labels = pd.Index(list(columns))
+    blocks: list[tuple[Any, Array]] = []
+    alike: dict[Any, tuple[list[Array], list[int]]] = {}
+    for place, values in enumerate(columns.values()):
+        if type(values) is not np.ndarray or values.shape != (len(index),):
+            return None
+        kind = values.dtype.kind
+        if kind == "O" and isinstance(values[0], str):
+            if pd.api.types.infer_dtype(values, skipna=False) != "string":
+                return None
+            # The labels are text too, so their dtype is the one that pandas infers for text.
+            if labels.dtype != object:
+                blocks.append((pd.array(values, labels.dtype), np.array([place])))
+                continue
+        elif kind not in "biuf" and not (kind == "O" and isinstance(values[0], OPAQUE)):
+            return None
+        arrays, places = alike.setdefault(values.dtype, ([], []))
+        arrays.append(values)
+        places.append(place)
+    blocks += [(np.array(a, dtype), np.array(p)) for dtype, (a, p) in alike.items()]
+    return create_dataframe_from_blocks(blocks, index, labels)

@@ -65,7 +65,7 @@ def bounds(index: Any, data: Any, rows: Axis) -> tuple[Indices, Indices]:
         offsets = _signed(data[both])
         starts, stops = offsets[::2] * (positions > 0), offsets[1::2]
     lengths, limit = stops - starts, len(index.target)
-    if len(lengths) and (min(lengths.min(), starts.min()) < 0 or stops.max() > limit):
+    if np.count_nonzero((lengths < 0) | (starts < 0) | (stops > limit)):
         _report_damage(index)
         starts, stops = (np.where(a < 0, a + limit, a).clip(0, limit) for a in (starts, stops))
         lengths = np.maximum(stops - starts, 0)

@@ -9,6 +9,7 @@ from hdmf.common import DynamicTableRegion
 from fastnwb._planning.axes import Axis, Indices, Stride, from_indices, from_runs, offsets_of
 from fastnwb._planning.keys import Picked
 from fastnwb._storage.dataset import FastDataset
+from fastnwb._tables import frames
 from fastnwb._tables.columns import Stock, has_known_get, key_for, takes_picked
 from fastnwb._tables.offsets import bounds, levels_of, row_bounds
 from fastnwb._tables.regions import first_target_row
@@ -78,7 +79,7 @@ def _without_elements(target: Any, kwargs: dict[str, Any]) -> Any:
 
 def _split(values: Any, lengths: Indices) -> list[Any]:
     count, length = len(lengths), int(lengths[0])
-    if type(values) is np.ndarray and length and lengths.min() == lengths.max():
+    if type(values) is np.ndarray and length and not np.count_nonzero(lengths != length):
         # Iterating makes views three times as fast as slicing does.
         return list(values.reshape(count, length, *values.shape[1:]))
     offsets = offsets_of(lengths).tolist()
@@ -87,5 +88,5 @@ def _split(values: Any, lengths: Indices) -> list[Any]:
 
 def _slices(values: Any, starts: list[int], stops: list[int]) -> list[Any]:
     if isinstance(values, pd.DataFrame):
-        values = values.iloc
+        return frames.slices(values, starts, stops)
     return [values[start:stop] for start, stop in zip(starts, stops, strict=True)]

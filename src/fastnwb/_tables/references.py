@@ -11,6 +11,7 @@ from hdmf.container import AbstractContainer
 from fastnwb._planning.axes import Array, Indices
 from fastnwb._planning.keys import Picked
 from fastnwb._storage.dataset import FastDataset
+from fastnwb._storage.shortcuts.hdf5 import ThroughHDF5
 from fastnwb._storage.stored import Element
 from fastnwb._tables.columns import Stock
 from fastnwb._tables.row_keys import Rows, parse_rows
@@ -26,8 +27,8 @@ def reference_getitem(stock: Stock, wrapper: Any, arg: Any) -> Any:
     if rows is None or h5py.check_ref_dtype(wrapper.dataset.dtype) is not h5py.Reference:
         return stock(wrapper, arg)
     key = slice(rows, rows + 1) if isinstance(rows, int) else rows
-    addresses = wrapper.dataset._fastnwb_reader.read(key, Element(ADDRESS, h5t.STD_REF_OBJ))
-    objects = _resolve(wrapper, key, addresses, None).tolist()
+    addresses = _read_as(wrapper.dataset, key, Element(ADDRESS, h5t.STD_REF_OBJ))
+    objects = _resolve(wrapper, key, addresses, None)
     return objects[0] if isinstance(rows, int) else objects
 
 
@@ -47,11 +48,14 @@ def compound_getitem(stock: Stock, wrapper: Any, arg: Any) -> Any:
     kinds = dict(zip(dataset.dtype.names, wrapper.types, strict=True))
     references = [name for name, kind in kinds.items() if kind is h5py.Reference]
     if references:
-        raw = dataset._fastnwb_reader.read(key, _with_addresses(dataset, references))
+        raw = _read_as(dataset, key, _with_addresses(dataset, references))
         values = np.zeros(len(raw), dataset.dtype)
         for name in kinds:
-            is_reference = name in references
-            values[name] = _resolve(wrapper, key, raw[name], name) if is_reference else raw[name]
+            if name in references:
+                objects = _resolve(wrapper, key, raw[name], name)
+                values[name] = np.fromiter(objects, object, len(raw))
+            else:
+                values[name] = raw[name]
     else:
         values = dataset[key]
     for name in (name for name, kind in kinds.items() if kind is str):
@@ -73,9 +77,15 @@ def _rows(wrapper: Any, arg: Any) -> Rows | Picked | None:
     return arg if type(arg) is Picked else parse_rows(arg, stored.shape[0])
 
 
+def _read_as(dataset: FastDataset, key: Any, element: Element) -> Array:
+    shortcut = dataset._fastnwb_shortcut
+    values = shortcut.read(dataset, key, element) if isinstance(shortcut, ThroughHDF5) else None
+    return dataset._fastnwb_reader.read(key, element) if values is None else values
+
+
 def _with_addresses(dataset: FastDataset, references: list[str]) -> Element:
     """The compound with a plain file address in place of each reference object."""
-    known = dataset._fastnwb_file.resolved
+    known = dataset._fastnwb_reader.stored.file.resolved
     fields = dataset.dtype
     key = (_with_addresses, dataset._fastnwb_reader)
     if key not in known:
@@ -88,35 +98,35 @@ def _with_addresses(dataset: FastDataset, references: list[str]) -> Element:
     return known[key]
 
 
-def _resolve(wrapper: Any, key: slice | Indices | Picked, addresses: Array, field: Any) -> Array:
+def _resolve(wrapper: Any, key: Any, addresses: Array, field: str | None) -> list[Any]:
     """The containers, or the builders, at the addresses that ``key`` holds."""
     dataset, manager = wrapper.dataset, wrapper.io.manager
-    known = dataset._fastnwb_file.resolved.setdefault(type(wrapper).get_object, {})
-    if len(addresses) < 2:
-        distinct, inverse = addresses, np.zeros(len(addresses), np.intp)
-    else:
-        distinct, inverse = np.unique(addresses, return_inverse=True)
-    objects = np.empty(len(distinct), object)
-    unknown = []
-    for i, address in enumerate(distinct.tolist()):
-        found, builder = known.get(address, (None, None))
+    known = dataset._fastnwb_reader.stored.file.resolved.setdefault(type(wrapper).get_object, {})
+    listed = addresses.tolist()
+    objects, unknown = {}, {}
+    for address, position in dict(zip(listed, range(len(listed)), strict=True)).items():
+        objects[address], builder = known.get(address, (None, None))
         # An export empties the manager, which from then on hands out new containers.
-        if found is None or (builder is not None and manager.get_builder(found) is not builder):
-            unknown.append(i)
-        objects[i] = found
+        stale = builder is not None and manager.get_builder(objects[address]) is not builder
+        if stale or address not in known:
+            unknown[address] = position
     if unknown:
         # h5py cannot make a reference from an address, so read one row that holds each.
-        holders = np.empty(len(distinct), np.int64)
-        holders[inverse] = _positions(key, len(dataset))
-        stored, file = dataset[holders[unknown]], dataset.file
-        for i, reference in zip(unknown, stored if field is None else stored[field], strict=True):
-            found = objects[i] = wrapper.get_object(file[reference])
+        rows = _rows_of(key, len(dataset))
+        holders = dataset[[rows[i] for i in unknown.values()]]
+        for address, reference in zip(unknown, holders[field] if field else holders, strict=True):
+            found = objects[address] = wrapper.get_object(_open(dataset, reference))
             builder = manager.get_builder(found) if isinstance(found, AbstractContainer) else None
-            known[int(distinct[i])] = found, builder
-    return objects[inverse]
+            known[address] = found, builder
+    return list(map(objects.__getitem__, listed))
 
 
-def _positions(key: slice | Indices | Picked, length: int) -> Indices:
+def _open(dataset: FastDataset, reference: h5py.Reference) -> Any:
+    target = h5py.h5r.dereference(reference, dataset.id) if reference else None
+    return h5py.Group(target) if isinstance(target, h5py.h5g.GroupID) else dataset.file[reference]
+
+
+def _rows_of(key: slice | Indices | Picked, length: int) -> range | Indices:
     if isinstance(key, slice):
-        return np.arange(*key.indices(length))
+        return range(length)[key]
     return key.indices() if isinstance(key, Picked) else key

@@ -10,8 +10,9 @@ from fastnwb._planning.layout import Medium
 from fastnwb._planning.planner import SMALL_CHUNK_BYTES
 from fastnwb._settings import settings
 from fastnwb._storage.reader import Reader
+from fastnwb._storage.shortcuts.by_offset import ByOffset
+from fastnwb._storage.shortcuts.from_cache import FromCache
 from fastnwb._storage.shortcuts.hdf5 import ThroughHDF5
-from fastnwb._storage.shortcuts.rows import ByOffset, FromCache
 
 # A chunk that a file object has been asked for parts of this often is then read whole and kept.
 PARTIAL_READS_PER_CHUNK = 4
@@ -54,13 +55,13 @@ class UntilMapped:
 
     def read(self, dataset: h5py.Dataset, key: Any) -> Any:
         stored = self.stored
-        if stored.addresses is not None:
-            dataset._fastnwb_shortcut = ByOffset(stored)
-            return dataset._fastnwb_shortcut.read(dataset, key)
-        result = self.through_hdf5.read(dataset, key)
-        if result is not None and settings.direct:
+        if settings.direct and stored.awaits_map:
+            stored.check_open()
             stored.note_unmapped_read(1)
-        return result
+        if stored.awaits_map:
+            return self.through_hdf5.read(dataset, key)
+        dataset._fastnwb_shortcut = ByOffset(stored) if stored.addressable else self.through_hdf5
+        return dataset._fastnwb_shortcut.read(dataset, key)
 
 
 class UntilRepeated:

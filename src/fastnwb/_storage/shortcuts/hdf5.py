@@ -8,10 +8,11 @@ import numpy as np
 from h5py import h5s
 
 from fastnwb._counting import counters, record
+from fastnwb._planning.axes import Array
 from fastnwb._planning.layout import Medium
 from fastnwb._planning.planner import Way
 from fastnwb._storage.shortcuts.keys import ALL, INTEGERS, listed_rows
-from fastnwb._storage.stored import StoredDataset
+from fastnwb._storage.stored import Element, StoredDataset
 from fastnwb._storage.ways.points import read_points
 
 # Larger reads can afford a plan, which also checks that they fit in memory.
@@ -73,35 +74,51 @@ class ThroughHDF5:
             return start < stop and (step == 1 or (step > 1 and self.local))
         return type(part) in INTEGERS and -length <= int(part) < length
 
-    def read(self, dataset: h5py.Dataset, key: Any) -> Any:
+    def read(self, dataset: h5py.Dataset, key: Any, element: Element | None = None) -> Any:
         stored = self.stored
         try:
             chosen = self.choose(key)
             if chosen is None:
                 return None
             stored.check_whole()
-            result = self._read(dataset, key, *chosen)
+            result = self._read(dataset, key, element, *chosen)
         except (OSError, RuntimeError, ValueError):
             # A plan makes the same read, and its error names the cause.
             if stored.filters or not stored.id.valid:
                 return None
             raise
-        if counters:
+        if counters and result is not None:
             count = np.size(result) if isinstance(result, np.ndarray) else 1
             record(stored.name, chosen[0].value, 1, count * stored.dtype.itemsize)
         return result
 
-    def _read(self, dataset: h5py.Dataset, key: Any, way: Way, start: int, stop: int) -> Any:
+    def _read(
+        self,
+        dataset: h5py.Dataset,
+        key: Any,
+        element: Element | None,
+        way: Way,
+        start: int,
+        stop: int,
+    ) -> Any:
         stored = self.stored
         if way is Way.POINTS:
+            converted = element or stored.element
             rows = np.asarray(key[0] if type(key) is tuple else key, np.uint64)
-            return read_points(stored, rows[:, None], stored.dtype, stored.element)
+            return read_points(stored, rows[:, None], converted.dtype, converted)
         plain_slice = type(key) is slice and key.step is None
-        if self.stock_is_quick or not (plain_slice or type(key) in INTEGERS):
+        if not plain_slice and type(key) not in INTEGERS:
+            return _stock_read(dataset, key) if element is None else None
+        if self.stock_is_quick and element is None:
             return _stock_read(dataset, key)
-        file_space = stored.id.get_space()
-        shape = (stop - start, *stored.shape[1:])
-        file_space.select_hyperslab((start, *[0] * (len(shape) - 1)), shape)
-        rows = np.zeros(shape if plain_slice else shape[1:], stored.dtype)
-        stored.id.read(h5s.create_simple(shape), file_space, rows, stored.element.memory_type)
-        return rows if rows.ndim else rows[()]
+        rows = read_rows(stored, start, stop, element or stored.element)
+        return rows if plain_slice else rows[0]
+
+
+def read_rows(stored: StoredDataset, start: int, stop: int, element: Element) -> Array:
+    shape = (stop - start, *stored.shape[1:])
+    rows = np.zeros(shape, element.dtype)
+    file_space = stored.id.get_space()
+    file_space.select_hyperslab((start, *[0] * (len(shape) - 1)), shape)
+    stored.id.read(h5s.create_simple(shape), file_space, rows, element.memory_type)
+    return rows

@@ -8,10 +8,6 @@ from fastnwb._planning.axes import Indices
 from fastnwb._planning.keys import Selection, parse_key
 from fastnwb._planning.tiles import tiles
 
-# Beyond this many indices, planning is a small part of the read.
-MAX_LISTED_ROWS = 8192
-# Up to this many, Python finds the least and greatest faster than NumPy.
-SHORT_LIST_ROWS = 48
 # Enough for a loop over the channels of a probe.
 MAX_REMEMBERED_KEYS = 1024
 MAX_BANDS = 32
@@ -21,19 +17,18 @@ INTEGERS = frozenset([int, *(np.dtype(code).type for code in np.typecodes["AllIn
 
 
 def listed_rows(key: Any, length: int) -> tuple[Indices, int, int] | None:
-    """The rows of a plain list or array, with their start and stop."""
-    if not 0 < len(key) <= MAX_LISTED_ROWS:
+    """The rows of a list or an array of integers, with their start and stop."""
+    try:
+        rows = np.asarray(key)
+    except ValueError:
         return None
-    if type(key) is list:
-        if not INTEGERS.issuperset(map(type, key)):
-            return None
-        values = key
-    elif key.ndim != 1 or key.dtype.kind not in "iu":
+    if rows.ndim != 1 or rows.dtype.kind not in "iu" or not len(rows):
         return None
-    else:
-        values = key.tolist() if len(key) <= SHORT_LIST_ROWS else (key.min(), key.max())
-    start, stop = int(min(values)), int(max(values)) + 1
-    return (np.asarray(key, np.int64), start, stop) if start >= 0 and stop <= length else None
+    # These take a fraction of the time of min and max to get going.
+    start, stop = rows.item(rows.argmin()), rows.item(rows.argmax()) + 1
+    if start < 0 or stop > length:
+        return None
+    return rows.astype(np.int64, copy=False), start, stop
 
 
 class Band(NamedTuple):

@@ -1,21 +1,18 @@
-"""Shortcuts that copy rows out of stored pieces: read by offset, or found in the chunk cache."""
+"""What the shortcuts that copy rows out of stored pieces have in common."""
 
-import os
 from abc import ABC, abstractmethod
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from fastnwb._counting import counters, record
-from fastnwb._planning.axes import Array
+from fastnwb._planning.axes import Array, Axis, Indices
 from fastnwb._planning.gather import opaque
+from fastnwb._planning.keys import Picked
 from fastnwb._planning.planner import PREAD_GAP_BYTES, Way
 from fastnwb._settings import settings
-from fastnwb._storage.cache import Shelf, cache
 from fastnwb._storage.shortcuts.keys import ALL, INTEGERS, Band, ColumnKeys, Columns, listed_rows
 from fastnwb._storage.stored import StoredDataset
-from fastnwb._storage.ways.ranges import ShortReadError, as_bytes, pread_fully
 
 # Larger reads gain more from maps and threads than planning costs them.
 MAX_PLAIN_BYTES = 4 * 2**20
@@ -48,6 +45,10 @@ class RowShortcut(ABC):
         """A new array of rows from one piece of row-major data."""
 
     @abstractmethod
+    def taken_rows(self, piece: int, rows: Indices, start: int, stop: int) -> Array | None:
+        """The same for rows that lie close together, from ``start`` to ``stop`` of the dataset."""
+
+    @abstractmethod
     def band_rows(self, piece: int, band: Band, start: int, stop: int) -> Array | None:
         """Rows of one piece, with opaque items. The caller only reads them."""
 
@@ -58,6 +59,10 @@ class RowShortcut(ABC):
     @abstractmethod
     def done(self, pieces: int, rows: int) -> None:
         """Called once a key has been answered from that many pieces and rows."""
+
+    def ragged_rows(self, axis: Axis) -> Array | None:
+        """Whole rows of row-major data, without reading any other."""
+        return None
 
     def read(self, dataset: Any, key: Any) -> Any:
         if not settings.direct:
@@ -80,6 +85,8 @@ class RowShortcut(ABC):
             stop = start + 1
         elif kind is list or kind is np.ndarray:
             return self._listed(key, rest)
+        elif kind is Picked:
+            return None if rest or not self.row_major else self.ragged_rows(key.axis)
         else:
             return self.read(dataset, ALL) if key is Ellipsis and not rest else None
 
@@ -128,13 +135,18 @@ class RowShortcut(ABC):
         return settings.max_gap_bytes is None and rows * self.row_bytes <= PREAD_GAP_BYTES
 
     def _listed(self, key: Any, rest: tuple[Any, ...]) -> Array | None:
-        columns = self.columns.parse(rest)
-        found = listed_rows(key, self.length) if getattr(key, "ndim", 1) else None
-        if columns is None or found is None or columns.has_list:
+        found = listed_rows(key, self.length)
+        if found is None:
             return None
         rows, start, stop = found
-        adjacent = (stop - 1) // self.piece_rows - start // self.piece_rows < 2
-        if adjacent and self._may_skip((stop - start) // len(rows)):
+        dense = self._may_skip((stop - start) // len(rows))
+        piece, first = divmod(start, self.piece_rows)
+        if dense and not rest and self.row_major and first + stop - start <= self.piece_rows:
+            return self.taken_rows(piece, rows, start, stop)
+        columns = self.columns.parse(rest)
+        if columns is None or columns.has_list or len(rows) * self.row_bytes > MAX_PLAIN_BYTES:
+            return None
+        if dense and (stop - 1) // self.piece_rows - piece < 2:
             block = self._gathered(start, stop, 1, rest)
             return None if block is None else block.take(rows - start, 0)
         if len(rows) * len(columns.bands) > MAX_SEPARATE_ROWS or not self.may_gather(1, columns):
@@ -155,106 +167,3 @@ class RowShortcut(ABC):
                 target[i : i + 1] = block[source]
         self.done(len(rows) * len(columns.bands), len(rows) * len(columns.bands))
         return out.view(self.dtype).reshape(len(rows), *columns.shape)
-
-
-class ByOffset(RowShortcut):
-    way = Way.PREAD
-
-    def __init__(self, stored: StoredDataset) -> None:
-        super().__init__(stored)
-        assert stored.addresses is not None
-        self.address = stored.addresses.item
-        self.descriptor = stored.file.descriptor
-        self.remote = stored.file.remote
-        if self.remote is not None:
-            self.way = Way.FETCH
-
-    def _fill(self, block: Array, offset: int) -> None:
-        try:
-            if self.descriptor is None:
-                assert self.remote is not None
-                self.remote.read_into(as_bytes(block), offset)
-            elif os.preadv(self.descriptor, (block,), offset) != block.nbytes:
-                pread_fully(self.descriptor, as_bytes(block), offset)
-        except ShortReadError:
-            raise self.stored.truncated() from None
-        except OSError:
-            self.stored.check_open()
-            raise
-
-    def whole_rows(self, piece: int, start: int, count: int) -> Array | None:
-        if count * self.row_bytes > MAX_PLAIN_BYTES:
-            return None
-        rows = np.empty((count, *self.row_shape), self.dtype)
-        self._fill(rows, self.address(piece) + start * self.row_bytes)
-        self.done(1, count)
-        return rows
-
-    def band_rows(self, piece: int, band: Band, start: int, stop: int) -> Array | None:
-        block = np.empty((stop - start, *self.piece_row_shape), self.moved)
-        self._fill(block, self.address((piece, *band.cell)) + start * self.row_bytes)
-        return block
-
-    def may_gather(self, rows: int, columns: Columns) -> bool:
-        nbytes = rows * self.row_bytes * len(columns.bands)
-        unwanted = self.row_bytes * len(columns.bands) - prod(columns.counts) * self.dtype.itemsize
-        if self.remote is not None and len(columns.bands) > 1:
-            return False
-        if settings.max_gap_bytes is not None and (unwanted or columns.has_list):
-            return False
-        return nbytes <= MAX_GATHERED_BYTES and unwanted <= PREAD_GAP_BYTES * len(columns.bands)
-
-    def _separate(self, rows: list[int], columns: Columns) -> Array | None:
-        # A plan sends its requests together.
-        return None if self.remote is not None else super()._separate(rows, columns)
-
-    def done(self, pieces: int, rows: int) -> None:
-        # If the dataset is open now, the descriptor was HDF5's all the while.
-        if not self.id.valid:
-            self.stored.check_open()
-        if counters:
-            record(self.stored.name, self.way.value, pieces, rows * self.row_bytes)
-
-
-class DryRun(ByOffset):
-    """Tells what `ByOffset` would read."""
-
-    tally = 0, 0
-
-    def _fill(self, block: Array, offset: int) -> None:
-        pass
-
-    def done(self, pieces: int, rows: int) -> None:
-        self.tally = pieces, rows * self.row_bytes
-
-
-class FromCache(RowShortcut):
-    way = Way.CHUNKS
-
-    def __init__(self, stored: StoredDataset, shelf: Shelf) -> None:
-        super().__init__(stored)
-        self.shelf = shelf
-        self.corner = (0,) * len(self.row_shape)
-
-    def whole_rows(self, piece: int, start: int, count: int) -> Array | None:
-        if count * self.row_bytes > MAX_PLAIN_BYTES:
-            return None
-        chunk = cache.use(self.shelf, (piece * self.piece_rows, *self.corner))
-        if chunk is None:
-            return None
-        self.done(1, count)
-        return chunk[start : start + count].copy().view(self.dtype)
-
-    def band_rows(self, piece: int, band: Band, start: int, stop: int) -> Array | None:
-        chunk = cache.use(self.shelf, (piece * self.piece_rows, *band.origin))
-        return None if chunk is None else chunk[start:stop]
-
-    def may_gather(self, rows: int, columns: Columns) -> bool:
-        return rows * prod(columns.counts) * self.dtype.itemsize <= MAX_GATHERED_BYTES
-
-    def done(self, pieces: int, rows: int) -> None:
-        self.shelf.reads += 1
-        if not self.id.valid:
-            self.stored.check_open()
-        if counters:
-            record(self.stored.name, self.way.value, 0, 0)

@@ -1,9 +1,7 @@
 """Gather from short-lived memory maps of a local file."""
 
 import mmap
-import os
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from math import prod
 from operator import mul
@@ -22,6 +20,8 @@ from fastnwb._storage.ways.ranges import ShortReadError
 
 # Mapped pages count as the process's memory, so this is all that the threads map between them.
 MAPPED_BYTES = 16 * 2**20
+# A map that holds a huge page whole takes one fault for it, in place of up to 32.
+HUGE_PAGE_BYTES = 2 * 2**20
 # Bounds the memory that the description of tiny chunks takes.
 MAX_BLOCKS_PER_MAP = 1024
 
@@ -44,7 +44,7 @@ def read(stored: StoredDataset, plan: Plan, out: Array) -> Tally:
         nonlocal blocks
         for window in _windows(_blocks(plan, stored.addresses, window_bytes), window_bytes):
             blocks += len(window)
-            yield partial(_read_window, descriptor, window, out)
+            yield partial(_read_window, descriptor, stored.file.size, window, out)
 
     try:
         with stored.descriptor() as descriptor:
@@ -95,20 +95,21 @@ def _windows(blocks: Iterator[Block], max_bytes: int) -> Iterator[list[Block]]:
     yield window
 
 
-def _read_window(descriptor: int, window: list[Block], out: Array) -> None:
+def _read_window(descriptor: int, file_size: int, window: list[Block], out: Array) -> None:
     start = min(block.offset for block in window)
-    start -= start % mmap.ALLOCATIONGRANULARITY
     stop = max(block.offset + block.nbytes for block in window)
-    # Touching a mapped page beyond the end of the file would kill the process.
-    if os.fstat(descriptor).st_size < stop:
-        raise ShortReadError
-    pages = mmap.mmap(descriptor, stop - start, access=mmap.ACCESS_READ, offset=start)
-    try:
+    pages, start = map_bytes(descriptor, start, stop, file_size)
+    with pages:
         for offset, _, shape, picks in window:
-            view = np.frombuffer(pages, out.dtype, prod(shape), offset - start)
-            gather(view.reshape(shape), picks, out)
-            del view
-    finally:
-        # After an error, the traceback still has views; the map then goes when they do.
-        with suppress(BufferError):
-            pages.close()
+            gather(np.ndarray(shape, out.dtype, pages, offset - start), picks, out)
+
+
+def map_bytes(descriptor: int, start: int, stop: int, file_size: int) -> tuple[mmap.mmap, int]:
+    """A map that holds these bytes, and the offset at which it starts."""
+    start -= start % HUGE_PAGE_BYTES
+    stop = max(stop, min(stop + -stop % HUGE_PAGE_BYTES, file_size))
+    try:
+        # Python checks the size of the file. Touching a page past its end kills the process.
+        return mmap.mmap(descriptor, stop - start, access=mmap.ACCESS_READ, offset=start), start
+    except ValueError:
+        raise ShortReadError from None

@@ -20,6 +20,11 @@ SMALL = {
         "SMALL_CHUNK_BYTES": 16,
     },
     "_storage.pool": {"MIN_THREADED_COPY_BYTES": 256},
+    "_storage.shortcuts.by_offset": {
+        "MAPPED_BYTES": 1024,
+        "MAX_READS": 4,
+        "MAX_UNMAPPED_BYTES": 32,
+    },
     "_storage.ways.chunks": {"JOB_BYTES": 256, "MIN_JOB_BYTES": 1, "MIN_THREADED_CHUNK_BYTES": 1},
     "_storage.ways.hyperslabs": {"LOCAL_STAGE_BYTES": 96, "STREAM_STAGE_BYTES": 200},
     "_storage.ways.mapped": {"MAPPED_BYTES": 512},

@@ -15,17 +15,18 @@ from fastnwb._planning.tiles import count_tiles, tiles
 PREAD_GAP_BYTES = 4 * 2**10
 HYPERSLAB_GAP_BYTES = 16 * 2**10
 OBJECT_GAP_BYTES = 128  # 16 strings, each of which HDF5 would fetch from its heap
+STRIDE_GAP_BYTES = 64
 STREAM_GAP_BYTES = 64 * 2**10
 # Setting up a map or a staging buffer costs about this many preads.
 FEW_READS = 24
 # From this length on, a pread straight into the result is as fast as any gather.
 LONG_READ_BYTES = 16 * 2**10
 # The kernel reads ahead around a fault, so a map pays only if picks are about this close.
-DENSE_SPACING_BYTES = 64 * 2**10
+DENSE_SPACING_BYTES = 16 * 2**10
 # Gathering from one mapped chunk costs about this many preads.
 READS_PER_MAPPED_CHUNK = 6
-# Below this size, a plain slice of chunks is faster in HDF5's loop than in Python's.
-SMALL_CHUNK_BYTES = 2 * 2**10
+# A slice of chunks below this size is read faster by HDF5's loop than by Python's.
+SMALL_CHUNK_BYTES = 4 * 2**10
 # HDF5 maps a union of hyperslabs to N-D chunks element by element, which beats a read for each
 # hyperslab only up to this size.
 MAX_UNION_ELEMENTS = 64
@@ -115,18 +116,18 @@ def _is_dense(axes: Sequence[Axis], shape: Sequence[int], itemsize: int) -> bool
 
 def _plan_by_chunk(axes: tuple[Axis, ...], layout: Layout) -> Plan:
     chunks = layout.piece_shape
-    by_hdf5 = layout.has_objects or not layout.decodable
-    if by_hdf5 and not layout.has_objects and layout.piece_bytes >= SMALL_CHUNK_BYTES:
-        # HDF5 decodes either way, so going chunk by chunk pays only if chunks are kept.
-        by_hdf5 = 2 * count_tiles(axes, chunks) * layout.piece_bytes > layout.cache_bytes or (
-            _all_strides(axes) and 8 * _nbytes(axes, layout.itemsize) > layout.cache_bytes
-        )
-    if not by_hdf5:
+    if layout.decodable:
         return Plan(Way.CHUNKS, axes, layout)
+    # HDF5 decodes either way, so going chunk by chunk pays only if the chunks are kept.
+    if layout.cache_bytes:
+        whole = _all_strides(axes) and 8 * _nbytes(axes, layout.itemsize) > layout.cache_bytes
+        if not whole and 2 * count_tiles(axes, chunks) * layout.piece_bytes <= layout.cache_bytes:
+            return Plan(Way.CHUNKS, axes, layout)
     # One H5Dread decodes each chunk once, whatever its selection.
     cover = tuple(axis.cover(0) for axis in axes)
     hyperslabs = count_hyperslabs(cover)
-    in_one_read = hyperslabs <= hyperslabs_per_read(cover, layout)
+    strided = any(isinstance(axis, Stride) and axis.step > 1 for axis in cover)
+    in_one_read = hyperslabs <= hyperslabs_per_read(cover, layout) and not strided
     if in_one_read and all(axis.ordered for axis in axes):
         return Plan(Way.HYPERSLABS, axes, layout, cover)
     return _through_hdf5(axes, layout, chunk_cover(axes, chunks))
@@ -134,7 +135,10 @@ def _plan_by_chunk(axes: tuple[Axis, ...], layout: Layout) -> Plan:
 
 def _plan_local_hdf5(axes: tuple[Axis, ...], layout: Layout, limit: int) -> Plan:
     gap_bytes = min(limit, OBJECT_GAP_BYTES if layout.has_objects else HYPERSLAB_GAP_BYTES)
-    cover = box_cover(axes, layout.itemsize, gap_bytes)
+    # HDF5 steps through contiguous data about as fast as we could gather.
+    if _all_strides(axes) and not (layout.chunks and len(axes) > 1):
+        gap_bytes = min(gap_bytes, STRIDE_GAP_BYTES)
+    cover = box_cover(axes, layout.piece_shape, layout.itemsize, gap_bytes)
     if len(axes) == 1 and isinstance(axes[0], Points):
         (points,), (spans,) = axes, cover
         short_runs = points.count < POINT_RUN_ELEMENTS * spans.run_count

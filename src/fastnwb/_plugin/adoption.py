@@ -11,10 +11,8 @@ from hdmf.build import Builder, DatasetBuilder, GroupBuilder, LinkBuilder, Refer
 from fastnwb._plugin.seams import install
 from fastnwb._storage.dataset import retag
 from fastnwb._storage.files import OpenFile
+from fastnwb._storage.shortcuts.choice import MIN_PARTLY_READ_CHUNK_BYTES
 from fastnwb._tables.columns import Stock, unwrap
-
-# A smaller chunk costs a file object about as much whole as in part.
-MIN_UNCACHED_CHUNK_BYTES = 256 * 2**10
 
 
 def read_builder(stock: Stock, io: Any, *args: Any, **kwargs: Any) -> Any:
@@ -86,6 +84,6 @@ def _has_large_plain_chunks(handle: Any) -> bool:
     if creation.get_layout() != h5d.CHUNKED or creation.get_nfilters():
         return False
     chunks = creation.get_chunk()
-    large = prod(chunks) * handle.get_type().get_size() >= MIN_UNCACHED_CHUNK_BYTES
+    large = prod(chunks) * handle.get_type().get_size() >= MIN_PARTLY_READ_CHUNK_BYTES
     # Without a cache, a chunk that holds part of each row would be read row by row.
     return large and chunks[1:] == handle.shape[1:]

@@ -12,7 +12,8 @@ from fastnwb._planning.planner import Way
 from fastnwb._settings import settings
 from fastnwb._storage.dataset import FastDataset, is_for_h5py
 from fastnwb._storage.reader import WAYS, Reader
-from fastnwb._storage.shortcuts.by_offset import DryRun
+from fastnwb._storage.shortcuts.by_offset import ByOffset, DryRun
+from fastnwb._storage.shortcuts.from_cache import FromCache
 from fastnwb._storage.shortcuts.hdf5 import ThroughHDF5
 from fastnwb._storage.ways import Tally
 
@@ -72,14 +73,18 @@ def explain_dataset(dataset: FastDataset, key: Any) -> Explanation:
 
 def _predict_shortcut(dataset: FastDataset, key: Any, wanted: int) -> tuple[Way, Tally] | None:
     stored, shortcut = dataset._fastnwb_reader.stored, dataset._fastnwb_shortcut
-    if settings.direct:
-        stored.note_unmapped_read(1)
-    if stored.addressable and settings.direct:
+    if settings.direct and isinstance(shortcut, FromCache):
+        return None
+    if settings.direct and isinstance(shortcut, ByOffset):
         dry = DryRun(stored)
-        return None if dry.read(dataset, key) is None else (dry.way, dry.tally)
+        dry.rows(key)
+        if dry.outcome is not None:
+            return dry.outcome
     through_hdf5 = getattr(shortcut, "through_hdf5", shortcut)
-    chosen = through_hdf5.choose(key) if isinstance(through_hdf5, ThroughHDF5) else None
-    return None if chosen is None else (chosen[0], (1, wanted))
+    if not isinstance(through_hdf5, ThroughHDF5):
+        return None
+    way = through_hdf5.choose(key if type(key) is tuple else (key,))
+    return None if way is None else (way, (1, wanted))
 
 
 def _predict(reader: Reader, selection: Selection) -> tuple[Way, Tally]:

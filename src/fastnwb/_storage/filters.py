@@ -19,6 +19,9 @@ class DamagedChunkError(Exception):
 def can_decode(pipeline: list[tuple[Any, ...]], itemsize: int) -> bool:
     """Whether these are filters that we know, in the order in which we undo them."""
     codes = [code for code, *_ in pipeline]
+    # Without gzip there is nothing that we could do faster than HDF5.
+    if codes and DEFLATE not in codes:
+        return False
     if codes != [code for code in (SHUFFLE, DEFLATE, FLETCHER32) if code in codes]:
         return False
     return all(values == (itemsize,) for code, _, values, _ in pipeline if code == SHUFFLE)

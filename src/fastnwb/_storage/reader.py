@@ -15,8 +15,9 @@ from fastnwb._planning.layout import Layout
 from fastnwb._planning.planner import Plan, Way, plan_read
 from fastnwb._planning.tiles import count_tiles
 from fastnwb._settings import settings
-from fastnwb._storage.cache import Shelf
+from fastnwb._storage.chunk_source import ChunkSource
 from fastnwb._storage.files import OpenFile
+from fastnwb._storage.hdf5_reads import read_points
 from fastnwb._storage.memory import allocate
 from fastnwb._storage.stored import Element, StoredDataset
 from fastnwb._storage.ways import Tally, chunks, hyperslabs, mapped, points, ranges
@@ -35,20 +36,20 @@ WAYS: dict[Way, Any] = {
 class Reader:
     def __init__(self, dataset: h5py.Dataset, file: OpenFile) -> None:
         self.stored = StoredDataset(dataset, file)
-        self.shelf = Shelf(self.stored)
+        self.chunks = ChunkSource(self.stored)
 
-    def read(self, key: Any, element: Element | None = None, by_chunk: bool = False) -> Any:
-        """With ``element``, HDF5 converts the values to it. ``by_chunk`` overrules the planner."""
+    def read(self, key: Any, element: Element | None = None) -> Any:
+        """With ``element``, HDF5 converts the values to it."""
         stored = self.stored
         stored.check_open()
         try:
-            result = self._read(parse_key(key, stored.shape), element, by_chunk)
+            result = self._read(parse_key(key, stored.shape), element)
         except (OSError, RuntimeError, ValueError, TypeError):
             stored.check_open()
             raise
         return result if result.ndim else result[()]
 
-    def _read(self, selection: Selection | Pairs, element: Element | None, by_chunk: bool) -> Array:
+    def _read(self, selection: Selection | Pairs, element: Element | None) -> Array:
         stored = self.stored
         dtype = stored.dtype if element is None else element.dtype
         by_offset = element is None and settings.direct and stored.addressable
@@ -61,8 +62,7 @@ class Reader:
             way, tally = self._read_pairs(selection, out, element)
         else:
             plan = self.plan(selection, element)
-            way = plan.way = Way.CHUNKS if by_chunk else plan.way
-            tally = self._run(plan, out, element)
+            way, tally = plan.way, self._run(plan, out, element)
         if counters:
             record(stored.name, way.value, *tally)
         return result
@@ -73,7 +73,7 @@ class Reader:
             return WAYS[plan.way].read(stored, plan, out)
         stored.check_whole()
         if plan.way is Way.CHUNKS:
-            return chunks.read(stored, plan, out, self.shelf)
+            return chunks.read(self.chunks, plan, out)
         return WAYS[plan.way].read(stored, plan, out, element or stored.element)
 
     def _read_pairs(self, pairs: Pairs, out: Array, element: Element | None) -> tuple[Way, Tally]:
@@ -83,7 +83,7 @@ class Reader:
             if isinstance(batch, pairing.PointBatch):
                 stored.check_whole()
                 converted = element or stored.element
-                values = points.read_points(stored, batch.coordinates, out.dtype, converted)
+                values = read_points(stored, batch.coordinates, out.dtype, converted)
                 out[batch.members] = values.reshape(-1, *pairs.slice_counts)
                 tally = 1, values.nbytes
             else:
@@ -122,8 +122,8 @@ class Reader:
                 stored.note_unmapped_read(count_tiles(axes, layout.piece_shape))
             layout.addressable = stored.addressable
             layout.mappable = stored.file.mappable
-            layout.decodable = not layout.addressable and stored.decodable
-            layout.cache_bytes = settings.cache_bytes
+            layout.decodable = stored.decodable and stored.cached
+            layout.cache_bytes = settings.cache_bytes if stored.cached else 0
         return layout
 
 

@@ -1,4 +1,4 @@
-"""The shortcut for data whose bytes can be read by offset."""
+"""The shortcut for whole rows that can be read by offset."""
 
 import mmap
 import os
@@ -11,39 +11,205 @@ import numpy as np
 from fastnwb._counting import counters, record
 from fastnwb._planning.axes import Array, Axis, Indices, Runs, requested_indices
 from fastnwb._planning.gather import LONG_RUN_ROWS
+from fastnwb._planning.keys import Picked
 from fastnwb._planning.planner import PREAD_GAP_BYTES, Way
 from fastnwb._settings import settings
 from fastnwb._storage.pool import MIN_THREADED_COPY_BYTES
-from fastnwb._storage.shortcuts.keys import Band, Columns
-from fastnwb._storage.shortcuts.rows import (
-    MAX_GATHERED_BYTES,
-    MAX_PLAIN_BYTES,
-    MAX_SEPARATE_ROWS,
-    RowShortcut,
-)
+from fastnwb._storage.shortcuts.hdf5 import ThroughHDF5
+from fastnwb._storage.shortcuts.keys import ALL, INTEGERS, listed_rows
 from fastnwb._storage.stored import StoredDataset
 from fastnwb._storage.ways.mapped import MAPPED_BYTES, map_bytes
 from fastnwb._storage.ways.ranges import ShortReadError, as_bytes, pread_fully
 
+# A larger result is left to a plan, which can use threads.
+MAX_RESULT_BYTES = MIN_THREADED_COPY_BYTES
+# Up to this many reads, a loop in Python costs less than planning.
+MAX_READS = 96
+# Up to this many rows, a slice with a step is as quick when it is spelled out.
+MAX_STEPPED_ROWS = 2**15
 # Copying this much takes as long as mapping it.
 MAX_UNMAPPED_BYTES = 256 * 2**10
 # Cluster schedulers may cap address space as if it were memory.
 MAX_ADDRESS_SPACE_BYTES = 128 * 2**20
 
 
-class ByOffset(RowShortcut):
-    way = Way.PREAD
+class ByOffset:
+    """For row-major data, whose pieces are its chunks, or all of it if it is contiguous."""
 
     def __init__(self, stored: StoredDataset) -> None:
-        super().__init__(stored)
         assert stored.addresses is not None
+        self.stored = stored
+        self.through_hdf5 = ThroughHDF5(stored)
+        self.id, self.dtype = stored.id, stored.dtype
         self.address = stored.addresses.item
-        self.descriptor = stored.file.descriptor
-        # Bytes without alignment, as NumPy would first copy all of an unaligned map.
-        self.row_item = np.dtype((np.void, min(self.row_bytes, MIN_THREADED_COPY_BYTES)))
-        self.remote = stored.file.remote
-        if self.remote is not None:
-            self.way = Way.FETCH
+        self.descriptor, self.remote = stored.file.descriptor, stored.file.remote
+        self.way = Way.PREAD if self.remote is None else Way.FETCH
+        self.length, self.row_shape = stored.stable_shape[0], stored.stable_shape[1:]
+        self.piece_rows = (stored.chunks or stored.stable_shape)[0]
+        self.row_bytes = prod(self.row_shape) * self.dtype.itemsize
+        self.max_rows = MAX_RESULT_BYTES // self.row_bytes
+
+    def read(self, dataset: Any, key: Any) -> Any:
+        result = self.rows(key) if settings.direct else None
+        return self.through_hdf5.read(dataset, key) if result is None else result
+
+    def rows(self, key: Any) -> Any:
+        kind = type(key)
+        if kind is slice:
+            start, stop, step = key.indices(self.length)
+            if step == 1 and 0 < stop - start <= self.max_rows:
+                return self._run(start, stop - start, (stop - start, *self.row_shape))
+            if step > 1 and 0 < stop - start <= step * MAX_STEPPED_ROWS:
+                return self._stepped(start, stop, step)
+        elif kind in INTEGERS:
+            row = int(key)
+            if -self.length <= row < self.length and self.max_rows:
+                result = self._run(row % self.length, 1, self.row_shape)
+                return result if result is None or self.row_shape else result[()]
+        elif kind is list or kind is np.ndarray:
+            return self._listed(key)
+        elif kind is Picked:
+            return self._ragged(key.axis)
+        elif kind is tuple and len(key) == 2 and self.row_shape:
+            return self._with_columns(*key)
+        elif key is Ellipsis or (kind is tuple and not key):
+            return self.rows(ALL)
+        return None
+
+    def _with_columns(self, head: Any, columns: Any) -> Any:
+        kind = type(columns)
+        if columns is Ellipsis or (kind is slice and columns == ALL):
+            return self.rows(head) if type(head) is not tuple else None
+        if settings.max_gap_bytes is not None or self.row_bytes > PREAD_GAP_BYTES:
+            return None
+        if not (kind in INTEGERS or kind is slice or (kind is list and _are_ints(columns))):
+            return None
+        key: Any = (ALL, columns)
+        if type(head) is slice:
+            start, stop, step = head.indices(self.length)
+            count = stop - start if step == 1 else 0
+        elif type(head) in INTEGERS and -self.length <= int(head) < self.length:
+            start, count, key = int(head) % self.length, 1, columns
+        else:
+            return None
+        listed = columns if kind is list else () if kind is slice else (columns,)
+        width = self.row_shape[0]
+        if listed and not -width <= min(listed) <= max(listed) < width:
+            return None
+        if not 0 < count * self.row_bytes <= MAX_UNMAPPED_BYTES:
+            return None
+        block = self._run(start, count, (count, *self.row_shape))
+        if block is None:
+            return None
+        picked = (block[0] if key is columns else block)[key]
+        return picked.copy() if type(picked) in (np.ndarray, np.void) else picked
+
+    def _stepped(self, start: int, stop: int, step: int) -> Array | None:
+        span = stop - start
+        if span * self.row_bytes > MAX_UNMAPPED_BYTES or not self._is_dense(1, step):
+            return self._listed(np.arange(start, stop, step))
+        block = self._run(start, span, (span, *self.row_shape))
+        return None if block is None else block[::step].copy()
+
+    def _run(self, start: int, count: int, shape: tuple[int, ...]) -> Array | None:
+        piece, first = divmod(start, self.piece_rows)
+        if first + count > self.piece_rows:
+            return self._runs([start], [count], [0], count)
+        out = np.empty(shape, self.dtype)
+        self._fill(out, self.address(piece) + first * self.row_bytes)
+        self._done(self.way, 1, count)
+        return out
+
+    def _runs(
+        self, starts: list[int], lengths: list[int], targets: Any, count: int
+    ) -> Array | None:
+        # A plan sends the requests for a remote file together.
+        if self.remote is not None or len(starts) + count // self.piece_rows > MAX_READS:
+            return None
+        out = np.empty((count, *self.row_shape), self.dtype)
+        reads = 0
+        for start, length, target in zip(starts, lengths, targets, strict=True):
+            while length:
+                piece, first = divmod(start, self.piece_rows)
+                rows = min(length, self.piece_rows - first)
+                offset = self.address(piece) + first * self.row_bytes
+                self._fill(out[target : target + rows], offset)
+                start, length, target, reads = start + rows, length - rows, target + rows, reads + 1
+        self._done(self.way, reads, count)
+        return out
+
+    def _listed(self, key: Any) -> Array | None:
+        found = listed_rows(key, self.length)
+        if found is None or len(found[0]) > self.max_rows:
+            return None
+        rows, start, stop = found
+        span = stop - start
+        if self._is_dense(len(rows), span):
+            if span * self.row_bytes <= MAX_UNMAPPED_BYTES:
+                block = self._run(start, span, (span, *self.row_shape))
+                return None if block is None else block.take(rows - start, 0)
+            if start // self.piece_rows == (stop - 1) // self.piece_rows:
+                return self._mapped(rows, start, stop)
+        if len(rows) > MAX_READS:
+            return None
+        return self._runs(rows.tolist(), [1] * len(rows), range(len(rows)), len(rows))
+
+    def _ragged(self, axis: Axis) -> Array | None:
+        """Reads no row but those asked for."""
+        if type(axis) is not Runs or axis.count > self.max_rows or axis.stop > self.length:
+            return None
+        if axis.run_count < MAX_READS:
+            columns = axis.starts.tolist(), axis.lengths.tolist(), axis.targets.tolist()
+            return self._runs(*columns, axis.count)
+        start, stop = axis.first, axis.stop
+        short = axis.count < LONG_RUN_ROWS * axis.run_count
+        in_one_piece = start // self.piece_rows == (stop - 1) // self.piece_rows
+        if short and in_one_piece and self._is_dense(axis.count, stop - start):
+            return self._mapped(requested_indices(axis), start, stop)
+        return None
+
+    def _is_dense(self, count: int, span: int) -> bool:
+        gaps_allowed = settings.max_gap_bytes is None
+        return gaps_allowed and (span - count) * self.row_bytes <= count * PREAD_GAP_BYTES
+
+    def _mapped(self, rows: Indices, start: int, stop: int) -> Array | None:
+        row_bytes = self.row_bytes
+        if (stop - start) * row_bytes > MAX_ADDRESS_SPACE_BYTES or not self.stored.file.mappable:
+            return None
+        cuts = [0, len(rows)]
+        if (stop - start) * row_bytes > MAPPED_BYTES:
+            if np.count_nonzero(rows[1:] < rows[:-1]):
+                return None
+            step = max(1, MAPPED_BYTES // row_bytes)
+            cuts[1:1] = rows.searchsorted(list(range(start + step, stop, step))).tolist()
+        piece, first = divmod(start, self.piece_rows)
+        # Mapping from row 0 costs only address space, and spares a pass over the indices.
+        if piece == 0 and stop * row_bytes <= MAX_ADDRESS_SPACE_BYTES:
+            first = start = 0
+        out = np.empty((len(rows), *self.row_shape), self.dtype)
+        offset = self.address(piece) + first * row_bytes
+        self._take(offset, stop - start, rows - start if start else rows, cuts, out)
+        self._done(Way.MAP, len(cuts) - 1, len(rows))
+        return out
+
+    def _take(self, offset: int, count: int, rows: Indices, cuts: list[int], out: Array) -> None:
+        assert self.descriptor is not None
+        stop = offset + count * self.row_bytes
+        try:
+            pages, start = map_bytes(self.descriptor, offset, stop, self.stored.file.size)
+        except (ShortReadError, OSError) as error:
+            raise self._explained(error) from None
+        # Items without alignment, as NumPy would first copy all of an unaligned array.
+        row = np.dtype((np.void, self.row_bytes))
+        with pages:
+            # If the dataset is still open, it is its file that was mapped.
+            self.stored.check_open()
+            source = np.ndarray(count, row, pages, offset - start)
+            target = np.ndarray(len(rows), row, out)
+            for a, b in pairwise(cuts):
+                if a:
+                    pages.madvise(mmap.MADV_DONTNEED)
+                source.take(rows[a:b], 0, target[a:b], "clip")
 
     def _fill(self, block: Array, offset: int) -> None:
         try:
@@ -55,132 +221,32 @@ class ByOffset(RowShortcut):
         except (ShortReadError, OSError) as error:
             raise self._explained(error) from None
 
-    def whole_rows(self, piece: int, start: int, count: int) -> Array | None:
-        if count * self.row_bytes > MAX_PLAIN_BYTES:
-            return None
-        rows = np.empty((count, *self.row_shape), self.dtype)
-        self._fill(rows, self.address(piece) + start * self.row_bytes)
-        self.done(1, count)
-        return rows
-
-    def taken_rows(self, piece: int, rows: Indices, start: int, stop: int) -> Array | None:
-        if (stop - start) * self.row_bytes > MAX_UNMAPPED_BYTES:
-            return self._mapped(piece, rows, start, stop)
-        if len(rows) * self.row_bytes > MAX_PLAIN_BYTES:
-            return None
-        block = self.whole_rows(piece, start % self.piece_rows, stop - start)
-        return None if block is None else block.take(rows - start, 0)
-
-    def ragged_rows(self, axis: Axis) -> Array | None:
-        if type(axis) is not Runs or self.remote is not None or axis.stop > self.length:
-            return None
-        if axis.run_count <= MAX_SEPARATE_ROWS:
-            return self._runs(axis) if axis.count * self.row_bytes <= MAX_PLAIN_BYTES else None
-        start, stop = axis.first, axis.stop
-        piece = start // self.piece_rows
-        short = axis.count < LONG_RUN_ROWS * axis.run_count
-        if short and (stop - 1) // self.piece_rows == piece:
-            dense = self._may_skip((stop - start) // axis.count)
-            return self._mapped(piece, requested_indices(axis), start, stop) if dense else None
-        return None
-
-    def _runs(self, runs: Runs) -> Array:
-        out = np.empty((runs.count, *self.row_shape), self.dtype)
-        reads = 0
-        columns = runs.starts.tolist(), runs.lengths.tolist(), runs.targets.tolist()
-        for start, length, target in zip(*columns, strict=True):
-            while length:
-                piece, first = divmod(start, self.piece_rows)
-                count = min(length, self.piece_rows - first)
-                self._fill(
-                    out[target : target + count], self.address(piece) + first * self.row_bytes
-                )
-                start, length, target = start + count, length - count, target + count
-                reads += 1
-        self.done(reads, runs.count)
-        return out
-
-    def _mapped(self, piece: int, rows: Indices, start: int, stop: int) -> Array | None:
-        row_bytes = self.row_bytes
-        if len(rows) * row_bytes >= MIN_THREADED_COPY_BYTES:
-            return None
-        if (stop - start) * row_bytes > MAX_ADDRESS_SPACE_BYTES or not self.stored.file.mappable:
-            return None
-        cuts = [0, len(rows)]
-        if (stop - start) * row_bytes > MAPPED_BYTES:
-            if np.count_nonzero(rows[1:] < rows[:-1]):
-                return None
-            step = MAPPED_BYTES // row_bytes
-            cuts[1:1] = rows.searchsorted(list(range(start + step, stop, step))).tolist()
-        offset = self.address(piece) + start % self.piece_rows * row_bytes
-        # Mapping from row 0 costs only address space, and spares a pass over the indices.
-        if piece == 0 and stop * row_bytes <= MAX_ADDRESS_SPACE_BYTES:
-            offset, start = self.address(0), 0
-        out = np.empty((len(rows), *self.row_shape), self.dtype)
-        self._take_mapped(offset, stop - start, rows - start if start else rows, cuts, out)
-        self.done(len(cuts) - 1, len(rows), Way.MAP)
-        return out
-
-    def _take_mapped(
-        self, offset: int, count: int, rows: Indices, cuts: list[int], out: Array
-    ) -> None:
-        assert self.descriptor is not None
-        stop = offset + count * self.row_bytes
-        try:
-            pages, start = map_bytes(self.descriptor, offset, stop, self.stored.file.size)
-        except (ShortReadError, OSError) as error:
-            raise self._explained(error) from None
-        with pages:
-            # If the dataset is still open, it is its file that was mapped.
-            self.stored.check_open()
-            source = np.ndarray(count, self.row_item, pages, offset - start)
-            target = np.ndarray(len(rows), self.row_item, out)
-            for a, b in pairwise(cuts):
-                if a:
-                    pages.madvise(mmap.MADV_DONTNEED)
-                source.take(rows[a:b], 0, target[a:b], "clip")
-
     def _explained(self, error: Exception) -> Exception:
         self.stored.check_open()
         return self.stored.truncated() if isinstance(error, ShortReadError) else error
 
-    def band_rows(self, piece: int, band: Band, start: int, stop: int) -> Array | None:
-        block = np.empty((stop - start, *self.piece_row_shape), self.moved)
-        self._fill(block, self.address((piece, *band.cell)) + start * self.row_bytes)
-        return block
-
-    def may_gather(self, rows: int, columns: Columns) -> bool:
-        nbytes = rows * self.row_bytes * len(columns.bands)
-        unwanted = self.row_bytes * len(columns.bands) - prod(columns.counts) * self.dtype.itemsize
-        if self.remote is not None and len(columns.bands) > 1:
-            return False
-        if settings.max_gap_bytes is not None and (unwanted or columns.has_list):
-            return False
-        return nbytes <= MAX_GATHERED_BYTES and unwanted <= PREAD_GAP_BYTES * len(columns.bands)
-
-    def _separate(self, rows: list[int], columns: Columns) -> Array | None:
-        # A plan sends its requests together.
-        return None if self.remote is not None else super()._separate(rows, columns)
-
-    def done(self, pieces: int, rows: int, way: Way | None = None) -> None:
+    def _done(self, way: Way, reads: int, rows: int) -> None:
         # If the dataset is open now, the descriptor was HDF5's all the while.
         if not self.id.valid:
             self.stored.check_open()
         if counters:
-            record(self.stored.name, (way or self.way).value, pieces, rows * self.row_bytes)
+            record(self.stored.name, way.value, reads, rows * self.row_bytes)
+
+
+def _are_ints(items: list[Any]) -> bool:
+    return bool(items) and INTEGERS.issuperset(map(type, items))
 
 
 class DryRun(ByOffset):
     """Tells what `ByOffset` would read."""
 
-    tally = 0, 0
+    outcome: tuple[Way, tuple[int, int]] | None = None
 
-    def _fill(self, block: Array, offset: int) -> None:
+    def _fill(self, *arguments: Any) -> None:
         pass
 
-    def _take_mapped(self, *arguments: Any) -> None:
+    def _take(self, *arguments: Any) -> None:
         pass
 
-    def done(self, pieces: int, rows: int, way: Way | None = None) -> None:
-        self.way = way or self.way
-        self.tally = pieces, rows * self.row_bytes
+    def _done(self, way: Way, reads: int, rows: int) -> None:
+        self.outcome = way, (reads, rows * self.row_bytes)

@@ -1,21 +1,24 @@
 """Pick the shortcut that suits a dataset."""
 
 from collections import Counter
-from math import prod
 from typing import Any, Protocol
 
 import h5py
 
-from fastnwb._planning.layout import Medium
-from fastnwb._planning.planner import SMALL_CHUNK_BYTES
 from fastnwb._settings import settings
 from fastnwb._storage.reader import Reader
 from fastnwb._storage.shortcuts.by_offset import ByOffset
 from fastnwb._storage.shortcuts.from_cache import FromCache
 from fastnwb._storage.shortcuts.hdf5 import ThroughHDF5
+from fastnwb._storage.shortcuts.keys import INTEGERS
 
+# What a map would save on a small read, as a share of what it costs to map a chunk; counted low,
+# so that no loop pays a tenth more for a map that it hardly gets to use.
+SMALL_READ_CREDIT_CHUNKS = 0.2
 # A chunk that a file object has been asked for parts of this often is then read whole and kept.
 PARTIAL_READS_PER_CHUNK = 4
+# A smaller chunk costs a file object about as much whole as in part.
+MIN_PARTLY_READ_CHUNK_BYTES = 256 * 2**10
 
 
 class Shortcut(Protocol):
@@ -29,21 +32,27 @@ class NoShortcut:
 
 def choose_shortcut(reader: Reader) -> Shortcut:
     stored = reader.stored
-    if stored.dtype.subdtype is not None or 0 in stored.stable_shape:
+    if stored.dtype.subdtype is not None or (stored.stable and 0 in stored.stable_shape):
         return NoShortcut()
+    if stored.cached:
+        return FromCache(reader.chunks)
+    if stored.chunks and stored.chunks[1:] != stored.stable_shape[1:]:
+        return ThroughHDF5(stored)
     if stored.addressable:
         return ByOffset(stored)
-    if stored.chunks and stored.stable and not stored.dtype.hasobject:
-        streamed = stored.file.medium is not Medium.LOCAL
-        large = prod(stored.chunks) * stored.dtype.itemsize >= SMALL_CHUNK_BYTES
-        if stored.filters or (streamed and stored.chunks[1:] != stored.stable_shape[1:]):
-            if stored.decodable or large:
-                return FromCache(stored, reader.shelf)
-        elif stored.awaits_map:
-            return UntilMapped(reader)
-        elif streamed and large and stored.decodable:
-            return UntilRepeated(reader)
+    if not stored.filters and stored.awaits_map:
+        return UntilMapped(reader)
+    large = reader.chunks.nbytes >= MIN_PARTLY_READ_CHUNK_BYTES
+    if stored.file.is_streamed and stored.decodable and large:
+        return UntilRepeated(reader)
     return ThroughHDF5(stored)
+
+
+def _first_row(key: Any) -> int:
+    """Near enough, for telling which chunk a small read was in."""
+    head = key[0] if type(key) is tuple and key else key
+    start = head.start if type(head) is slice else head
+    return int(start) if type(start) in INTEGERS else 0
 
 
 class UntilMapped:
@@ -52,37 +61,42 @@ class UntilMapped:
     def __init__(self, reader: Reader) -> None:
         self.stored = reader.stored
         self.through_hdf5 = ThroughHDF5(reader.stored)
+        self.chunk_rows = reader.chunks.shape[0]
+        self.latest = range(0)
 
     def read(self, dataset: h5py.Dataset, key: Any) -> Any:
         stored = self.stored
-        if settings.direct and stored.awaits_map:
-            stored.check_open()
-            stored.note_unmapped_read(1)
-        if stored.awaits_map:
-            return self.through_hdf5.read(dataset, key)
-        dataset._fastnwb_shortcut = ByOffset(stored) if stored.addressable else self.through_hdf5
-        return dataset._fastnwb_shortcut.read(dataset, key)
+        row = key if type(key) is int else _first_row(key)
+        # HDF5 still has the latest chunk, so a read of the same one loses nothing.
+        if row not in self.latest and settings.direct:
+            edge = row - row % self.chunk_rows
+            self.latest = range(edge, edge + self.chunk_rows)
+            stored.note_unmapped_read(SMALL_READ_CREDIT_CHUNKS)
+            if not stored.awaits_map:
+                shortcut = ByOffset(stored) if stored.addressable else self.through_hdf5
+                dataset._fastnwb_shortcut = shortcut
+                return dataset._fastnwb_shortcut.read(dataset, key)
+        return self.through_hdf5.read(dataset, key)
 
 
 class UntilRepeated:
-    """For unfiltered chunks behind a file object: parts at first, and the whole chunk in a loop."""
+    """For unfiltered chunks behind a file object: parts at first, and whole chunks in a loop."""
 
     def __init__(self, reader: Reader) -> None:
-        self.reader = reader
         self.through_hdf5 = ThroughHDF5(reader.stored)
-        self.cached = FromCache(reader.stored, reader.shelf)
+        self.from_cache = FromCache(reader.chunks)
         self.partial_reads: Counter[int] = Counter()
 
     def read(self, dataset: h5py.Dataset, key: Any) -> Any:
-        result = self.cached.read(dataset, key) if self.reader.shelf.entries else None
-        if result is not None:
-            return result
-        chosen = self.through_hdf5.choose(key)
-        if chosen is None or not settings.direct or settings.max_gap_bytes is not None:
-            return self.through_hdf5.read(dataset, key)
-        piece = chosen[1] // self.cached.piece_rows
-        self.partial_reads[piece] += 1
-        if self.partial_reads[piece] <= PARTIAL_READS_PER_CHUNK:
-            return self.through_hdf5.read(dataset, key)
-        del self.partial_reads[piece]
-        return self.reader.read(key, by_chunk=True)
+        source = self.from_cache.source
+        row = _first_row(key)
+        origin = (row - row % source.shape[0], *[0] * (len(source.shape) - 1))
+        kept = origin in source.shelf.entries
+        small = type(key) in (slice, tuple) or type(key) in INTEGERS
+        if small and not kept and settings.max_gap_bytes is None:
+            self.partial_reads[origin[0]] += 1
+            if self.partial_reads[origin[0]] > PARTIAL_READS_PER_CHUNK:
+                del self.partial_reads[origin[0]]
+                kept = source.nbytes < settings.cache_bytes
+        shortcut = self.from_cache if small and kept else self.through_hdf5
+        return shortcut.read(dataset, key)

@@ -1,124 +1,147 @@
-"""The shortcut for data that only HDF5 can read: keys that are a single selection."""
+"""The shortcut for small selections that HDF5 reads well as they are."""
 
 from math import prod
+from time import perf_counter
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5s
+from h5py._objects import phil
 
 from fastnwb._counting import counters, record
-from fastnwb._planning.axes import Array
-from fastnwb._planning.layout import Medium
 from fastnwb._planning.planner import Way
+from fastnwb._storage.hdf5_reads import read_box, read_points
 from fastnwb._storage.shortcuts.keys import ALL, INTEGERS, listed_rows
 from fastnwb._storage.stored import Element, StoredDataset
-from fastnwb._storage.ways.points import read_points
 
-# Larger reads can afford a plan, which also checks that they fit in memory.
-MAX_ROWS_BYTES = 4 * 2**20
-# Up to this many indices, h5py's hyperslab for each costs less than planning.
-MAX_HYPERSLAB_ROWS = 32
+# HDF5 gets through this much storage in the time that a plan and a map would take.
+MAX_TOUCHED_BYTES = 4 * 2**20
+# With a step or a list, HDF5 may go element by element, each worth this many bytes.
+ELEMENT_COST_BYTES = 2048
+# h5py makes a hyperslab for each listed index.
+MAX_LISTED_INDICES = 32
 MAX_POINTS = 256
-
-_stock_read = h5py.Dataset.__getitem__
+# HDF5 reads a chunk below this size in the time that a plan spends on one.
+SMALL_CHUNK_BYTES = 128 * 2**10
 
 
 class ThroughHDF5:
     def __init__(self, stored: StoredDataset) -> None:
         self.stored = stored
-        self.local = stored.file.medium is Medium.LOCAL
-        # h5py has a compiled reader for plain numbers, which it keeps only for read-only files.
-        self.stock_is_quick = stored.stable and stored.dtype.kind in "iuf"
+        self.streamed = stored.file.is_streamed
+        self.row_bytes = prod(stored.stable_shape[1:]) * stored.dtype.itemsize
+        self.length = stored.stable_shape[0] if stored.stable else None
+        self._compiled_read: Any = None
 
-    def choose(self, key: Any) -> tuple[Way, int, int] | None:
-        """The way, and the start and stop of the rows, if the key is a small read."""
-        shape = self.stored.shape
-        rest: tuple[Any, ...] = ()
-        if type(key) is tuple:
-            key, rest = (key[0], key[1:]) if key else (ALL, ())
-            if len(rest) >= len(shape) or not all(map(self._is_basic, rest, shape[1:])):
-                return None
-        kind, way = type(key), Way.HYPERSLABS
-        if kind is slice:
-            start, stop, step = key.indices(shape[0])
-            count = stop - start
-            if count <= 0 or step < 0 or (step > 1 and not self.local):
-                return None
-        elif kind in INTEGERS:
-            if not -shape[0] <= int(key) < shape[0]:
-                return None
-            start = int(key) % shape[0]
-            stop, count = start + 1, 1
-        elif (kind is list or (kind is np.ndarray and key.ndim)) and self.local:
-            found = listed_rows(key, shape[0]) if len(key) <= MAX_POINTS else None
-            if found is None:
-                return None
-            rows, start, stop = found
-            count = len(rows)
-            if len(shape) == 1:
-                way = Way.POINTS
-            elif count > MAX_HYPERSLAB_ROWS or np.count_nonzero(rows[1:] <= rows[:-1]):
-                return None
+    def choose(self, parts: tuple[Any, ...]) -> Way | None:
+        """The way, if the key is a small read. A bad key may pass, and then fails in h5py."""
+        head = parts[0] if parts else ALL
+        if type(head) is slice and head.step is None:
+            start, stop, _ = head.indices(self.length or self.stored.shape[0])
+            rows = stop - start
+        elif type(head) in INTEGERS:
+            rows = 1
         else:
-            return None
-        # Through a file object, part of each row would be a call for each row.
-        if rest and count > 1 and not self.local and any(part != ALL for part in rest):
-            return None
-        nbytes = count * prod(shape[1:]) * self.stored.dtype.itemsize
-        return (way, start, stop) if 0 < nbytes <= MAX_ROWS_BYTES else None
+            return self._weigh(parts)
+        for part in parts[1:]:
+            if type(part) not in INTEGERS and (type(part) is not slice or part.step is not None):
+                return self._weigh(parts)
+            # Through a file object, each stretch of bytes is a call.
+            if self.streamed and part != ALL and (rows > 1 or len(parts) > 2):
+                return None
+        if not 0 < rows * self.row_bytes <= MAX_TOUCHED_BYTES:
+            return self._weigh(parts)
+        return Way.HYPERSLABS
 
-    def _is_basic(self, part: Any, length: int) -> bool:
-        if type(part) is slice:
-            start, stop, step = part.indices(length)
-            return start < stop and (step == 1 or (step > 1 and self.local))
-        return type(part) in INTEGERS and -length <= int(part) < length
+    def _weigh(self, parts: tuple[Any, ...]) -> Way | None:
+        stored = self.stored
+        shape = stored.shape
+        if self.streamed or len(parts) > len(shape):
+            return None
+        touched = elements = stored.dtype.itemsize
+        lists = steps = 0
+        padded = (*parts, *[ALL] * (len(shape) - len(parts)))
+        pieces = stored.chunks or (1, *shape[1:])
+        for part, length, piece in zip(padded, shape, pieces, strict=True):
+            if type(part) in INTEGERS:
+                count = span = 1
+            elif type(part) is slice:
+                picks = range(*part.indices(length))
+                if picks.step < 0:
+                    return None
+                count, span = len(picks), picks.stop - picks.start
+                steps += picks.step > 1 and bool(stored.chunks or part is padded[-1])
+            elif type(part) is list or (type(part) is np.ndarray and part.ndim):
+                if len(shape) == 1:
+                    few = len(part) <= MAX_POINTS and listed_rows(part, length)
+                    return Way.POINTS if few else None
+                if not _suits_h5py(part):
+                    return None
+                count, span, lists = len(part), length, lists + 1
+            else:
+                return None
+            touched *= min(count * piece, span + piece - 1, length)
+            elements *= count
+        if lists or steps:
+            elements //= stored.dtype.itemsize
+            if not stored.chunks and type(padded[-1]) is slice and not steps:
+                elements //= max(1, count)  # HDF5 moves the last axis in one go
+            # A few elements from small chunks are mostly in HDF5's cache.
+            small = (
+                stored.chunks and prod(stored.chunks) * stored.dtype.itemsize < SMALL_CHUNK_BYTES
+            )
+            touched = max(1 if small else touched, elements * ELEMENT_COST_BYTES)
+        return Way.HYPERSLABS if lists < 2 and elements and touched <= MAX_TOUCHED_BYTES else None
 
     def read(self, dataset: h5py.Dataset, key: Any, element: Element | None = None) -> Any:
         stored = self.stored
+        parts = key if type(key) is tuple else (key,)
         try:
-            chosen = self.choose(key)
-            if chosen is None:
+            way = self.choose(parts)
+            if way is None:
                 return None
-            stored.check_whole()
-            result = self._read(dataset, key, element, *chosen)
-        except (OSError, RuntimeError, ValueError):
-            # A plan makes the same read, and its error names the cause.
-            if stored.filters or not stored.id.valid:
-                return None
+            if perf_counter() > stored.whole_until:
+                stored.check_whole()
+            if way is Way.HYPERSLABS and self._compiled_read is not None:
+                with phil:
+                    result = self._compiled_read(parts)
+            else:
+                result = self._read(dataset, parts, way, element)
+        except (IndexError, OverflowError, TypeError, ValueError):
+            return None  # parsing the key raises the error that names the cause
+        except (OSError, RuntimeError):
+            stored.check_open()
+            if stored.filters and not self.streamed:
+                return None  # a plan makes the same read, and finds the chunk that is at fault
             raise
         if counters and result is not None:
-            count = np.size(result) if isinstance(result, np.ndarray) else 1
-            record(stored.name, chosen[0].value, 1, count * stored.dtype.itemsize)
+            count = result.size if isinstance(result, np.ndarray) else 1
+            record(stored.name, way.value, 1, count * stored.dtype.itemsize)
         return result
 
     def _read(
-        self,
-        dataset: h5py.Dataset,
-        key: Any,
-        element: Element | None,
-        way: Way,
-        start: int,
-        stop: int,
+        self, dataset: h5py.Dataset, parts: tuple[Any, ...], way: Way, element: Element | None
     ) -> Any:
         stored = self.stored
         if way is Way.POINTS:
-            converted = element or stored.element
-            rows = np.asarray(key[0] if type(key) is tuple else key, np.uint64)
-            return read_points(stored, rows[:, None], converted.dtype, converted)
-        plain_slice = type(key) is slice and key.step is None
-        if not plain_slice and type(key) not in INTEGERS:
-            return _stock_read(dataset, key) if element is None else None
-        if self.stock_is_quick and element is None:
-            return _stock_read(dataset, key)
-        rows = read_rows(stored, start, stop, element or stored.element)
-        return rows if plain_slice else rows[0]
+            element = element or stored.element
+            points = np.asarray(parts[0], np.uint64)[:, None]
+            return read_points(stored, points, element.dtype, element)
+        if stored.stable and getattr(dataset, "_fast_read_ok", False):
+            # h5py's compiled reader for numbers. Calling it directly pays for our own checks.
+            self._compiled_read = dataset._fast_reader.read
+        elif len(parts) == 1 and type(parts[0]) is slice and parts[0].step is None:
+            length, *row_shape = stored.shape
+            start, stop, _ = parts[0].indices(length)
+            corner = (start, *[0] * len(row_shape))
+            return read_box(stored, corner, (stop - start, *row_shape), element or stored.element)
+        return h5py.Dataset.__getitem__(dataset, parts) if element is None else None
 
 
-def read_rows(stored: StoredDataset, start: int, stop: int, element: Element) -> Array:
-    shape = (stop - start, *stored.shape[1:])
-    rows = np.zeros(shape, element.dtype)
-    file_space = stored.id.get_space()
-    file_space.select_hyperslab((start, *[0] * (len(shape) - 1)), shape)
-    stored.id.read(h5s.create_simple(shape), file_space, rows, element.memory_type)
-    return rows
+def _suits_h5py(indices: Any) -> bool:
+    """h5py refuses indices that do not ascend, except unsigned ones, which it reads sorted."""
+    if not 0 < len(indices) <= MAX_LISTED_INDICES:
+        return False
+    if type(indices) is not list:
+        indices = indices.tolist()
+    return set(map(type, indices)) == {int} and indices == sorted(set(indices)) and indices[0] >= 0

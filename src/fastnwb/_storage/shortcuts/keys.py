@@ -10,7 +10,7 @@ from fastnwb._planning.tiles import tiles
 
 # Enough for a loop over the channels of a probe.
 MAX_REMEMBERED_KEYS = 1024
-MAX_BANDS = 32
+MAX_BANDS = 128
 
 ALL = slice(None)
 INTEGERS = frozenset([int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])])
@@ -35,7 +35,6 @@ class Band(NamedTuple):
     """One column of chunks: copy ``source`` of its rows to ``target`` of the result's rows."""
 
     origin: tuple[int, ...]
-    cell: tuple[int, ...]
     source: tuple[Any, ...]
     target: tuple[Any, ...]
 
@@ -97,9 +96,8 @@ class ColumnKeys:
         for origin, picks in tiles(selection.axes, self._piece_shape):
             if len(bands) == MAX_BANDS:
                 return None
-            cell = tuple(map(int.__floordiv__, origin, self._piece_shape))
             # Copied, since the caller may change its array.
             sources = [s if type(s) is slice else np.array(s) for s in (a.source for a in picks)]
-            bands.append(Band(origin, cell, tuple(sources), tuple(axis.target for axis in picks)))
+            bands.append(Band(origin, tuple(sources), tuple(axis.target for axis in picks)))
         counts = tuple(axis.count for axis in selection.axes)
         return Columns(counts, selection.shape, bands, lists > 0)

@@ -15,6 +15,7 @@ from fastnwb._planning.layout import Medium
 from fastnwb._planning.planner import Plan, hyperslabs_per_read
 from fastnwb._planning.stages import Stage, stages
 from fastnwb._planning.tiles import tiles
+from fastnwb._storage.hdf5_reads import read_chunk_part
 from fastnwb._storage.stored import Element, StoredDataset
 from fastnwb._storage.ways import Tally
 
@@ -87,19 +88,7 @@ def _fill(
 
 def name_damaged_chunk(stored: StoredDataset, cover: Sequence[Cover]) -> None:
     """HDF5 does not say which chunk it failed on, so try each, and raise for the first bad one."""
-    if stored.chunks is None or not stored.filters:
+    if stored.chunks is None or not stored.filters or stored.file.remote is not None:
         return
     for origin, _ in tiles(cover, stored.chunks):
-        read_box(stored, origin, (1,) * len(origin))
-
-
-def read_box(stored: StoredDataset, origin: tuple[int, ...], shape: tuple[int, ...]) -> Array:
-    """Part or all of the chunk at ``origin``."""
-    box = np.zeros(shape, stored.dtype)
-    file_space = stored.id.get_space()
-    file_space.select_hyperslab(origin, shape)
-    try:
-        stored.id.read(h5s.create_simple(shape), file_space, box, stored.element.memory_type)
-    except OSError as error:
-        raise stored.damaged(origin, error) from error
-    return box
+        read_chunk_part(stored, origin, (1,) * len(origin))

@@ -24,6 +24,8 @@ MAPPED_BYTES = 16 * 2**20
 HUGE_PAGE_BYTES = 2 * 2**20
 # Bounds the memory that the description of tiny chunks takes.
 MAX_BLOCKS_PER_MAP = 1024
+# On smaller chunks, threads would only pass the GIL to and fro.
+MIN_THREADED_PIECE_BYTES = 512 * 2**10
 
 
 class Block(NamedTuple):
@@ -62,6 +64,8 @@ def predict(plan: Plan, contiguous: bool) -> Tally:
 def _share_out(plan: Plan) -> tuple[int, int]:
     """The number of threads, and the bytes that each may map."""
     threads = pool.copy_threads(prod(axis.count for axis in plan.axes) * plan.layout.itemsize)
+    if plan.layout.piece_bytes < MIN_THREADED_PIECE_BYTES:
+        threads = 1
     return threads, MAPPED_BYTES // threads
 
 

@@ -1,12 +1,8 @@
 """Single elements through H5Dread, in any order."""
 
-from typing import Any
-
-import numpy as np
-from h5py import h5s
-
 from fastnwb._planning.axes import Array, Points
 from fastnwb._planning.planner import Plan
+from fastnwb._storage.hdf5_reads import read_points
 from fastnwb._storage.stored import Element, StoredDataset
 from fastnwb._storage.ways import Tally
 
@@ -27,14 +23,3 @@ def read(stored: StoredDataset, plan: Plan, out: Array, element: Element) -> Tal
 def predict(plan: Plan, contiguous: bool) -> Tally:
     count = plan.axes[0].count
     return -(-count // MAX_POINTS_PER_READ), count * plan.layout.itemsize
-
-
-def read_points(
-    stored: StoredDataset, coordinates: Array, dtype: np.dtype[Any], element: Element
-) -> Array:
-    """One element for each row of ``coordinates``."""
-    values = np.zeros(len(coordinates), dtype)
-    file_space = stored.id.get_space()
-    file_space.select_elements(coordinates)
-    stored.id.read(h5s.create_simple(values.shape), file_space, values, element.memory_type)
-    return values

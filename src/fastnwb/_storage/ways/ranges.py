@@ -13,7 +13,7 @@ from fastnwb._planning.byte_ranges import byte_ranges
 from fastnwb._planning.covers import byte_cover, count_stretches, is_exact
 from fastnwb._planning.gather import gather, opaque
 from fastnwb._planning.layout import Medium
-from fastnwb._planning.planner import LONG_READ_BYTES, Plan
+from fastnwb._planning.planner import Plan
 from fastnwb._planning.stages import stages
 from fastnwb._planning.tiles import tiles
 from fastnwb._storage import pool
@@ -29,6 +29,8 @@ LOCAL_DIRECT_BYTES = 4 * 2**20
 REMOTE_STAGE_BYTES = 12 * 2**20
 # Bounds the memory that lists of tiny ranges take.
 MAX_RANGES_PER_STAGE = 2**14
+# Between shorter reads, threads would only pass the GIL to and fro.
+MIN_THREADED_READ_BYTES = 64 * 2**10
 
 Fill = Callable[[memoryview, Sequence[int], Sequence[int]], None]
 
@@ -61,8 +63,7 @@ def read(stored: StoredDataset, plan: Plan, out: Array) -> Tally:
         pool.run(jobs(stored.file.remote.read_ranges), 1)
         return tally[0], tally[1]
     threads = pool.copy_threads(out.nbytes)
-    # Threads would only pass the GIL to and fro between short reads.
-    if threads > 1 and out.nbytes < plan.axes[0].run_count * LONG_READ_BYTES:
+    if threads > 1 and not _has_long_reads(plan):
         threads = 1
     try:
         with stored.descriptor() as descriptor:
@@ -70,6 +71,14 @@ def read(stored: StoredDataset, plan: Plan, out: Array) -> Tally:
     except ShortReadError:
         raise stored.truncated() from None
     return tally[0], tally[1]
+
+
+def _has_long_reads(plan: Plan) -> bool:
+    layout = plan.layout
+    cover = byte_cover(plan.axes, layout.shape, layout.itemsize, plan.gap_bytes)
+    nbytes = prod(axis.count for axis in cover) * layout.itemsize
+    read_bytes = min(nbytes // count_stretches(cover, layout.shape), layout.piece_bytes)
+    return layout.row_major and read_bytes >= MIN_THREADED_READ_BYTES
 
 
 def predict(plan: Plan, contiguous: bool) -> Tally:

@@ -1,6 +1,10 @@
 """Fast reads of NWB files, with the results of stock pynwb."""
 
+from fastnwb._analysis.ragged import read_ragged
+from fastnwb._analysis.spikes import read_spikes
+from fastnwb._analysis.windows import read_windows
 from fastnwb._counting import count_reads
+from fastnwb._dask.array import to_dask
 from fastnwb._explain import explain
 from fastnwb._plugin.io import FastHDF5IO, FastNWBHDF5IO
 from fastnwb._plugin.switch import disable, enable, is_enabled
@@ -16,4 +20,8 @@ __all__ = [
     "enable",
     "explain",
     "is_enabled",
+    "read_ragged",
+    "read_spikes",
+    "read_windows",
+    "to_dask",
 ]

@@ -224,7 +224,7 @@ class Runs:
         origins, run_starts = bounds[cells], self.starts[run]
         starts = np.maximum(run_starts, origins)
         lengths = np.minimum(stops[run], bounds[cells + 1]) - starts
-        targets = self.targets[run] + (starts - run_starts)
+        targets: Any = self.targets[run] + (starts - run_starts)
         starts -= origins
         ends = cells.searchsorted(np.arange(len(edges)), "right")
         counts = np.diff(offsets_of(lengths)[ends], prepend=0)

@@ -46,9 +46,10 @@ def _no_garbage_collection() -> Iterator[None]:
 
 
 class RemoteFile(io.RawIOBase):
+    _transport: Any = None
+
     def __init__(self, url: str, options: dict[str, Any], version: Any = None) -> None:
         self.url, self.options, self.name = url, options, display_name(url)
-        self._transport: Any = None
         self._blocks: OrderedDict[int, bytes] = OrderedDict()
         self._position = 0
         self._ahead = (0, 0)  # the block at which read-ahead ended, and its length in bytes

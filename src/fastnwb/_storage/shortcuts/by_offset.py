@@ -211,7 +211,7 @@ class ByOffset:
                     pages.madvise(mmap.MADV_DONTNEED)
                 source.take(rows[a:b], 0, target[a:b], "clip")
 
-    def _fill(self, block: Array, offset: int) -> None:
+    def _fill(self, block: Any, offset: int) -> None:
         try:
             if self.descriptor is None:
                 assert self.remote is not None

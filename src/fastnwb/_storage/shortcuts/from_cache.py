@@ -38,7 +38,8 @@ class FromCache:
         parts = key if type(key) is tuple else (key,)
         if len(parts) > len(self.shape):
             return None
-        origin, inner = [], []
+        origin: list[int] = []
+        inner: list[int | slice] = []
         everything = parts + self.padding[len(parts)]
         for part, length, chunk in zip(everything, self.shape, self.chunks, strict=True):
             if type(part) is slice:

@@ -92,7 +92,7 @@ class ColumnKeys:
             return None
         if 0 in selection.shape:
             return None
-        bands = []
+        bands: list[Band] = []
         for origin, picks in tiles(selection.axes, self._piece_shape):
             if len(bands) == MAX_BANDS:
                 return None

@@ -94,7 +94,8 @@ def _batches(plan: Plan, addresses: Indices | None) -> Iterator[Batch]:
     shape, itemsize = plan.layout.piece_shape, plan.layout.itemsize
     # Within one column of chunks, the address of a row is a matter of arithmetic.
     for origin, rest in tiles(plan.axes[1:], shape[1:]):
-        column = addresses[(slice(None), *(o // n for o, n in zip(origin, shape[1:], strict=True)))]
+        place: Any = (slice(None), *map(int.__floordiv__, origin, shape[1:]))
+        column = addresses[place]
         axes = (plan.axes[0], *rest)
         cover = byte_cover(axes, shape, itemsize, plan.gap_bytes)
         exact = is_exact(axes, cover)

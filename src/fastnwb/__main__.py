@@ -1,0 +1,3 @@
+from fastnwb._command.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,95 @@
+"""Read one file both ways, and time it."""
+
+import gc
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from pynwb import NWBHDF5IO
+
+from fastnwb._command import reads
+from fastnwb._command.compare import difference
+from fastnwb._plugin.io import FastNWBHDF5IO
+
+# Each side is timed on this many opens of the file, so neither pays alone for a cold disk.
+ROUNDS = 2
+# A read that takes this long is dominated by its own work, and is not repeated.
+REPEAT_BELOW_SECONDS = 1.0
+
+
+class CannotOpenError(Exception):
+    pass
+
+
+class Outcome(NamedTuple):
+    """``seconds`` holds stock's time and ours, unless the object was skipped."""
+
+    path: str
+    seconds: tuple[float, float] | None = None
+    difference: str | None = None
+    note: str = ""
+
+
+def one_line(error: BaseException) -> str:
+    # hdmf puts the whole builder into its errors, and the cause after it.
+    cause = error.args[-1] if error.args and isinstance(error.args[-1], str) else str(error)
+    return f"{type(error).__name__}: {' '.join(cause.split())}"[:300]
+
+
+def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:
+    outcomes: dict[str, Outcome] = {}
+    for round_ in range(ROUNDS):
+        with ExitStack() as files:
+            progress("opening")
+            stock, fast = (_open(files, kind, path) for kind in (NWBHDF5IO, FastNWBHDF5IO))
+            # Keeps the collector from going over both files in the middle of a timing.
+            gc.collect()
+            gc.freeze()
+            files.callback(gc.unfreeze)
+            for i, name in enumerate(stock, 1):
+                progress(f"round {round_ + 1} of {ROUNDS}, {i} of {len(stock)}: {name}")
+                earlier = outcomes.get(name)
+                if earlier is None:
+                    outcomes[name] = _compare(reads.plan(name, stock[name]), stock, fast)
+                elif earlier.seconds and sum(earlier.seconds) < REPEAT_BELOW_SECONDS:
+                    again = _compare(reads.plan(name, stock[name]), stock, fast)
+                    outcomes[name] = _best(earlier, again)
+    return list(outcomes.values())
+
+
+def _open(files: ExitStack, kind: Any, path: str) -> dict[str, Any]:
+    try:
+        io = files.enter_context(kind(path, "r"))
+        return reads.containers(io.read(), io.manager)
+    except Exception as error:  # pynwb raises all kinds for a file that it does not take
+        raise CannotOpenError(one_line(error)) from None
+
+
+def _timed(run: Callable[[Any], Any], container: Any) -> tuple[Any, float]:
+    start = time.perf_counter()
+    result = run(container)
+    return result, time.perf_counter() - start
+
+
+def _compare(read: reads.Read, stock: dict[str, Any], fast: dict[str, Any]) -> Outcome:
+    if read.run is None:
+        return Outcome(read.path, note=read.note)
+    try:
+        want, stock_seconds = _timed(read.run, stock[read.path])
+    except Exception as error:
+        return Outcome(read.path, note=f"stock cannot read it ({one_line(error)})")
+    try:
+        got, fast_seconds = _timed(read.run, fast[read.path])
+    except Exception as error:
+        return Outcome(read.path, None, f"only fastnwb fails ({one_line(error)})", read.note)
+    return Outcome(read.path, (stock_seconds, fast_seconds), difference(got, want), read.note)
+
+
+def _best(first: Outcome, second: Outcome) -> Outcome:
+    if first.difference or first.seconds is None:
+        return first
+    if second.difference or second.seconds is None:
+        return second
+    stock, fast = map(min, first.seconds, second.seconds)
+    return first._replace(seconds=(stock, fast))

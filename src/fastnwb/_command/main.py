@@ -1,0 +1,91 @@
+"""Check on your own files that fastnwb gives the results of stock pynwb, and how much sooner."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from fastnwb import __version__
+from fastnwb._command.check import CannotOpenError, Outcome, check_file
+from fastnwb._command.demo import write_demo
+from fastnwb._remote.urls import display_name, is_url
+
+ALL_SAME, DIFFERENT, CANNOT_OPEN, INTERRUPTED = 0, 1, 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="fastnwb",
+        description=__doc__,
+        epilog="Exits with 0 if all results are the same, with 1 if one differs, "
+        "and otherwise with 2 if a file cannot be opened.",
+    )
+    parser.add_argument("files", nargs="*", metavar="FILE", help="NWB files; none runs a demo")
+    parser.add_argument("--version", action="version", version=f"fastnwb {__version__}")
+    files = parser.parse_args(arguments).files
+    try:
+        codes = [_check(path, path) for path in files] if files else [_demo()]
+    except KeyboardInterrupt:
+        _show_progress("", "")
+        return INTERRUPTED
+    return DIFFERENT if DIFFERENT in codes else max(codes)
+
+
+def _demo() -> int:
+    with tempfile.TemporaryDirectory(prefix="fastnwb-") as folder:
+        _show_progress("demo.nwb", "writing")
+        return _check(str(write_demo(Path(folder) / "demo.nwb")), "demo.nwb (made-up data)")
+
+
+def _check(path: str, title: str) -> int:
+    try:
+        if is_url(path):
+            title = display_name(path)
+            raise CannotOpenError("stock pynwb needs a local file to compare on")
+        if not Path(path).is_file():
+            raise CannotOpenError("it is a folder" if Path(path).is_dir() else "no such file")
+        with warnings.catch_warnings(record=True) as caught:
+            # pynwb's remarks on the schema would bury the table.
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings("default", module="fastnwb")
+            outcomes = check_file(path, partial(_show_progress, Path(path).name))
+    except CannotOpenError as error:
+        _show_progress("", "")
+        print(f"fastnwb: cannot open {title}: {error}", file=sys.stderr)
+        return CANNOT_OPEN
+    _show_progress("", "")
+    notes = [f"warning: {message}" for message in dict.fromkeys(str(w.message) for w in caught)]
+    print(title, *(f"  {line}" for line in _report(outcomes) + notes), "", sep="\n", flush=True)
+    return DIFFERENT if any(outcome.difference for outcome in outcomes) else ALL_SAME
+
+
+def _report(outcomes: list[Outcome]) -> list[str]:
+    rows = [("object", "stock", "fastnwb", "ratio", "results")]
+    notes = []
+    for path, seconds, difference, note in outcomes:
+        verdict = "DIFFERENT" if difference else "same"
+        if seconds:
+            stock, fast = (f"{taken * 1e3:,.2f} ms" for taken in seconds)
+            rows.append((path, stock, fast, f"{seconds[0] / seconds[1]:,.1f}x", verdict))
+        elif difference:
+            rows.append((path, "", "", "", verdict))
+        if difference:
+            notes.append(f"difference in {path}: {difference}")
+        if note:
+            notes.append(f"skipped {'part of ' if seconds else ''}{path}: {note}")
+    if len(rows) == 1:
+        return ["no table or series to compare", *notes]
+    a, b, c, d, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return [f"{r[0]:{a}}  {r[1]:>{b}}  {r[2]:>{c}}  {r[3]:>{d}}  {r[4]}" for r in rows] + notes
+
+
+def _show_progress(name: str, step: str) -> None:
+    """One line that overwrites itself, and only on a terminal."""
+    if sys.stderr.isatty():
+        width = shutil.get_terminal_size().columns - 1
+        line = f"{name}: {step}" if name else ""
+        print(f"\r{line[:width]:{width}}\r", end="", file=sys.stderr, flush=True)

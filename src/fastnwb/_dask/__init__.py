@@ -1,0 +1,1 @@
+"""Dask arrays whose tasks can be sent to other processes and machines."""

@@ -1,0 +1,100 @@
+"""Make a Dask array of a dataset."""
+
+import os
+import socket
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from hdmf.container import Data
+
+from fastnwb._dask.origins import Origin, reopened
+from fastnwb._remote.urls import is_url
+from fastnwb._storage.dataset import FastDataset, fast_twin
+
+# The datasets that arrays were made of in this process, for its own tasks to use.
+_sources: "weakref.WeakValueDictionary[tuple[Origin, str], FastDataset]" = (
+    weakref.WeakValueDictionary()
+)
+
+
+def _this_process() -> tuple[str, int]:
+    return socket.gethostname(), os.getpid()
+
+
+@dataclass(frozen=True)
+class PortableDataset:
+    """Pickles as the place of a dataset, and reads from there."""
+
+    origin: Origin
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    made_in: tuple[str, int]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, key: Any) -> Any:
+        at_home = self.made_in == _this_process()
+        source = _sources.get((self.origin, self.name)) if at_home else None
+        if source is not None and source.id.valid:
+            self.origin.check_unchanged()
+            return source[key]
+        # At home, a file left open would keep the user from opening it for writing.
+        keep = not at_home or is_url(self.origin.location)
+        with reopened(self.origin, self.name, keep) as dataset:
+            return dataset[key]
+
+
+def to_dask(data: Any, chunks: Any = "auto") -> Any:
+    """A Dask array of a dataset, whose blocks are whole storage chunks.
+
+    Its tasks pickle: a worker reopens the file by its path or URL, once, and reads with fastnwb.
+
+    :param data: A dataset of numbers in a read-only file, such as ``series.data``.
+    :param chunks: Anything that Dask takes for chunks. Sizes are rounded up to storage chunks.
+    """
+    try:
+        import dask.array
+        from dask.base import tokenize
+    except ImportError as error:
+        raise ImportError(
+            f"to_dask needs the extra fastnwb[dask] ({error}); "
+            'install that, or run: pip install "dask[array]"'
+        ) from None
+    dataset = fast_twin(data.data if isinstance(data, Data) else data)
+    if type(dataset) is not FastDataset or dataset._fastnwb_reader.stored.dtype.hasobject:
+        raise TypeError(
+            f"to_dask needs an HDF5 dataset of numbers, such as series.data, not {data!r:.80}"
+        )
+    stored = dataset._fastnwb_reader.stored
+    stored.check_open()
+    origin = Origin.of(dataset, stored.file)
+    _sources[origin, stored.name] = dataset
+    shape, unit = stored.shape, stored.chunks
+    # Contiguous data is cut into whole rows, which are one stretch of the file each.
+    hint = tuple(map(min, unit, shape)) if unit else (1, *shape[1:])
+    blocks = dask.array.core.normalize_chunks(
+        chunks, shape, dtype=stored.dtype, previous_chunks=hint if all(shape) else None
+    )
+    if unit:
+        blocks = tuple(map(_aligned, blocks, unit))
+    return dask.array.from_array(
+        PortableDataset(origin, stored.name, shape, stored.dtype, _this_process()),
+        chunks=blocks,
+        name=f"fastnwb-{tokenize(origin.location, origin.version, stored.name, blocks)}",
+        meta=np.empty((0,) * len(shape), stored.dtype),
+    )
+
+
+def _aligned(sizes: tuple[int, ...], unit: int) -> tuple[int, ...]:
+    length = sum(sizes)
+    if len(set(sizes[:-1])) == 1 and sizes[-1] <= sizes[0]:
+        step = -(-sizes[0] // unit) * unit
+        edges = {*range(step, length, step), length}
+    else:
+        edges = {min(-(-edge // unit) * unit, length) for edge in np.cumsum(sizes).tolist()}
+    return tuple(np.diff([0, *sorted(edges)]).tolist())

@@ -25,6 +25,8 @@ LONG_READ_BYTES = 16 * 2**10
 DENSE_SPACING_BYTES = 16 * 2**10
 # Gathering from one mapped chunk costs about this many preads.
 READS_PER_MAPPED_CHUNK = 6
+# HDF5 sorts this many selected elements into their chunks in the time of one pread.
+ELEMENTS_PER_READ = 32
 # A slice of chunks below this size is read faster by HDF5's loop than by Python's.
 SMALL_CHUNK_BYTES = 4 * 2**10
 # HDF5 maps a union of hyperslabs to N-D chunks element by element, which beats a read for each
@@ -97,6 +99,12 @@ def _plan_by_offset(axes: tuple[Axis, ...], layout: Layout, limit: int, may_map:
         pieces = count_tiles(axes[:1], shape[:1])
         if reads >= READS_PER_MAPPED_CHUNK * pieces:
             return Plan(Way.MAP, axes, layout)
+    if not layout.row_major:
+        # HDF5 reads each chunk whole, but has next to no fixed cost for a column of chunks.
+        by_hdf5 = count_tiles(axes[:1], shape[:1]) * (1 + layout.piece_bytes / LONG_READ_BYTES)
+        few = _nbytes(band, 1) < ELEMENTS_PER_READ * by_hdf5
+        if few and by_hdf5 < axes[0].run_count + 2 * FEW_READS:
+            return _plan_local_hdf5(axes, layout, limit)
     return Plan(Way.PREAD, axes, layout, gap_bytes=min(limit, PREAD_GAP_BYTES))
 
 

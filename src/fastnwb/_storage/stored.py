@@ -83,8 +83,9 @@ class StoredDataset:
             return False
         if not self.filters:
             # A file object would be asked for each row of a chunk that HDF5 does not keep.
-            return self.file.medium is Medium.FILE_OBJECT and self.chunks[1:] != self.shape[1:]
-        if self.decodable:
+            if self.file.medium is not Medium.FILE_OBJECT or self.chunks[1:] == self.shape[1:]:
+                return False
+        elif self.decodable:
             tiny = prod(self.chunks) * self.dtype.itemsize < TINY_CHUNK_BYTES
             few = self._count_chunks() <= MAX_TINY_CHUNKS
             return few or not tiny or self.file.medium is Medium.URL

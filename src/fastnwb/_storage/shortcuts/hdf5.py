@@ -1,5 +1,6 @@
 """The shortcut for small selections that HDF5 reads well as they are."""
 
+from itertools import pairwise
 from math import prod
 from time import perf_counter
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from h5py._objects import phil
 
 from fastnwb._counting import counters, record
-from fastnwb._planning.planner import Way
+from fastnwb._planning.planner import STREAM_GAP_BYTES, Way
 from fastnwb._storage.hdf5_reads import read_box, read_points
 from fastnwb._storage.shortcuts.keys import ALL, INTEGERS, listed_rows
 from fastnwb._storage.stored import Element, StoredDataset
@@ -56,7 +57,9 @@ class ThroughHDF5:
     def _weigh(self, parts: tuple[Any, ...]) -> Way | None:
         stored = self.stored
         shape = stored.shape
-        if self.streamed or len(parts) > len(shape):
+        if self.streamed:
+            return Way.HYPERSLABS if len(parts) == 1 and self._are_far_apart(parts[0]) else None
+        if len(parts) > len(shape):
             return None
         touched = elements = stored.dtype.itemsize
         lists = steps = 0
@@ -92,6 +95,16 @@ class ThroughHDF5:
             )
             touched = max(1 if small else touched, elements * ELEMENT_COST_BYTES)
         return Way.HYPERSLABS if lists < 2 and elements and touched <= MAX_TOUCHED_BYTES else None
+
+    def _are_far_apart(self, rows: Any) -> bool:
+        """Whether these are a few rows that a plan would not join into fewer calls."""
+        if not (type(rows) is list or (type(rows) is np.ndarray and rows.ndim)):
+            return False
+        if not _suits_h5py(rows) or len(rows) * self.row_bytes > MAX_TOUCHED_BYTES:
+            return False
+        gaps = [int(b - a) - 1 for a, b in pairwise(rows)]
+        near = any(0 < gap * self.row_bytes <= STREAM_GAP_BYTES for gap in gaps)
+        return not near and self.stored.file.remote is None
 
     def read(self, dataset: h5py.Dataset, key: Any, element: Element | None = None) -> Any:
         stored = self.stored

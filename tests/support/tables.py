@@ -111,7 +111,7 @@ class Builder:
     def save(self, path, columns, ids):
         """Write the file, with the columns as the table "table"."""
         self.nwb.add_acquisition(
-            DynamicTable(name="table", description="", id=ids, columns=columns)
+            DynamicTable(name="table", description="", id=list(ids), columns=columns)
         )
         save(self.nwb, path)
         # hdmf writes a compound only where a schema asks for one.

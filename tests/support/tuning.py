@@ -4,7 +4,12 @@ from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 SMALL = {
-    "_planning.gather": {"BATCH_BYTES": 64, "LONG_RUN_ROWS": 3, "MIN_FOLD_BYTES": 8},
+    "_planning.gather": {
+        "BATCH_BYTES": 64,
+        "LARGE_ROW_BYTES": 100,
+        "LONG_RUN_ROWS": 3,
+        "MIN_FOLD_BYTES": 8,
+    },
     "_planning.pairs": {
         "BATCH_BYTES": 256,
         "BATCH_ELEMENTS": 16,
@@ -26,7 +31,11 @@ SMALL = {
         "MAX_UNMAPPED_BYTES": 32,
     },
     "_storage.ways.chunks": {"JOB_BYTES": 256, "MIN_JOB_BYTES": 1, "MIN_THREADED_CHUNK_BYTES": 1},
-    "_storage.ways.hyperslabs": {"LOCAL_STAGE_BYTES": 96, "STREAM_STAGE_BYTES": 200},
+    "_storage.ways.hyperslabs": {
+        "LOCAL_STAGE_BYTES": 96,
+        "MAX_CHUNKS_PER_READ": 3,
+        "STREAM_STAGE_BYTES": 200,
+    },
     "_storage.ways.mapped": {"MAPPED_BYTES": 512},
     "_storage.ways.points": {"MAX_POINTS_PER_READ": 5},
     "_storage.ways.ranges": {"LOCAL_DIRECT_BYTES": 160, "LOCAL_STAGE_BYTES": 96},

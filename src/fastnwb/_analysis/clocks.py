@@ -34,6 +34,15 @@ def _to_samples(periods: Array) -> Indices:
     return np.rint(bounded).astype(np.int64)
 
 
+def _cropped(placement: Placement, skip: int, width: int) -> Placement:
+    firsts, whole = placement.firsts + skip, placement.whole.copy()
+    samples = placement.samples[:, skip : skip + width]
+    complete = (samples >= 0).all(axis=1)
+    mended = (~whole).nonzero()[0][complete]
+    firsts[mended], whole[mended] = samples[complete, 0], True
+    return Placement(firsts, whole, samples[~complete])
+
+
 class RateClock:
     def __init__(self, starting_time: float, rate: float, length: int) -> None:
         self.starting_time, self.rate, self.length = starting_time, rate, length
@@ -98,9 +107,12 @@ class TimestampClock:
         return low, early, late
 
     def place(self, times: Array, lead: int, width: int) -> Placement:
-        step = max(1, BATCH_TIMESTAMPS // (2 * width + 4))
+        # A window that lies to one side of its event is cut from one that reaches the event.
+        skip = max(0, -lead)
+        reach = max(skip + width, lead + 1)
+        step = max(1, BATCH_TIMESTAMPS // (2 * reach + 4))
         batches = np.split(times, np.arange(step, len(times), step))
-        found = [self._place(batch, lead, width) for batch in batches]
+        found = [_cropped(self._place(batch, lead + skip, reach), skip, width) for batch in batches]
         return Placement(*map(np.concatenate, zip(*found, strict=True)))
 
     def _place(self, times: Array, lead: int, width: int) -> Placement:

@@ -10,7 +10,7 @@ from fastnwb._planning.axes import Array, Axis, Indices, Stride, from_runs, offs
 from fastnwb._storage.dataset import FastDataset
 from fastnwb._tables.offsets import bounds, levels_of
 from fastnwb._tables.ragged import axis_of_rows
-from fastnwb._tables.row_keys import parse_rows
+from fastnwb._tables.row_keys import parse_rows, refuse_misleading
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,8 @@ def read_ragged(column: Any, rows: Any = None) -> Ragged:
             f"read_ragged needs a ragged column, as in table['spike_times'], not "
             f"{type(column).__name__}; table.spike_times is only its values"
         )
+    if hasattr(column.parent, "colnames"):
+        refuse_misleading(rows, column.parent)
     levels, values = levels_of(column)
     wanted = select_rows(rows, len(column))
     offsets = []

@@ -12,7 +12,7 @@ from pathlib import Path
 from fastnwb import __version__
 from fastnwb._command.check import CannotOpenError, Outcome, check_file
 from fastnwb._command.demo import write_demo
-from fastnwb._remote.urls import display_name, is_url
+from fastnwb._urls import display_name, is_url
 
 ALL_SAME, DIFFERENT, CANNOT_OPEN, INTERRUPTED = 0, 1, 2, 130
 

@@ -10,8 +10,8 @@ import numpy as np
 from hdmf.container import Data
 
 from fastnwb._dask.origins import Origin, reopened
-from fastnwb._remote.urls import is_url
 from fastnwb._storage.dataset import FastDataset, fast_twin
+from fastnwb._urls import is_url
 
 # The datasets that arrays were made of in this process, for its own tasks to use.
 _sources: "weakref.WeakValueDictionary[tuple[Origin, str], FastDataset]" = (

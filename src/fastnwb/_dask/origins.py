@@ -11,9 +11,9 @@ from typing import Any
 import h5py
 
 from fastnwb._remote.file import RemoteFile
-from fastnwb._remote.urls import display_name, is_url
 from fastnwb._storage.dataset import retag
 from fastnwb._storage.files import OpenFile
+from fastnwb._urls import display_name, is_url
 
 # Keeps a worker that goes through many sessions well within its limit on descriptors.
 MAX_OPEN_FILES = 32
@@ -75,7 +75,9 @@ class Reopened:
         with suppress(ImportError, OSError):
             import fcntl
 
-            if self.facts.descriptor is not None:
+            # Another handle, perhaps the parent's through a fork, would lose its lock too.
+            alone = h5py.h5f.get_obj_count(self.file.id, h5py.h5f.OBJ_FILE) == 1
+            if alone and self.facts.descriptor is not None:
                 fcntl.flock(self.facts.descriptor, fcntl.LOCK_UN)
 
 

@@ -11,6 +11,8 @@ from fastnwb._planning.axes import Array, Axis, Runs, Stride
 
 # Temporaries of this size stay in the processor's second-level cache.
 BATCH_BYTES = 256 * 2**10
+# A batch holds at least one row, so a larger row is batched within.
+LARGE_ROW_BYTES = 2**20
 # From this many rows or bytes in a run, one slice copy beats an index for each row.
 LONG_RUN_ROWS = 64
 LONG_RUN_BYTES = 16 * 2**10
@@ -39,6 +41,7 @@ def gather(block: Array, axes: Sequence[Axis], out: Array) -> None:
     if not picked:
         _copy(block[tuple(sources)], out[tuple(targets)])
         return
+    whole_block, whole_out = block, out
     block = block[tuple(s if type(s) is slice else ALL for s in sources)]
     out = out[tuple(t if type(t) is slice else ALL for t in targets)]
     sources = [None if type(s) is slice else s for s in sources]
@@ -49,6 +52,9 @@ def gather(block: Array, axes: Sequence[Axis], out: Array) -> None:
         return
 
     row_bytes = prod(axis.count for axis in axes[1:]) * out.itemsize
+    if row_bytes > LARGE_ROW_BYTES and len(axes) > 1:
+        _gather_rows(whole_block, axes, whole_out)
+        return
     step = max(1, BATCH_BYTES // max(row_bytes, min(block[:1].nbytes, NARROW_ROW_BYTES)))
     for start in range(0, head.count, step):
         rows = slice(start, start + step)
@@ -60,6 +66,15 @@ def gather(block: Array, axes: Sequence[Axis], out: Array) -> None:
             _scatter(piece, targets, out[rows])
         else:
             _scatter(piece, [targets[0][rows], *targets[1:]], out)
+
+
+def _gather_rows(block: Array, axes: Sequence[Axis], out: Array) -> None:
+    """One row at a time, so that the next axis is the one that is batched."""
+    head = axes[0]
+    sources = head.indices() if isinstance(head, Stride) else head.source
+    targets = np.arange(len(out))[head.target]
+    for source, target in zip(sources.tolist(), targets.tolist(), strict=True):
+        gather(block[source], axes[1:], out[target])
 
 
 def _has_long_runs(runs: Runs, out: Array) -> bool:

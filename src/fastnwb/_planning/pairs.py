@@ -39,14 +39,10 @@ def batches(
 ) -> Iterator[ProductBatch | PointBatch]:
     elements = prod(pairs.slice_counts)
     order = np.lexsort(pairs.coordinates[::-1])
-    leading, *others = [np.unique(c) for c in pairs.coordinates]
-    per_leading = prod(map(len, others))
+    leading, per_leading = _spread(pairs, order)
     affordable = len(leading) * per_leading <= MAX_PRODUCT_PER_POINT * len(order)
-    step = BATCH_BYTES // (per_leading * elements * itemsize)
-    if may_read_gaps and affordable and step:
-        edges = pairs.coordinates[0][order].searchsorted(leading[step::step])
-        for members in np.split(order, edges):
-            yield _product(pairs, members)
+    if may_read_gaps and affordable and per_leading * elements * itemsize <= BATCH_BYTES:
+        yield from _products(pairs, order, itemsize, 1)
     elif elements >= HYPERSLAB_ELEMENTS:
         for members in order[:, None]:
             yield _product(pairs, members)
@@ -54,6 +50,30 @@ def batches(
         step = BATCH_ELEMENTS // elements
         for start in range(0, len(order), step):
             yield _points(pairs, order[start : start + step], shape)
+
+
+def chunk_batches(pairs: Pairs, chunks: tuple[int, ...], itemsize: int) -> Iterator[ProductBatch]:
+    """Batches that touch only chunks with a point in them, and no chunk twice."""
+    others = zip(pairs.dims[1:], pairs.coordinates[1:], strict=True)
+    cells = np.array([values // chunks[dim] for dim, values in others])
+    order = np.lexsort((pairs.coordinates[0], *cells))
+    for members in np.split(order, np.diff(cells[:, order]).any(axis=0).nonzero()[0] + 1):
+        yield from _products(pairs, members, itemsize, chunks[pairs.dims[0]])
+
+
+def _spread(pairs: Pairs, members: Indices) -> tuple[Indices, int]:
+    """The distinct indices of the first paired axis, and the size of the others' product."""
+    leading, *others = (np.unique(values[members]) for values in pairs.coordinates)
+    return leading, prod(map(len, others))
+
+
+def _products(pairs: Pairs, members: Indices, itemsize: int, chunk: int) -> Iterator[ProductBatch]:
+    """``members`` ascend along the first paired axis, and are cut at multiples of ``chunk``."""
+    leading, per_leading = _spread(pairs, members)
+    step = max(1, BATCH_BYTES // (per_leading * prod(pairs.slice_counts) * itemsize))
+    cuts = pairs.coordinates[0][members].searchsorted(leading[step::step] // chunk * chunk)
+    for batch in np.split(members, np.unique(cuts[cuts > 0])):
+        yield _product(pairs, batch)
 
 
 def _product(pairs: Pairs, members: Indices) -> ProductBatch:

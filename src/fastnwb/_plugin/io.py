@@ -11,7 +11,7 @@ from pynwb import NWBHDF5IO
 
 from fastnwb._plugin import adoption
 from fastnwb._remote.file import RemoteFile
-from fastnwb._remote.urls import is_url
+from fastnwb._urls import is_url
 
 _STORAGE_OPTIONS = {
     "name": "storage_options",

@@ -1,6 +1,5 @@
 """A remote file: a file object for HDF5's metadata, and a source of byte ranges for data."""
 
-import gc
 import io
 import os
 import threading
@@ -14,9 +13,10 @@ import numpy as np
 
 from fastnwb._errors import ClosedFileError
 from fastnwb._planning.planner import STREAM_GAP_BYTES
+from fastnwb._remote.collection import collection_paused
 from fastnwb._remote.fetching import fetch_into
-from fastnwb._remote.urls import display_name
 from fastnwb._settings import settings
+from fastnwb._urls import display_name
 
 # Small, so that scattered rows bring little else with them.
 BLOCK_BYTES = 8 * 2**10
@@ -26,23 +26,6 @@ BLOCK_CACHE_BYTES = 64 * 2**20
 READ_AHEAD_BYTES = 256 * 2**10
 # Read-ahead doubles up to this while reads are sequential. Larger reads are not kept.
 MAX_CACHED_READ_BYTES = 8 * 2**20
-
-_fetching: list[bool] = []
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """A collection on fsspec's thread may free an h5py object, which takes h5py's lock.
-
-    HDF5 holds that lock while it waits for us, so the two threads would wait for each other.
-    """
-    _fetching.append(gc.isenabled())
-    gc.disable()
-    try:
-        yield
-    finally:
-        if _fetching.pop():
-            gc.enable()
 
 
 class RemoteFile(io.RawIOBase):
@@ -84,7 +67,7 @@ class RemoteFile(io.RawIOBase):
             self._inherited = self._transport
             self._connect(self.version)
         try:
-            with _no_garbage_collection():
+            with collection_paused():
                 return self._transport.fetch(starts, stops)
         except OSError as error:
             self._faults.latest = error
@@ -127,7 +110,7 @@ class RemoteFile(io.RawIOBase):
             lengths = [min(BLOCK_BYTES, self.size - i * BLOCK_BYTES) for i in missing]
             fetched = np.empty(sum(lengths), np.uint8).data
             starts = [i * BLOCK_BYTES for i in missing]
-            fetch_into(self._fetch, fetched, starts, lengths, STREAM_GAP_BYTES)
+            fetch_into(self._fetch, fetched, starts, lengths, STREAM_GAP_BYTES if ahead else 0)
             for n, i in enumerate(missing):
                 blocks.update(self._keep(i, fetched[n * BLOCK_BYTES : (n + 1) * BLOCK_BYTES]))
         done = 0

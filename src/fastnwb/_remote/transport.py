@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import fsspec
+import fsspec.asyn
 
 from fastnwb._remote import faults
-from fastnwb._remote.urls import display_name, redact
+from fastnwb._urls import display_name, redact
 
 # Hides the latency of an object store without tripping its rate limits.
 MAX_REQUESTS_IN_FLIGHT = 32
@@ -23,6 +24,10 @@ class Transport:
         self.name = display_name(url)
         self.version = version
         self.size = 0
+        # Older releases of fsspec go on using an event loop whose thread a fork left behind.
+        thread = fsspec.asyn.iothread[0]
+        if thread is not None and not thread.is_alive():
+            fsspec.asyn.reset_lock()
         self._connect(url, options)
 
     def _connect(self, url: str, options: dict[str, Any]) -> None:

@@ -8,7 +8,8 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -28,6 +29,7 @@ class Entry:
     nbytes: int
     last_read: int
     protected: bool = False
+    used: bool = False
 
 
 class Shelf:
@@ -47,11 +49,11 @@ class Shelf:
 class ChunkCache:
     def __init__(self) -> None:
         self._shelves: set[Shelf] = set()
-        self._start()
+        self._process, self._lock = os.getpid(), threading.Lock()
+        self._half_changed = False
+        self._empty()
 
-    def _start(self) -> None:
-        self._process = os.getpid()
-        self._lock = threading.Lock()
+    def _empty(self) -> None:
         self._probation: OrderedDict[Key, Entry] = OrderedDict()
         self._protected: OrderedDict[Key, Entry] = OrderedDict()
         self._protected_bytes = self.nbytes = 0
@@ -59,11 +61,20 @@ class ChunkCache:
             shelf.entries.clear()
         self._shelves = set()
 
-    def _guard(self) -> threading.Lock:
-        # A fork may have caught another thread holding the lock, half way through a change.
+    @contextmanager
+    def _changing(self, wait: bool = True) -> Iterator[bool]:
+        """Hold the lock. If a fork or a Ctrl-C caught a change half way, start afresh."""
         if self._process != os.getpid():
-            self._start()
-        return self._lock
+            self._process, self._lock = os.getpid(), threading.Lock()
+        if not wait and self._lock.locked():
+            yield False
+            return
+        with self._lock:
+            if self._half_changed:
+                self._empty()
+            self._half_changed = True
+            yield True
+            self._half_changed = False
 
     def use(self, shelf: Shelf, origin: Origin) -> Array | None:
         """The chunk, if it is kept. Callers add one to ``shelf.reads`` for each read."""
@@ -72,16 +83,16 @@ class ChunkCache:
             return None
         # Reads in direct succession are how a scan moves through a chunk, so they count as one.
         if shelf.reads - entry.last_read > 1:
-            with self._guard():
-                self._protect((shelf, origin), entry)
+            if entry.protected:
+                entry.used = True
+            else:
+                with self._changing():
+                    self._protect((shelf, origin), entry)
         entry.last_read = shelf.reads
         return entry.chunk
 
     def _protect(self, key: Key, entry: Entry) -> None:
-        if entry.protected:
-            if key in self._protected:
-                self._protected.move_to_end(key)
-        elif self._probation.get(key) is entry:
+        if self._probation.get(key) is entry:
             self._protected[key] = self._probation.pop(key)
             entry.protected = True
             self._protected_bytes += entry.nbytes
@@ -91,21 +102,25 @@ class ChunkCache:
 
     def _demote_oldest(self) -> None:
         key, entry = self._protected.popitem(last=False)
+        # A hit only leaves this mark, which takes no lock. It earns the chunk another round.
+        while entry.used:
+            entry.used, self._protected[key] = False, entry
+            key, entry = self._protected.popitem(last=False)
         entry.protected = False
         self._protected_bytes -= entry.nbytes
         self._probation[key] = entry
 
     def keep(self, shelf: Shelf, chunks: Sequence[tuple[Origin, Array]], may_evict: bool) -> None:
-        with self._guard():
+        with self._changing():
             for origin, chunk in chunks:
                 nbytes = chunk.nbytes + ENTRY_OVERHEAD_BYTES
                 room = settings.cache_bytes - (0 if may_evict else self.nbytes)
                 if nbytes > room or origin in shelf.entries:
                     continue
                 self._shrink_to(settings.cache_bytes - nbytes)
+                self._shelves.add(shelf)
                 entry = shelf.entries[origin] = Entry(chunk, nbytes, shelf.reads)
                 self._probation[shelf, origin] = entry
-                self._shelves.add(shelf)
                 self.nbytes += nbytes
 
     def _shrink_to(self, nbytes: int) -> None:
@@ -121,7 +136,7 @@ class ChunkCache:
         self.nbytes -= entry.nbytes
 
     def fit(self) -> None:
-        with self._guard():
+        with self._changing():
             self._shrink_to(settings.cache_bytes)
 
     def sweep(self, wait: bool = True) -> None:
@@ -130,15 +145,12 @@ class ChunkCache:
         Garbage collection can call this while its own thread holds the lock, and must not wait.
         """
         abandoned = [shelf for shelf in list(self._shelves) if shelf.abandoned]
-        lock = self._guard()
-        if abandoned and lock.acquire(blocking=wait):
-            try:
-                for shelf in abandoned:
+        if abandoned:
+            with self._changing(wait) as held:
+                for shelf in abandoned if held else ():
                     for origin in list(shelf.entries):
                         self._drop(shelf, origin)
                     self._shelves.discard(shelf)
-            finally:
-                lock.release()
 
 
 cache = ChunkCache()

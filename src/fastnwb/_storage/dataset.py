@@ -6,10 +6,12 @@ import h5py
 import numpy as np
 
 from fastnwb._errors import ClosedFileError
+from fastnwb._planning.axes import Stride
 from fastnwb._storage.files import OpenFile
 from fastnwb._storage.reader import Reader
 from fastnwb._storage.shortcuts.choice import Shortcut, choose_shortcut
 from fastnwb._storage.stored import Element
+from fastnwb._storage.ways.hyperslabs import name_damaged_chunk
 
 # Keys that only h5py knows: field names, blocks and region references.
 H5PY_KEYS = (str, h5py.MultiBlockSlice, h5py.RegionReference)
@@ -29,12 +31,12 @@ class FastDataset(h5py.Dataset):
         reader = self._fastnwb_reader
         reader.stored.check_open()
         if is_for_h5py(args, reader.stored.shape):
-            return super().__getitem__(args, new_dtype)
+            return _through_h5py(self, args, new_dtype)
         if new_dtype is None:
             return reader.read(args)
         dtype = np.dtype(new_dtype)
         if dtype.kind == "T" or (dtype.subdtype is not None and dtype.hasobject):
-            return super().__getitem__(args, new_dtype)
+            return _through_h5py(self, args, new_dtype)
         return reader.read(args, Element.of(dtype))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -43,12 +45,26 @@ class FastDataset(h5py.Dataset):
         self._fastnwb_reader.stored.check_open()
         if dtype is None or np.dtype(dtype) == self.dtype:
             return self[:]
+        if np.dtype(dtype).kind in "iuf" and self.dtype.kind in "iuf":
+            return self.__getitem__(slice(None), dtype)
+        self._fastnwb_reader.stored.check_whole()
         return super().__array__(dtype)
 
 
 # hdmf-zarr knows a dataset by these names, and drops chunking and compression under any other.
 FastDataset.__name__ = h5py.Dataset.__name__
 FastDataset.__module__ = h5py.Dataset.__module__
+
+
+def _through_h5py(dataset: FastDataset, key: Any, new_dtype: Any) -> Any:
+    stored = dataset._fastnwb_reader.stored
+    stored.check_whole()
+    try:
+        return h5py.Dataset.__getitem__(dataset, key, new_dtype)
+    except OSError as error:
+        if "filter returned failure" in str(error):
+            name_damaged_chunk(stored, [Stride(0, length) for length in stored.shape])
+        raise
 
 
 def is_for_h5py(key: Any, shape: tuple[int, ...]) -> bool:

@@ -73,7 +73,7 @@ def explain_dataset(dataset: FastDataset, key: Any) -> Explanation:
 
 def _predict_shortcut(dataset: FastDataset, key: Any, wanted: int) -> tuple[Way, Tally] | None:
     stored, shortcut = dataset._fastnwb_reader.stored, dataset._fastnwb_shortcut
-    if settings.direct and isinstance(shortcut, FromCache):
+    if isinstance(shortcut, FromCache) and shortcut.applies:
         return None
     if settings.direct and isinstance(shortcut, ByOffset):
         dry = DryRun(stored)

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import h5py
 
 from fastnwb._planning.layout import Medium
+from fastnwb._urls import redact
 
 
 class RangeSource(Protocol):
@@ -42,7 +43,7 @@ class OpenFile:
         medium = Medium.FILE_OBJECT if driver in ("fileobj", "ros3") else Medium.LOCAL
         # The mode will not do: it is also "r" for a SWMR reader.
         stable = file.id.get_intent() == h5py.h5f.ACC_RDONLY
-        facts = cls(file.filename, medium, stable, file.userblock_size > 0)
+        facts = cls(redact(file.filename), medium, stable, file.userblock_size > 0)
         if remote is not None:
             facts.medium, facts.remote = Medium.URL, remote
         elif stable and driver == "sec2" and hasattr(os, "preadv"):

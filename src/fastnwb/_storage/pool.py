@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, islice
 
 from h5py._objects import phil
@@ -43,16 +43,35 @@ def run(jobs: Iterable[Job], threads: int) -> None:
     pending: set[Future[object]] = set()
     try:
         for job in chain((first.pop(0) for _ in range(2)), jobs):
+            # Our own future, because `submit` can queue a job and still raise.
+            future: Future[object] = Future()
+            pending.add(future)
+            attempt = partial(_run_once, [job], future)
             try:
-                pending.add(pool.submit(job))
-            except RuntimeError:  # no threads are to be had, as when Python is exiting
-                job()
+                pool.submit(attempt)
+            except RuntimeError:  # no thread is to be had, as when Python is exiting
+                attempt()
             if len(pending) >= most:
                 _finish_one(pending)
         while pending:
             _finish_one(pending)
     finally:
         wait([future for future in pending if not future.cancel()])
+
+
+def _run_once(unclaimed: list[Job], future: Future[object]) -> None:
+    try:
+        job = unclaimed.pop()
+    except IndexError:
+        return
+    if future.set_running_or_notify_cancel():
+        try:
+            job()
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            del job  # so that nothing of the read is held once it is over
+            future.set_result(None)
 
 
 def _finish_one(pending: set[Future[object]]) -> None:

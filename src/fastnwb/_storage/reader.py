@@ -10,6 +10,7 @@ import numpy as np
 from fastnwb._counting import counters, record
 from fastnwb._planning import pairs as pairing
 from fastnwb._planning.axes import Array, Axis
+from fastnwb._planning.gather import BATCH_BYTES
 from fastnwb._planning.keys import Pairs, Selection, parse_key
 from fastnwb._planning.layout import Layout
 from fastnwb._planning.planner import Plan, Way, plan_read
@@ -93,13 +94,19 @@ class Reader:
                 plan = self.plan(selection, element)
                 way, tally = plan.way, self._run(plan, selection.arrange(block), element)
                 block = np.moveaxis(block, pairs.dims, range(len(pairs.dims)))
-                out[batch.members] = block[batch.inner]
+                # In slices, as a few distinct points can be picked very many times.
+                step = max(1, BATCH_BYTES // out[:1].nbytes)
+                for start in range(0, len(batch.members), step):
+                    part = slice(start, start + step)
+                    out[batch.members[part]] = block[tuple(inner[part] for inner in batch.inner)]
             reads, nbytes = reads + tally[0], nbytes + tally[1]
         return way, (reads, nbytes)
 
     def batches(self, pairs: Pairs) -> Iterator[pairing.ProductBatch | pairing.PointBatch]:
         stored = self.stored
-        may_read_gaps = settings.max_gap_bytes is None or bool(stored.filters)
+        if stored.filters and stored.chunks:
+            return pairing.chunk_batches(pairs, stored.chunks, stored.dtype.itemsize)
+        may_read_gaps = settings.max_gap_bytes is None
         return pairing.batches(pairs, stored.shape, stored.dtype.itemsize, may_read_gaps)
 
     def plan(self, selection: Selection, element: Element | None = None) -> Plan:

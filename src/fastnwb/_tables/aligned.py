@@ -6,6 +6,7 @@ import numpy as np
 from hdmf.common import DynamicTable
 
 from fastnwb._tables.columns import Stock
+from fastnwb._tables.row_keys import refuse_misleading
 from fastnwb._tables.tables import is_fast_table, is_names, table_rows
 
 
@@ -14,12 +15,15 @@ def get(stock: Stock, table: Any, item: Any, **kwargs: Any) -> Any:
         return stock(table, item, **kwargs)
     if not isinstance(item, tuple):
         return stock(table, table_rows(table, item), **kwargs)
-    if len(item) == 3 and _is_category(item[0]):
-        return stock(table, (*item[:2], table_rows(table, item[2])), **kwargs)
-    if len(item) not in (2, 3) or _is_category(item[0]) or isinstance(item[0], (int, np.integer)):
+    if len(item) not in (2, 3):
+        return stock(table, item, **kwargs)
+    if _is_category(item[0]):
+        refuse_misleading(item[-1], table)
+        return stock(table, item, **kwargs)
+    if isinstance(item[0], (int, np.integer)) and not _names_own_columns(table, item[1:]):
         return stock(table, item, **kwargs)
 
-    # Several rows first, where stock takes only one.
+    # Stock takes neither several rows first, nor a column without its category.
     rows = table_rows(table, item[0])
     columns = item[1:] if len(item) == 3 else item[1]
     if isinstance(columns, tuple) and len(columns) == 2 and columns[0] in _categories(table):
@@ -32,6 +36,12 @@ def get(stock: Stock, table: Any, item: Any, **kwargs: Any) -> Any:
 
 def _is_category(part: Any) -> bool:
     return part is None or isinstance(part, str)
+
+
+def _names_own_columns(table: Any, parts: tuple[Any, ...]) -> bool:
+    names = [parts[0]] if isinstance(parts[0], str) else parts[0]
+    plain = len(parts) == 1 and is_names(names) and len(names) > 0
+    return plain and not any(name in _categories(table) for name in names)
 
 
 def _categories(table: Any) -> list[str]:

@@ -40,7 +40,7 @@ def has_known_get(column: Any) -> bool:
 
 
 def key_for(column: Any, axis: Axis) -> Any:
-    """The key that asks for just these elements. An unknown ``get`` is given a plain one."""
+    """The key that asks for just these elements."""
     if isinstance(axis, Stride) and axis.step == 1:
         return slice(axis.first, axis.stop)
     if has_known_get(column) and is_fast(column.data):
@@ -61,8 +61,10 @@ class ArrayProtocol:
     Without one, NumPy takes a column for a sequence and reads it element by element.
     """
 
-    def __get__(self, column: Any, owner: type | None = None) -> Callable[..., Array]:
-        flat = column is not None and not isinstance(column, (VectorIndex, DynamicTableRegion))
+    def __get__(self, column: Any, owner: type | None = None) -> Any:
+        if column is None:
+            return self  # hdmf looks at every attribute of a new subclass
+        flat = not isinstance(column, (VectorIndex, DynamicTableRegion))
         if flat and is_fast(column.data) and _reads_elementwise(type(column)):
             return partial(_to_array, column)
         raise AttributeError("__array__")

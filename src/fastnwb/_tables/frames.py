@@ -34,7 +34,7 @@ def slices(frame: pd.DataFrame, starts: Iterable[int], stops: Iterable[int]) -> 
 
 
 def _cell(cell: Any) -> Any:
-    if isinstance(cell, (np.number, np.bool_)):
+    if isinstance(cell, (np.integer, np.floating, np.bool_)):
         return np.array([cell])
     return _objects([cell]) if type(cell) is str or isinstance(cell, OPAQUE) else cell
 

@@ -59,12 +59,25 @@ def get(stock: Stock, column: Any, arg: Any, **kwargs: Any) -> Any:
     elements = from_runs(starts, lengths)
     if not elements.count:
         return _split(_without_elements(target, kwargs), lengths)
-    values = target.get(key_for(target, elements), **kwargs)
-    if len(values) != elements.count:
-        # This `get` does not give one value for each element, so only stock's call is stock's.
-        values = target.get(slice(None), **kwargs)
-        return _slices(values, starts.tolist(), (starts + lengths).tolist())
-    return _split(values, lengths)
+    if has_known_get(target):
+        return _split(target.get(key_for(target, elements), **kwargs), lengths)
+    return _through_own_get(target, elements, starts, lengths, kwargs)
+
+
+def _through_own_get(
+    target: Any, elements: Axis, starts: Indices, lengths: Indices, kwargs: dict[str, Any]
+) -> list[Any]:
+    """Stock gives the `get` of a target nothing but slices, so this gives it one for each run."""
+    firsts, counts = elements.cover(0).runs()
+    spans = list(zip(firsts.tolist(), (firsts + counts).tolist(), strict=True))
+    pieces = [target.get(slice(*span), **kwargs) for span in spans]
+    if list(map(len, pieces)) != counts.tolist():
+        # It does not give one value for each element, so only stock's call gives stock's result.
+        pieces, firsts = [target.get(slice(None), **kwargs)], np.zeros(1, np.int64)
+    homes = np.maximum(firsts.searchsorted(starts, "right") - 1, 0)
+    inner = np.maximum(starts - firsts[homes], 0)
+    rows = zip(homes.tolist(), inner.tolist(), (inner + lengths).tolist(), strict=True)
+    return [_slices(pieces[home], [start], [stop])[0] for home, start, stop in rows]
 
 
 def _without_elements(target: Any, kwargs: dict[str, Any]) -> Any:

@@ -35,8 +35,19 @@ def reference_getitem(stock: Stock, wrapper: Any, arg: Any) -> Any:
 def reference_iter(stock: Stock, wrapper: Any) -> Iterator[Any]:
     if _rows(wrapper, slice(None)) is None:
         return stock(wrapper)
-    starts = range(0, len(wrapper), ITERATION_BATCH_ROWS)
-    return (item for start in starts for item in wrapper[start : start + ITERATION_BATCH_ROWS])
+    return _in_batches(wrapper)
+
+
+def _in_batches(wrapper: Any) -> Iterator[Any]:
+    rows = range(len(wrapper))
+    for start in rows[::ITERATION_BATCH_ROWS]:
+        batch = slice(start, start + ITERATION_BATCH_ROWS)
+        try:
+            objects = wrapper[batch]
+        except (KeyError, ValueError):
+            # A bad reference raises when the loop gets to it, and no sooner.
+            objects = map(wrapper.__getitem__, rows[batch])
+        yield from objects
 
 
 def compound_getitem(stock: Stock, wrapper: Any, arg: Any) -> Any:

@@ -36,12 +36,14 @@ def refuse_misleading(key: Any, table: Any) -> None:
     """Refuse pandas keys that carry labels, where taking them by position picks other rows."""
     if not isinstance(key, (pd.Series, pd.Index)):
         return
-    if pd.api.types.is_bool_dtype(key.dtype):
+    if pd.api.types.infer_dtype(key, skipna=True) == "boolean":
         if isinstance(key, pd.Series) and _is_reordered(key.index, table):
+            by_id = _names_ids(key.index.name, table) or key.index.max() >= len(table)
+            restore = "loc[table.id[:]]" if by_id else "sort_index()"
             raise ValueError(
                 f"the index of this boolean Series is not in the order of the rows of "
                 f"'{table.name}', so it would select other rows; "
-                "write table[mask.loc[table.id[:]]], or table[mask.to_numpy()] to go by position"
+                f"write table[mask.{restore}], or table[mask.to_numpy()] to go by position"
             )
     elif _names_ids(key.name, table) and not np.array_equal(table.id[:], np.arange(len(table))):
         raise ValueError(

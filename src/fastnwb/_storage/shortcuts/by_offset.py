@@ -18,7 +18,7 @@ from fastnwb._storage.pool import MIN_THREADED_COPY_BYTES
 from fastnwb._storage.shortcuts.hdf5 import ThroughHDF5
 from fastnwb._storage.shortcuts.keys import ALL, INTEGERS, listed_rows
 from fastnwb._storage.stored import StoredDataset
-from fastnwb._storage.ways.mapped import MAPPED_BYTES, map_bytes
+from fastnwb._storage.ways.mapped import MAPPED_BYTES, with_map
 from fastnwb._storage.ways.ranges import ShortReadError, as_bytes, pread_fully
 
 # A larger result is left to a plan, which can use threads.
@@ -194,22 +194,24 @@ class ByOffset:
 
     def _take(self, offset: int, count: int, rows: Indices, cuts: list[int], out: Array) -> None:
         assert self.descriptor is not None
-        stop = offset + count * self.row_bytes
-        try:
-            pages, start = map_bytes(self.descriptor, offset, stop, self.stored.file.size)
-        except (ShortReadError, OSError) as error:
-            raise self._explained(error) from None
         # Items without alignment, as NumPy would first copy all of an unaligned array.
         row = np.dtype((np.void, self.row_bytes))
-        with pages:
+
+        def take(pages: mmap.mmap, first: int) -> None:
             # If the dataset is still open, it is its file that was mapped.
             self.stored.check_open()
-            source = np.ndarray(count, row, pages, offset - start)
+            source = np.frombuffer(pages, row, count, offset - first)
             target = np.ndarray(len(rows), row, out)
             for a, b in pairwise(cuts):
                 if a:
                     pages.madvise(mmap.MADV_DONTNEED)
                 source.take(rows[a:b], 0, target[a:b], "clip")
+
+        stop = offset + count * self.row_bytes
+        try:
+            with_map(self.descriptor, offset, stop, self.stored.file.size, take)
+        except (ShortReadError, OSError) as error:
+            raise self._explained(error) from None
 
     def _fill(self, block: Any, offset: int) -> None:
         try:

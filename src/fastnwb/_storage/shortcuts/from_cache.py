@@ -32,8 +32,13 @@ class FromCache:
         self.columns = ColumnKeys(self.shape, self.chunks)
         self.padding = [(ALL,) * n for n in reversed(range(len(self.shape) + 1))]
 
+    @property
+    def applies(self) -> bool:
+        """A filtered chunk has to be read whole; any other only if gaps may be read."""
+        return settings.direct and (bool(self.stored.filters) or settings.max_gap_bytes is None)
+
     def read(self, dataset: Any, key: Any) -> Any:
-        if not settings.direct:
+        if not self.applies:
             return self.through_hdf5.read(dataset, key)
         parts = key if type(key) is tuple else (key,)
         if len(parts) > len(self.shape):

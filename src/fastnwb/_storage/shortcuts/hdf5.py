@@ -78,7 +78,7 @@ class ThroughHDF5:
                 if len(shape) == 1:
                     few = len(part) <= MAX_POINTS and listed_rows(part, length)
                     return Way.POINTS if few else None
-                if not _suits_h5py(part):
+                if not _suits_h5py(part, length):
                     return None
                 count, span, lists = len(part), length, lists + 1
             else:
@@ -100,7 +100,10 @@ class ThroughHDF5:
         """Whether these are a few rows that a plan would not join into fewer calls."""
         if not (type(rows) is list or (type(rows) is np.ndarray and rows.ndim)):
             return False
-        if not _suits_h5py(rows) or len(rows) * self.row_bytes > MAX_TOUCHED_BYTES:
+        if (
+            not _suits_h5py(rows, self.stored.shape[0])
+            or len(rows) * self.row_bytes > MAX_TOUCHED_BYTES
+        ):
             return False
         gaps = [int(b - a) - 1 for a, b in pairwise(rows)]
         near = any(0 < gap * self.row_bytes <= STREAM_GAP_BYTES for gap in gaps)
@@ -124,7 +127,7 @@ class ThroughHDF5:
             return None  # parsing the key raises the error that names the cause
         except (OSError, RuntimeError):
             stored.check_open()
-            if stored.filters and not self.streamed:
+            if stored.filters and stored.file.remote is None:
                 return None  # a plan makes the same read, and finds the chunk that is at fault
             raise
         if counters and result is not None:
@@ -151,10 +154,11 @@ class ThroughHDF5:
         return h5py.Dataset.__getitem__(dataset, parts) if element is None else None
 
 
-def _suits_h5py(indices: Any) -> bool:
+def _suits_h5py(indices: Any, length: int) -> bool:
     """h5py refuses indices that do not ascend, except unsigned ones, which it reads sorted."""
     if not 0 < len(indices) <= MAX_LISTED_INDICES:
         return False
     if type(indices) is not list:
         indices = indices.tolist()
-    return set(map(type, indices)) == {int} and indices == sorted(set(indices)) and indices[0] >= 0
+    ascending = set(map(type, indices)) == {int} and indices == sorted(set(indices))
+    return ascending and indices[0] >= 0 and indices[-1] < length

@@ -22,7 +22,7 @@ JOB_BYTES = 2**20
 MIN_JOB_BYTES = 64 * 2**10
 MIN_THREADED_CHUNK_BYTES = 8 * 2**10
 # Chunks of a remote file are requested together, up to this many decoded bytes or chunks.
-FETCH_BYTES = 32 * 2**20
+FETCH_BYTES = 8 * 2**20
 MAX_CHUNKS_AT_ONCE = 1024
 
 
@@ -61,7 +61,7 @@ class _Reading:
         job_bytes = min(JOB_BYTES, max(MIN_JOB_BYTES, self.touched_bytes // settings.threads))
         at_once = per_job = max(1, min(job_bytes // source.nbytes, MAX_CHUNKS_AT_ONCE))
         if source.fetches:
-            at_once = max(2, min(FETCH_BYTES // source.nbytes, MAX_CHUNKS_AT_ONCE))
+            at_once = max(settings.threads, min(FETCH_BYTES // source.nbytes, MAX_CHUNKS_AT_ONCE))
         misses = self._serve_hits()
         while wanted := list(islice(misses, at_once)):
             self.decoded += len(wanted)

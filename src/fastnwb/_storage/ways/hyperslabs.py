@@ -1,8 +1,9 @@
 """Groups of hyperslabs through H5Dread, into the result or into a buffer to gather from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from math import prod
+from operator import add
 
 import numpy as np
 from h5py import h5s
@@ -14,7 +15,7 @@ from fastnwb._planning.hyperslabs import Group, group_reads
 from fastnwb._planning.layout import Medium
 from fastnwb._planning.planner import Plan, hyperslabs_per_read
 from fastnwb._planning.stages import Stage, stages
-from fastnwb._planning.tiles import tiles
+from fastnwb._planning.tiles import count_tiles, tiles
 from fastnwb._storage.hdf5_reads import read_chunk_part
 from fastnwb._storage.stored import Element, StoredDataset
 from fastnwb._storage.ways import Tally
@@ -23,18 +24,25 @@ from fastnwb._storage.ways import Tally
 LOCAL_STAGE_BYTES = 2**20
 # Calls to a file object are dear, so each brings as much as the bound on memory allows.
 STREAM_STAGE_BYTES = 8 * 2**20
+# HDF5 holds some 5 kB for each chunk of a read.
+MAX_CHUNKS_PER_READ = 2048
+# Ctrl-C has to wait for the end of a read, and this much is decoded in well under a second.
+MAX_DECODED_BYTES_PER_READ = 64 * 2**20
 
 
 def read(stored: StoredDataset, plan: Plan, out: Array, element: Element) -> Tally:
-    if out.flags.c_contiguous and is_exact(plan.axes, plan.cover):
-        return _fill(stored, plan, plan.cover, out, element), out.nbytes
+    in_place = out.flags.c_contiguous and is_exact(plan.axes, plan.cover)
     reads = nbytes = 0
     moved = out.dtype if out.dtype.hasobject else opaque(out.itemsize)
-    for cover, picks in _stages(plan):
+    for cover, picks in _stages(plan, in_place):
+        shape = [axis.count for axis in cover]
+        nbytes += prod(shape) * out.itemsize
+        if in_place:
+            reads += _fill(stored, plan, cover, out, [axis.base for axis in picks], element)
+            continue
         # Zeroed, because HDF5 may leave the place of a missing chunk as it finds it.
-        buffer = np.zeros([axis.count for axis in cover], out.dtype)
-        reads += _fill(stored, plan, cover, buffer, element)
-        nbytes += buffer.nbytes
+        buffer = np.zeros(shape, out.dtype)
+        reads += _fill(stored, plan, cover, buffer, [0] * len(shape), element)
         if moved.hasobject:
             gather(buffer, picks, out)
         else:
@@ -44,15 +52,24 @@ def read(stored: StoredDataset, plan: Plan, out: Array, element: Element) -> Tal
 
 def predict(plan: Plan, contiguous: bool) -> Tally:
     in_place = contiguous and is_exact(plan.axes, plan.cover)
-    covers = [plan.cover] if in_place else (cover for cover, _ in _stages(plan))
-    reads = sum(1 for cover in covers for _ in _groups(plan, cover))
+    reads = sum(1 for cover, _ in _stages(plan, in_place) for _ in _groups(plan, cover))
     return reads, prod(axis.count for axis in plan.cover) * plan.layout.itemsize
 
 
-def _stages(plan: Plan) -> Iterator[Stage]:
+def _stages(plan: Plan, in_place: bool) -> Iterable[Stage]:
     layout = plan.layout
-    max_bytes = LOCAL_STAGE_BYTES if layout.medium is Medium.LOCAL else STREAM_STAGE_BYTES
-    whole = layout.chunks if layout.filtered else None
+    nbytes = max_bytes = prod(axis.count for axis in plan.cover) * layout.itemsize
+    if not in_place:
+        max_bytes = LOCAL_STAGE_BYTES if layout.medium is Medium.LOCAL else STREAM_STAGE_BYTES
+    if layout.chunks:
+        most = MAX_CHUNKS_PER_READ
+        if layout.filtered:
+            most = max(1, min(most, MAX_DECODED_BYTES_PER_READ // layout.piece_bytes))
+        if prod(-(-n // c) for n, c in zip(layout.shape, layout.chunks, strict=True)) > most:
+            max_bytes = min(max_bytes, nbytes * most // count_tiles(plan.cover, layout.chunks))
+    if in_place and max_bytes >= nbytes:
+        return [(plan.cover, plan.axes)]
+    whole = layout.chunks if layout.filtered or in_place else None
     return stages(plan.axes, plan.cover, layout.itemsize, max_bytes, whole)
 
 
@@ -64,7 +81,12 @@ def _groups(plan: Plan, cover: Sequence[Cover]) -> Iterator[tuple[Group, ...]]:
 
 
 def _fill(
-    stored: StoredDataset, plan: Plan, cover: Sequence[Cover], out: Array, element: Element
+    stored: StoredDataset,
+    plan: Plan,
+    cover: Sequence[Cover],
+    out: Array,
+    corner: list[int],
+    element: Element,
 ) -> int:
     file_space, memory_space = stored.id.get_space(), h5s.create_simple(out.shape)
     reads = 0
@@ -76,7 +98,7 @@ def _fill(
             operation = h5s.SELECT_OR
         positions, sizes, _ = zip(*groups, strict=True)
         if sizes != out.shape:
-            memory_space.select_hyperslab(positions, sizes)
+            memory_space.select_hyperslab(tuple(map(add, corner, positions)), sizes)
         try:
             stored.id.read(memory_space, file_space, out, element.memory_type)
         except OSError:

@@ -1,7 +1,9 @@
 """Gather from short-lived memory maps of a local file."""
 
 import mmap
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from math import prod
 from operator import mul
@@ -102,18 +104,38 @@ def _windows(blocks: Iterator[Block], max_bytes: int) -> Iterator[list[Block]]:
 def _read_window(descriptor: int, file_size: int, window: list[Block], out: Array) -> None:
     start = min(block.offset for block in window)
     stop = max(block.offset + block.nbytes for block in window)
-    pages, start = map_bytes(descriptor, start, stop, file_size)
-    with pages:
+
+    def gather_blocks(pages: mmap.mmap, first: int) -> None:
         for offset, _, shape, picks in window:
-            gather(np.ndarray(shape, out.dtype, pages, offset - start), picks, out)
+            gather(
+                np.frombuffer(pages, out.dtype, prod(shape), offset - first).reshape(shape),
+                picks,
+                out,
+            )
+
+    with_map(descriptor, start, stop, file_size, gather_blocks)
 
 
-def map_bytes(descriptor: int, start: int, stop: int, file_size: int) -> tuple[mmap.mmap, int]:
-    """A map that holds these bytes, and the offset at which it starts."""
+def with_map(
+    descriptor: int, start: int, stop: int, file_size: int, use: Callable[[mmap.mmap, int], None]
+) -> None:
+    """Call ``use`` with a map that includes these bytes, and the offset at which it starts.
+
+    Views must be made with ``np.frombuffer``, which keeps the map from being closed under them.
+    """
     start -= start % HUGE_PAGE_BYTES
     stop = max(stop, min(stop + -stop % HUGE_PAGE_BYTES, file_size))
     try:
         # Python checks the size of the file. Touching a page past its end kills the process.
-        return mmap.mmap(descriptor, stop - start, access=mmap.ACCESS_READ, offset=start), start
+        pages = mmap.mmap(descriptor, stop - start, access=mmap.ACCESS_READ, offset=start)
     except ValueError:
         raise ShortReadError from None
+    try:
+        use(pages, start)
+    except BaseException as error:
+        # A traceback would keep the views, and with them the map and the file's lock.
+        traceback.clear_frames(error.__traceback__)
+        raise
+    finally:
+        with suppress(BufferError):
+            pages.close()

@@ -13,10 +13,10 @@ def is_url(path: Any) -> bool:
 
 def redact(text: str) -> str:
     """Drop the credentials, query string and fragment of every URL in ``text``."""
-    text = re.sub(r"(://[^\s?#]*)[?#]\S*", r"\1", text)
-    return re.sub(r"://[^\s/]*@", "://", text)
+    return re.sub(r"://\S*", lambda url: display_name(url[0]), text)
 
 
 def display_name(url: str) -> str:
-    """A whole URL may hold spaces, and a password any character that was not escaped."""
-    return re.sub(r"[?#].*", "", re.sub(r"://[^/]*@", "://", url), flags=re.DOTALL)
+    # A key may hold a slash that was not escaped; a host is followed by a port or nothing.
+    url = re.sub(r"://(?:[^/]*|[^/:]*:(?!\d+/)[^?#@]*)@", "://", url)
+    return re.sub(r"[?#].*", "", url, flags=re.DOTALL)

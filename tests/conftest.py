@@ -1,0 +1,49 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import fastnwb
+from fastnwb._command.demo import write_demo
+from tests.support.server import RangeServer
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=150,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _same_start():
+    """Two threads on any machine, and no switch left on for the next test."""
+    with fastnwb.configure(direct=True, max_gap_bytes=None, threads=2, cache_bytes=256 * 2**20):
+        yield
+    fastnwb.disable()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "test.nwb"
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    return write_demo(tmp_path_factory.mktemp("demo") / "demo.nwb")
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Start a range server on loopback for a file."""
+    monkeypatch.setattr("fastnwb._remote.faults.FIRST_DELAY_SECONDS", 0.002)
+    servers = []
+
+    def start(path, **options):
+        servers.append(RangeServer(path, **options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()

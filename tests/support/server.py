@@ -1,0 +1,100 @@
+"""An HTTP server on loopback for one file, with byte ranges, delay and faults."""
+
+import os
+import re
+import socket
+import struct
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class RangeServer(ThreadingHTTPServer):
+    """Each request takes the next of ``faults``, and then ``fault``.
+
+    A fault is a status, or "reset", "short", "stall", "no range" or "wrong range".
+    """
+
+    request_queue_size = 128
+
+    def __init__(self, path, delay_seconds=0.0):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.path, self.delay_seconds = path, delay_seconds
+        self.faults, self.fault, self.signature = [], None, "1"
+        self.lock = threading.Lock()
+        self.in_flight = 0
+        self.reset()
+        self.root = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{self.root}/file.nwb"
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def reset(self):
+        self.requests = self.nbytes = self.redirects = self.most_in_flight = 0
+        self.headers = []
+
+    def stop(self):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        """Clients hang up on faults, as they should."""
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *arguments):
+        pass
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def do_GET(self):
+        server = self.server
+        with server.lock:
+            fault = server.faults.pop(0) if server.faults else server.fault
+            server.requests += 1
+            server.headers.append(self.headers)
+            server.in_flight += 1
+            server.most_in_flight = max(server.most_in_flight, server.in_flight)
+        time.sleep(0.5 if fault == "stall" else server.delay_seconds)
+        with server.lock:
+            server.in_flight -= 1
+        if self.path.startswith("/download"):
+            server.redirects += 1
+            self.reply(302, Location=f"/signed?signature={server.signature}")
+        elif self.path.startswith("/signed") and not self.path.endswith(f"={server.signature}"):
+            self.reply(403)
+        elif isinstance(fault, int):
+            self.reply(fault)
+        elif fault == "reset":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.close_connection = True
+        else:
+            self.send_file(fault)
+
+    def reply(self, status, length=0, **headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": length, **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+
+    def send_file(self, fault):
+        with open(self.server.path, "rb") as file:
+            status = os.fstat(file.fileno())
+            start, stop, code = 0, status.st_size, 200
+            headers = {"ETag": f'"{status.st_mtime_ns}"'}
+            wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+            if wanted and fault != "no range":
+                start, stop, code = int(wanted[1]), min(stop, int(wanted[2]) + 1), 206
+                start += fault == "wrong range"
+                headers["Content-Range"] = f"bytes {start}-{stop - 1}/{status.st_size}"
+            self.reply(code, stop - start, **headers)
+            if fault == "short":
+                stop, self.close_connection = (start + stop) // 2, True
+            file.seek(start)
+            while self.command == "GET" and (block := file.read(min(stop - file.tell(), 2**18))):
+                with self.server.lock:
+                    self.server.nbytes += len(block)
+                self.wfile.write(block)

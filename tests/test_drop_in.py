@@ -1,0 +1,232 @@
+"""The IO classes and the switch."""
+
+import copy
+import inspect
+import pickle
+
+import h5py
+import numpy as np
+import pynwb
+import pytest
+from hdmf.backends.hdf5 import HDF5IO
+from hdmf.utils import get_docval
+from pynwb import NWBHDF5IO, H5DataIO, TimeSeries
+
+import fastnwb
+from fastnwb import FastHDF5IO, FastNWBHDF5IO
+from tests.support import tables
+from tests.support.checks import assert_same
+from tests.support.process import run_python
+
+
+def is_fast(nwb):
+    with fastnwb.count_reads() as reads:
+        nwb.acquisition["position"].data[3]
+    return bool(reads)
+
+
+def opens_fast(path, kind=NWBHDF5IO):
+    with kind(path) as io:
+        return is_fast(io.read())
+
+
+def test_the_public_names():
+    public = {n for n, v in vars(fastnwb).items() if n[0] != "_" and not inspect.ismodule(v)}
+    assert public == set(fastnwb.__all__)
+
+
+def test_classes_and_arguments():
+    assert issubclass(FastHDF5IO, HDF5IO)
+    assert issubclass(FastNWBHDF5IO, FastHDF5IO)
+    assert issubclass(FastNWBHDF5IO, NWBHDF5IO)
+    for ours, stock in ((FastHDF5IO, HDF5IO), (FastNWBHDF5IO, NWBHDF5IO)):
+        assert get_docval(ours.__init__)[:-1] == get_docval(stock.__init__)
+
+
+def test_containers_keep_their_types(demo):
+    with tables.both(demo) as (fast, stock):
+        for key, container in stock.objects.items():
+            assert type(fast.objects[key]) is type(container)
+        assert isinstance(fast.acquisition["lfp"].data, h5py.Dataset)
+        assert repr(fast.acquisition["lfp"].data) == repr(stock.acquisition["lfp"].data)
+        assert len({fast.acquisition["lfp"].data, fast.acquisition["lfp"].data}) == 1
+        assert not any(container.modified for container in fast.objects.values())
+        assert not hasattr(fast.units["spike_times"], "to_dataframe")
+        assert_same(copy.copy(fast.trials)[:3], stock.trials[:3])
+        assert (is_fast(fast), is_fast(stock)) == (True, False)
+
+
+def test_stock_files_and_objects_in_memory_stay_stock(demo):
+    assert opens_fast(demo, FastNWBHDF5IO)
+    with NWBHDF5IO(demo) as io, fastnwb.count_reads() as reads:
+        nwb = io.read()
+        assert type(nwb.acquisition["lfp"].data) is h5py.Dataset
+        with pytest.raises(TypeError, match="increasing order"):
+            nwb.trials[[2, 0]]
+        assert not hasattr(nwb.trials["start_time"], "__array__")
+    assert not reads
+    column = tables.column("a", [1, 2])
+    assert not hasattr(column, "__array__")
+    assert pickle.loads(pickle.dumps(column))[:] == [1, 2]
+
+
+def test_importing_changes_nothing():
+    run_python(
+        """
+        import hdmf.backends.hdf5, hdmf.common, hdmf.utils, pynwb, h5py, sys
+
+        def state():
+            classes = (
+                hdmf.backends.hdf5.HDF5IO, hdmf.common.DynamicTable, hdmf.common.VectorData,
+                hdmf.common.VectorIndex, hdmf.Data, hdmf.utils.StrDataset, h5py.Dataset,
+                pynwb.misc.Units,
+            )
+            return [dict(vars(kind)) for kind in classes]
+
+        before = state()
+        import fastnwb
+        assert state() == before and not fastnwb.is_enabled()
+        assert not {"aiohttp", "dask", "fsspec"} & set(sys.modules)
+        """,
+        prelude="",
+    )
+
+
+def test_enable_reaches_earlier_imports_subclasses_and_read_nwb(demo):
+    class LabIO(NWBHDF5IO):
+        pass
+
+    fastnwb.enable()
+    assert opens_fast(demo)
+    assert opens_fast(demo, LabIO)
+    assert opens_fast(demo, FastNWBHDF5IO)
+    nwb = pynwb.read_nwb(demo)
+    with nwb.get_read_io():
+        assert is_fast(nwb)
+
+
+def test_read_nwb_of_the_fast_class(demo):
+    nwb = FastNWBHDF5IO.read_nwb(path=demo)
+    with nwb.get_read_io():
+        assert is_fast(nwb)
+
+
+def test_the_switch_is_idempotent_and_restores(demo):
+    stock = HDF5IO.read_builder
+    with fastnwb.enable():
+        patched = HDF5IO.read_builder
+        with fastnwb.enable():
+            assert HDF5IO.read_builder is patched
+        assert fastnwb.is_enabled()
+        with fastnwb.enable():
+            fastnwb.disable()
+            fastnwb.disable()
+            assert not opens_fast(demo)
+        assert opens_fast(demo)
+    assert not fastnwb.is_enabled()
+    assert HDF5IO.read_builder is stock
+
+
+def test_disable_leaves_someone_elses_patch(demo, monkeypatch):
+    monkeypatch.setattr(HDF5IO, "read_builder", HDF5IO.read_builder)
+    fastnwb.enable()
+    ours = HDF5IO.read_builder
+    theirs = HDF5IO.read_builder = lambda io: ours(io)
+    fastnwb.disable()
+    assert HDF5IO.read_builder is theirs
+    assert not opens_fast(demo)
+    with fastnwb.enable():
+        assert opens_fast(demo)
+
+
+@pytest.mark.parametrize("mode", ["w", "w-", "x"])
+def test_write_and_append(path, mode):
+    nwb = tables.new_file()
+    nwb.add_acquisition(TimeSeries(name="a", data=np.arange(9.0), unit="V", rate=1.0))
+    nwb.add_trial(0.0, 1.0)
+    with FastNWBHDF5IO(path, mode) as io:
+        io.write(nwb)
+    with FastNWBHDF5IO(path, "a") as io:
+        nwb = io.read()
+        old = nwb.acquisition["a"].data
+        nwb.add_acquisition(TimeSeries(name="linked", data=old, unit="V", rate=1.0))
+        copied = H5DataIO(old, link_data=False)
+        nwb.add_acquisition(TimeSeries(name="copied", data=copied, unit="V", rate=1.0))
+        nwb.trials.add_column("tags2", "added", data=[[1, 2]], index=True)
+        assert list(nwb.trials[[0, 0]]["tags2"]) == [[1, 2], [1, 2]]
+        io.write(nwb)
+    with tables.both(path) as (fast, stock):
+        for name in ("a", "linked", "copied"):
+            assert_same(stock.acquisition[name].data[:], np.arange(9.0))
+        assert_same(fast.trials.to_dataframe(), stock.trials.to_dataframe())
+
+
+@pytest.mark.parametrize("link_data", [True, False])
+def test_export(path, link_data):
+    builder = tables.Builder(np.random.default_rng(0), compress=True)
+    kinds = ("float", "text", "reference", "region")
+    builder.save(path, [c for k in kinds for c in builder.columns(k, k, [2, 0], rows=2)], [0, 1])
+    exported = path.with_name("exported.nwb")
+    with FastNWBHDF5IO(path) as source, FastNWBHDF5IO(exported, "w") as target:
+        nwb = source.read()
+        nwb.acquisition["table"].to_dataframe()
+        target.export(source, nwb, {"link_data": link_data})
+    with NWBHDF5IO(exported) as got, NWBHDF5IO(path) as want:
+        copy_, original = got.read().acquisition["table"], want.read().acquisition["table"]
+        assert_same(copy_.to_dataframe(), original.to_dataframe())
+        assert copy_.float.data.compression == "gzip"
+
+
+def test_a_closed_file_serves_nothing_and_results_outlive_it(demo):
+    reads = [
+        lambda nwb: nwb.acquisition["lfp"].data[:5],
+        lambda nwb: nwb.acquisition["lfp"].data[0:0],
+        lambda nwb: nwb.acquisition["position"].data[5, 1],
+        lambda nwb: np.asarray(nwb.acquisition["position"].data),
+        lambda nwb: nwb.units[[0, 2]],
+        lambda nwb: nwb.units["spike_times"][[]],
+        lambda nwb: nwb.units["quality"][0],
+        lambda nwb: nwb.electrodes["group"][:],
+        lambda nwb: nwb.trials.to_dataframe(),
+        lambda nwb: nwb.units.get_unit_spike_times(0, in_interval=(0.0, 9.0)),
+    ]
+    with FastNWBHDF5IO(demo) as io:
+        nwb = io.read()
+        results = [read(nwb) for read in reads]
+    for read in reads:
+        with pytest.raises(ValueError, match=r"demo\.nwb: the file is closed"):
+            read(nwb)
+    with FastNWBHDF5IO(demo) as io:
+        assert_same(results, [read(io.read()) for read in reads])
+
+
+@pytest.mark.parametrize(
+    "removal",
+    [
+        "del hdmf.common.DynamicTableRegion.to_dataframe",
+        "del hdmf.backends.hdf5.h5_utils.AbstractH5TableDataset",
+    ],
+)
+def test_a_later_hdmf_without_a_seam_warns_once_and_reads_as_stock(demo, removal):
+    run_python(
+        f"""
+        import warnings, h5py, hdmf.common, hdmf.backends.hdf5.h5_utils, pynwb
+        {removal}
+        import fastnwb
+
+        get = hdmf.common.DynamicTable.get
+        with warnings.catch_warnings(record=True) as caught, fastnwb.enable():
+            warnings.simplefilter("always")
+            for kind in (fastnwb.FastNWBHDF5IO, pynwb.NWBHDF5IO):
+                with kind(path) as io:
+                    nwb = io.read()
+                    assert type(nwb.acquisition["lfp"].data) is h5py.Dataset
+                    assert len(nwb.trials[:4]) == 4
+                    assert fastnwb.read_windows(nwb.acquisition["lfp"], [9], 0, 0).shape[0] == 1
+        ours = [str(w.message) for w in caught if "fastnwb" in str(w.message)]
+        assert len(ours) == 1 and "{removal.split(".")[-1]}" in ours[0], ours
+        assert hdmf.common.DynamicTable.get is get
+        """,
+        prelude="",
+        path=demo,
+    )

@@ -1,0 +1,39 @@
+"""Public files from other writers. They are not ours to ship, so these tests skip without them."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hdmf.common import DynamicTable
+from pynwb import NWBHDF5IO
+
+import fastnwb
+from fastnwb._command.main import main
+from fastnwb._command.reads import containers
+from tests.support.checks import assert_same
+
+FOLDER = Path(os.environ.get("FASTNWB_REAL_FILES", Path(__file__).parents[2] / "shared/real-files"))
+ABSENT = pytest.mark.skip(reason="no real files; name a folder of them in FASTNWB_REAL_FILES")
+FILES = sorted(FOLDER.glob("*.nwb")) or [pytest.param(Path("none"), marks=ABSENT)]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_the_results_are_stocks(file, capsys):
+    with NWBHDF5IO(file) as stock_io, fastnwb.FastNWBHDF5IO(file) as fast_io:
+        try:
+            stock = containers(stock_io.read(), stock_io.manager)
+        except Exception:
+            assert main([str(file)]) == 2
+            return
+        fast = containers(fast_io.read(), fast_io.manager)
+        for name, table in stock.items():
+            if isinstance(table, DynamicTable) and len(table):
+                for key in (0, len(table) - 1, np.arange(len(table))[:40:3].tolist()):
+                    assert_same(fast[name][key], table[key], f"{name}[{key}]")
+    with fastnwb.count_reads() as reads:
+        assert main([str(file)]) == 0
+    out = capsys.readouterr().out
+    assert "stock cannot" not in out
+    assert reads or "no table or series" in out

@@ -1,0 +1,174 @@
+"""read_windows."""
+
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pynwb import NWBHDF5IO, H5DataIO, TimeSeries
+from pynwb.ecephys import ElectricalSeries
+
+import fastnwb
+from fastnwb import FastNWBHDF5IO, read_windows
+from tests.support import tables
+from tests.support.checks import assert_fresh, assert_same
+
+RNG = np.random.default_rng(0)
+DATA = RNG.integers(-999, 999, (5000, 4), "i2")
+REGULAR = 2 + np.arange(5000) / 1000
+# Three samples are missing after the 1,000th, and a minute after the 3,000th.
+SLOTS = np.arange(5000) + 3 * (np.arange(5000) >= 1000) + 60_000 * (np.arange(5000) >= 3000)
+JITTERED = REGULAR + RNG.uniform(-1e-4, 1e-4, 5000)
+
+
+def build():
+    nwb = tables.new_file()
+    clocks = {
+        "rate": {"rate": 1000.0, "starting_time": 2.0},
+        "regular": {"timestamps": REGULAR},
+        "jittered": {"timestamps": JITTERED},
+        "gaps": {"timestamps": 2 + SLOTS / 1000},
+    }
+    for name, clock in clocks.items():
+        data = H5DataIO(DATA, chunks=(512, 2), compression="gzip") if name == "regular" else DATA
+        nwb.add_acquisition(TimeSeries(name=name, data=data, unit="V", **clock))
+    linked = TimeSeries(name="list", data=DATA[:, 0].tolist(), unit="V", **clocks["rate"])
+    nwb.add_acquisition(linked)
+    return nwb
+
+
+@pytest.fixture(scope="module", params=["memory", "stock", "fast"])
+def series(request, tmp_path_factory):
+    with ExitStack() as stack:
+        nwb = build()
+        if request.param != "memory":
+            path = tables.save(nwb, tmp_path_factory.mktemp("windows") / "windows.nwb")
+            kind = NWBHDF5IO if request.param == "stock" else FastNWBHDF5IO
+            nwb = stack.enter_context(kind(path)).read()
+        yield nwb.acquisition
+
+
+@pytest.mark.parametrize("name", ["rate", "regular", "jittered"])
+@given(times=st.lists(st.floats(2.01, 6.98).map(lambda t: t + 1e-7), max_size=9))
+def test_windows_surround_the_nearest_sample(series, name, times):
+    stamps = JITTERED if name == "jittered" else REGULAR
+    centres = np.abs(stamps - np.array(times)[:, None]).argmin(axis=1)
+    got = read_windows(series[name], times, 0.005, 0.0071)
+    assert_same(got, DATA[centres[:, None] + np.arange(-5, 8)])
+    assert_fresh(got)
+
+
+@pytest.mark.parametrize("channels", [2, -1, [3, 0, 0], np.s_[1:3], [True, False, False, True]])
+def test_channels(series, channels):
+    got = read_windows(series["regular"], [3, 2.5, 3], 0.005, 0.005, channels=channels)
+    rows = np.array([1000, 500, 1000])[:, None] + np.arange(-5, 6)
+    assert_same(got, np.ascontiguousarray(DATA[:, channels][rows]))
+
+
+def test_one_dimension_and_a_window_after_the_event(series):
+    got = read_windows(series["list"], [2.1], -0.002, 0.004)
+    assert got.tolist() == [DATA[102:105, 0].tolist()]
+
+
+@pytest.mark.parametrize("name", ["rate", "regular", "gaps"])
+@pytest.mark.parametrize(("lead", "trail"), [(5, 5), (50, -45), (-3, 9)])
+def test_missing_samples_are_filled_in_their_places(series, name, lead, trail):
+    slots = SLOTS if name == "gaps" else np.arange(5000)
+    timeline = np.full((70_000, 4), np.nan)
+    timeline[slots + 100] = DATA
+    centres = np.array(
+        [
+            -50,
+            -3,
+            0,
+            48,
+            500,
+            1020,
+            5020,
+            63_020,
+            997,
+            1001,
+            1004,
+            3000,
+            3005,
+            4998,
+            5003,
+            30_000,
+            63_001,
+        ]
+    )
+    times = [np.nan, np.inf, *(2.0002 + centres / 1000)]
+    got = read_windows(series[name], times, lead / 1000, trail / 1000, fill=np.nan)
+    want = timeline[centres[:, None] + 100 + np.arange(-lead, trail + 1)]
+    assert_same(got, np.concatenate([np.full_like(want[:2], np.nan), want]))
+    assert read_windows(series[name], times, 0.005, 0.005, fill=0).dtype == DATA.dtype
+    assert (read_windows(series[name], [np.nan], 0, 0, fill=7) == 7).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "time"),
+    [("rate", 2.001), ("rate", np.nan), ("regular", 7.0), ("gaps", 2.998), ("gaps", 30.0)],
+)
+def test_without_fill_the_first_bad_events_are_named(series, name, time):
+    with pytest.raises(
+        ValueError, match=rf"5 of 6 windows .* event 1 at {time} s, event 2"
+    ) as error:
+        read_windows(series[name], [2.5] + [time] * 5, 0.005, 0.005)
+    assert "event 5" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "error"),
+    [
+        ((3.0, 0.1, 0.1), {}, ValueError), (([[3.0]], 0.1, 0.1), {}, ValueError),
+        ((["a"], 0.1, 0.1), {}, TypeError), (([3], np.nan, 0), {}, ValueError),
+        (([3], -0.2, 0.1), {}, ValueError), (([3], 0, 0), {"channels": 4}, IndexError),
+        (([3], 0, 0), {"fill": [0]}, TypeError), (([3], 0, 0), {"fill": "x"}, TypeError),
+    ],
+)  # fmt: skip
+def test_bad_arguments(series, arguments, options, error):
+    with pytest.raises(error):
+        read_windows(series["rate"], *arguments, **options)
+
+
+def test_timestamps_out_of_order():
+    series = TimeSeries(name="s", data=DATA, unit="V", timestamps=REGULAR[::-1])
+    with pytest.raises(ValueError, match="timestamps of 's' decrease"):
+        read_windows(series, [3], 0, 0)
+
+
+@pytest.mark.parametrize("channels", [None, 1, [2, 0]], ids=str)
+def test_units_are_pynwbs(path, channels):
+    nwb = tables.new_file()
+    device = nwb.create_device(name="probe")
+    group = nwb.create_electrode_group(name="g", description="", location="CA1", device=device)
+    for _ in range(4):
+        nwb.add_electrode(group=group, location="CA1")
+
+    region = nwb.create_electrode_table_region([0, 1, 2, 3], "all")
+    scales = {"conversion": 1e-6, "offset": 0.25, "channel_conversion": np.arange(1, 5, dtype="f4")}
+    nwb.add_acquisition(
+        ElectricalSeries(name="e", data=DATA, electrodes=region, rate=1e3, **scales)
+    )
+    with tables.both(tables.save(nwb, path)) as (fast, stock):
+        want = stock.acquisition["e"].get_data_in_units()[None, :3]
+        got = read_windows(
+            fast.acquisition["e"], [0], 0.001, 0.002, channels=channels, in_units=True, fill=-1
+        )
+    assert_same(got[:, 1:], want if channels is None else want[:, :, channels])
+    assert (got[:, 0] == -1).all()
+
+
+@pytest.mark.parametrize("kind", [NWBHDF5IO, FastNWBHDF5IO])
+def test_a_few_events_take_one_read_of_data_and_few_timestamps(path, kind):
+    stamps = np.arange(10**6) / 1000 + 500 * (np.arange(10**6) > 700_000)
+    nwb = tables.new_file()
+    nwb.add_acquisition(TimeSeries(name="s", data=np.arange(10**6), unit="V", timestamps=stamps))
+    with kind(tables.save(nwb, path)) as io:
+        series = io.read().acquisition["s"]
+        with fastnwb.count_reads() as reads:
+            got = read_windows(series, stamps[[900_000, 5, 650_000]], 0.001, 0.001)
+    assert got[:, 1].tolist() == [900_000, 5, 650_000]
+    assert reads["/acquisition/s/data"].calls == 1
+    assert reads["/acquisition/s/timestamps"].bytes < stamps.nbytes / 50

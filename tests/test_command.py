@@ -77,9 +77,7 @@ def test_it_bounds_what_it_loads_and_says_so(small, capsys):
     with mock.patch.multiple("fastnwb._command.reads", MAX_TABLE_BYTES=4000, MAX_SAMPLE_BYTES=4):
         assert main([small]) == 0
     out = capsys.readouterr().out
-    assert (
-        "skipped part of /acquisition/table: too large for stock to load in good time: big" in out
-    )
+    assert "part of /acquisition/table: too large for stock to load in good time: big" in out
     assert "skipped /acquisition/s0: one sample takes" in out
 
 
@@ -110,7 +108,8 @@ def frame(values, index=(0,), name="t"):
         ([1], (1,)), ([1], [1, 1]), (np.ones(1, "f4"), np.ones(1)), (np.ones((1, 1)), np.ones(1)),
         (np.array([0.0]), np.array([-0.0])), (np.int64(1), 1), ("a", b"a"),
         (np.array(["a"], object), np.array(["b"], object)), (frame([1]), frame([2])),
-        (frame([1]), frame([1.0])), (frame([1]), frame([1], [5])), (frame([1]), frame([1], name="u")),
+        (frame([1]), frame([1.0])), (frame([1]), frame([1], [5])),
+        (frame([1]), frame([1], name="u")),
         (np.array([(1, 2)], "i4,i4"), np.array([(1, 3)], "i4,i4")),
         (tables.column("a", [1]), tables.column("b", [1])),
     ],

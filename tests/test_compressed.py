@@ -273,7 +273,8 @@ def test_a_damaged_chunk_is_named_when_hdf5_decodes(path, how, direct, key):
     [
         ({"threads": 0}, ValueError), ({"cache_bytes": -1}, ValueError),
         ({"max_gap_bytes": -1}, ValueError), ({"threads": 1.5}, TypeError),
-        ({"direct": "no"}, TypeError), ({"cache_bytes": True}, TypeError), ({"speed": 1}, TypeError),
+        ({"direct": "no"}, TypeError), ({"cache_bytes": True}, TypeError),
+        ({"speed": 1}, TypeError),
     ],
 )  # fmt: skip
 def test_bad_settings_change_nothing(settings, error):

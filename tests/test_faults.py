@@ -8,7 +8,7 @@ from textwrap import dedent
 import h5py
 import numpy as np
 import pytest
-from hdmf.common import DynamicTableRegion
+from hdmf.common import DynamicTable
 
 import fastnwb
 from tests.support import hdf5, tables
@@ -224,8 +224,8 @@ def test_a_job_that_got_no_thread_does_not_run_later(path):
         from unittest import mock
 
         fastnwb.configure(threads=2)
-        refusal = RuntimeError("can't start new thread")
-        with hdf5.opened(path) as dataset, mock.patch("threading.Thread.start", side_effect=refusal):
+        refusal = mock.patch("threading.Thread.start", side_effect=RuntimeError("no new thread"))
+        with hdf5.opened(path) as dataset, refusal:
             first = dataset[:]
         with hdf5.opened(other) as dataset:
             assert_same(dataset[:], -want)
@@ -423,7 +423,9 @@ def test_deep_nesting_and_cycles(path):
     builder = tables.Builder(np.random.default_rng(0))
     columns = builder.columns("deep", "float", *[[1]] * 33, rows=1)
     columns += builder.columns("fine", "float", *[[1]] * 32, rows=1)
-    loop = DynamicTableRegion(name="loop", description="", data=[0], table=builder.target)
+    loop, ring = (builder.values("loop", "region", 1) for _ in range(2))
+    loop.data[0] = ring.data[0] = 0
+    builder.nwb.add_acquisition(DynamicTable(name="ring", description="", columns=[ring]))
     builder.save(path, [*columns, loop], [0])
     run_capped(
         """
@@ -437,10 +439,11 @@ def test_deep_nesting_and_cycles(path):
                     read(table["deep"])
 
             # hdmf cannot open a file with a cycle, so these are closed after opening.
-            table["loop"].fields["table"] = table
+            table["loop"].fields["table"] = table.parent.acquisition["ring"]
+            table["loop"].table["loop"].fields["table"] = table["loop"].table
             for key in (0, [0]):
                 with pytest.raises(RecursionError, match="'loop' .* cycle"):
-                    table.get(key, index=False, exclude={"deep", "fine"})
+                    table["loop"].get(key)
             assert table.get((0, ["loop"]))["loop"].tolist() == [0]
             table["fine"].target.fields["target"] = table["fine"]
             for key in (0, [0]):

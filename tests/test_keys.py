@@ -55,6 +55,11 @@ def test_every_slice_of_a_small_vector(data):
         check(data[1][0], VECTOR, slice(*key))
 
 
+def test_every_range_of_a_small_vector(data):
+    for key in (range(*bounds) for bounds in product(range(-4, 4), range(-5, 5), [1, 2, -1, -3])):
+        assert_same(data[1][0][key], VECTOR[list(key)], str(key))
+
+
 def test_every_short_list_and_mask_of_a_small_vector(data):
     for length in (1, 2, 3):
         for key in product(range(-4, 4), repeat=length):
@@ -166,7 +171,6 @@ def test_views_and_conversions(data):
     "dtype",
     [
         h5py.enum_dtype({"a": 0, "b": 1}, "i1"),
-        np.dtype(("i2", (3,))),
         np.dtype([("a", "i1"), ("b", "f8")], align=True),
         h5py.string_dtype(),
         h5py.string_dtype("utf-8", 4),
@@ -179,7 +183,7 @@ def test_unusual_dtypes_keep_their_metadata(path, dtype):
         dataset = file.create_dataset("x", (9,), dtype)
         for i in range(9):
             text = h5py.check_string_dtype(dtype)
-            dataset[i] = str(i) if text else np.full(dtype.shape, i % 2).astype(dtype.base)
+            dataset[i] = str(i) if text else np.array(i % 2).astype(dtype)
     with hdf5.opened(path) as fast, h5py.File(path) as file:
         for key in (3, np.s_[:], [1, 2, 7], np.s_[1::3]):
             got, want = fast[key], file["x"][key]

@@ -109,7 +109,9 @@ def test_tiles_put_every_pick_in_its_place(pairs, cell, as_runs):
     assert found.tolist() == wanted.tolist()
 
 
-@pytest.mark.parametrize(("rows", "limit"), product([[0, 1, 5], [2, 9], [3]], [0, 3, 4, 8, 30, 99]))
+@pytest.mark.parametrize(
+    ("rows", "limit"), [*product([[0, 1, 5], [2, 9], [3]], [0, 3, 4, 8, 30, 99])]
+)
 def test_a_cover_bridges_no_gap_over_the_limit(rows, limit):
     shape, columns = (10, 6), [1, 4]
     axes = [from_indices(np.array(rows)), from_indices(np.array(columns))]

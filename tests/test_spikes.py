@@ -2,6 +2,7 @@
 
 import tracemalloc
 from contextlib import ExitStack
+from itertools import pairwise
 from unittest import mock
 
 import numpy as np
@@ -88,7 +89,7 @@ def test_read_spikes_works_in_bounded_batches(path):
     assert [part.tolist() for part in got[49]] == [[5, 6], [90]]
     assert bytes_kept_alive(got[49][0]) == 3 * 8
     assert peak < 2 * 2**20
-    assert reads["/units/spike_times"].calls == 16
+    assert reads["/units/spike_times"].calls == 15
 
 
 def test_bad_arguments(units):
@@ -127,7 +128,7 @@ def test_read_ragged_holds_the_rows_of_stock(units, stock, name, rows):
     nested = ragged.values
     for offsets in reversed(ragged.offsets):
         assert (offsets.dtype, offsets[0], offsets[-1]) == (np.int64, 0, len(nested))
-        nested = [nested[a:b] for a, b in zip(offsets[:-1], offsets[1:], strict=True)]
+        nested = [nested[a:b] for a, b in pairwise(offsets)]
     picked = np.atleast_1d(np.arange(7)[slice(None) if rows is None else rows])
     assert_same(nested, [stock[name][int(row)] for row in picked])
     assert isinstance(ragged.offsets, tuple)

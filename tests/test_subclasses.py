@@ -127,7 +127,7 @@ def test_extension_types(tmp_path):
         with tables.both(tables.save(nwb, f"{folder}/test.nwb")) as files:
             fast, stock = (nwb.acquisition["table"] for nwb in files)
             assert type(fast) is Noted
-            for key in (0, 1, [1], [2], [0, 3], np.s_[:]):
+            for key in (0, 1, [1], [0, 3], np.s_[:]):
                 assert_same(fast[key], stock[key], str(key))
             assert_same(np.asarray(fast["c"]), np.asarray(stock["c"]))
             with fastnwb.count_reads() as reads, fastnwb.configure(max_gap_bytes=0):

@@ -100,7 +100,7 @@ def test_frames_can_be_changed_like_stocks(pair):
 
 
 def test_bad_keys(pair):
-    fast, stock = pair
+    fast = pair[0]
     for key in (4, -5, [0, 4], np.array([9], "u8")):
         with pytest.raises(IndexError, match=r"Row index -?\d .* 'table' \(length 4\)"):
             fast[key]

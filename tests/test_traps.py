@@ -105,7 +105,7 @@ def test_one_unlimited_axis_that_is_not_the_first(path, compression):
 
 
 def test_h5py_without_chunk_iter(path):
-    with mock.patch("fastnwb._storage.chunk_map.hasattr", lambda *_: False, create=True):
+    with mock.patch("fastnwb._storage.chunk_map.hasattr", return_value=False, create=True):
         assert ways_if_same(hdf5.write(path, DATA, chunks=(64, 8))) & BY_OFFSET
         assert ways_if_same(hdf5.write(path, DATA, chunks=(64, 8), compression=1)) == {"chunks"}
 

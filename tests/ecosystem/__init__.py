@@ -1,0 +1,1 @@
+"""Tests that need the dependency group "ecosystem". They run when this folder is named."""

@@ -70,7 +70,10 @@ def parse_key(key: Any, shape: tuple[int, ...]) -> Selection | Pairs:
     """
     parts = [as_part(part) for part in (key if isinstance(key, tuple) else (key,))]
     parts, written_at = _one_for_each_axis(parts, shape)
-    arrays = [i for i, part in enumerate(parts) if isinstance(part, np.ndarray)]
+    arrays = [i for i, part in enumerate(parts) if isinstance(part, (np.ndarray, range))]
+    for i in arrays:
+        if type(parts[i]) is range:
+            parts[i] = spell_out(parts[i], shape[i], i, may_slice=len(arrays) == 1)
     if len(arrays) < 2:
         return _product(parts, shape)
 
@@ -104,13 +107,11 @@ def parse_key(key: Any, shape: tuple[int, ...]) -> Selection | Pairs:
 
 
 def as_part(part: Any) -> Any:
-    """One part of a key as an int, a slice, an array of integers or bools, or an Ellipsis."""
-    if type(part) in (int, slice, Picked) or part is Ellipsis:
+    """One part of a key as an int, a slice, a range, an integer or bool array, or an Ellipsis."""
+    if type(part) in (int, slice, range, Picked) or part is Ellipsis:
         return part
     if isinstance(part, (int, np.integer)):
         return int(part)
-    if isinstance(part, range):
-        return np.arange(part.start, part.stop, part.step)
     if hasattr(part, "__index__") and not hasattr(part, "shape"):
         return operator.index(part)
     try:
@@ -131,6 +132,16 @@ def as_part(part: Any) -> Any:
         # Huge integers, or a mix of signed and unsigned ones.
         return np.array([int(item) for item in part], dtype=object)
     raise _wrong_kind(f"an array of {array.dtype}")
+
+
+def spell_out(picks: range, length: int, dim: int = 0, may_slice: bool = True) -> Any:
+    """A range as a slice if that means the same, and else as an array."""
+    ends = [position_in(end, length, dim) for end in (*picks[:1], *picks[-1:])]
+    if may_slice and picks and picks.step > 0 and (picks[0] >= 0 or picks[-1] < 0):
+        return slice(ends[0], ends[1] + 1, picks.step)
+    if may_slice and picks and picks.step < 0 and (picks[-1] >= 0 or picks[0] < 0):
+        return slice(ends[0], ends[1] - 1 if ends[1] else None, picks.step)
+    return np.arange(picks.start, picks.stop, picks.step)
 
 
 def _wrong_kind(what: str) -> TypeError:

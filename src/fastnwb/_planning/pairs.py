@@ -57,7 +57,7 @@ def chunk_batches(pairs: Pairs, chunks: tuple[int, ...], itemsize: int) -> Itera
     others = zip(pairs.dims[1:], pairs.coordinates[1:], strict=True)
     cells = np.array([values // chunks[dim] for dim, values in others])
     order = np.lexsort((pairs.coordinates[0], *cells))
-    for members in np.split(order, np.diff(cells[:, order]).any(axis=0).nonzero()[0] + 1):
+    for members in np.split(order, np.flatnonzero(np.diff(cells[:, order]).any(axis=0)) + 1):
         yield from _products(pairs, members, itemsize, chunks[pairs.dims[0]])
 
 

@@ -35,7 +35,7 @@ class FastDataset(h5py.Dataset):
         if new_dtype is None:
             return reader.read(args)
         dtype = np.dtype(new_dtype)
-        if dtype.kind == "T" or (dtype.subdtype is not None and dtype.hasobject):
+        if dtype.kind == "T" or dtype.subdtype is not None:
             return _through_h5py(self, args, new_dtype)
         return reader.read(args, Element.of(dtype))
 
@@ -78,9 +78,8 @@ def is_for_h5py(key: Any, shape: tuple[int, ...]) -> bool:
 
 
 def can_plan(dataset: h5py.Dataset) -> bool:
-    """Scalars have nothing to plan, and NumPy cannot view an array of objects as one item."""
-    dtype = dataset.id.dtype
-    return bool(dataset.shape) and not (dtype.subdtype is not None and dtype.hasobject)
+    """Scalars have nothing to plan, and NumPy would spread an array dtype over further axes."""
+    return bool(dataset.shape) and dataset.id.dtype.subdtype is None
 
 
 def retag(dataset: h5py.Dataset, file: OpenFile) -> None:

@@ -1,7 +1,6 @@
 """Read a key from one dataset: normal form, plan, read, result."""
 
 from collections.abc import Iterator
-from math import prod
 from typing import Any
 
 import h5py
@@ -58,7 +57,7 @@ class Reader:
         result = allocate(stored, selection.shape, dtype, zeroed=not by_offset)
         if not result.size:
             return result
-        out = selection.arrange(_with_whole_items(result, selection.shape, dtype))
+        out = selection.arrange(result)
         if isinstance(selection, Pairs):
             way, tally = self._read_pairs(selection, out, element)
         else:
@@ -132,10 +131,3 @@ class Reader:
             layout.decodable = stored.decodable and stored.cached
             layout.cache_bytes = settings.cache_bytes if stored.cached else 0
         return layout
-
-
-def _with_whole_items(result: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """NumPy spreads an array dtype over further axes; view each such item as one again."""
-    if dtype.subdtype is None:
-        return result
-    return result.reshape(prod(shape), -1).view((np.void, dtype.itemsize)).reshape(shape)

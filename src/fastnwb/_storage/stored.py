@@ -63,7 +63,7 @@ class StoredDataset:
         self.filters: tuple[int, ...] = tuple(code for code, *_ in pipeline)
         # The sources of a virtual dataset are other files, which may change.
         self.stable = file.stable and storage != h5py.h5d.VIRTUAL
-        plain = self.stable and self.dtype.subdtype is None and self._bytes_are_values()
+        plain = self.stable and self._bytes_are_values()
         self.decodable = plain and bool(self.chunks) and can_decode(pipeline, self.dtype.itemsize)
         # Whether decoded chunks go to fastnwb's cache.
         self.cached = plain and self._is_worth_caching()

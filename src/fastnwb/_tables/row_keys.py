@@ -7,7 +7,7 @@ import pandas as pd
 
 from fastnwb._errors import RowKeyError
 from fastnwb._planning.axes import Indices
-from fastnwb._planning.keys import as_part, check_mask, in_range, is_mask, position_in
+from fastnwb._planning.keys import as_part, check_mask, in_range, is_mask, position_in, spell_out
 
 Rows: TypeAlias = int | slice | Indices
 
@@ -20,6 +20,8 @@ def parse_rows(key: Any, length: int, any_mask_length: bool = False) -> Rows:
         raise RowKeyError(str(error)) from None
     if type(part) is int:
         return position_in(part, length)
+    if type(part) is range:
+        part = spell_out(part, length)
     if type(part) is slice:
         return part
     if not isinstance(part, np.ndarray) or part.ndim != 1:

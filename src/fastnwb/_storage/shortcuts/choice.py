@@ -32,7 +32,7 @@ class NoShortcut:
 
 def choose_shortcut(reader: Reader) -> Shortcut:
     stored = reader.stored
-    if stored.dtype.subdtype is not None or (stored.stable and 0 in stored.stable_shape):
+    if stored.stable and 0 in stored.stable_shape:
         return NoShortcut()
     if stored.cached:
         return FromCache(reader.chunks)
@@ -72,11 +72,10 @@ class UntilMapped:
             edge = row - row % self.chunk_rows
             self.latest = range(edge, edge + self.chunk_rows)
             stored.note_unmapped_read(SMALL_READ_CREDIT_CHUNKS)
-            if not stored.awaits_map:
-                shortcut = ByOffset(stored) if stored.addressable else self.through_hdf5
-                dataset._fastnwb_shortcut = shortcut
-                return dataset._fastnwb_shortcut.read(dataset, key)
-        return self.through_hdf5.read(dataset, key)
+        if stored.awaits_map:
+            return self.through_hdf5.read(dataset, key)
+        dataset._fastnwb_shortcut = ByOffset(stored) if stored.addressable else self.through_hdf5
+        return dataset._fastnwb_shortcut.read(dataset, key)
 
 
 class UntilRepeated:

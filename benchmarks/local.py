@@ -1,0 +1,69 @@
+"""Stock against fastnwb on local files."""
+
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pynwb import NWBHDF5IO
+
+import fastnwb
+from benchmarks import cases
+from benchmarks.limits import limit
+from benchmarks.measure import Options, Timing, side_by_side
+from benchmarks.report import Table, mib, ms, require_same, times
+
+KINDS = (NWBHDF5IO, fastnwb.FastNWBHDF5IO)
+
+
+def _measure(case: cases.Case, options: Options) -> list[Timing]:
+    path = options.path(case.file)
+    sides = [partial(cases.opened, kind, path, case.read) for kind in KINDS]
+    timings = side_by_side(*sides, path=path, cold=options.cold)
+    require_same(case.label, [timing.result for timing in timings])
+    return timings
+
+
+def compare(group: str, options: Options) -> dict[str, tuple[float, float]]:
+    """Returns stock's seconds and ours for each case."""
+    headings = ("stock ms", "fastnwb ms", "gain", "limit ms", "stock MiB", "fastnwb MiB")
+    table, seconds = Table(group, "read", *headings), {}
+    for case in cases.groups(options.scale)[group]:
+        stock, fast = _measure(case, options)
+        stock.result = fast.result = None
+        least = ""
+        if not options.cold:
+            with limit(case, options.path(case.file)) as read:
+                least = ms(side_by_side(partial(nullcontext, read))[0].seconds)
+        seconds[case.label] = stock.seconds, fast.seconds
+        gain = times(stock.seconds / fast.seconds)
+        peaks = mib(stock.peak_bytes), mib(fast.peak_bytes)
+        table.row(case.label, ms(stock.seconds), ms(fast.seconds), gain, least, *peaks)
+    return seconds
+
+
+def growth(options: Options) -> None:
+    """A constant time for each run is linear growth."""
+    headings = ("stock ms", "fastnwb ms", "ns a run", "hyperslabs only ms", "ns a run")
+    table = Table("growth", "runs", *headings)
+    for count in (2500, 5000, 10_000, 25_000, 50_000):
+        key = cases.runs(np.random.default_rng(0), count)
+        case = cases.Case(f"{count:,}", "lfp", cases.Keys("narrow", [key]))
+        stock, fast = _measure(case, options)
+        with fastnwb.configure(direct=False, max_gap_bytes=0):
+            exact = _measure(case, options)[1]
+        ours = [(ms(t.seconds), f"{t.seconds / count * 1e9:,.0f}") for t in (fast, exact)]
+        table.row(case.label, ms(stock.seconds), *ours[0], *ours[1])
+
+
+def opening(options: Options) -> None:
+    def open_and_close(kind: type, path: Any) -> None:
+        with kind(path, "r") as io:
+            io.read()
+
+    table = Table("opening", "file", "stock ms", "fastnwb ms", "gain")
+    for name in ("lfp", "neuropixels"):
+        path = options.path(name)
+        sides = [partial(nullcontext, partial(open_and_close, kind, path)) for kind in KINDS]
+        stock, fast = (t.seconds for t in side_by_side(*sides, path=path, cold=options.cold))
+        table.row(name, ms(stock), ms(fast), times(stock / fast))

@@ -27,6 +27,15 @@ def test_the_demo(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_demo_can_be_saved_but_overwrites_nothing(path, capsys):
+    assert main(["--save-demo", str(path)]) == 0
+    saved = path.read_bytes()
+    with pytest.raises(SystemExit, match="2"):
+        main(["--save-demo", str(path)])
+    assert "a new file" in capsys.readouterr().err
+    assert path.read_bytes() == saved
+
+
 @pytest.fixture
 def small(path):
     builder = tables.Builder(np.random.default_rng(0))

@@ -26,7 +26,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("files", nargs="*", metavar="FILE", help="NWB files; none runs a demo")
     parser.add_argument("--version", action="version", version=f"fastnwb {__version__}")
-    files = parser.parse_args(arguments).files
+    parser.add_argument("--save-demo", metavar="PATH", type=Path, help="only write the demo file")
+    options = parser.parse_args(arguments)
+    files = options.files
+    if options.save_demo is not None:
+        if files or options.save_demo.exists() or not options.save_demo.parent.is_dir():
+            parser.error("--save-demo takes a new file in an existing folder, and no FILE")
+        write_demo(options.save_demo)
+        return ALL_SAME
     try:
         codes = [_check(path, path) for path in files] if files else [_demo()]
     except KeyboardInterrupt:

@@ -62,11 +62,8 @@ def _frame(table: Any, ids: Any, columns: dict[str, Any]) -> pd.DataFrame:
     frame = _from_blocks(columns, index)
     if frame is None:
         frame = pd.DataFrame(columns, index=index)
-    if "name" in columns:
-        frame.name = table.name  # which overwrites that column, in stock too
-    else:
-        # pandas would first build a hash table of the columns, to look for the name there.
-        vars(frame)["name"] = table.name
+    # `frame.name = ...` would overwrite a column of that name, and first build a table of names.
+    vars(frame)["name"] = table.name
     return frame
 
 

@@ -52,7 +52,7 @@ def get(
     if isinstance(key, str) or not (df or index) or not is_fast_table(table):
         return stock(table, key, default, df, index, **kwargs)
     if not isinstance(key, tuple):
-        return select(table, table_rows(table, key), table.colnames, df, index, **kwargs)
+        return _all_columns(table, table_rows(table, key), df, index, **kwargs)
     if len(key) < 2:
         raise RowKeyError("a tuple key is (rows, column) or (rows, [columns])")
     rows, names = key[:2]
@@ -79,7 +79,7 @@ def to_dataframe(stock: Stock, table: Any, *args: Any, **kwargs: Any) -> Any:
     if args or not _are_frame_options(kwargs) or not is_fast_table(table):
         return stock(table, *args, **kwargs)
     rows = table_rows(table, slice(None))
-    return select(table, rows, table.colnames, True, **{"index": False, **kwargs})
+    return _all_columns(table, rows, True, **{"index": False, **kwargs})
 
 
 def region_to_dataframe(stock: Stock, region: Any, **kwargs: Any) -> Any:
@@ -90,13 +90,22 @@ def region_to_dataframe(stock: Stock, region: Any, **kwargs: Any) -> Any:
         return stock(region, **kwargs)
     distinct, inverse = np.unique(region.data[:], return_inverse=True)
     rows = table_rows(table, distinct)
-    return select(table, rows, table.colnames, True, **{"index": False, **kwargs}).iloc[inverse]
+    return _all_columns(table, rows, True, **{"index": False, **kwargs}).iloc[inverse]
 
 
 def _are_frame_options(kwargs: dict[str, Any]) -> bool:
     """Anything else goes to stock, which knows what to say about it."""
     kinds = {"exclude": (set, type(None)), "index": (bool,)}
     return all(isinstance(value, kinds.get(name, ())) for name, value in kwargs.items())
+
+
+def _all_columns(table: Any, rows: Rows, df: bool, index: bool, **kwargs: Any) -> Any:
+    selected = select(table, rows, table.colnames, df, index, **kwargs)
+    if df and "name" in table.colnames and "name" in selected:
+        # Stock overwrites this column by accident, and existing code must see no difference.
+        del vars(selected)["name"]
+        selected.name = table.name
+    return selected
 
 
 def select(

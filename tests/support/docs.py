@@ -1,0 +1,35 @@
+"""Run the examples of a page of the manual."""
+
+import doctest
+import re
+import shutil
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+HEAVY = re.compile(r"\b(awkward|dask|matplotlib|pyarrow|remfile)\b")
+
+
+def pages(heavy):
+    """The pages with examples, by whether one needs the dependency group "ecosystem"."""
+    examples = {page: BLOCK.findall(page.read_text("utf-8")) for page in PAGES}
+    code = {page: "".join(text for _, text in found) for page, found in examples.items()}
+    return [page for page in PAGES if code[page] and bool(HEAVY.search(code[page])) == heavy]
+
+
+def run_page(page, demo, serve):
+    """In the current folder, with the demo as session.nwb and a server of ours as example.org."""
+    for name in ("session.nwb", "session2.nwb"):
+        shutil.copy(demo, name)
+    text = page.read_text("utf-8").replace("https://example.org", serve(demo).root)
+    names = {"__name__": "__main__"}
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    for kind, code in BLOCK.findall(text):
+        if kind == "python":
+            exec(compile(code, page.name, "exec"), names)
+        else:
+            example = doctest.DocTestParser().get_doctest(code, names, page.name, None, 0)
+            assert runner.run(example, clear_globs=False).failed == 0
+            names.update(example.globs)
+    return names

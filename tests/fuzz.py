@@ -137,6 +137,8 @@ def random_runs(rng, n):
     if rng.random() < 0.5:
         starts = np.unique(starts)
         return starts, rng.integers(0, np.diff(starts, append=n) + 1)
+    if rng.random() < 0.5:
+        return starts, np.full(len(starts), rng.integers(1, n - starts.max() + 1))
     return starts, rng.integers(0, n - starts + 1)
 
 

@@ -24,6 +24,8 @@ BLOCK_BYTES = 8 * 2**10
 BLOCK_CACHE_BYTES = 64 * 2**20
 # Metadata comes in clusters; this much more takes less time than one further round trip.
 READ_AHEAD_BYTES = 256 * 2**10
+# HDF5 often comes to the middle of a cluster first.
+READ_BEHIND_BYTES = 192 * 2**10
 # Read-ahead doubles up to this while reads are sequential. Larger reads are not kept.
 MAX_CACHED_READ_BYTES = 8 * 2**20
 
@@ -35,7 +37,8 @@ class RemoteFile(io.RawIOBase):
         self.url, self.options, self.name = url, options, display_name(url)
         self._blocks: OrderedDict[int, bytes] = OrderedDict()
         self._position = 0
-        self._ahead = (0, 0)  # the block at which read-ahead ended, and its length in bytes
+        # The block at which read-ahead ended, and its length in bytes.
+        self._ahead = READ_AHEAD_BYTES // BLOCK_BYTES, READ_AHEAD_BYTES
         self._faults = threading.local()
         self._connect(version)
         try:
@@ -106,7 +109,7 @@ class RemoteFile(io.RawIOBase):
         missing = sorted(i for i, block in blocks.items() if block is None)
         if missing:
             if ahead:
-                missing += self._blocks_ahead(missing[0], missing[-1] + 1)
+                missing = sorted({*missing, *self._blocks_around(missing[0], missing[-1] + 1)})
             lengths = [min(BLOCK_BYTES, self.size - i * BLOCK_BYTES) for i in missing]
             fetched = np.empty(sum(lengths), np.uint8).data
             starts = [i * BLOCK_BYTES for i in missing]
@@ -120,14 +123,14 @@ class RemoteFile(io.RawIOBase):
             buffer[done : done + size] = memoryview(data)[skip : skip + size]
             done += size
 
-    def _blocks_ahead(self, first: int, stop: int) -> list[int]:
+    def _blocks_around(self, first: int, stop: int) -> list[int]:
         ended_at, nbytes = self._ahead
         sequential = 0 <= (first - ended_at) * BLOCK_BYTES <= STREAM_GAP_BYTES
-        nbytes = min(2 * nbytes, MAX_CACHED_READ_BYTES) if sequential else 0
-        nbytes = max(nbytes, READ_AHEAD_BYTES)
+        nbytes = min(2 * nbytes, MAX_CACHED_READ_BYTES) if sequential else READ_AHEAD_BYTES
         end = max(stop, min(first + nbytes // BLOCK_BYTES, -(-self.size // BLOCK_BYTES)))
         self._ahead = end, nbytes
-        return [i for i in range(stop, end) if i not in self._blocks]
+        start = first if sequential else max(0, first - READ_BEHIND_BYTES // BLOCK_BYTES)
+        return [i for i in range(start, end) if i not in self._blocks]
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         self.read_ranges(buffer, [offset], [len(buffer)])

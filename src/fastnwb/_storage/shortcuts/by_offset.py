@@ -2,7 +2,8 @@
 
 import mmap
 import os
-from itertools import pairwise
+from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -17,6 +18,7 @@ from fastnwb._settings import settings
 from fastnwb._storage.pool import MIN_THREADED_COPY_BYTES
 from fastnwb._storage.shortcuts.hdf5 import ThroughHDF5
 from fastnwb._storage.shortcuts.keys import ALL, INTEGERS, listed_rows
+from fastnwb._storage.shortcuts.mapped_rows import Windows, take_rows
 from fastnwb._storage.stored import StoredDataset
 from fastnwb._storage.ways.mapped import MAPPED_BYTES, with_map
 from fastnwb._storage.ways.ranges import ShortReadError, as_bytes, pread_fully
@@ -162,17 +164,21 @@ class ByOffset:
             columns = axis.starts.tolist(), axis.lengths.tolist(), axis.targets.tolist()
             return self._runs(*columns, axis.count)
         start, stop = axis.first, axis.stop
-        short = axis.count < LONG_RUN_ROWS * axis.run_count
         in_one_piece = start // self.piece_rows == (stop - 1) // self.piece_rows
-        if short and in_one_piece and self._is_dense(axis.count, stop - start):
-            return self._mapped(requested_indices(axis), start, stop)
-        return None
+        if not (in_one_piece and self._is_dense(axis.count, stop - start)):
+            return None
+        width = axis.count // axis.run_count
+        if not axis.ordered and not np.count_nonzero(axis.lengths != width):
+            return self._mapped(axis.starts, start, stop, Windows(width, axis.targets // width))
+        return self._mapped(requested_indices(axis), start, stop) if width < LONG_RUN_ROWS else None
 
     def _is_dense(self, count: int, span: int) -> bool:
         gaps_allowed = settings.max_gap_bytes is None
         return gaps_allowed and (span - count) * self.row_bytes <= count * PREAD_GAP_BYTES
 
-    def _mapped(self, rows: Indices, start: int, stop: int) -> Array | None:
+    def _mapped(
+        self, rows: Indices, start: int, stop: int, windows: Windows | None = None
+    ) -> Array | None:
         row_bytes = self.row_bytes
         if (stop - start) * row_bytes > MAX_ADDRESS_SPACE_BYTES or not self.stored.file.mappable:
             return None
@@ -186,30 +192,23 @@ class ByOffset:
         # Mapping from row 0 costs only address space, and spares a pass over the indices.
         if piece == 0 and stop * row_bytes <= MAX_ADDRESS_SPACE_BYTES:
             first = start = 0
-        out = np.empty((len(rows), *self.row_shape), self.dtype)
+        count = len(rows) * (windows.width if windows else 1)
+        out = np.empty((count, *self.row_shape), self.dtype)
         offset = self.address(piece) + first * row_bytes
-        self._take(offset, stop - start, rows - start if start else rows, cuts, out)
-        self._done(Way.MAP, len(cuts) - 1, len(rows))
+        take = partial(take_rows, rows - start if start else rows, cuts, windows, out)
+        self._with_map(offset, offset + (stop - start) * row_bytes, take)
+        self._done(Way.MAP, len(cuts) - 1, count)
         return out
 
-    def _take(self, offset: int, count: int, rows: Indices, cuts: list[int], out: Array) -> None:
-        assert self.descriptor is not None
-        # Items without alignment, as NumPy would first copy all of an unaligned array.
-        row = np.dtype((np.void, self.row_bytes))
-
-        def take(pages: mmap.mmap, first: int) -> None:
+    def _with_map(self, start: int, stop: int, use: Callable[[mmap.mmap, int, int], None]) -> None:
+        def checked(pages: mmap.mmap, first: int) -> None:
             # If the dataset is still open, it is its file that was mapped.
             self.stored.check_open()
-            source = np.frombuffer(pages, row, count, offset - first)
-            target = np.ndarray(len(rows), row, out)
-            for a, b in pairwise(cuts):
-                if a:
-                    pages.madvise(mmap.MADV_DONTNEED)
-                source.take(rows[a:b], 0, target[a:b], "clip")
+            use(pages, start - first, stop - start)
 
-        stop = offset + count * self.row_bytes
+        assert self.descriptor is not None
         try:
-            with_map(self.descriptor, offset, stop, self.stored.file.size, take)
+            with_map(self.descriptor, start, stop, self.stored.file.size, checked)
         except (ShortReadError, OSError) as error:
             raise self._explained(error) from None
 
@@ -247,7 +246,7 @@ class DryRun(ByOffset):
     def _fill(self, *arguments: Any) -> None:
         pass
 
-    def _take(self, *arguments: Any) -> None:
+    def _with_map(self, *arguments: Any) -> None:
         pass
 
     def _done(self, way: Way, reads: int, rows: int) -> None:

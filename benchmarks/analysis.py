@@ -68,7 +68,7 @@ def _windows(options: Options, file: str, series: str, length: int) -> tuple[flo
 
 
 def analysis(options: Options) -> None:
-    table = Table("analysis", "call", "ms", "against".rjust(38), "ms", "ratio")
+    table = Table("analysis", "call", "ms", "against".rjust(38), "ms", "ratio".rjust(10))
     raw, call = _ragged(options)
     against = "the three datasets, raw by h5py"
     table.row("read_ragged: all waveforms", ms(call), against, ms(raw), f"{call / raw:.2f} of it")

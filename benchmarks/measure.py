@@ -15,6 +15,8 @@ from benchmarks import workloads
 # A side is repeated until it has had this many turns, or this much time.
 MOST_REPEATS = 7
 SECONDS_PER_SIDE = 1.2
+# A virtual machine can take seconds to back fresh memory, so short of this there are three turns.
+SECONDS_FOR_THREE_TURNS = 6.0
 
 # Opens what a read needs, untimed, and gives the read.
 Side = Callable[[], AbstractContextManager[Callable[[], Any]]]
@@ -48,7 +50,8 @@ def side_by_side(*sides: Side, path: Path | None = None, cold: bool = False) -> 
         _warm(path)
     for _ in range(MOST_REPEATS):
         for side, timing in zip(sides, timings, strict=True):
-            if sum(timing.times) > SECONDS_PER_SIDE:
+            allowed = SECONDS_FOR_THREE_TURNS if len(timing.times) < 3 else SECONDS_PER_SIDE
+            if sum(timing.times) > allowed:
                 continue
             with side() as read:
                 gc.collect()

@@ -13,7 +13,7 @@ from tests.support.checks import assert_same, bytes_kept_alive
 
 LENGTHS = [2, 0, 3, 1, 0]
 INNER = [1, 2, 0, 3, 1, 2]
-KINDS = [kind for kind in tables.KINDS if kind != "enum"]
+KINDS = [k for k in tables.KINDS if k != "enum" and not (tables.OLD_HDMF and k == "region")]
 TABLE = "/acquisition/table/"
 
 
@@ -111,7 +111,7 @@ def test_index_dtypes_and_narrow_keys(path, dtype):
     [[4, 2, 6], [2, 9, 12], [-2, 3, 6], np.array([2, 2**63 + 1, 6], "u8")],
     ids=["decreasing", "past the end", "negative", "huge"],
 )
-@pytest.mark.parametrize("kind", ["float", "text", "region"])
+@pytest.mark.parametrize("kind", [kind for kind in ("float", "text", "region") if kind in KINDS])
 def test_a_damaged_index_gives_stocks_result_and_one_warning(path, kind, offsets):
     builder = tables.Builder(np.random.default_rng(0))
     builder.save(path, builder.columns("licks", kind, [2, 2, 2], rows=3), range(3))

@@ -5,6 +5,7 @@ import glob
 import os
 import tracemalloc
 import zlib
+from itertools import product
 from unittest import mock
 
 import h5py
@@ -227,6 +228,15 @@ def test_unaligned_data_is_not_copied_whole_out_of_the_map(path):
             assert_same(got, data[key])
             assert count.ways == {"map"}
             assert peak < data.nbytes / 4
+
+
+@pytest.mark.parametrize("chunks", [None, (9, 3)])
+def test_a_strided_block_with_a_stray_index(path, chunks):
+    with hdf5.opened(hdf5.write(path, DATA, chunks=chunks)) as dataset:
+        for stray, step in product(range(1, 30), (2, 3, 4)):
+            rows = np.union1d(np.arange(0, 30, step), [stray])
+            with fastnwb.configure(direct=False, max_gap_bytes=0):
+                assert_same(hdf5.planned(dataset, (rows, np.s_[1::4]))[0], DATA[rows, 1::4])
 
 
 def test_reading_leaves_the_file_as_it_was(path):

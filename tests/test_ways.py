@@ -140,6 +140,7 @@ def test_a_short_pread_is_continued(files):
         assert_same(dataset[SPARSE], MATRIX[SPARSE])
 
 
+@pytest.mark.skipif(not hasattr(h5py.h5d.DatasetID, "chunk_iter"), reason="h5py cannot list chunks")
 def test_a_map_of_many_chunks_is_made_only_when_it_pays(path):
     with hdf5.opened(hdf5.write(path, MATRIX, chunks=(64, 8))) as dataset:
         assert hdf5.counted(dataset, np.s_[5:9])[1].ways == {"hyperslabs"}
@@ -154,7 +155,7 @@ def large(tmp_path_factory):
     """128 MiB, most of it a hole in the file."""
     path = tmp_path_factory.mktemp("large") / "large.h5"
     with h5py.File(path, "w") as file:
-        file.create_dataset("x", (2**21, 8), "f8", fill_time="never")[-1] = 1
+        file.create_dataset("x", (2**21, 8), "f8")[-1] = 1
     return path
 
 

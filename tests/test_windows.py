@@ -4,8 +4,6 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from pynwb import NWBHDF5IO, H5DataIO, TimeSeries
 from pynwb.ecephys import ElectricalSeries
 
@@ -50,10 +48,11 @@ def series(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["rate", "regular", "jittered"])
-@given(times=st.lists(st.floats(2.01, 6.98).map(lambda t: t + 1e-7), max_size=9))
-def test_windows_surround_the_nearest_sample(series, name, times):
+@pytest.mark.parametrize("events", [0, 1, 500])
+def test_windows_surround_the_nearest_sample(series, name, events):
+    times = np.random.default_rng(events).uniform(2.01, 6.98, events)
     stamps = JITTERED if name == "jittered" else REGULAR
-    centres = np.abs(stamps - np.array(times)[:, None]).argmin(axis=1)
+    centres = np.abs(stamps - times[:, None]).argmin(axis=1)
     got = read_windows(series[name], times, 0.005, 0.0071)
     assert_same(got, DATA[centres[:, None] + np.arange(-5, 8)])
     assert_fresh(got)

@@ -4,12 +4,15 @@ from contextlib import contextmanager
 from datetime import datetime, timezone
 
 import h5py
+import hdmf
 import numpy as np
 from hdmf.common import DynamicTable, DynamicTableRegion, EnumData, VectorData, VectorIndex
 from pynwb import NWBHDF5IO, H5DataIO, NWBFile, TimeSeries
 
 import fastnwb
 
+# hdmf 4 fails on empty regions and on enums whose codes do not ascend, so it is no oracle there.
+OLD_HDMF = int(hdmf.__version__.split(".")[0]) < 5
 KINDS = (
     "float", "int16", "big_endian", "matrix", "cube", "bool", "text", "ascii", "enum", "reference",
     "region", "compound", "mixed_compound", "series_reference",

@@ -25,7 +25,7 @@ class Group(NamedTuple):
     shapes: list[Shape]
 
 
-def decompose(cover: Cover) -> tuple[list[Stride], Indices, Indices]:
+def decompose(cover: Cover, find_strides: bool = True) -> tuple[list[Stride], Indices, Indices]:
     """Split picks into strided blocks, and the starts and lengths of the remaining runs.
 
     A pass looks for one block among the isolated indices. It is made only while those are over
@@ -33,6 +33,8 @@ def decompose(cover: Cover) -> tuple[list[Stride], Indices, Indices]:
     """
     if isinstance(cover, Stride):
         return [cover], np.empty(0, np.int64), np.empty(0, np.int64)
+    if not find_strides:
+        return [], *cover.runs()
     blocks: list[Stride] = []
     starts, lengths, remaining = cover.starts, cover.lengths, cover.count
     while remaining >= MIN_STRIDE_SEARCH_POINTS and 2 * np.count_nonzero(lengths == 1) > remaining:
@@ -92,12 +94,14 @@ def _groups(
         yield Group(positions[i], positions[i + 1] - positions[i], shapes)
 
 
-def group_reads(cover: Sequence[Cover], limit: int) -> Iterator[tuple[Group, ...]]:
+def group_reads(
+    cover: Sequence[Cover], limit: int, find_strides: bool = True
+) -> Iterator[tuple[Group, ...]]:
     """One group for each axis at a time, with at most ``limit`` hyperslabs in their product.
 
     The axis with the most shapes is the one that is cut, unless the others alone are too many.
     """
-    parts = [decompose(axis) for axis in cover]
+    parts = [decompose(axis, find_strides) for axis in cover]
     sizes = [len(blocks) + len(starts) for blocks, starts, _ in parts]
     *others, longest = sorted(range(len(cover)), key=sizes.__getitem__)
     groups: list[list[Group]] = [[] for _ in cover]

@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
+from h5py._objects import phil
 
 from fastnwb._planning.axes import Array, offsets_of
 from fastnwb._storage.cache import Origin, Shelf
@@ -52,7 +53,8 @@ class ChunkSource:
 
     def _read(self, origin: Origin) -> Encoded | None:
         try:
-            return self.stored.id.read_direct_chunk(origin)
+            with phil:  # which h5py does not take for this call in every release
+                return self.stored.id.read_direct_chunk(origin)
         except (OSError, RuntimeError, ValueError) as error:
             if "not allocated" in str(error) or "isn't defined" in str(error):
                 return None

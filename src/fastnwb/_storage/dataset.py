@@ -1,5 +1,6 @@
 """The h5py.Dataset subclass that reads through fastnwb."""
 
+import re
 from typing import Any
 
 import h5py
@@ -62,7 +63,7 @@ def _through_h5py(dataset: FastDataset, key: Any, new_dtype: Any) -> Any:
     try:
         return h5py.Dataset.__getitem__(dataset, key, new_dtype)
     except OSError as error:
-        if "filter returned failure" in str(error):
+        if re.search(r"filter returned failure|inflate\(\) failed|checksum", str(error)):
             name_damaged_chunk(stored, [Stride(0, length) for length in stored.shape])
         raise
 

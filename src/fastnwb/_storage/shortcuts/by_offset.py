@@ -4,6 +4,7 @@ import mmap
 import os
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -15,6 +16,7 @@ from fastnwb._planning.gather import LONG_RUN_ROWS
 from fastnwb._planning.keys import Picked
 from fastnwb._planning.planner import PREAD_GAP_BYTES, Way
 from fastnwb._settings import settings
+from fastnwb._storage.memory import CHECKED_RESULT_BYTES
 from fastnwb._storage.pool import MIN_THREADED_COPY_BYTES
 from fastnwb._storage.shortcuts.hdf5 import ThroughHDF5
 from fastnwb._storage.shortcuts.keys import ALL, INTEGERS, listed_rows
@@ -50,16 +52,21 @@ class ByOffset:
         self.piece_rows = (stored.chunks or stored.stable_shape)[0]
         self.row_bytes = prod(self.row_shape) * self.dtype.itemsize
         self.max_rows = MAX_RESULT_BYTES // self.row_bytes
+        # One long read keeps the system's read-ahead going, and threads would gain it little.
+        self.max_run_rows = self.max_rows if self.remote else CHECKED_RESULT_BYTES // self.row_bytes
 
     def read(self, dataset: Any, key: Any) -> Any:
-        result = self.rows(key) if settings.direct else None
+        try:
+            result = self.rows(key) if settings.direct else None
+        except MemoryError:
+            return None  # a plan's error names the dataset
         return self.through_hdf5.read(dataset, key) if result is None else result
 
     def rows(self, key: Any) -> Any:
         kind = type(key)
         if kind is slice:
             start, stop, step = key.indices(self.length)
-            if step == 1 and 0 < stop - start <= self.max_rows:
+            if step == 1 and 0 < stop - start <= self.max_run_rows:
                 return self._run(start, stop - start, (stop - start, *self.row_shape))
             if step > 1 and 0 < stop - start <= step * MAX_STEPPED_ROWS:
                 return self._stepped(start, stop, step)
@@ -123,7 +130,7 @@ class ByOffset:
         return out
 
     def _runs(
-        self, starts: list[int], lengths: list[int], targets: Any, count: int
+        self, starts: list[int], lengths: list[int], targets: list[int], count: int
     ) -> Array | None:
         # A plan sends the requests for a remote file together.
         if self.remote is not None or len(starts) + count // self.piece_rows > MAX_READS:
@@ -154,7 +161,10 @@ class ByOffset:
                 return self._mapped(rows, start, stop)
         if len(rows) > MAX_READS:
             return None
-        return self._runs(rows.tolist(), [1] * len(rows), range(len(rows)), len(rows))
+        listed = rows.tolist()
+        opens = [i for i, row in enumerate(listed) if not i or row != listed[i - 1] + 1]
+        lengths = [b - a for a, b in pairwise([*opens, len(listed)])]
+        return self._runs([listed[i] for i in opens], lengths, opens, len(listed))
 
     def _ragged(self, axis: Axis) -> Array | None:
         """Reads no row but those asked for."""

@@ -132,7 +132,8 @@ class ThroughHDF5:
             raise
         if counters and result is not None:
             count = result.size if isinstance(result, np.ndarray) else 1
-            record(stored.name, way.value, 1, count * stored.dtype.itemsize)
+            if count:
+                record(stored.name, way.value, 1, count * stored.dtype.itemsize)
         return result
 
     def _read(

@@ -6,7 +6,7 @@ from math import prod
 from operator import add
 
 import numpy as np
-from h5py import h5s
+from h5py import h5, h5s
 
 from fastnwb._planning.axes import Array, Cover, Stride
 from fastnwb._planning.covers import is_exact
@@ -28,6 +28,8 @@ STREAM_STAGE_BYTES = 8 * 2**20
 MAX_CHUNKS_PER_READ = 2048
 # Ctrl-C has to wait for the end of a read, and this much is decoded in well under a second.
 MAX_DECODED_BYTES_PER_READ = 64 * 2**20
+# Before 2.0, HDF5 can select other elements when a strided block is joined to a single one.
+JOINS_STRIDES = h5.get_libversion() >= (2, 0, 0)
 
 
 def read(stored: StoredDataset, plan: Plan, out: Array, element: Element) -> Tally:
@@ -77,7 +79,7 @@ def _groups(plan: Plan, cover: Sequence[Cover]) -> Iterator[tuple[Group, ...]]:
     strides = [axis for axis in cover if isinstance(axis, Stride)]
     if len(strides) == len(cover):
         return iter([tuple(Group(0, s.count, [(s.first, s.count, s.step)]) for s in strides)])
-    return group_reads(cover, hyperslabs_per_read(plan.cover, plan.layout))
+    return group_reads(cover, hyperslabs_per_read(plan.cover, plan.layout), JOINS_STRIDES)
 
 
 def _fill(

@@ -24,7 +24,7 @@ from fastnwb._storage.ways import Tally
 LOCAL_STAGE_BYTES = 2**20
 # The most that goes into the result at a time: the unit of work for a thread, and of waiting
 # for Ctrl-C.
-LOCAL_DIRECT_BYTES = 4 * 2**20
+LOCAL_DIRECT_BYTES = 16 * 2**20
 # Each stage of a remote read waits for a round trip, and is held twice while it arrives.
 REMOTE_STAGE_BYTES = 12 * 2**20
 # Bounds the memory that lists of tiny ranges take.
@@ -54,7 +54,7 @@ def read(stored: StoredDataset, plan: Plan, out: Array) -> Tally:
     tally = [0, 0]
 
     def jobs(fill: Fill) -> Iterator[pool.Job]:
-        for batch in _batches(plan, stored.addresses):
+        for batch in _batches(plan, stored.addresses, out.flags.c_contiguous):
             tally[0] += len(batch.sizes)
             tally[1] += prod(batch.shape) * out.itemsize
             yield partial(_read_batch, fill, batch, out)
@@ -85,11 +85,11 @@ def predict(plan: Plan, contiguous: bool) -> Tally:
     layout = plan.layout
     grid = [-(-n // c) for n, c in zip(layout.shape, layout.piece_shape, strict=True)]
     anywhere = np.broadcast_to(np.int64(0), grid)
-    counts = [(len(b.sizes), int(b.sizes.sum())) for b in _batches(plan, anywhere)]
+    counts = [(len(b.sizes), int(b.sizes.sum())) for b in _batches(plan, anywhere, contiguous)]
     return sum(reads for reads, _ in counts), sum(nbytes for _, nbytes in counts)
 
 
-def _batches(plan: Plan, addresses: Indices | None) -> Iterator[Batch]:
+def _batches(plan: Plan, addresses: Indices | None, contiguous: bool) -> Iterator[Batch]:
     assert addresses is not None
     shape, itemsize = plan.layout.piece_shape, plan.layout.itemsize
     # Within one column of chunks, the address of a row is a matter of arithmetic.
@@ -99,7 +99,8 @@ def _batches(plan: Plan, addresses: Indices | None) -> Iterator[Batch]:
         axes = (plan.axes[0], *rest)
         cover = byte_cover(axes, shape, itemsize, plan.gap_bytes)
         exact = is_exact(axes, cover)
-        max_bytes = LOCAL_DIRECT_BYTES if exact else LOCAL_STAGE_BYTES
+        in_place = exact and contiguous and plan.layout.row_major
+        max_bytes = LOCAL_DIRECT_BYTES if in_place else LOCAL_STAGE_BYTES
         if plan.layout.medium is Medium.URL:
             max_bytes = REMOTE_STAGE_BYTES
         range_bytes = prod(axis.count for axis in cover) * itemsize // count_stretches(cover, shape)

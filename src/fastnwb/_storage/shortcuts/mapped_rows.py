@@ -27,22 +27,23 @@ def take_rows(
     nbytes: int,
 ) -> None:
     """Row 0 is at ``offset``. The pages used so far are let go at each of ``cuts``."""
-    # Items without alignment, as NumPy would first copy all of an unaligned array.
-    item = np.dtype((np.void, out.nbytes // len(rows)))
-    target = np.ndarray(len(rows), item, out)
+    # As bytes, since NumPy would first copy all of an array that is not aligned.
+    item_bytes = out.nbytes // len(rows)
+    stored = np.frombuffer(pages, np.uint8, nbytes, offset)
     if windows is None:
-        source = np.frombuffer(pages, item, nbytes // item.itemsize, offset)
+        source = stored.reshape(-1, item_bytes)
+        target = np.ndarray((len(rows), item_bytes), stored.dtype, out)
     else:
-        row_bytes = item.itemsize // windows.width
-        count = nbytes // row_bytes - windows.width + 1
-        source = np.ndarray(count, item, np.frombuffer(pages, np.uint8), offset, (row_bytes,))
+        item, row_bytes = np.dtype((np.void, item_bytes)), item_bytes // windows.width
+        source = np.ndarray(nbytes // row_bytes - windows.width + 1, item, stored, 0, (row_bytes,))
+        target = np.ndarray(len(rows), item, out)
     for start, stop in pairwise(cuts):
         if start:
             pages.madvise(mmap.MADV_DONTNEED)
         if windows is None:
             source.take(rows[start:stop], 0, target[start:stop], "clip")
             continue
-        step = max(1, BATCH_BYTES // item.itemsize)
+        step = max(1, BATCH_BYTES // item_bytes)
         for first in range(start, stop, step):
             batch = slice(first, min(first + step, stop))
             target[windows.places[batch]] = source[rows[batch]]

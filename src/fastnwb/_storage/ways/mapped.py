@@ -135,7 +135,7 @@ def with_map(
     except BaseException as error:
         # A traceback would keep the views, and with them the map and the file's lock.
         traceback.clear_frames(error.__traceback__)
-        raise
-    finally:
         with suppress(BufferError):
             pages.close()
+        raise
+    pages.close()

@@ -112,6 +112,7 @@ def test_a_thousand_cycles_leave_nothing_behind(path):
     )
 
 
+@pytest.mark.parametrize("file", ["contiguous", "tiles", "gzip"], indirect=True)
 def test_eight_threads(file):
     run(
         """
@@ -142,6 +143,7 @@ def test_eight_threads_on_tables(demo):
     )
 
 
+@pytest.mark.parametrize("file", ["contiguous", "tiles", "gzip"], indirect=True)
 def test_a_close_during_reads(file):
     other = hdf5.write(file.with_name("other"), -DATA)
     run(
@@ -172,6 +174,7 @@ def test_a_close_during_reads(file):
 
 @posix
 @pytest.mark.parametrize("removal", ["", "del os.preadv, os.register_at_fork"])
+@pytest.mark.parametrize("file", ["contiguous", "gzip"], indirect=True)
 def test_fork_after_the_pool_was_used(file, removal):
     run_python(
         f"{removal}\n{PRELUDE}\n"

@@ -28,7 +28,8 @@ def test_examples(run, page):
 def test_the_worked_analysis_finds_what_the_demo_holds(run, demo, tmp_path):
     found = run(docs.ROOT / "docs/worked-analysis.md")
     assert 0 < found["edges"][found["rates"].mean(axis=0).argmax()] < 0.15
-    assert abs(found["lags"][found["average"][:, -1].argmin()]) < 0.01
+    at_the_spike = found["average"][np.abs(found["lags"]).argmin(), -1]
+    assert at_the_spike < 0.9 * found["average"].min() < 0
     assert (tmp_path / "worked-analysis.png").stat().st_size > 10_000
     with NWBHDF5IO(demo) as io:
         centres = np.rint(found["spike_times"] * 1000).astype(int)

@@ -27,6 +27,7 @@ SMALL = {
     "_storage.pool": {"MIN_THREADED_COPY_BYTES": 256},
     "_storage.shortcuts.by_offset": {
         "MAPPED_BYTES": 1024,
+        "MAX_CROWDED_BYTES": 64,
         "MAX_READS": 4,
         "MAX_UNMAPPED_BYTES": 32,
     },

@@ -33,6 +33,10 @@ MAX_READS = 96
 MAX_STEPPED_ROWS = 2**15
 # Copying this much takes as long as mapping it.
 MAX_UNMAPPED_BYTES = 256 * 2**10
+# If a quarter of a span is wanted, most of it has to come from memory anyway, and one read beats
+# the faults of a map for as long as the span fits the processor's cache.
+CROWDED_SPAN_PER_ROW = 4
+MAX_CROWDED_BYTES = 4 * 2**20
 # Cluster schedulers may cap address space as if it were memory.
 MAX_ADDRESS_SPACE_BYTES = 128 * 2**20
 
@@ -154,9 +158,10 @@ class ByOffset:
         rows, start, stop = found
         span = stop - start
         if self._is_dense(len(rows), span):
-            if span * self.row_bytes <= MAX_UNMAPPED_BYTES:
+            crowded = span <= CROWDED_SPAN_PER_ROW * len(rows)
+            if span * self.row_bytes <= (MAX_CROWDED_BYTES if crowded else MAX_UNMAPPED_BYTES):
                 block = self._run(start, span, (span, *self.row_shape))
-                return None if block is None else block.take(rows - start, 0)
+                return None if block is None else block.take(rows - start, 0, None, "clip")
             if start // self.piece_rows == (stop - 1) // self.piece_rows:
                 return self._mapped(rows, start, stop)
         if len(rows) > MAX_READS:

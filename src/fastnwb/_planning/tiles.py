@@ -24,6 +24,11 @@ def touched_edges(axis: Axis, cell: int) -> Sequence[int]:
     return range(first, stop, cell)
 
 
+def grid_shape(shape: Sequence[int], cell: Sequence[int]) -> tuple[int, ...]:
+    """How many cells it takes to span each axis."""
+    return tuple(-(-n // c) for n, c in zip(shape, cell, strict=True))
+
+
 def count_tiles(axes: Sequence[Axis], cell: Sequence[int]) -> int:
     return prod(len(touched_edges(axis, n)) for axis, n in zip(axes, cell, strict=True))
 

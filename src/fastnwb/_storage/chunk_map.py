@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from fastnwb._planning.axes import Indices
+from fastnwb._planning.tiles import grid_shape
 
 # Without chunk_iter, a map takes quadratic time.
 MAX_CHUNKS_WITHOUT_ITER = 256
@@ -28,7 +29,7 @@ def read_chunk_map(
     dataset_id: Any, shape: tuple[int, ...], chunks: tuple[int, ...]
 ) -> ChunkMap | None:
     """None if a chunk is missing, or if HDF5's answers cannot be relied on."""
-    grid = tuple(-(-n // c) for n, c in zip(shape, chunks, strict=True))
+    grid = grid_shape(shape, chunks)
     count = prod(grid)
     if not 0 < count <= MAX_MAPPED_CHUNKS or _misreports_coordinates(dataset_id, len(shape)):
         return None

@@ -14,6 +14,7 @@ import numpy as np
 from fastnwb._errors import ClosedFileError
 from fastnwb._planning.axes import Indices
 from fastnwb._planning.layout import Medium
+from fastnwb._planning.tiles import grid_shape
 from fastnwb._storage.chunk_map import ChunkMap, read_chunk_map
 from fastnwb._storage.files import OpenFile
 from fastnwb._storage.filters import can_decode
@@ -95,8 +96,7 @@ class StoredDataset:
         return MIN_CACHED_CHUNK_ROWS * row_of_chunks_bytes > hdf5_cache_bytes
 
     def _count_chunks(self) -> int:
-        grid = zip(self.stable_shape, self.chunks or self.stable_shape, strict=True)
-        return prod(-(-n // c) for n, c in grid)
+        return prod(grid_shape(self.stable_shape, self.chunks or self.stable_shape))
 
     def _await_map(self) -> None:
         # HDF5 finds a local compressed chunk in a small part of the time that inflating takes.

@@ -15,7 +15,7 @@ from fastnwb._planning.hyperslabs import Group, group_reads
 from fastnwb._planning.layout import Medium
 from fastnwb._planning.planner import Plan, hyperslabs_per_read
 from fastnwb._planning.stages import Stage, stages
-from fastnwb._planning.tiles import count_tiles, tiles
+from fastnwb._planning.tiles import count_tiles, grid_shape, tiles
 from fastnwb._storage.hdf5_reads import read_chunk_part
 from fastnwb._storage.stored import Element, StoredDataset
 from fastnwb._storage.ways import Tally
@@ -67,7 +67,7 @@ def _stages(plan: Plan, in_place: bool) -> Iterable[Stage]:
         most = MAX_CHUNKS_PER_READ
         if layout.filtered:
             most = max(1, min(most, MAX_DECODED_BYTES_PER_READ // layout.piece_bytes))
-        if prod(-(-n // c) for n, c in zip(layout.shape, layout.chunks, strict=True)) > most:
+        if prod(grid_shape(layout.shape, layout.chunks)) > most:
             max_bytes = min(max_bytes, nbytes * most // count_tiles(plan.cover, layout.chunks))
     if in_place and max_bytes >= nbytes:
         return [(plan.cover, plan.axes)]

@@ -15,7 +15,7 @@ from fastnwb._planning.gather import gather, opaque
 from fastnwb._planning.layout import Medium
 from fastnwb._planning.planner import Plan
 from fastnwb._planning.stages import stages
-from fastnwb._planning.tiles import tiles
+from fastnwb._planning.tiles import grid_shape, tiles
 from fastnwb._storage import pool
 from fastnwb._storage.stored import StoredDataset
 from fastnwb._storage.ways import Tally
@@ -83,7 +83,7 @@ def _has_long_reads(plan: Plan) -> bool:
 
 def predict(plan: Plan, contiguous: bool) -> Tally:
     layout = plan.layout
-    grid = [-(-n // c) for n, c in zip(layout.shape, layout.piece_shape, strict=True)]
+    grid = grid_shape(layout.shape, layout.piece_shape)
     anywhere = np.broadcast_to(np.int64(0), grid)
     counts = [(len(b.sizes), int(b.sizes.sum())) for b in _batches(plan, anywhere, contiguous)]
     return sum(reads for reads, _ in counts), sum(nbytes for _, nbytes in counts)

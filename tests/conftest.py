@@ -3,6 +3,7 @@ from hypothesis import HealthCheck, settings
 
 import fastnwb
 from fastnwb._command.demo import write_demo
+from tests.support import tuning
 from tests.support.server import RangeServer
 
 settings.register_profile(
@@ -35,15 +36,15 @@ def demo(tmp_path_factory):
 
 
 @pytest.fixture
-def serve(monkeypatch):
+def serve():
     """Start a range server on loopback for a file."""
-    monkeypatch.setattr("fastnwb._remote.faults.FIRST_DELAY_SECONDS", 0.002)
     servers = []
 
     def start(path, **options):
         servers.append(RangeServer(path, **options))
         return servers[-1]
 
-    yield start
+    with tuning.costs(first_retry_seconds=0.002):
+        yield start
     for server in servers:
         server.stop()

@@ -1,22 +1,25 @@
 """Random keys against random layouts, dtypes and tables. Each seed is one repeatable case.
 
+The cases run in a child process, where a crash is a failure like any other.
+
 For a long run: python -m tests.fuzz --seconds 600 [--first-seed N]
 """
 
 import argparse
+import multiprocessing
 import tempfile
 import time
 import traceback
 import warnings
-from contextlib import nullcontext
+from itertools import pairwise
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 import fastnwb
-from fastnwb._planning.axes import expand, from_runs
-from fastnwb._planning.keys import Picked
+from fastnwb._selection.axes import expand, from_runs
+from fastnwb._selection.forms import AxisKey
 from tests.support import hdf5, tables, tuning
 from tests.support.checks import assert_fresh, assert_same, numpy_answer
 
@@ -52,23 +55,60 @@ def random_array(rng):
 
 
 def write_random_layout(rng, path, array):
-    options = {}
-    if rng.random() < 0.75:
-        whole_rows = rng.random() < 0.5
-        rest = array.shape[1:] if whole_rows else [rng.integers(1, n + 1) for n in array.shape[1:]]
-        options = {"chunks": (rng.integers(1, len(array) + 1), *rest)}
-        options["maxshape"] = tuple(None if rng.random() < 0.3 else n for n in array.shape)
-        options |= {"compression": pick(rng, (None, "gzip"))}
-        if not array.dtype.hasobject:
-            options |= {"compression": None} | pick(rng, FILTERS)
+    """Returns the values that stock reads from it."""
     file_options = pick(rng, ({}, {}, {}, {"libver": "latest"}, {"userblock_size": 512}))
+    create = pick(rng, (contiguous,) * 2 + (chunked,) * 7 + (compact, virtual, external))
     with h5py.File(path, "w", **file_options) as file:
         file["pad"] = np.zeros(rng.integers(1, 9), "u1")
-        dataset = file.create_dataset("x", array.shape, array.dtype, **options)
+        dataset = (contiguous if array.dtype.hasobject and create is not chunked else create)(
+            rng, file, array
+        )
         written = slice(rng.integers(len(array)), None) if rng.random() < 0.15 else slice(None)
-        dataset[written] = array[written]
+        if not dataset.is_virtual:
+            dataset[written] = array[written]
     with h5py.File(path) as file:
         return file["x"][...]
+
+
+def contiguous(rng, file, array):
+    return file.create_dataset("x", array.shape, array.dtype)
+
+
+def chunked(rng, file, array):
+    whole_rows = rng.random() < 0.5
+    rest = array.shape[1:] if whole_rows else [rng.integers(1, n + 1) for n in array.shape[1:]]
+    options = {"chunks": (rng.integers(1, len(array) + 1), *rest)}
+    options["maxshape"] = tuple(None if rng.random() < 0.3 else n for n in array.shape)
+    options |= pick(rng, FILTERS[:4] if array.dtype.hasobject else FILTERS)
+    return file.create_dataset("x", array.shape, array.dtype, **options)
+
+
+def compact(rng, file, array):
+    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    if array.nbytes < 60_000:  # it has to fit the header
+        creation.set_layout(h5py.h5d.COMPACT)
+    return file.create_dataset("x", array.shape, array.dtype, dcpl=creation)
+
+
+def external(rng, file, array):
+    cut = int(rng.integers(1, array.nbytes + 1))
+    parts = [(f"{file.filename}.{i}", 0, size) for i, size in enumerate((cut, array.nbytes))]
+    for name, _, size in parts:
+        Path(name).write_bytes(bytes(size))
+    return file.create_dataset("x", array.shape, array.dtype, external=parts)
+
+
+def virtual(rng, file, array):
+    """Up to four sources of any layout, each in a file of its own. One may be left out."""
+    layout = h5py.VirtualLayout(array.shape, array.dtype)
+    edges = np.unique([0, *rng.integers(0, len(array), 3), len(array)]).tolist()
+    for i, (start, stop) in enumerate(pairwise(edges)):
+        if i == 0 or rng.random() < 0.9:
+            with h5py.File(f"{file.filename}.source{i}", "w") as source:
+                part = pick(rng, (contiguous, chunked))(rng, source, array[start:stop])
+                part[...] = array[start:stop]
+                layout[start:stop] = h5py.VirtualSource(part)
+    return file.create_virtual_dataset("x", layout)
 
 
 def random_indices(rng, n):
@@ -148,24 +188,38 @@ def check_dataset(seed, folder):
     path = Path(folder) / "dataset.h5"
     array = write_random_layout(rng, path, random_array(rng))
     ways = set()
-    with hdf5.opened(path, pick(rng, ("r", "r", "r", "r+", "core", "fileobj"))) as dataset:
+    how = pick(rng, ("r", "r", "r", "r+", "core", "fileobj"))
+    with h5py.File(path) as file:
+        # HDF5 would look for the sources through the same driver.
+        how = "r" if file["x"].is_virtual and how == "fileobj" else how
+    with tuning.costs(pick(rng, (None, tuning.SMALL))), hdf5.opened(path, how) as dataset:
         for _ in range(25):
+            if how == "r+" and rng.random() < 0.2:
+                array = change(rng, dataset, array)
             key = plain_key = random_key(rng, array.shape)
             if rng.random() < 0.15:
                 starts, lengths = random_runs(rng, len(array))
                 rest = random_key(rng, array.shape[1:]) if array.ndim == 2 else ()
                 rest = (rest,) if isinstance(rest, (slice, int)) else ()
-                key = (Picked(from_runs(starts, lengths), rng.random() < 0.5), *rest)
+                key = (AxisKey(from_runs(starts, lengths), rng.random() < 0.5), *rest)
                 plain_key = (expand(starts, lengths), *rest)
             want = numpy_answer(array, plain_key)
-            shrink = tuning.shrunk() if rng.random() < 0.6 else nullcontext()
-            with shrink, fastnwb.configure(**pick(rng, SETTINGS)):
-                for read in (hdf5.counted, hdf5.planned):
-                    got, count = read(dataset, key)
+            for changes in ({}, {"box_bytes": 0}):
+                with tuning.costs(**changes), fastnwb.configure(**pick(rng, SETTINGS)):
+                    got, count = hdf5.explained(dataset, key)
                     assert_same(got, want, f"seed {seed}: x[{plain_key}]")
                     assert_fresh(got)
                     ways |= count.ways
     return ways
+
+
+def change(rng, dataset, array):
+    """Write to a writable dataset, or resize it. Returns its new values."""
+    if dataset.maxshape[0] is None and rng.random() < 0.5:
+        dataset.resize(rng.integers(1, 2 * len(array) + 1), axis=0)
+    elif not dataset.is_virtual:
+        dataset[:1] = array[-1:]
+    return h5py.Dataset(dataset.id)[...]
 
 
 def check_table(seed, folder):
@@ -181,14 +235,19 @@ def check_table(seed, folder):
             n = lengths[-1].sum()
         columns += builder.columns(f"c{i}", kind, *lengths, rows=rows)
     path = builder.save(Path(folder) / "table.nwb", columns, rng.permutation(rows) + 5)
-    with tables.both(path) as files:
+    for column in columns:
+        if column.name.endswith("_index") and rng.random() < 0.2:
+            tables.make_virtual(path, f"acquisition/table/{column.name}")
+    with tables.both(path, pick(rng, ("r", "r", "r+"))) as files:
         fast, stock = (nwb.acquisition["table"] for nwb in files)
         assert_same(fast.to_dataframe(), stock.to_dataframe(), f"seed {seed}: to_dataframe()")
         for _ in range(8):
             key, index = random_rows(rng, rows), bool(rng.integers(2))
             want = stock_rows(stock, key, index=index)
-            shrink = tuning.shrunk() if rng.random() < 0.5 else nullcontext()
-            with shrink, fastnwb.configure(**pick(rng, SETTINGS)):
+            with (
+                tuning.costs(pick(rng, (None, tuning.SMALL))),
+                fastnwb.configure(**pick(rng, SETTINGS)),
+            ):
                 assert_same(fast.get(key, index=index), want, f"seed {seed}: get({key}, {index})")
 
 
@@ -205,24 +264,50 @@ def stock_rows(table, key, **options):
     return frame
 
 
+def _check_all(cases, connection):
+    warnings.filterwarnings("ignore", "EnumData is experimental")
+    with tempfile.TemporaryDirectory() as folder:
+        for check, seed in cases:
+            try:
+                connection.send((check(seed, folder) or set(), None))
+            except Exception:
+                connection.send((set(), traceback.format_exc(limit=-3)))
+
+
+def check_in_child(cases):
+    """Takes pairs of a check and a seed. Returns the ways that ran, and the failures."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe(duplex=False)
+    child = context.Process(target=_check_all, args=(cases, theirs))
+    child.start()
+    theirs.close()
+    ways, failures = set(), []
+    for check, seed in cases:
+        try:
+            ran, error = ours.recv()
+        except EOFError:
+            child.join()
+            return ways, [*failures, f"{check.__name__}({seed}): exit code {child.exitcode}"]
+        ways |= ran
+        failures += [f"{check.__name__}({seed}): {error}"] if error else []
+    child.join()
+    return ways, failures
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
-    warnings.filterwarnings("ignore", "EnumData is experimental")
-    deadline, seed, failed = time.monotonic() + arguments.seconds, arguments.first_seed, []
-    with tempfile.TemporaryDirectory() as folder:
-        while time.monotonic() < deadline and len(failed) < 5:
-            for check in (check_dataset, check_table) if seed % 10 == 0 else (check_dataset,):
-                try:
-                    check(seed, folder)
-                except Exception:
-                    traceback.print_exc(limit=-3)
-                    failed.append(f"{check.__name__}({seed})")
-            seed += 1
-    print(f"seeds {arguments.first_seed} to {seed - 1}: {len(failed)} failed", *failed)
-    return bool(failed)
+    deadline, stop, failures = time.monotonic() + arguments.seconds, arguments.first_seed, []
+    while time.monotonic() < deadline and not failures:
+        seeds = range(stop, stop := stop + 200)
+        cases = [(check_dataset, s) for s in seeds] + [(check_table, s) for s in seeds[::10]]
+        failures = check_in_child(cases)[1]
+    print(
+        *failures, f"seeds {arguments.first_seed} to {stop - 1}: {len(failures)} failed", sep="\n"
+    )
+    return bool(failures)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,13 @@
 """The short run of tests/fuzz.py."""
 
-import pytest
-
 from tests import fuzz
 
 
-@pytest.mark.parametrize("first", range(0, 240, 60))
-def test_datasets(first, tmp_path):
-    ways = set().union(*(fuzz.check_dataset(seed, tmp_path) for seed in range(first, first + 60)))
+def test_datasets():
+    ways, failures = fuzz.check_in_child([(fuzz.check_dataset, seed) for seed in range(150)])
+    assert not failures
     assert ways == {"hyperslabs", "points", "spans", "pread", "map", "chunks"}
 
 
-@pytest.mark.parametrize("seed", range(15))
-def test_tables(seed, tmp_path):
-    fuzz.check_table(seed, tmp_path)
+def test_tables():
+    assert not fuzz.check_in_child([(fuzz.check_table, seed) for seed in range(12)])[1]

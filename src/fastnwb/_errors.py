@@ -17,3 +17,14 @@ class RowKeyError(TypeError, KeyError, ValueError):
 
 class ClosedFileError(ValueError, RuntimeError, OSError):
     """The file is closed. h5py raises any of the three, depending on its version and the key."""
+
+
+class OutOfRangeError(IndexError):
+    """An index lies beyond its axis."""
+
+    def __init__(self, index: int, length: int, dim: int) -> None:
+        super().__init__(index, length, dim)
+        self.index = index
+
+    def __str__(self) -> str:
+        return "index {} is out of range for length {} (axis {})".format(*self.args)

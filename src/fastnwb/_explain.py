@@ -1,38 +1,41 @@
 """The public way to ask for a plan."""
 
-from typing import Any
-
 from hdmf.common import VectorIndex
 from hdmf.container import Data
 
-from fastnwb._planning.axes import from_runs
-from fastnwb._storage.dataset import FastDataset, fast_twin
-from fastnwb._storage.explain import Explanation, explain_dataset
-from fastnwb._tables.columns import key_for, unwrap
+from fastnwb._arrays.explanation import Explanation
+from fastnwb._arrays.protocols import ArrayReader, reader_of
+from fastnwb._hdf5.dataset import adopted_copy
+from fastnwb._selection.axes import from_runs
+from fastnwb._tables.columns import is_fast, key_for, unwrap
 from fastnwb._tables.offsets import bounds, levels_of
-from fastnwb._tables.ragged import axis_of_rows
-from fastnwb._tables.row_keys import parse_rows
+from fastnwb._tables.ragged import shared_cover
+from fastnwb._tables.row_keys import axis_of_rows, parse_rows
 
 
-def explain(data: Any, key: Any = slice(None)) -> Explanation:
+def explain(data: object, key: object = slice(None)) -> Explanation:
     """Tell how ``data[key]`` would be read, without reading it.
 
     :param data: An HDF5 dataset, such as ``series.data``, or a column of a table. For a ragged
         column the offsets are read, and the plan is that of its values.
     """
-    if isinstance(data, VectorIndex):
-        levels, column = levels_of(data)
-        rows = axis_of_rows(parse_rows(key, len(data), any_mask_length=True), len(data))
-        for level in levels:
-            rows = from_runs(*bounds(level, _dataset(level), rows))
-        return explain_dataset(_dataset(column), key_for(column, rows))
-    return explain_dataset(_dataset(data), key)
+    if not isinstance(data, VectorIndex):
+        return _reader(data).explain(key)
+    levels, column = levels_of(data)
+    rows = axis_of_rows(parse_rows(key, len(data), any_mask_length=True), len(data))
+    for level in levels:
+        starts, lengths = bounds(level, _reader(level).read, rows)
+        elements = from_runs(starts, lengths)
+        fast = elements.count and is_fast(level.target.data)
+        rows = (shared_cover(level, rows, lengths, elements) if fast else None) or elements
+    return _reader(column).explain(key_for(rows))
 
 
-def _dataset(data: Any) -> FastDataset:
-    dataset = fast_twin(unwrap(data.data if isinstance(data, Data) else data))
-    if type(dataset) is not FastDataset:
+def _reader(data: object) -> ArrayReader:
+    array = unwrap(data.data if isinstance(data, Data) else data)
+    reader = reader_of(adopted_copy(array))
+    if reader is None:
         raise TypeError(
-            f"explain needs a dataset or a column in an HDF5 file, not {type(dataset).__name__}"
+            f"explain needs a dataset or a column in an HDF5 file, not {type(array).__name__}"
         )
-    return dataset
+    return reader

@@ -2,10 +2,14 @@
 
 import operator
 import os
+import threading
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
+
+from fastnwb._costs import Costs
 
 # Inflating scales further, but memory grows with each thread and nodes are often shared.
 MAX_DEFAULT_THREADS = 8
@@ -22,28 +26,58 @@ def _default_threads() -> int:
 
 @dataclass(slots=True)
 class Settings:
+    """What `configure` and `enable` set, and the costs, which only tests do."""
+
     direct: bool = True
     max_gap_bytes: int | None = None
     threads: int = field(default_factory=_default_threads)
     cache_bytes: int = DEFAULT_CACHE_BYTES
+    enabled: bool = field(default=False, repr=False)
+    costs: Costs = field(default_factory=Costs, repr=False)
 
 
 settings = Settings()
 on_change: list[Callable[[], None]] = []
 
+_locks: dict[int, threading.Lock] = {}
+# The changes that may yet be undone, oldest first. One that nobody kept drops out.
+_changes: "weakref.WeakValueDictionary[int, Change]" = weakref.WeakValueDictionary()
 
-class Undo(AbstractContextManager[None]):
-    """Returned by calls that act at once. In a ``with`` block, it undoes them on exit."""
 
-    def __init__(self, undo: Callable[[], object], summary: str) -> None:
-        self._undo = undo
-        self._summary = summary
+def _lock() -> threading.Lock:
+    # One for each process, since a fork may catch the parent's while it is held.
+    return _locks.setdefault(os.getpid(), threading.Lock())
+
+
+class Change(AbstractContextManager[None]):
+    """Sets values at once. In a ``with`` block, it restores the earlier ones on exit.
+
+    Blocks of different threads need not nest. One that ends while a later one is open leaves
+    the setting as it is, for the later one to restore.
+    """
+
+    def __init__(self, summary: str | None = None, **values: object) -> None:
+        self._thread, self._entered = threading.get_ident(), False
+        with _lock():
+            self._earlier = {name: getattr(settings, name) for name in values}
+            _changes[id(self)] = self
+            _apply(values)
+        self._summary = summary or f"<fastnwb {settings}>"
 
     def __enter__(self) -> None:
-        return None
+        self._entered = True
 
     def __exit__(self, *exc_info: object) -> None:
-        self._undo()
+        with _lock():
+            pending = list(_changes.values())
+            restored = dict(self._earlier)
+            for later in pending[pending.index(self) + 1 :] if self in pending else ():
+                # Another thread may be just about to enter its block.
+                if later._entered or later._thread != self._thread:
+                    for name in restored.keys() & later._earlier.keys():
+                        later._earlier[name] = restored.pop(name)
+            _changes.pop(id(self), None)
+            _apply(restored)
 
     def __repr__(self) -> str:
         return self._summary
@@ -81,19 +115,17 @@ def configure(
         changes["threads"] = _whole_number("threads", threads, least=1)
     if cache_bytes is not _UNCHANGED:
         changes["cache_bytes"] = _whole_number("cache_bytes", cache_bytes, least=0)
-    earlier = {name: getattr(settings, name) for name in changes}
-    _apply(changes)
-    return Undo(lambda: _apply(earlier), f"<fastnwb {settings}>")
+    return Change(None, **changes)
 
 
-def _apply(changes: dict[str, object]) -> None:
-    for name, value in changes.items():
+def _apply(values: dict[str, object]) -> None:
+    for name, value in values.items():
         setattr(settings, name, value)
     for listener in on_change:
         listener()
 
 
-def _whole_number(name: str, value: Any, least: int) -> int:
+def _whole_number(name: str, value: int, least: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if value < least:

@@ -58,18 +58,20 @@ def test_an_array_pickles_outlives_the_file_and_leaves_it_free(file):
 
 
 def start_counting():
-    from fastnwb._dask import origins
+    from fastnwb._dask import reopening
 
-    origins.Reopened = mock.Mock(wraps=getattr(origins.Reopened, "_mock_wraps", origins.Reopened))
+    reopening.Reopened = mock.Mock(
+        wraps=getattr(reopening.Reopened, "_mock_wraps", reopening.Reopened)
+    )
     sys.counting = fastnwb.count_reads()
     sys.reads = sys.counting.__enter__()
 
 
 def stop_counting():
-    from fastnwb._dask import origins
+    from fastnwb._dask import reopening
 
     sys.counting.__exit__(None, None, None)
-    return origins.Reopened.call_count, sys.reads.total
+    return reopening.Reopened.call_count, sys.reads.total
 
 
 @pytest.mark.parametrize("remote", [False, True])

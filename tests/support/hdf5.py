@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 import h5py
 
 import fastnwb
-from fastnwb._storage.reader import Reader
 from fastnwb._tables.columns import unwrap
+from tests.support import tuning
 
 
 def write(path, data, file_options=None, **options):
@@ -56,9 +56,19 @@ def counted(dataset, key):
 
 
 def planned(dataset, key):
-    """Read past the shortcuts, so that small data exercises the planner."""
-    reader = dataset._fastnwb_reader
-    assert isinstance(reader, Reader)
-    with fastnwb.count_reads() as reads:
-        result = reader.read(key)
-    return result, reads.total
+    """The same where no box is small, so that small data exercises the other ways."""
+    with tuning.costs(box_bytes=0):
+        return counted(dataset, key)
+
+
+def explained(dataset, key):
+    """As `counted`, and see that `explain` foretold the read."""
+    plan = fastnwb.explain(dataset, key)
+    assert fastnwb.explain(dataset, key) == plan
+    result, count = counted(dataset, key)
+    assert (count.ways or {"nothing"}) == {plan.way}, (plan, count)
+    if plan.way == "chunks":  # which may be cached
+        assert count.reads <= plan.reads
+    else:
+        assert (count.reads, count.bytes) == (plan.reads, plan.bytes_to_read), (plan, count)
+    return result, count

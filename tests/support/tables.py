@@ -137,6 +137,23 @@ class Builder:
 
 def rewrite(path, name, data=None, keep=None, **options):
     """Replace a dataset of values or offsets, and keep what points at it."""
+    with _replacing(path, name) as (file, values, dtype):
+        if data is None:
+            data, options["dtype"] = values[:keep], dtype
+        file.create_dataset(name, data=data, **options)
+
+
+def make_virtual(path, name):
+    """Move the values to another file, and leave a virtual dataset in their place."""
+    source = path.with_name(name.replace("/", "_") + ".h5")
+    with _replacing(path, name) as (file, values, dtype), h5py.File(source, "w") as other:
+        layout = h5py.VirtualLayout(values.shape, dtype)
+        layout[:] = h5py.VirtualSource(other.create_dataset("x", data=values))
+        file.create_virtual_dataset(name, layout)
+
+
+@contextmanager
+def _replacing(path, name):
     with h5py.File(path, "r+") as file:
         old = file[name]
         pointing = [
@@ -145,11 +162,9 @@ def rewrite(path, name, data=None, keep=None, **options):
             for key, value in item.attrs.items()
             if isinstance(value, h5py.Reference) and file[value] == old
         ]
-        attributes = dict(old.attrs)
-        if data is None:
-            data, options["dtype"] = old[:keep], old.dtype
+        attributes, values, dtype = dict(old.attrs), old[:], old.dtype
         del file[name]
-        new = file.create_dataset(name, data=data, **options)
-        new.attrs.update(attributes)
+        yield file, values, dtype
+        file[name].attrs.update(attributes)
         for item, key in pointing:
-            item.attrs[key] = new.ref
+            item.attrs[key] = file[name].ref

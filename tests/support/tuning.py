@@ -1,51 +1,48 @@
-"""Shrink the tuning constants, so that tiny datasets take the paths of huge ones."""
+"""Costs for tests."""
 
-from contextlib import ExitStack, contextmanager
-from unittest import mock
+from dataclasses import replace
 
-SMALL = {
-    "_planning.gather": {
-        "BATCH_BYTES": 64,
-        "LARGE_ROW_BYTES": 100,
-        "LONG_RUN_ROWS": 3,
-        "MIN_FOLD_BYTES": 8,
-    },
-    "_planning.pairs": {
-        "BATCH_BYTES": 256,
-        "BATCH_ELEMENTS": 16,
-        "HYPERSLAB_ELEMENTS": 8,
-        "MAX_PRODUCT_PER_POINT": 2,
-    },
-    "_planning.planner": {
-        "FEW_READS": 1,
-        "HYPERSLAB_GAP_BYTES": 64,
-        "MAX_HYPERSLABS_PER_READ": 4,
-        "PREAD_GAP_BYTES": 32,
-        "READS_PER_MAPPED_CHUNK": 1,
-        "SMALL_CHUNK_BYTES": 16,
-    },
-    "_storage.pool": {"MIN_THREADED_COPY_BYTES": 256},
-    "_storage.shortcuts.by_offset": {
-        "MAPPED_BYTES": 1024,
-        "MAX_CROWDED_BYTES": 64,
-        "MAX_READS": 4,
-        "MAX_UNMAPPED_BYTES": 32,
-    },
-    "_storage.ways.chunks": {"JOB_BYTES": 256, "MIN_JOB_BYTES": 1, "MIN_THREADED_CHUNK_BYTES": 1},
-    "_storage.ways.hyperslabs": {
-        "LOCAL_STAGE_BYTES": 96,
-        "MAX_CHUNKS_PER_READ": 3,
-        "STREAM_STAGE_BYTES": 200,
-    },
-    "_storage.ways.mapped": {"MAPPED_BYTES": 512},
-    "_storage.ways.points": {"MAX_POINTS_PER_READ": 5},
-    "_storage.ways.ranges": {"LOCAL_DIRECT_BYTES": 160, "LOCAL_STAGE_BYTES": 96},
-}
+from fastnwb._costs import Costs
+from fastnwb._settings import Change, settings
+
+# With these, tiny arrays take the ways of huge ones.
+SMALL = Costs(
+    call_bytes=64,
+    plan_reads=2,
+    plan_stream_calls=2,
+    box_bytes=64,
+    elements_per_read=2,
+    tiny_chunk_bytes=16,
+    box_chunks=3,
+    pread_gap_bytes=32,
+    stream_gap_bytes=512,
+    element_gap_bytes=16,
+    row_gap_bytes=8,
+    map_spacing_bytes=256,
+    mapped_chunk_reads=1,
+    map_bytes=512,
+    hyperslabs_per_read=4,
+    points_per_hyperslab=3,
+    point_bytes=16,
+    free_index_entries=2,
+    small_reads_per_credit=1,
+    partly_fetched_chunk_bytes=64,
+    loop_reads=1,
+    batch_indices=24,
+    gather_bytes=64,
+    buffer_bytes=96,
+    step_bytes=200,
+    chunks_per_step=3,
+    decoded_bytes_per_read=256,
+    long_run_rows=3,
+    narrow_row_bytes=32,
+    threaded_copy_bytes=256,
+    threaded_call_bytes=16,
+    threaded_chunk_bytes=1,
+    loaded_times=8,
+)
 
 
-@contextmanager
-def shrunk():
-    with ExitStack() as stack:
-        for module, constants in SMALL.items():
-            stack.enter_context(mock.patch.multiple(f"fastnwb.{module}", **constants))
-        yield
+def costs(base=None, **changes):
+    """For a ``with`` block: ``base`` or the costs in force, with some changed."""
+    return Change(costs=replace(base or settings.costs, **changes))

@@ -1,11 +1,12 @@
 """Find the samples around given times, from a rate or from timestamps."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastnwb._analysis.sources import take_rows
-from fastnwb._planning.axes import Array, Indices, from_indices, from_runs
+from fastnwb._arrays.protocols import Indexable
+from fastnwb._selection.axes import Array, Indices, from_indices, from_runs
 
 # Two timestamps further apart than this many periods have at least one sample missing.
 GAP_PERIODS = 1.5
@@ -44,6 +45,8 @@ def _cropped(placement: Placement, skip: int, width: int) -> Placement:
 
 
 class RateClock:
+    """Places windows in a series that has a starting time and a rate."""
+
     def __init__(self, starting_time: float, rate: float, length: int) -> None:
         self.starting_time, self.rate, self.length = starting_time, rate, length
 
@@ -58,7 +61,9 @@ class RateClock:
 
 
 class TimestampClock:
-    def __init__(self, timestamps: Any, length: int, name: str) -> None:
+    """Places windows in a series with timestamps, of which it reads only those near them."""
+
+    def __init__(self, timestamps: Indexable, length: int, name: str) -> None:
         self.timestamps, self.length, self.name = timestamps, length, name
         if length < 2:
             raise ValueError(f"'{name}' has too few timestamps to tell its sampling rate")

@@ -3,22 +3,22 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from hdmf.common import VectorIndex
+from hdmf.common import DynamicTable, VectorIndex
 
 from fastnwb._analysis.ragged import level_bounds, select_rows
-from fastnwb._analysis.sources import readable, take_rows
-from fastnwb._planning.axes import Array, Indices, expand, from_runs, offsets_of
-from fastnwb._tables.intervals import LOADED_TIMES, times_between
+from fastnwb._analysis.sources import Seconds, readable, take_rows
+from fastnwb._arrays.protocols import Indexable
+from fastnwb._selection.axes import Array, Indices, expand, from_runs, offsets_of
+from fastnwb._settings import settings
+from fastnwb._tables.intervals import times_between
 from fastnwb._tables.row_keys import refuse_misleading
 
-# Bounds the spike times that are in memory at once, unless one unit alone has more.
-BATCH_BYTES = 8 * 2**20
 
-
-def read_spikes(units: Any, starts: Any, stops: Any, *, rows: Any = None) -> list[list[Array]]:
+def read_spikes(
+    units: DynamicTable, starts: Seconds, stops: Seconds, *, rows: object = None
+) -> list[list[Array]]:
     """For each unit, a list with the spike times in each interval.
 
     ``result[u][i]`` equals ``units.get_unit_spike_times(row, in_interval=(starts[i], stops[i]))``
@@ -27,7 +27,7 @@ def read_spikes(units: Any, starts: Any, stops: Any, *, rows: Any = None) -> lis
     :param units: A table with a ragged ``spike_times`` column.
     :param starts: When each interval starts, in seconds.
     :param stops: When each interval stops, in seconds.
-    :param rows: Any key that selects rows, in the order wanted. All units by default.
+    :param rows: object key that selects rows, in the order wanted. All units by default.
     """
     column = units.get("spike_times") if hasattr(units, "colnames") else None
     if not isinstance(column, VectorIndex):
@@ -38,7 +38,7 @@ def read_spikes(units: Any, starts: Any, stops: Any, *, rows: Any = None) -> lis
     times = readable(column.target.data, column.target.name)
 
     # A long train is not worth loading for a few intervals.
-    searched = counts > 2 * LOADED_TIMES * len(intervals.pairs)
+    searched = counts > 2 * settings.costs.loaded_times * len(intervals.pairs)
     loaded = _trains(times, firsts[~searched], counts[~searched])
     return [
         [np.array(times_between(times, first, first + count, *pair)) for pair in intervals.pairs]
@@ -48,8 +48,9 @@ def read_spikes(units: Any, starts: Any, stops: Any, *, rows: Any = None) -> lis
     ]
 
 
-def _trains(times: Any, firsts: Indices, counts: Indices) -> Iterator[Array]:
-    batch_of = offsets_of(counts)[:-1] * times.dtype.itemsize // BATCH_BYTES
+def _trains(times: Indexable, firsts: Indices, counts: Indices) -> Iterator[Array]:
+    """Loads a bounded number of spikes at a time, unless one unit alone has more."""
+    batch_of = offsets_of(counts)[:-1] * times.dtype.itemsize // settings.costs.step_bytes
     for batch in np.split(np.arange(len(counts)), np.diff(batch_of).nonzero()[0] + 1):
         values = take_rows(times, from_runs(firsts[batch], counts[batch]), exact=True)
         for start, stop in pairwise(offsets_of(counts[batch]).tolist()):
@@ -57,7 +58,7 @@ def _trains(times: Any, firsts: Indices, counts: Indices) -> Iterator[Array]:
 
 
 class _Intervals:
-    def __init__(self, starts: Any, stops: Any) -> None:
+    def __init__(self, starts: Seconds, stops: Seconds) -> None:
         self.starts, self.stops = np.asarray(starts, float), np.asarray(stops, float)
         if self.starts.ndim != 1 or self.starts.shape != self.stops.shape:
             raise ValueError(

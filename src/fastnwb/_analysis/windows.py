@@ -1,28 +1,45 @@
 """Windows of a series around events."""
 
+from collections.abc import Mapping
 from math import isfinite
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from fastnwb._analysis.clocks import Placement, RateClock, TimestampClock
-from fastnwb._analysis.sources import readable, take_rows
-from fastnwb._planning.axes import Array, from_indices, from_runs
-from fastnwb._tables.row_keys import parse_rows
+from fastnwb._analysis.sources import Seconds, readable, take_rows
+from fastnwb._arrays.protocols import Indexable
+from fastnwb._selection.axes import Array, from_indices, from_runs
+from fastnwb._tables.row_keys import Rows, parse_rows
 
 # Enough to see a pattern in an error message.
 NAMED_EVENTS = 3
 
+Fill: TypeAlias = complex | str | bytes | np.generic
+
+
+class Series(Protocol):
+    """What is read of a ``TimeSeries``, whose fields hdmf makes at run time."""
+
+    name: str
+    data: object
+    timestamps: object
+    starting_time: float | None
+    rate: float | None
+    conversion: float
+    offset: float
+    fields: Mapping[str, object]
+
 
 def read_windows(
-    series: Any,
-    times: Any,
+    series: Series,
+    times: Seconds,
     before: float,
     after: float,
     *,
-    channels: Any = None,
+    channels: object = None,
     in_units: bool = False,
-    fill: Any = None,
+    fill: Fill | None = None,
 ) -> Array:
     """An array of (events, samples, ...) with the samples around each of ``times``.
 
@@ -46,10 +63,11 @@ def read_windows(
         raise ValueError(f"before and after must be finite, not {before} and {after}")
     if fill is not None and np.ndim(fill):
         raise TypeError("fill must be a single value")
+    columns = None
     if channels is not None:
         if len(data.shape) < 2:
             raise ValueError(f"'{series.name}' has one dimension, and so no channels")
-        channels = parse_rows(channels, data.shape[1])
+        columns = parse_rows(channels, data.shape[1])
 
     clock = _clock(series, data.shape[0])
     lead = round(float(before) * clock.rate)
@@ -60,9 +78,9 @@ def read_windows(
     if len(placement.samples) and fill is None:
         raise _incomplete(series.name, events, placement)
 
-    windows = _read(data, placement, width, channels)
+    windows = _read(data, placement, width, columns)
     if in_units:
-        windows = _in_units(series, windows, channels)
+        windows = _in_units(series, windows, columns)
     if fill is not None:
         windows = windows.astype(_holding(windows.dtype, fill), copy=False)
         broken, places = (placement.samples < 0).nonzero()
@@ -70,7 +88,7 @@ def read_windows(
     return windows
 
 
-def _seconds(times: Any) -> Array:
+def _seconds(times: Seconds) -> Array:
     events = np.asarray(times)
     if events.dtype.kind not in "iufO":
         raise TypeError(f"times must be numbers of seconds, not {events.dtype}")
@@ -79,7 +97,7 @@ def _seconds(times: Any) -> Array:
     return events.astype(float, copy=False)
 
 
-def _clock(series: Any, length: int) -> RateClock | TimestampClock:
+def _clock(series: Series, length: int) -> RateClock | TimestampClock:
     if series.timestamps is not None:
         timestamps = readable(series.timestamps, series.name)
         return TimestampClock(timestamps, min(length, len(timestamps)), series.name)
@@ -98,7 +116,7 @@ def _incomplete(name: str, events: Array, placement: Placement) -> ValueError:
     )
 
 
-def _read(data: Any, placement: Placement, width: int, channels: Any) -> Array:
+def _read(data: Indexable, placement: Placement, width: int, channels: Rows | None) -> Array:
     firsts, whole, samples = placement
     if not len(samples):
         rows = from_runs(firsts, np.full(len(firsts), width))
@@ -115,18 +133,17 @@ def _read(data: Any, placement: Placement, width: int, channels: Any) -> Array:
     return values.reshape(len(firsts), width, *values.shape[1:])
 
 
-def _in_units(series: Any, windows: Array, channels: Any) -> Array:
-    scale = series.conversion
+def _in_units(series: Series, windows: Array, channels: Rows | None) -> Array:
+    scale: float | Array = series.conversion
     if "channel_conversion" in series.fields:
-        scale = scale * np.asarray(series.channel_conversion)
-        if channels is not None:
-            scale = scale[channels]
+        each = series.conversion * np.asarray(series.fields["channel_conversion"])
+        scale = each if channels is None else each[channels]
         if np.ndim(scale) and windows.ndim > 3:
-            scale = scale.reshape(-1, *[1] * (windows.ndim - 3))
+            scale = np.reshape(scale, (-1, *[1] * (windows.ndim - 3)))
     return windows * scale + series.offset
 
 
-def _holding(dtype: np.dtype[Any], fill: Any) -> np.dtype[Any]:
+def _holding(dtype: np.dtype[Any], fill: Fill) -> np.dtype[Any]:
     """``dtype`` if it can hold ``fill``, and else the smallest that holds both."""
     value = np.asarray(fill)
     if value.dtype.kind not in "biufc" or dtype.kind not in "biuf":

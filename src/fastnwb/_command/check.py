@@ -4,8 +4,9 @@ import gc
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from hdmf.container import Container
 from pynwb import NWBHDF5IO
 
 from fastnwb._command import reads
@@ -19,7 +20,7 @@ REPEAT_BELOW_SECONDS = 1.0
 
 
 class CannotOpenError(Exception):
-    pass
+    """Says in one line why a file cannot be compared."""
 
 
 class Outcome(NamedTuple):
@@ -58,7 +59,7 @@ def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:
     return list(outcomes.values())
 
 
-def _open(files: ExitStack, kind: Any, path: str) -> dict[str, Any]:
+def _open(files: ExitStack, kind: type[NWBHDF5IO], path: str) -> dict[str, Container]:
     try:
         io = files.enter_context(kind(path, "r"))
         return reads.containers(io.read(), io.manager)
@@ -66,13 +67,13 @@ def _open(files: ExitStack, kind: Any, path: str) -> dict[str, Any]:
         raise CannotOpenError(one_line(error)) from None
 
 
-def _timed(run: Callable[[Any], Any], container: Any) -> tuple[Any, float]:
+def _timed(run: Callable[[Container], object], container: Container) -> tuple[object, float]:
     start = time.perf_counter()
     result = run(container)
     return result, time.perf_counter() - start
 
 
-def _compare(read: reads.Read, stock: dict[str, Any], fast: dict[str, Any]) -> Outcome:
+def _compare(read: reads.Read, stock: dict[str, Container], fast: dict[str, Container]) -> Outcome:
     if read.run is None:
         return Outcome(read.path, note=read.note)
     try:

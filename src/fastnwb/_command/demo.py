@@ -2,16 +2,16 @@
 
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from hdmf.common import DynamicTableRegion, VectorData, VectorIndex
+from numpy.typing import ArrayLike
 from pynwb import NWBHDF5IO, H5DataIO, NWBFile, TimeSeries
 from pynwb.ecephys import ElectricalSeries
 from pynwb.epoch import TimeIntervals
 from pynwb.misc import Units
 
-from fastnwb._planning.axes import Array
+from fastnwb._selection.axes import Array
 
 # Large enough to show the gain, and small enough for stock to read in seconds.
 SECONDS, LFP_RATE_HZ, CHANNELS, UNITS, TRIALS, WAVEFORM_SAMPLES = 200, 1000, 16, 40, 180, 32
@@ -35,17 +35,19 @@ def write_demo(path: Path) -> Path:
     return path
 
 
-def _column(name: str, data: Any) -> Any:
+def _column(name: str, data: object) -> VectorData:
     return VectorData(name=name, description=name, data=data)
 
 
-def _index(target: Any, lengths: Any) -> Any:
+def _index(target: VectorData, lengths: ArrayLike) -> VectorIndex:
     return VectorIndex(name=f"{target.name}_index", target=target, data=np.cumsum(lengths))
 
 
-def _add_series(nwb: Any, rng: np.random.Generator) -> None:
-    device = nwb.create_device(name="probe")
-    shank = nwb.create_electrode_group(name="shank", description="", location="CA1", device=device)
+def _add_series(nwb: NWBFile, rng: np.random.Generator) -> None:
+    device = nwb.create_device(name="probe")  # type: ignore[attr-defined]
+    shank = nwb.create_electrode_group(  # type: ignore[attr-defined]
+        name="shank", description="", location="CA1", device=device
+    )
     for _ in range(CHANNELS):
         nwb.add_electrode(group=shank, location="CA1")
     time = np.arange(SECONDS * LFP_RATE_HZ) / LFP_RATE_HZ
@@ -72,7 +74,7 @@ def _spike_train(rng: np.random.Generator, onsets: Array, good: bool) -> Array:
     return np.sort(times.clip(0, SECONDS))
 
 
-def _add_units(nwb: Any, rng: np.random.Generator, onsets: Array) -> None:
+def _add_units(nwb: NWBFile, rng: np.random.Generator, onsets: Array) -> None:
     quality = rng.choice(["good", "mua", "noise"], UNITS).tolist()
     trains = [_spike_train(rng, onsets, label == "good") for label in quality]
     counts = [len(train) for train in trains]

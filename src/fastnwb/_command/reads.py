@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
-from hdmf.common import DynamicTable, DynamicTableRegion, VectorIndex
-from pynwb import TimeSeries
+from hdmf.build import BuildManager
+from hdmf.common import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
+from hdmf.container import Container
+from pynwb import NWBFile, TimeSeries
 
+from fastnwb._selection.axes import Indices
 from fastnwb._tables.columns import unwrap
 
 # Stock loads a ragged column whole whatever the rows, and spends some 10 microseconds on each
@@ -29,11 +32,11 @@ class Read(NamedTuple):
     """``run`` takes the container at ``path``. Without one, ``note`` says why not."""
 
     path: str
-    run: Callable[[Any], Any] | None
+    run: Callable[[Any], object] | None
     note: str = ""
 
 
-def containers(nwb: Any, manager: Any) -> dict[str, Any]:
+def containers(nwb: NWBFile, manager: BuildManager) -> dict[str, Container]:
     """The tables and series of a file, by their paths in it."""
     found = {}
     for container in nwb.all_children():
@@ -43,11 +46,14 @@ def containers(nwb: Any, manager: Any) -> dict[str, Any]:
     return dict(sorted(found.items()))
 
 
-def plan(path: str, container: Any) -> Read:
-    return (_table if isinstance(container, DynamicTable) else _series)(path, container)
+def plan(path: str, container: Container) -> Read:
+    if isinstance(container, DynamicTable):
+        return _table(path, container)
+    assert isinstance(container, TimeSeries)
+    return _series(path, container)
 
 
-def _nbytes(data: Any) -> int:
+def _nbytes(data: object) -> int:
     dataset = unwrap(data)
     if not isinstance(dataset, h5py.Dataset):
         return 0
@@ -56,7 +62,7 @@ def _nbytes(data: Any) -> int:
     )
 
 
-def _parts(column: Any, seen: set[int]) -> Iterator[Any]:
+def _parts(column: VectorData, seen: set[int]) -> Iterator[VectorData]:
     """The column, and all that stock loads with it."""
     if id(column) in seen:
         return
@@ -70,11 +76,11 @@ def _parts(column: Any, seen: set[int]) -> Iterator[Any]:
                 yield from _parts(other, seen)
 
 
-def _with_categories(table: Any) -> list[Any]:
+def _with_categories(table: DynamicTable) -> list[DynamicTable]:
     return [table, *getattr(table, "category_tables", {}).values()]
 
 
-def _table(path: str, table: Any) -> Read:
+def _table(path: str, table: DynamicTable) -> Read:
     left_out, nbytes, offsets = [], 0, 0
     for owner in _with_categories(table):
         costs = []
@@ -95,7 +101,7 @@ def _table(path: str, table: Any) -> Read:
     return Read(path, lambda table: table.to_dataframe(exclude=set(left_out)), note)
 
 
-def _series(path: str, series: Any) -> Read:
+def _series(path: str, series: TimeSeries) -> Read:
     data = unwrap(series.data)
     if not isinstance(data, h5py.Dataset) or not data.shape or not data.size:
         return Read(path, None, "no samples in the file")
@@ -109,5 +115,5 @@ def _series(path: str, series: Any) -> Read:
     return Read(path, partial(_sample, np.unique(firsts[:, None] + np.arange(width))))
 
 
-def _sample(rows: Any, series: Any) -> Any:
+def _sample(rows: Indices, series: TimeSeries) -> object:
     return series.data[rows]

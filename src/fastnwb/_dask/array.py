@@ -4,17 +4,21 @@ import os
 import socket
 import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from hdmf.container import Data
 
-from fastnwb._dask.origins import Origin, reopened
-from fastnwb._storage.dataset import FastDataset, fast_twin
-from fastnwb._urls import is_url
+from fastnwb._arrays.protocols import Values
+from fastnwb._dask.reopening import check_unchanged, reopened
+from fastnwb._hdf5.dataset import FastDataset, adopted_copy
+from fastnwb._identity import FileIdentity
+
+if TYPE_CHECKING:
+    import dask.array
 
 # The datasets that arrays were made of in this process, for its own tasks to use.
-_sources: "weakref.WeakValueDictionary[tuple[Origin, str], FastDataset]" = (
+_sources: "weakref.WeakValueDictionary[tuple[FileIdentity, str], FastDataset]" = (
     weakref.WeakValueDictionary()
 )
 
@@ -27,7 +31,7 @@ def _this_process() -> tuple[str, int]:
 class PortableDataset:
     """Pickles as the place of a dataset, and reads from there."""
 
-    origin: Origin
+    identity: FileIdentity
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -37,19 +41,19 @@ class PortableDataset:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Values:
         at_home = self.made_in == _this_process()
-        source = _sources.get((self.origin, self.name)) if at_home else None
+        source = _sources.get((self.identity, self.name)) if at_home else None
         if source is not None and source.id.valid:
-            self.origin.check_unchanged()
+            check_unchanged(self.identity)
             return source[key]
         # At home, a file left open would keep the user from opening it for writing.
-        keep = not at_home or is_url(self.origin.location)
-        with reopened(self.origin, self.name, keep) as dataset:
+        keep = not at_home or not self.identity.is_local
+        with reopened(self.identity, self.name, keep) as dataset:
             return dataset[key]
 
 
-def to_dask(data: Any, chunks: Any = "auto") -> Any:
+def to_dask(data: object, chunks: object = "auto") -> "dask.array.Array":
     """A Dask array of a dataset, whose blocks are whole storage chunks.
 
     Its tasks pickle: a worker reopens the file by its path or URL, once, and reads with fastnwb.
@@ -65,16 +69,16 @@ def to_dask(data: Any, chunks: Any = "auto") -> Any:
             f"to_dask needs the extra fastnwb[dask] ({error}); "
             'install that, or run: pip install "dask[array]"'
         ) from None
-    dataset = fast_twin(data.data if isinstance(data, Data) else data)
-    if type(dataset) is not FastDataset or dataset._fastnwb_reader.stored.dtype.hasobject:
+    dataset = adopted_copy(data.data if isinstance(data, Data) else data)
+    if not isinstance(dataset, FastDataset) or dataset._fastnwb_reader.dtype.hasobject:
         raise TypeError(
             f"to_dask needs an HDF5 dataset of numbers, such as series.data, not {data!r:.80}"
         )
-    stored = dataset._fastnwb_reader.stored
-    stored.check_open()
-    origin = Origin.of(dataset, stored.file)
-    _sources[origin, stored.name] = dataset
-    shape, unit = stored.shape, stored.chunks
+    reader = dataset._fastnwb_reader
+    reader.check_open()
+    stored, identity = reader.storage(), reader.file.identity()
+    _sources[identity, stored.name] = dataset
+    shape, unit = stored.layout.shape, stored.layout.chunks
     # Contiguous data is cut into whole rows, which are one stretch of the file each.
     hint = tuple(map(min, unit, shape)) if unit else (1, *shape[1:])
     blocks = dask.array.core.normalize_chunks(
@@ -83,9 +87,9 @@ def to_dask(data: Any, chunks: Any = "auto") -> Any:
     if unit:
         blocks = tuple(map(_aligned, blocks, unit))
     return dask.array.from_array(
-        PortableDataset(origin, stored.name, shape, stored.dtype, _this_process()),
+        PortableDataset(identity, stored.name, shape, stored.dtype, _this_process()),
         chunks=blocks,
-        name=f"fastnwb-{tokenize(origin.location, origin.version, stored.name, blocks)}",
+        name=f"fastnwb-{tokenize(identity.token(), stored.name, blocks)}",
         meta=np.empty((0,) * len(shape), stored.dtype),
     )
 

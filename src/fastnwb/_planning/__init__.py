@@ -1,1 +1,1 @@
-"""From a key to a plan. NumPy only, and no I/O."""
+"""From a normal form, a layout and the costs to a plan. No I/O."""

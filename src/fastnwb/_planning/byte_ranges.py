@@ -4,27 +4,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastnwb._planning.axes import Cover, Indices, expand
 from fastnwb._planning.covers import last_partial_axis
-from fastnwb._planning.tiles import byte_strides
+from fastnwb._selection.axes import Cover, Indices, expand
+from fastnwb._selection.grid import byte_strides
 
 
 def byte_ranges(
-    cover: Sequence[Cover], piece_shape: Sequence[int], itemsize: int, addresses: Indices
+    cover: Sequence[Cover], chunk_shape: Sequence[int], itemsize: int, addresses: Indices
 ) -> tuple[Indices, Indices]:
     """File offsets and sizes, in the C order of the cover.
 
-    The pieces at ``addresses`` lie one after another along the first axis.
+    The chunks at ``addresses`` lie one after another along the first axis.
     """
-    strides = byte_strides(piece_shape, itemsize)
-    depth = last_partial_axis(cover, piece_shape)
+    strides = byte_strides(chunk_shape, itemsize)
+    depth = last_partial_axis(cover, chunk_shape)
     starts, lengths = cover[depth].runs()
     if depth == 0:
         if len(addresses) == 1:
             return starts * strides[0] + addresses[0], lengths * strides[0]
-        starts, lengths = split_runs(starts, lengths, piece_shape[0])
-    pieces, rows = np.divmod(cover[0].indices() if depth else starts, piece_shape[0])
-    offsets = addresses[pieces] + rows * strides[0]
+        starts, lengths = split_runs(starts, lengths, chunk_shape[0])
+    chunks, rows = np.divmod(cover[0].indices() if depth else starts, chunk_shape[0])
+    offsets = addresses[chunks] + rows * strides[0]
     if depth == 0:
         return offsets, lengths * strides[0]
     for dim in range(1, depth):

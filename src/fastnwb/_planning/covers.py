@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from math import prod
 
-from fastnwb._planning.axes import Axis, Cover, Stride
-from fastnwb._planning.tiles import byte_strides
-
-# HDF5 spends as long on one more piece of each row as on copying this many bytes.
-ROW_PIECE_BYTES = 256
+from fastnwb._selection.axes import Axis, Cover, Stride
+from fastnwb._selection.grid import byte_strides
 
 
 def byte_cover(
@@ -40,16 +37,20 @@ def count_stretches(cover: Sequence[Cover], shape: Sequence[int]) -> int:
     return prod(axis.count for axis in cover[:dim]) * cover[dim].run_count
 
 
-def box_cover(
-    axes: Sequence[Axis], piece_shape: Sequence[int], itemsize: int, max_gap_bytes: int
+def hyperslab_cover(
+    axes: Sequence[Axis],
+    chunk_shape: Sequence[int],
+    itemsize: int,
+    max_gap_bytes: int,
+    row_gap_bytes: int,
 ) -> tuple[Cover, ...]:
     """A cover that is few hyperslabs, and touches no further chunk."""
     cover: list[Cover] = []
-    for dim, unit in enumerate(byte_strides(piece_shape, itemsize)):
+    for dim, unit in enumerate(byte_strides(chunk_shape, itemsize)):
         # A gap in a later axis is paid for again in every row.
         rows = prod(axis.count for axis in axes[:dim])
-        gap_bytes = min(max_gap_bytes, ROW_PIECE_BYTES + max_gap_bytes // rows)
-        cover.append(axes[dim].cover(min(gap_bytes // unit, piece_shape[dim] - 1)))
+        gap_bytes = min(max_gap_bytes, row_gap_bytes + max_gap_bytes // rows)
+        cover.append(axes[dim].cover(min(gap_bytes // unit, chunk_shape[dim] - 1)))
     return tuple(cover)
 
 

@@ -6,12 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastnwb._planning.axes import Cover, Indices, Stride, from_runs
-
-# HDF5's cost of joining hyperslabs is quadratic; from Python, this size read fastest.
-MAX_HYPERSLABS_PER_READ = 64
-# Searching for a stride costs about as much as selecting this many single indices.
-MIN_STRIDE_SEARCH_POINTS = 4
+from fastnwb._selection.axes import Array, Cover, Indices, Stride, from_runs
 
 # Start, count and step along one axis.
 Shape: TypeAlias = tuple[int, int, int]
@@ -29,7 +24,8 @@ def decompose(cover: Cover, find_strides: bool = True) -> tuple[list[Stride], In
     """Split picks into strided blocks, and the starts and lengths of the remaining runs.
 
     A pass looks for one block among the isolated indices. It is made only while those are over
-    half of what remains, and counts only if it takes a quarter, so passes are logarithmic.
+    half of what remains, and counts only if it takes a quarter, so passes are logarithmic. Any two
+    indices are evenly spaced, so a block has at least three.
     """
     if isinstance(cover, Stride):
         return [cover], np.empty(0, np.int64), np.empty(0, np.int64)
@@ -37,7 +33,7 @@ def decompose(cover: Cover, find_strides: bool = True) -> tuple[list[Stride], In
         return [], *cover.runs()
     blocks: list[Stride] = []
     starts, lengths, remaining = cover.starts, cover.lengths, cover.count
-    while remaining >= MIN_STRIDE_SEARCH_POINTS and 2 * np.count_nonzero(lengths == 1) > remaining:
+    while remaining > 3 and 2 * np.count_nonzero(lengths == 1) > remaining:
         rest = from_runs(starts, lengths)
         indices = rest.indices() if isinstance(rest, Stride) else rest.source
         block, taken = _longest_stride(indices, starts[lengths == 1])
@@ -52,7 +48,7 @@ def decompose(cover: Cover, find_strides: bool = True) -> tuple[list[Stride], In
     return blocks, starts, lengths
 
 
-def _longest_stride(indices: Indices, isolated: Indices) -> tuple[Stride, np.ndarray]:
+def _longest_stride(indices: Indices, isolated: Indices) -> tuple[Stride, Array]:
     """The longest unbroken progression with the typical step, and a mask of its members."""
     steps = np.diff(isolated)
     middle = len(steps) // 2

@@ -1,45 +1,60 @@
-"""What the planner needs to know about a dataset."""
+"""What the planner needs to know about an array."""
 
-from dataclasses import dataclass
-from enum import Enum, auto
+from dataclasses import dataclass, field
 from math import prod
+from typing import Literal, TypeAlias
 
+from fastnwb._selection.grid import grid_shape
 
-class Medium(Enum):
-    """Where the bytes come from, which sets the price of a call."""
-
-    LOCAL = auto()
-    FILE_OBJECT = auto()
-    URL = auto()
+# Where the bytes come from, which sets the price of a call.
+Medium: TypeAlias = Literal["local", "file object", "url"]
 
 
 @dataclass(slots=True)
 class Layout:
+    """How an array is stored, and which ways can read it."""
+
     shape: tuple[int, ...]
     itemsize: int
+    # None for contiguous data.
     chunks: tuple[int, ...] | None = None
-    medium: Medium = Medium.LOCAL
+    medium: Medium = "local"
     filtered: bool = False
-    # HDF5 builds a Python object for each element, wanted or not.
+    # The library builds a Python object for each element, wanted or not.
     has_objects: bool = False
+    # The library has a compiled reader for these elements, so one more call of it costs little.
+    quick_calls: bool = True
+    # The library can be given a list of single elements.
+    takes_points: bool = True
+    # The size of the library's own cache of chunks.
+    library_cache_bytes: int = 0
     # The file offset of every element is known, and the bytes there are the value.
     addressable: bool = False
     mappable: bool = False
-    # fastnwb can undo the filters itself.
+    # fastnwb can undo the filters itself, on any thread.
     decodable: bool = False
-    # The size of the chunk cache, if decoded chunks may go there.
-    cache_bytes: int = 0
+    # Whole chunks go to fastnwb's cache.
+    cached: bool = False
+
+    # The rest follows from the above, and is worked out once since each small read needs it.
+    # Contiguous data counts as one chunk.
+    chunk_shape: tuple[int, ...] = field(init=False)
+    chunk_bytes: int = field(init=False)
+    row_bytes: int = field(init=False)
+    # Whether each index of the first axis is one stretch of bytes.
+    row_major: bool = field(init=False)
+    # The boxes that hold the whole array, and a whole row.
+    extents: tuple[range, ...] = field(init=False)
+    row_extents: tuple[range, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.chunk_shape = self.chunks or self.shape
+        self.chunk_bytes = prod(self.chunk_shape) * self.itemsize
+        self.row_bytes = prod(self.shape[1:]) * self.itemsize
+        self.row_major = self.chunk_shape[1:] == self.shape[1:]
+        self.extents = tuple(map(range, self.shape))
+        self.row_extents = self.extents[1:]
 
     @property
-    def piece_shape(self) -> tuple[int, ...]:
-        """The shape of what is stored in one piece: a chunk, or the whole dataset."""
-        return self.chunks or self.shape
-
-    @property
-    def piece_bytes(self) -> int:
-        return prod(self.piece_shape) * self.itemsize
-
-    @property
-    def row_major(self) -> bool:
-        """Whether each index of the first axis is one stretch of bytes."""
-        return self.piece_shape[1:] == self.shape[1:]
+    def chunk_count(self) -> int:
+        return prod(grid_shape(self.shape, self.chunks)) if self.chunks else 1

@@ -2,97 +2,85 @@
 
 from collections.abc import Iterator
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastnwb._planning.axes import Indices, from_indices
-from fastnwb._planning.keys import Pairs, Picked
-
-# Bounds the outer product that one batch of points is picked from.
-BATCH_BYTES = 8 * 2**20
-# Reading an outer product loses to HDF5's point selection once it is this many times too large.
-MAX_PRODUCT_PER_POINT = 1024
-# With this many elements in its slices, a point is better read alone, as one hyperslab.
-HYPERSLAB_ELEMENTS = 512
-# Bounds the coordinates that one point selection takes.
-BATCH_ELEMENTS = 2**16
+from fastnwb._planning.layout import Layout
+from fastnwb._selection.axes import Axis, Indices, from_indices
+from fastnwb._selection.forms import Pairs
+from fastnwb._settings import Settings
 
 
-class ProductBatch(NamedTuple):
-    """Read ``key``, move the paired axes first, and pick ``inner``: that is points ``members``."""
+class Product(NamedTuple):
+    """Read ``axes``, move the paired ones first, and pick ``inner``: that is points ``members``."""
 
     members: Indices
-    key: tuple[Any, ...]
+    axes: tuple[Axis, ...]
     inner: tuple[Indices, ...]
 
 
-class PointBatch(NamedTuple):
+class Elements(NamedTuple):
     """The elements at ``coordinates`` are those of the points ``members``."""
 
     members: Indices
     coordinates: Indices
 
 
-def batches(
-    pairs: Pairs, shape: tuple[int, ...], itemsize: int, may_read_gaps: bool
-) -> Iterator[ProductBatch | PointBatch]:
-    elements = prod(pairs.slice_counts)
-    order = np.lexsort(pairs.coordinates[::-1])
-    leading, per_leading = _spread(pairs, order)
-    affordable = len(leading) * per_leading <= MAX_PRODUCT_PER_POINT * len(order)
-    if may_read_gaps and affordable and per_leading * elements * itemsize <= BATCH_BYTES:
-        yield from _products(pairs, order, itemsize, 1)
-    elif elements >= HYPERSLAB_ELEMENTS:
-        for members in order[:, None]:
-            yield _product(pairs, members)
+def split_pairs(pairs: Pairs, layout: Layout, settings: Settings) -> Iterator[Product | Elements]:
+    for members, points in pairs.batches(layout.shape, settings.costs):
+        # A filtered chunk is decoded whole, so each column of chunks makes a product of its own,
+        # which then touches no chunk without a point.
+        lengths = [layout.chunk_shape[dim] for dim in pairs.coordinates][1:]
+        columns = points[1:] // np.array(lengths)[:, None] if layout.filtered else points[:0]
+        order = np.lexsort((points[0], *columns))
+        changes = np.flatnonzero(np.diff(columns[:, order]).any(axis=0)) + 1
+        for group in np.split(order, changes):
+            yield from _split_group(pairs, members[group], points[:, group], layout, settings)
+
+
+def _split_group(
+    pairs: Pairs, members: Indices, points: Indices, layout: Layout, settings: Settings
+) -> Iterator[Product | Elements]:
+    """``points`` ascend along the first paired dimension."""
+    costs, elements = settings.costs, pairs.elements_per_point
+    rows, *others = map(np.unique, points)
+    row_bytes = prod(map(len, others)) * elements * layout.itemsize
+    by_element = layout.takes_points and not layout.filtered
+    sparse = len(rows) * row_bytes > len(members) * elements * costs.point_bytes
+    wasteful = not layout.filtered and (
+        settings.max_gap_bytes is not None or (by_element and sparse)
+    )
+    max_bytes = max(costs.step_bytes, layout.chunk_bytes * layout.filtered)
+    if not wasteful and row_bytes <= max_bytes:
+        step = max_bytes // row_bytes
+        chunk_rows = layout.chunk_shape[next(iter(pairs.coordinates))]
+        unit = chunk_rows if layout.filtered and chunk_rows <= step else 1
+        cuts = np.unique(points[0].searchsorted(rows[step::step] // unit * unit))
+        for part in np.split(np.arange(len(members)), cuts[cuts > 0]):
+            yield _product(pairs, members[part], points[:, part])
+    elif by_element and elements <= costs.points_per_hyperslab * costs.elements_per_read:
+        step = max(1, costs.batch_indices // elements)
+        for start in range(0, len(members), step):
+            yield _elements(pairs, members[start : start + step], points[:, start : start + step])
     else:
-        step = BATCH_ELEMENTS // elements
-        for start in range(0, len(order), step):
-            yield _points(pairs, order[start : start + step], shape)
+        for i in range(len(members)):
+            yield _product(pairs, members[i : i + 1], points[:, i : i + 1])
 
 
-def chunk_batches(pairs: Pairs, chunks: tuple[int, ...], itemsize: int) -> Iterator[ProductBatch]:
-    """Batches that touch only chunks with a point in them, and no chunk twice."""
-    others = zip(pairs.dims[1:], pairs.coordinates[1:], strict=True)
-    cells = np.array([values // chunks[dim] for dim, values in others])
-    order = np.lexsort((pairs.coordinates[0], *cells))
-    for members in np.split(order, np.flatnonzero(np.diff(cells[:, order]).any(axis=0)) + 1):
-        yield from _products(pairs, members, itemsize, chunks[pairs.dims[0]])
-
-
-def _spread(pairs: Pairs, members: Indices) -> tuple[Indices, int]:
-    """The distinct indices of the first paired axis, and the size of the others' product."""
-    leading, *others = (np.unique(values[members]) for values in pairs.coordinates)
-    return leading, prod(map(len, others))
-
-
-def _products(pairs: Pairs, members: Indices, itemsize: int, chunk: int) -> Iterator[ProductBatch]:
-    """``members`` ascend along the first paired axis, and are cut at multiples of ``chunk``."""
-    leading, per_leading = _spread(pairs, members)
-    step = max(1, BATCH_BYTES // (per_leading * prod(pairs.slice_counts) * itemsize))
-    cuts = pairs.coordinates[0][members].searchsorted(leading[step::step] // chunk * chunk)
-    for batch in np.split(members, np.unique(cuts[cuts > 0])):
-        yield _product(pairs, batch)
-
-
-def _product(pairs: Pairs, members: Indices) -> ProductBatch:
-    key: list[Any] = list(pairs.slices)
+def _product(pairs: Pairs, members: Indices, points: Indices) -> Product:
+    axes: dict[int, Axis] = {**pairs.slices}
     inner = []
-    for dim, coordinates in zip(pairs.dims, pairs.coordinates, strict=True):
-        distinct, inverse = np.unique(coordinates[members], return_inverse=True)
-        key.insert(dim, Picked(from_indices(distinct)))
+    for dim, coordinates in zip(pairs.coordinates, points, strict=True):
+        distinct, inverse = np.unique(coordinates, return_inverse=True)
+        axes[dim] = from_indices(distinct)
         inner.append(inverse)
-    return ProductBatch(members, tuple(key), tuple(inner))
+    return Product(members, tuple(axes[dim] for dim in sorted(axes)), tuple(inner))
 
 
-def _points(pairs: Pairs, members: Indices, shape: tuple[int, ...]) -> PointBatch:
-    sliced = [dim for dim in range(len(shape)) if dim not in pairs.dims]
-    spans = [np.arange(*s.indices(shape[dim])) for dim, s in zip(sliced, pairs.slices, strict=True)]
-    points, *mesh = np.ix_(members, *spans)
-    coordinates = np.empty((len(members), *pairs.slice_counts, len(shape)), np.int64)
-    for dim, values in zip(pairs.dims, pairs.coordinates, strict=True):
-        coordinates[..., dim] = values[points]
-    for dim, values in zip(sliced, mesh, strict=True):
-        coordinates[..., dim] = values
-    return PointBatch(members, coordinates.reshape(-1, len(shape)))
+def _elements(pairs: Pairs, members: Indices, points: Indices) -> Elements:
+    numbers, *mesh = np.ix_(np.arange(len(members)), *(s.indices() for s in pairs.slices.values()))
+    columns = dict(zip(pairs.coordinates, points[:, numbers], strict=True))
+    columns |= zip(pairs.slices, mesh, strict=True)
+    coordinates = np.stack(np.broadcast_arrays(*(columns[dim] for dim in sorted(columns))), -1)
+    return Elements(members, coordinates.reshape(-1, len(columns)))

@@ -1,183 +1,237 @@
-"""The cost model: pick the cheapest safe way to read a selection."""
+"""The one place that decides how a key is read.
+
+`way_for_box` decides for small reads, however they were spelled. `plan_read` takes the rest.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import Enum
 from math import prod
 
-from fastnwb._planning.axes import Axis, Cover, Points, Stride
-from fastnwb._planning.covers import box_cover, byte_cover, chunk_cover, count_stretches
-from fastnwb._planning.hyperslabs import MAX_HYPERSLABS_PER_READ
-from fastnwb._planning.layout import Layout, Medium
-from fastnwb._planning.tiles import count_tiles, tiles
-
-# A gap is read if it takes less time than the call that it saves.
-PREAD_GAP_BYTES = 4 * 2**10
-HYPERSLAB_GAP_BYTES = 16 * 2**10
-OBJECT_GAP_BYTES = 128  # 16 strings, each of which HDF5 would fetch from its heap
-STRIDE_GAP_BYTES = 64
-STREAM_GAP_BYTES = 64 * 2**10
-# Setting up a map or a staging buffer costs about this many preads.
-FEW_READS = 24
-# From this length on, a pread straight into the result is as fast as any gather.
-LONG_READ_BYTES = 16 * 2**10
-# The kernel reads ahead around a fault, so a map pays only if picks are about this close.
-DENSE_SPACING_BYTES = 16 * 2**10
-# Gathering from one mapped chunk costs about this many preads.
-READS_PER_MAPPED_CHUNK = 6
-# HDF5 sorts this many selected elements into their chunks in the time of one pread.
-ELEMENTS_PER_READ = 32
-# A slice of chunks below this size is read faster by HDF5's loop than by Python's.
-SMALL_CHUNK_BYTES = 4 * 2**10
-# HDF5 maps a union of hyperslabs to N-D chunks element by element, which beats a read for each
-# hyperslab only up to this size.
-MAX_UNION_ELEMENTS = 64
-# HDF5 selects a point in a small fraction of the time of a hyperslab, and copies this many
-# bytes of a span in that time.
-POINT_RUN_ELEMENTS = 8
-POINT_COST_BYTES = 1024
+from fastnwb._costs import Costs
+from fastnwb._planning.covers import byte_cover, chunk_cover, count_stretches, hyperslab_cover
+from fastnwb._planning.keeping import decoding_threads, is_fetched_in_parts
+from fastnwb._planning.layout import Layout
+from fastnwb._planning.plan import Plan, Way
+from fastnwb._selection.axes import Axis, Cover, Points, Stride
+from fastnwb._selection.boxes import Box, box_axes, box_size, count_box_chunks, split_into_boxes
+from fastnwb._selection.grid import count_tiles, tiles
+from fastnwb._settings import Settings
 
 
-class Way(str, Enum):
-    HYPERSLABS = "hyperslabs"
-    POINTS = "points"
-    SPANS = "spans"
-    PREAD = "pread"
-    MAP = "map"
-    FETCH = "fetch"
-    CHUNKS = "chunks"
+def way_for_box(box: Box, layout: Layout, settings: Settings, exact: bool = False) -> Way | None:
+    """The way to read a box without a plan, or None if it is large enough to be worth one."""
+    costs, rows = settings.costs, box[0]
+    count, step = (len(rows), rows.step) if type(rows) is range else (1, 1)
+    whole_rows = box[1:] == layout.row_extents
+    nbytes = count * layout.row_bytes if whole_rows else box_size(box) * layout.itemsize
+    if not 0 < nbytes <= costs.box_bytes:
+        return None if nbytes else "nothing"
+    if settings.direct:
+        if layout.cached and (layout.filtered or settings.max_gap_bytes is None):
+            chunks = count_box_chunks(box, layout.chunk_shape)
+            fits = 2 * chunks * layout.chunk_bytes <= settings.cache_bytes
+            return "chunks" if fits and chunks <= costs.box_chunks else None
+        if layout.addressable:
+            span = (count - 1) * step + 1
+            gaps = span * layout.row_bytes - nbytes
+            if (
+                layout.row_major
+                and span <= costs.plan_reads * layout.chunk_shape[0]
+                and (not gaps or (gaps <= costs.call_bytes and _is_free(settings, exact)))
+            ):
+                return "pread" if layout.medium == "local" else "fetch"
+            if layout.medium == "url":
+                return None
+    if layout.medium != "local" and is_fetched_in_parts(layout, costs):
+        return "hyperslabs" if _count_stretches(box, layout) <= costs.plan_stream_calls else None
+    return "hyperslabs" if count == 1 or _is_quick_for_hdf5(box, count, layout, costs) else None
 
 
-@dataclass(slots=True)
-class Plan:
-    way: Way
-    axes: tuple[Axis, ...]
-    layout: Layout
-    # For the ways through HDF5: what it is asked for.
-    cover: tuple[Cover, ...] = ()
-    # For the ways by offset: the longest gap to read.
-    gap_bytes: int = 0
+def _is_free(settings: Settings, exact: bool) -> bool:
+    """Whether gaps are the planner's to choose."""
+    return settings.max_gap_bytes is None and not exact
 
 
-def plan_read(
-    axes: tuple[Axis, ...], layout: Layout, max_gap_bytes: int | None = None, exact: bool = False
-) -> Plan:
-    """Plan to read ``axes``, none of which is empty.
+def _count_stretches(box: Box, layout: Layout) -> int:
+    return _count_exact_reads(box_axes(box), layout.shape)
 
-    ``exact`` forgoes gaps where calls are cheap; ``max_gap_bytes`` bounds them everywhere.
-    """
-    limit = STREAM_GAP_BYTES if max_gap_bytes is None else min(max_gap_bytes, STREAM_GAP_BYTES)
-    may_map = layout.mappable and limit >= DENSE_SPACING_BYTES
-    if layout.medium is Medium.LOCAL and exact:
-        limit = 0
-    if layout.addressable:
-        if layout.medium is Medium.URL:
-            return Plan(Way.FETCH, axes, layout, gap_bytes=limit)
-        return _plan_by_offset(axes, layout, limit, may_map)
-    streamed = layout.medium is not Medium.LOCAL
-    if layout.filtered or (streamed and limit and not layout.row_major):
-        return _plan_by_chunk(axes, layout)
+
+def _is_quick_for_hdf5(box: Box, rows: int, layout: Layout, costs: Costs) -> bool:
+    if rows > costs.plan_reads and rows * layout.row_bytes > costs.box_bytes:
+        return False
+    if layout.chunks:
+        for picks in box:
+            if type(picks) is range and picks.step > 1:
+                return box_size(box) <= costs.plan_reads * costs.elements_per_read
+    return True
+
+
+def plan_boxes(
+    axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact: bool
+) -> Plan | None:
+    """A plan to read each run as a box of its own, if they are few and small."""
+    costs = settings.costs
+    placed = split_into_boxes(axes, costs.plan_reads)
+    if placed is None:
+        return None
+    way = way_for_box(placed[0][0], layout, settings, exact)
+    if way is None:
+        return None
+    if len(placed) > 1:
+        boxes = [box for box, _ in placed]
+        if not _may_go_one_by_one(boxes, way, layout, settings):
+            return None
+        if any(way_for_box(box, layout, settings, exact) != way for box in boxes[1:]):
+            return None
+    return Plan(way, axes, layout, boxes=placed)
+
+
+def _may_go_one_by_one(boxes: list[Box], way: Way, layout: Layout, settings: Settings) -> bool:
+    costs = settings.costs
+    # Boxes side by side go over the same rows again.
+    rows = sum(box_size(box[:1]) for box in boxes)
+    if way == "fetch" or (rows > len(boxes) and rows * layout.row_bytes > costs.gather_bytes):
+        return way == "pread" and all(box[1:] == layout.row_extents for box in boxes)
+    if way == "hyperslabs":
+        if not layout.quick_calls:
+            return False
+        if layout.medium != "local" and is_fetched_in_parts(layout, costs):
+            return sum(_count_stretches(box, layout) for box in boxes) <= costs.plan_stream_calls
+    if way == "pread" or not (way == "chunks" or layout.filtered):
+        return True
+    # A chunk that two boxes share must still be there for the second.
+    room = settings.cache_bytes if way == "chunks" else layout.library_cache_bytes
+    chunks = sum(count_box_chunks(box, layout.chunk_shape) for box in boxes)
+    return chunks <= costs.box_chunks and 2 * chunks * layout.chunk_bytes <= room
+
+
+def plan_read(axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact: bool) -> Plan:
+    """Plan to read ``axes``, none of which is empty. ``exact`` forgoes gaps in local files."""
+    costs = settings.costs
+    gap_bytes = costs.stream_gap_bytes
+    if settings.max_gap_bytes is not None:
+        gap_bytes = min(gap_bytes, settings.max_gap_bytes)
+    may_map = layout.mappable and gap_bytes >= costs.map_spacing_bytes
+    streamed = layout.medium != "local"
+    if exact and not streamed:
+        gap_bytes = 0
+    if layout.addressable and settings.direct:
+        if streamed:
+            return Plan("fetch", axes, layout, gap_bytes=gap_bytes)
+        return _plan_by_offset(axes, layout, settings, gap_bytes, may_map)
+    if layout.filtered or (streamed and gap_bytes and not layout.row_major):
+        return _plan_by_chunk(axes, layout, settings)
     if streamed and not layout.has_objects:
-        return _through_hdf5(axes, layout, byte_cover(axes, layout.shape, layout.itemsize, limit))
-    return _plan_local_hdf5(axes, layout, limit)
+        cover = byte_cover(axes, layout.shape, layout.itemsize, gap_bytes)
+        return _through_hdf5(axes, layout, cover, costs)
+    return _plan_local_hdf5(axes, layout, gap_bytes, costs)
 
 
-def _plan_by_offset(axes: tuple[Axis, ...], layout: Layout, limit: int, may_map: bool) -> Plan:
-    shape, itemsize = layout.piece_shape, layout.itemsize
-    if layout.piece_bytes < SMALL_CHUNK_BYTES and not layout.row_major and _all_strides(axes):
-        return _plan_local_hdf5(axes, layout, limit)
+def _plan_by_offset(
+    axes: tuple[Axis, ...], layout: Layout, settings: Settings, gap_bytes: int, may_map: bool
+) -> Plan:
+    costs, shape, itemsize = settings.costs, layout.chunk_shape, layout.itemsize
+    if layout.chunk_bytes < costs.tiny_chunk_bytes and not layout.row_major and _all_strides(axes):
+        return _plan_local_hdf5(axes, layout, gap_bytes, costs)
+    nbytes = _count(axes) * itemsize
+    threads = 1
+    if nbytes >= costs.threaded_copy_bytes and layout.chunk_bytes >= costs.threaded_call_bytes:
+        threads = min(settings.threads, costs.copy_threads)
     # The first column of chunks stands for all of them.
-    band = axes if layout.row_major else (axes[0], *next(tiles(axes[1:], shape[1:]))[1])
-    reads = _count_exact_reads(band, shape)
-    if layout.row_major:
-        few_or_long = reads <= FEW_READS or _nbytes(axes, itemsize) >= reads * LONG_READ_BYTES
-        if few_or_long and all(axis.ordered for axis in axes):
-            return Plan(Way.PREAD, axes, layout)
-    if may_map and _is_dense(band, shape, itemsize):
-        if not layout.row_major:
-            reads = max(reads, axes[0].count)
-        pieces = count_tiles(axes[:1], shape[:1])
-        if reads >= READS_PER_MAPPED_CHUNK * pieces:
-            return Plan(Way.MAP, axes, layout)
+    column = axes if layout.row_major else (axes[0], *next(tiles(axes[1:], shape[1:]))[1])
+    reads = _count_exact_reads(column, shape)
+    few_or_long = reads <= costs.plan_reads or nbytes >= reads * costs.call_bytes
+    if layout.row_major and few_or_long and all(axis.ordered for axis in axes):
+        long = nbytes >= reads * costs.threaded_call_bytes
+        return Plan("pread", axes, layout, threads if long else 1)
+
+    # One read of a short span takes less than setting up a map.
+    short = gap_bytes and (axes[0].stop - axes[0].first) * layout.row_bytes <= costs.gather_bytes
+    if may_map and not short and _is_dense(column, reads, layout, costs):
+        reads = reads if layout.row_major else max(reads, axes[0].count)
+        if reads >= costs.mapped_chunk_reads * count_tiles(axes[:1], shape[:1]):
+            return Plan("map", axes, layout, threads)
     if not layout.row_major:
         # HDF5 reads each chunk whole, but has next to no fixed cost for a column of chunks.
-        by_hdf5 = count_tiles(axes[:1], shape[:1]) * (1 + layout.piece_bytes / LONG_READ_BYTES)
-        few = _nbytes(band, 1) < ELEMENTS_PER_READ * by_hdf5
-        if few and by_hdf5 < axes[0].run_count + 2 * FEW_READS:
-            return _plan_local_hdf5(axes, layout, limit)
-    return Plan(Way.PREAD, axes, layout, gap_bytes=min(limit, PREAD_GAP_BYTES))
+        by_hdf5 = count_tiles(axes[:1], shape[:1]) * (1 + layout.chunk_bytes / costs.call_bytes)
+        few = _count(column) < costs.elements_per_read * by_hdf5
+        if few and by_hdf5 < axes[0].run_count + 2 * costs.plan_reads:
+            return _plan_local_hdf5(axes, layout, gap_bytes, costs)
+    return Plan("pread", axes, layout, gap_bytes=min(gap_bytes, costs.pread_gap_bytes))
 
 
 def _count_exact_reads(axes: Sequence[Axis], shape: Sequence[int]) -> int:
+    """How many stretches of bytes hold the picks and nothing else."""
     dim = len(axes) - 1
     while dim and isinstance(axes[dim], Stride) and axes[dim].count == shape[dim]:
         dim -= 1
-    return prod(axis.count for axis in axes[:dim]) * axes[dim].run_count
+    return _count(axes[:dim]) * axes[dim].run_count
 
 
-def _is_dense(axes: Sequence[Axis], shape: Sequence[int], itemsize: int) -> bool:
-    cover = byte_cover(axes, shape, itemsize, PREAD_GAP_BYTES)
-    extent = (cover[0].stop - cover[0].first) * prod(shape[1:]) * itemsize
-    reach = (count_stretches(cover, shape) - 1) * DENSE_SPACING_BYTES
-    return _nbytes(cover, itemsize) + reach >= extent
+def _is_dense(axes: Sequence[Axis], reads: int, layout: Layout, costs: Costs) -> bool:
+    """Whether the picks are close enough for a map, on average."""
+    shape, itemsize = layout.chunk_shape, layout.itemsize
+    extent = (axes[0].stop - axes[0].first) * prod(shape[1:]) * itemsize
+    if extent <= axes[0].run_count * costs.pread_gap_bytes and reads > 1:
+        return True
+    cover = byte_cover(axes, shape, itemsize, costs.pread_gap_bytes)
+    reach = (count_stretches(cover, shape) - 1) * costs.map_spacing_bytes
+    return _count(cover) * itemsize + reach >= extent
 
 
-def _plan_by_chunk(axes: tuple[Axis, ...], layout: Layout) -> Plan:
-    chunks = layout.piece_shape
-    if layout.decodable:
-        return Plan(Way.CHUNKS, axes, layout)
-    # HDF5 decodes either way, so going chunk by chunk pays only if the chunks are kept.
-    if layout.cache_bytes:
-        whole = _all_strides(axes) and 8 * _nbytes(axes, layout.itemsize) > layout.cache_bytes
-        if not whole and 2 * count_tiles(axes, chunks) * layout.piece_bytes <= layout.cache_bytes:
-            return Plan(Way.CHUNKS, axes, layout)
+def _plan_by_chunk(axes: tuple[Axis, ...], layout: Layout, settings: Settings) -> Plan:
+    costs = settings.costs
+    if layout.cached and settings.direct:
+        touched = count_tiles(axes, layout.chunk_shape)
+        # Where HDF5 decodes either way, going chunk by chunk pays only if the chunks are kept.
+        whole = _all_strides(axes) and 8 * _count(axes) * layout.itemsize > settings.cache_bytes
+        kept = not whole and 2 * touched * layout.chunk_bytes <= settings.cache_bytes
+        if layout.decodable or kept:
+            return Plan("chunks", axes, layout, decoding_threads(touched, layout, settings))
     # One H5Dread decodes each chunk once, whatever its selection.
-    cover = tuple(axis.cover(0) for axis in axes)
-    hyperslabs = count_hyperslabs(cover)
-    strided = any(isinstance(axis, Stride) and axis.step > 1 for axis in cover)
-    in_one_read = hyperslabs <= hyperslabs_per_read(cover, layout) and not strided
+    plan = _through_hdf5(axes, layout, tuple(axis.cover(0) for axis in axes), costs)
+    stepped = any(isinstance(axis, Stride) and axis.step > 1 for axis in plan.cover)
+    in_one_read = _count_hyperslabs(plan.cover) <= plan.hyperslabs_per_read and not stepped
     if in_one_read and all(axis.ordered for axis in axes):
-        return Plan(Way.HYPERSLABS, axes, layout, cover)
-    return _through_hdf5(axes, layout, chunk_cover(axes, chunks))
+        return plan
+    return _through_hdf5(axes, layout, chunk_cover(axes, layout.chunk_shape), costs)
 
 
-def _plan_local_hdf5(axes: tuple[Axis, ...], layout: Layout, limit: int) -> Plan:
-    gap_bytes = min(limit, OBJECT_GAP_BYTES if layout.has_objects else HYPERSLAB_GAP_BYTES)
+def _plan_local_hdf5(axes: tuple[Axis, ...], layout: Layout, gap_bytes: int, costs: Costs) -> Plan:
     # HDF5 steps through contiguous data about as fast as we could gather.
-    if _all_strides(axes) and not (layout.chunks and len(axes) > 1):
-        gap_bytes = min(gap_bytes, STRIDE_GAP_BYTES)
-    cover = box_cover(axes, layout.piece_shape, layout.itemsize, gap_bytes)
-    if len(axes) == 1 and isinstance(axes[0], Points):
-        (points,), (spans,) = axes, cover
-        short_runs = points.count < POINT_RUN_ELEMENTS * spans.run_count
-        if short_runs or spans.count * layout.itemsize > points.count * POINT_COST_BYTES:
-            return Plan(Way.POINTS, axes, layout)
-    return _through_hdf5(axes, layout, cover)
+    steps_well = _all_strides(axes) and not (layout.chunks and len(axes) > 1)
+    cheap_gaps = not (steps_well or layout.has_objects)
+    gap_bytes = min(gap_bytes, costs.call_bytes if cheap_gaps else costs.element_gap_bytes)
+    cover = hyperslab_cover(
+        axes, layout.chunk_shape, layout.itemsize, gap_bytes, costs.row_gap_bytes
+    )
+    if len(axes) == 1 and isinstance(points := axes[0], Points) and layout.takes_points:
+        short_runs = points.count < costs.points_per_hyperslab * cover[0].run_count
+        if short_runs or cover[0].count * layout.itemsize > points.count * costs.point_bytes:
+            return Plan("points", axes, layout, coordinates=points.source[:, None])
+    return _through_hdf5(axes, layout, cover, costs)
 
 
-def _through_hdf5(axes: tuple[Axis, ...], layout: Layout, cover: tuple[Cover, ...]) -> Plan:
+def _through_hdf5(
+    axes: tuple[Axis, ...], layout: Layout, cover: tuple[Cover, ...], costs: Costs
+) -> Plan:
     has_gaps = any(
         c.count > (a.count if a.ordered else a.cover(0).count)
         for a, c in zip(axes, cover, strict=True)
     )
-    return Plan(Way.SPANS if has_gaps else Way.HYPERSLABS, axes, layout, cover)
+    # HDF5 maps a union of hyperslabs to N-D chunks element by element.
+    large = _count(cover) > costs.elements_per_read * _count_hyperslabs(cover)
+    per_read = 1 if layout.chunks and len(cover) > 1 and large else costs.hyperslabs_per_read
+    way: Way = "spans" if has_gaps else "hyperslabs"
+    return Plan(way, axes, layout, cover=cover, hyperslabs_per_read=per_read)
 
 
-def count_hyperslabs(cover: Sequence[Cover]) -> int:
+def _count_hyperslabs(cover: Sequence[Cover]) -> int:
     return prod(1 if isinstance(axis, Stride) else axis.run_count for axis in cover)
-
-
-def hyperslabs_per_read(cover: Sequence[Cover], layout: Layout) -> int:
-    if layout.chunks and len(cover) > 1:
-        elements = prod(axis.count for axis in cover)
-        if elements > MAX_UNION_ELEMENTS * count_hyperslabs(cover):
-            return 1
-    return MAX_HYPERSLABS_PER_READ
 
 
 def _all_strides(axes: Sequence[Axis]) -> bool:
     return all(isinstance(axis, Stride) for axis in axes)
 
 
-def _nbytes(axes: Sequence[Axis], itemsize: int) -> int:
-    return prod(axis.count for axis in axes) * itemsize
+def _count(axes: Sequence[Axis]) -> int:
+    return prod(axis.count for axis in axes)

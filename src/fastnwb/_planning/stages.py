@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fastnwb._planning.axes import Axis, Cover
-from fastnwb._planning.tiles import bounded_cell
+from fastnwb._selection.axes import Axis, Cover
+from fastnwb._selection.grid import bounded_cell
 
 # What to read, and the picks to make from it once it is in memory.
 Stage: TypeAlias = tuple[tuple[Cover, ...], tuple[Axis, ...]]
@@ -23,10 +23,10 @@ def stages(
     """With ``chunks``, no chunk is shared by two stages, even if that exceeds ``max_bytes``."""
     cell = bounded_cell([axis.count for axis in cover], itemsize, max_bytes, chunks)
     first, *others = map(_sections, axes, cover, cell, chunks or [1] * len(axes))
-    bands = list(product(*others))
+    columns = list(product(*others))
     for head in first:
-        for band in bands:
-            sections, picks = zip(head, *band, strict=True)
+        for column in columns:
+            sections, picks = zip(head, *column, strict=True)
             if all(part.count for part in picks):
                 yield sections, picks
 

@@ -1,44 +1,50 @@
 """Make the datasets that an IO has opened read through fastnwb."""
 
-from collections.abc import Iterator
-from math import prod
-from typing import Any
+from collections.abc import Callable, Iterator
 
-import h5py
-from h5py import h5d, h5o, h5p
+from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import Builder, DatasetBuilder, GroupBuilder, LinkBuilder, ReferenceBuilder
 
+from fastnwb._hdf5.dataset import adopt_in_place, adopted_copy, is_stock
+from fastnwb._hdf5.files import OpenFile, is_hdf5
+from fastnwb._hdf5.streamed import open_without_chunk_cache
 from fastnwb._plugin.seams import install
-from fastnwb._storage.dataset import retag
-from fastnwb._storage.files import OpenFile
-from fastnwb._storage.shortcuts.choice import MIN_PARTLY_READ_CHUNK_BYTES
-from fastnwb._tables.columns import Stock, unwrap
+from fastnwb._tables.columns import unwrap
 
 
-def read_builder(stock: Stock, io: Any, *args: Any, **kwargs: Any) -> Any:
+def read_builder(io: HDF5IO, stock: Callable[[], GroupBuilder]) -> GroupBuilder:
     file = getattr(io, "_file", None)
+    if vars(io).get("_fastnwb_adopted") or not is_hdf5(file) or not file.id.valid or not install():
+        return stock()
+    facts = OpenFile(file, getattr(io, "_fastnwb_remote", None))
     # Under MPI every rank has to make the same calls, so reads stay as the user wrote them.
-    if not file or vars(io).get("_fastnwb_adopted") or file.driver == "mpio" or not install():
-        return stock(io, *args, **kwargs)
-    facts = OpenFile.of(file, getattr(io, "_fastnwb_remote", None))
-    handles = open_without_chunk_cache(file) if facts.stable and facts.is_streamed else []
-    root = stock(io, *args, **kwargs)
+    if facts.driver == "mpio":
+        return stock()
+    streamed = facts.immutable and facts.medium != "local"
+    handles = open_without_chunk_cache(file.id, facts.medium) if streamed else []
+    root = stock()
     del handles
     files = {root.source: facts}
     for builder in _dataset_builders(root):
         dataset = unwrap(builder.data)
-        if type(dataset) is h5py.Dataset:
+        if is_stock(dataset):
             # An external link leads to a file of its own.
             if builder.source not in files:
-                files[builder.source] = OpenFile.of(dataset.file)
-            retag(dataset, files[builder.source])
-    io._fastnwb_adopted = True
+                files[builder.source] = OpenFile(dataset.file)
+            adopt_in_place(dataset, files[builder.source])
+    vars(io)["_fastnwb_adopted"] = True
     return root
+
+
+def adopted(data: object) -> object:
+    """For a stock dataset, one that reads it through fastnwb. Anything else as it is."""
+    # The seams see to it that closing the file empties the cache of its chunks.
+    return adopted_copy(data) if is_stock(data) and install() else data
 
 
 def _dataset_builders(root: GroupBuilder) -> Iterator[DatasetBuilder]:
     """Links and references can lead to builders that are nowhere below the root."""
-    pending: list[Any] = [root]
+    pending: list[object] = [root]
     seen: set[int] = set()
     while pending:
         builder = pending.pop()
@@ -55,35 +61,3 @@ def _dataset_builders(root: GroupBuilder) -> Iterator[DatasetBuilder]:
         else:
             pending.append(builder.data)
             yield builder
-
-
-def open_without_chunk_cache(file: h5py.File) -> list[Any]:
-    """Open the datasets for which HDF5 would fetch megabytes to give a few rows.
-
-    It reads an unfiltered chunk whole if that fits the cache, and the size of the cache is set
-    by the first handle of a dataset. These handles must live until hdmf has its own.
-    """
-    names: list[bytes] = []
-    file.id.links.visit(
-        lambda name, link: names.append(name) if link.type == h5py.h5l.TYPE_HARD else None,
-        info=True,
-    )
-    access = h5p.create(h5p.DATASET_ACCESS)
-    access.set_chunk_cache(0, 0, 0.0)
-    handles = []
-    for name in names:
-        if _has_large_plain_chunks(h5o.open(file.id, name)):
-            handles.append(h5d.open(file.id, name, access))
-    return handles
-
-
-def _has_large_plain_chunks(handle: Any) -> bool:
-    if not isinstance(handle, h5d.DatasetID):
-        return False
-    creation = handle.get_create_plist()
-    if creation.get_layout() != h5d.CHUNKED or creation.get_nfilters():
-        return False
-    chunks = creation.get_chunk()
-    large = prod(chunks) * handle.get_type().get_size() >= MIN_PARTLY_READ_CHUNK_BYTES
-    # Without a cache, a chunk that holds part of each row would be read row by row.
-    return large and chunks[1:] == handle.shape[1:]

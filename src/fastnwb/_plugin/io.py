@@ -1,13 +1,15 @@
 """The IO classes."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import h5py
 from hdmf.backends.hdf5 import HDF5IO
+from hdmf.build import GroupBuilder
 from hdmf.utils import docval, get_docval
-from pynwb import NWBHDF5IO
+from pynwb import NWBHDF5IO, NWBFile
 
 from fastnwb._plugin import adoption
 from fastnwb._remote.file import RemoteFile
@@ -56,11 +58,11 @@ class FastHDF5IO(HDF5IO):
             raise
 
     @docval(returns="a GroupBuilder representing the data object", rtype="GroupBuilder")
-    def read_builder(self) -> Any:
+    def read_builder(self) -> GroupBuilder:
         """Read the file's builders, and make their datasets fast."""
         remote, stock = self._fastnwb_remote, super().read_builder
         with nullcontext() if remote is None else remote.reporting_faults():
-            return adoption.read_builder(lambda _: stock(), self)
+            return adoption.read_builder(self, stock)
 
     def close(self, *args: Any, **kwargs: Any) -> None:
         """Close the file, and the connection if it was opened by URL."""
@@ -80,6 +82,27 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
             super().__init__(**kwargs)
 
     @staticmethod
-    def read_nwb(*args: Any, **kwargs: Any) -> Any:
-        """Open a file read-only, and return its ``NWBFile``."""
-        return FastNWBHDF5IO(*args, **kwargs).read()
+    def read_nwb(path: str | os.PathLike[str] | None = None, *args: Any, **kwargs: Any) -> NWBFile:
+        """Open a file, and return its ``NWBFile``.
+
+        Takes ``path`` and ``file`` as stock does, or the arguments of the class, with a mode that
+        neither creates nor truncates.
+        """
+        if args and not isinstance(args[0], str):
+            if len(args) > 1 or "file" in kwargs:
+                raise TypeError("read_nwb takes (path, file), or (path, mode, ...)")
+            kwargs["file"], args = args[0], args[1:]
+        mode = args[0] if args else kwargs.get("mode", "r")
+        exists = kwargs.get("file") is not None or (path is not None and os.path.exists(path))
+        if mode not in ("r", "r+") and not (mode == "a" and exists):
+            raise ValueError(
+                f"read_nwb only reads, and mode {mode!r} would create or overwrite the file; "
+                "use FastNWBHDF5IO(path, mode) to write"
+            )
+        io = FastNWBHDF5IO(path, *args, **kwargs)
+        try:
+            return io.read()
+        except BaseException:
+            if kwargs.get("file") is None:
+                io.close()
+            raise

@@ -1,21 +1,25 @@
 """Stand-ins for the methods of pynwb's own types that loop over elements."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from hdmf.common import VectorData, VectorIndex
 from pynwb.base import TimeSeriesReferenceVectorData
+from pynwb.misc import Units
 
-from fastnwb._storage.dataset import FastDataset
-from fastnwb._tables.columns import Stock, is_fast, takes_picked
+from fastnwb._arrays.protocols import Values, reader_of
+from fastnwb._selection.keys import position_in
+from fastnwb._tables.columns import Stock, is_fast, takes_axis_key
 from fastnwb._tables.intervals import times_between
-from fastnwb._tables.offsets import row_bounds
-from fastnwb._tables.ragged import fast_length
+from fastnwb._tables.offsets import offsets_reader, row_bounds
 from fastnwb._tables.row_keys import parse_rows
 
 
-@takes_picked
-def series_references_get(stock: Stock, column: Any, key: Any, **kwargs: Any) -> Any:
+@takes_axis_key
+def series_references_get(
+    stock: Stock, column: TimeSeriesReferenceVectorData, key: object, **kwargs: Any
+) -> Values:
     if isinstance(key, (int, np.integer)) or not is_fast(column.data):
         return stock(column, key, **kwargs)
     values = super(TimeSeriesReferenceVectorData, column).get(key)
@@ -28,29 +32,38 @@ def series_references_get(stock: Stock, column: Any, key: Any, **kwargs: Any) ->
     return references
 
 
-def get_unit_spike_times(stock: Stock, units: Any, *args: Any, **kwargs: Any) -> Any:
-    call = _interval_call(*args, **kwargs)
-    column = units.get("spike_times") if call else None
-    length = fast_length(column) if isinstance(column, VectorIndex) else None
-    if call and column is not None and length is not None:
-        target = column.target
-        if type(target) is VectorData and type(target.data) is FastDataset:
-            row = parse_rows(call[0], length)
-            assert isinstance(row, int)
-            low, high = row_bounds(column, column.data, row)
-            shape = target.data.shape
-            if len(shape) == 1 and 0 <= low <= high <= shape[0]:
-                return times_between(target.data, low, high, *call[1])
+def get_unit_spike_times(stock: Stock, units: Units, *args: Any, **kwargs: Any) -> Values:
+    index, interval = _arguments(*args, **kwargs)
+    column = None if index is None else units.get("spike_times")
+    offsets = offsets_reader(column) if isinstance(column, VectorIndex) else None
+    if column is None or offsets is None:
+        return stock(units, *args, **kwargs)
+    if isinstance(index, np.ndarray) and index.ndim == 1:
+        if interval is not None:
+            rows = np.asarray(parse_rows(index, offsets.shape[0])).tolist()
+            return stock(units, rows, in_interval=interval)
+        # Stock makes one array of the trains, and fails if their lengths differ.
+        trains = column[index]
+        with suppress(ValueError):
+            return np.asarray(trains)
+        return trains
+    times = reader_of(column.target.data) if type(column.target) is VectorData else None
+    if times and interval is not None and isinstance(index, (int, np.integer)):
+        low, high = row_bounds(column, offsets.read, position_in(int(index), offsets.shape[0]))
+        if len(times.shape) == 1 and 0 <= low <= high <= times.shape[0]:
+            return times_between(column.target.data, low, high, *interval)
     return stock(units, *args, **kwargs)
 
 
-def _interval_call(
-    index: Any = None, in_interval: Any = None, *others: Any, **unknown: Any
-) -> tuple[Any, Any] | None:
-    """The arguments, if they are one unit and one interval. pynwb checks all others."""
-    if others or unknown or not isinstance(index, (int, np.integer)):
-        return None
+def _arguments(
+    index: object = None, in_interval: Any = None, *others: object, **unknown: object
+) -> tuple[object, tuple[float, float] | None]:
+    """The unit and the interval, if any. No unit if the call is for pynwb to check."""
+    if others or unknown:
+        return None, None
+    if in_interval is None:
+        return index, None
     if type(in_interval) not in (tuple, list) or len(in_interval) != 2:
-        return None
+        return None, None
     numbers = all(isinstance(time, (int, float, np.number)) for time in in_interval)
-    return (index, in_interval) if numbers else None
+    return (index, in_interval) if numbers else (None, None)

@@ -9,14 +9,14 @@ from typing import Any
 from hdmf.build import ObjectMapper
 from hdmf.common import ElementIdentifiers, VectorData
 
+from fastnwb._arrays.cache import cache
+from fastnwb._hdf5.dataset import FastDataset
 from fastnwb._plugin import nwb_types
-from fastnwb._storage.cache import cache
-from fastnwb._storage.dataset import FastDataset
 from fastnwb._tables import aligned, columns, ragged, references, regions, tables, text
 from fastnwb._tables.columns import Stock
 
 
-def _close(stock: Stock, io: Any, *args: Any, **kwargs: Any) -> Any:
+def _close(stock: Stock, io: object, *args: Any, **kwargs: Any) -> object:
     try:
         return stock(io, *args, **kwargs)
     finally:
@@ -80,11 +80,11 @@ def _install() -> list[str]:
         setattr(owner, method, wrap(getattr(owner, method), stand_in))
     for kind in (VectorData, ElementIdentifiers):
         if not hasattr(kind, "__array__"):
-            kind.__array__ = columns.ArrayProtocol()
+            setattr(kind, "__array__", columns.ArrayProtocol())  # noqa: B010
     return []
 
 
-def _find(module: str, name: str) -> Any:
+def _find(module: str, name: str) -> type | None:
     try:
         return getattr(import_module(module), name, None)
     except ImportError:

@@ -2,14 +2,14 @@
 
 import random
 
-# With these delays a request gives up after about three seconds.
+from fastnwb._settings import settings
+
 ATTEMPTS = 5
-FIRST_DELAY_SECONDS = 0.2
 # A server that asks for a longer pause is better reported than waited for.
 MAX_DELAY_SECONDS = 10.0
 
 
-class PassingError(Exception):
+class TransientError(Exception):
     """A fault that may be gone at the next attempt."""
 
     def __init__(self, cause: str, retry_after_seconds: float = 0.0) -> None:
@@ -18,11 +18,12 @@ class PassingError(Exception):
 
     def delay_seconds(self, attempt: int) -> float:
         # The spread keeps requests that failed together from coming back together.
-        backoff = FIRST_DELAY_SECONDS * 2**attempt * random.SystemRandom().uniform(0.75, 1.25)
+        spread = random.SystemRandom().uniform(0.75, 1.25)
+        backoff: float = settings.costs.first_retry_seconds * 2**attempt * spread
         return min(max(backoff, self.retry_after_seconds), MAX_DELAY_SECONDS)
 
 
-def gave_up(name: str, error: PassingError) -> OSError:
+def gave_up(name: str, error: TransientError) -> OSError:
     return OSError(f"cannot read {name}: {error}, at each of {ATTEMPTS} attempts")
 
 

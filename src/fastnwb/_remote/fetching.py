@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fastnwb._planning.axes import offsets_of
 from fastnwb._planning.byte_ranges import split_runs
-
-# Long ranges go as several requests, since each connection to an object store is slow.
-MAX_REQUEST_BYTES = 2 * 2**20
+from fastnwb._selection.axes import offsets_of
+from fastnwb._settings import settings
 
 Fetch = Callable[[Sequence[int], Sequence[int]], list[bytes]]
 
@@ -17,14 +15,13 @@ def fetch_into(
     fetch: Fetch, buffer: memoryview, offsets: Sequence[int], sizes: Sequence[int], gap_bytes: int
 ) -> None:
     """Fill ``buffer`` with the ranges, end to end. They must not overlap."""
-    starts, lengths = split_runs(
-        np.array(offsets, np.int64), np.array(sizes, np.int64), MAX_REQUEST_BYTES
-    )
+    max_bytes = settings.costs.request_bytes
+    starts, lengths = split_runs(np.array(offsets, np.int64), np.array(sizes, np.int64), max_bytes)
     order = starts.argsort()
     targets, starts, lengths = offsets_of(lengths)[order], starts[order], lengths[order]
     stops = starts + lengths
     opens = np.ones(len(starts), bool)
-    opens[1:] = (starts[1:] - stops[:-1] > gap_bytes) | (np.diff(starts // MAX_REQUEST_BYTES) > 0)
+    opens[1:] = (starts[1:] - stops[:-1] > gap_bytes) | (np.diff(starts // max_bytes) > 0)
     request = opens.cumsum() - 1
     firsts = starts[opens]
     bodies = fetch(firsts.tolist(), stops[np.roll(opens, -1)].tolist())

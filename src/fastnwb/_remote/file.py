@@ -4,52 +4,56 @@ import io
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 import h5py
 import numpy as np
 
+from fastnwb._arrays.local_bytes import as_bytes
 from fastnwb._errors import ClosedFileError
-from fastnwb._planning.planner import STREAM_GAP_BYTES
-from fastnwb._remote.collection import collection_paused
+from fastnwb._identity import FileIdentity, Version
 from fastnwb._remote.fetching import fetch_into
+from fastnwb._remote.gc_pause import collection_paused
+from fastnwb._selection.axes import Array
 from fastnwb._settings import settings
 from fastnwb._urls import display_name
 
-# Small, so that scattered rows bring little else with them.
-BLOCK_BYTES = 8 * 2**10
-# Holds the metadata of a large file, and the small columns that lie among it.
-BLOCK_CACHE_BYTES = 64 * 2**20
-# Metadata comes in clusters; this much more takes less time than one further round trip.
-READ_AHEAD_BYTES = 256 * 2**10
-# HDF5 often comes to the middle of a cluster first.
-READ_BEHIND_BYTES = 192 * 2**10
-# Read-ahead doubles up to this while reads are sequential. Larger reads are not kept.
-MAX_CACHED_READ_BYTES = 8 * 2**20
+if TYPE_CHECKING:
+    from fastnwb._remote.transport import Transport
 
 
 class RemoteFile(io.RawIOBase):
-    _transport: Any = None
+    """Small reads go through a cache of blocks, with read-ahead. Large ones go around it."""
 
-    def __init__(self, url: str, options: dict[str, Any], version: Any = None) -> None:
-        self.url, self.options, self.name = url, options, display_name(url)
+    _transport: "Transport"
+
+    def __init__(
+        self, url: str, options: Mapping[str, object], version: Version | None = None
+    ) -> None:
+        self.url, self.name, self._costs = url, display_name(url), settings.costs
+        # The caller may go on to change its own, for the next file.
+        self.options = {name: _copied(value) for name, value in options.items()}
         self._blocks: OrderedDict[int, bytes] = OrderedDict()
         self._position = 0
+        first_bytes = self._costs.read_ahead_bytes
         # The block at which read-ahead ended, and its length in bytes.
-        self._ahead = READ_AHEAD_BYTES // BLOCK_BYTES, READ_AHEAD_BYTES
+        self._ahead = first_bytes // self._costs.block_bytes, first_bytes
         self._faults = threading.local()
         self._connect(version)
         try:
-            self._keep(0, self._fetch([0], [READ_AHEAD_BYTES])[0])
+            self._keep(0, self._fetch([0], [first_bytes])[0])
         except BaseException:
             self.close()
             raise
-        self.size: int = self._transport.size
-        self.version = self._transport.version
+        self.size, version = self._transport.size, self._transport.version or ()
+        # Options can choose the file, and a size alone does not tell two versions apart.
+        ambiguous = bool(options) or all(mark is None for mark in version[1:])
+        self.identity = FileIdentity(url, version, uuid4().hex if ambiguous else "", self.options)
 
-    def _connect(self, version: Any) -> None:
+    def _connect(self, version: Version | None) -> None:
         try:
             if self.url.lower().startswith(("http://", "https://")):
                 from fastnwb._remote.http import HTTPTransport as Kind
@@ -68,7 +72,7 @@ class RemoteFile(io.RawIOBase):
         if self._process != os.getpid():
             # The connections are the parent's, so they are kept from being closed here.
             self._inherited = self._transport
-            self._connect(self.version)
+            self._connect(self.identity.version)
         try:
             with collection_paused():
                 return self._transport.fetch(starts, stops)
@@ -92,65 +96,70 @@ class RemoteFile(io.RawIOBase):
         except OSError as error:
             raise OSError(f"cannot open {self.name} as an HDF5 file: {error}") from None
 
-    def _keep(self, first_block: int, data: Any) -> dict[int, bytes]:
-        starts = range(0, len(data), BLOCK_BYTES)
-        blocks = {first_block + i: bytes(data[s : s + BLOCK_BYTES]) for i, s in enumerate(starts)}
+    def _keep(self, first_block: int, data: bytes | memoryview) -> dict[int, bytes]:
+        size = self._costs.block_bytes
+        starts = range(0, len(data), size)
+        blocks = {first_block + i: bytes(data[s : s + size]) for i, s in enumerate(starts)}
         self._blocks.update(blocks)
         with suppress(KeyError):  # another thread got there first
-            while len(self._blocks) * BLOCK_BYTES > BLOCK_CACHE_BYTES:
+            while len(self._blocks) * size > self._costs.block_cache_bytes:
                 self._blocks.popitem(last=False)
         return blocks
 
     def _through_cache(
         self, buffer: memoryview, offsets: Sequence[int], sizes: Sequence[int], ahead: bool
     ) -> None:
-        spans = [_blocks_of(offset, size) for offset, size in zip(offsets, sizes, strict=True)]
-        blocks: dict[int, Any] = {i: self._blocks.get(i) for span in spans for i in span}
-        missing = sorted(i for i, block in blocks.items() if block is None)
+        unit = self._costs.block_bytes
+        ranges = list(zip(offsets, sizes, strict=True))
+        spans = [range(offset // unit, (offset + size - 1) // unit + 1) for offset, size in ranges]
+        blocks = {i: self._blocks.get(i, b"") for span in spans for i in span}
+        missing = sorted(i for i, block in blocks.items() if not block)
         if missing:
             if ahead:
                 missing = sorted({*missing, *self._blocks_around(missing[0], missing[-1] + 1)})
-            lengths = [min(BLOCK_BYTES, self.size - i * BLOCK_BYTES) for i in missing]
+            lengths = [min(unit, self.size - i * unit) for i in missing]
             fetched = np.empty(sum(lengths), np.uint8).data
-            starts = [i * BLOCK_BYTES for i in missing]
-            fetch_into(self._fetch, fetched, starts, lengths, STREAM_GAP_BYTES if ahead else 0)
+            gap_bytes = self._costs.stream_gap_bytes if ahead else 0
+            fetch_into(self._fetch, fetched, [i * unit for i in missing], lengths, gap_bytes)
             for n, i in enumerate(missing):
-                blocks.update(self._keep(i, fetched[n * BLOCK_BYTES : (n + 1) * BLOCK_BYTES]))
+                blocks.update(self._keep(i, fetched[n * unit : (n + 1) * unit]))
         done = 0
-        for offset, size, span in zip(offsets, sizes, spans, strict=True):
+        for (offset, size), span in zip(ranges, spans, strict=True):
             data = blocks[span[0]] if len(span) == 1 else b"".join([blocks[i] for i in span])
-            skip = offset % BLOCK_BYTES
-            buffer[done : done + size] = memoryview(data)[skip : skip + size]
+            buffer[done : done + size] = memoryview(data)[offset % unit : offset % unit + size]
             done += size
 
     def _blocks_around(self, first: int, stop: int) -> list[int]:
+        """Read-ahead doubles while reads are sequential."""
+        costs, unit = self._costs, self._costs.block_bytes
         ended_at, nbytes = self._ahead
-        sequential = 0 <= (first - ended_at) * BLOCK_BYTES <= STREAM_GAP_BYTES
-        nbytes = min(2 * nbytes, MAX_CACHED_READ_BYTES) if sequential else READ_AHEAD_BYTES
-        end = max(stop, min(first + nbytes // BLOCK_BYTES, -(-self.size // BLOCK_BYTES)))
+        sequential = 0 <= (first - ended_at) * unit <= costs.stream_gap_bytes
+        nbytes = min(2 * nbytes, costs.step_bytes) if sequential else costs.read_ahead_bytes
+        end = max(stop, min(first + nbytes // unit, -(-self.size // unit)))
         self._ahead = end, nbytes
-        start = first if sequential else max(0, first - READ_BEHIND_BYTES // BLOCK_BYTES)
+        start = first if sequential else max(0, first - costs.read_behind_bytes // unit)
         return [i for i in range(start, end) if i not in self._blocks]
 
-    def read_into(self, buffer: memoryview, offset: int) -> None:
-        self.read_ranges(buffer, [offset], [len(buffer)])
+    def read_into(self, block: Array, offset: int) -> None:
+        self.read_ranges(block, [offset], [block.nbytes])
 
-    def read_ranges(self, buffer: memoryview, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+    def read_ranges(self, block: Array, offsets: Sequence[int], sizes: Sequence[int]) -> None:
         if max(map(int.__add__, offsets, sizes)) > self.size:
             raise OSError(f"cannot read {self.name}: the file is truncated")
-        gap_bytes = settings.max_gap_bytes
-        if gap_bytes is None and len(buffer) + len(sizes) * BLOCK_BYTES <= MAX_CACHED_READ_BYTES:
+        costs, buffer, gap_bytes = self._costs, as_bytes(block), settings.max_gap_bytes
+        if gap_bytes is None and len(buffer) + len(sizes) * costs.block_bytes <= costs.step_bytes:
             self._through_cache(buffer, offsets, sizes, ahead=len(sizes) == 1)
         else:
             # The plan has already taken in the gaps that pay; these are headers between chunks.
-            gap_bytes = BLOCK_BYTES if gap_bytes is None else 0
+            gap_bytes = costs.block_bytes if gap_bytes is None else 0
             fetch_into(self._fetch, buffer, offsets, sizes, gap_bytes)
 
     def readinto(self, buffer: Any) -> int:
         view = memoryview(buffer).cast("B")[: max(0, self.size - self._position)]
-        if len(view) > MAX_CACHED_READ_BYTES:
-            for start in range(0, len(view), 2 * MAX_CACHED_READ_BYTES):
-                part = view[start : start + 2 * MAX_CACHED_READ_BYTES]
+        most = self._costs.step_bytes
+        if len(view) > most:
+            for start in range(0, len(view), 2 * most):
+                part = view[start : start + 2 * most]
                 fetch_into(self._fetch, part, [self._position + start], [len(part)], 0)
         elif len(view):
             self._through_cache(view, [self._position], [len(view)], ahead=True)
@@ -168,7 +177,7 @@ class RemoteFile(io.RawIOBase):
         return True
 
     def close(self) -> None:
-        if not self.closed and self._transport is not None and self._process == os.getpid():
+        if not self.closed and getattr(self, "_process", None) == os.getpid():
             self._transport.close()
         self._blocks.clear()
         super().close()
@@ -178,5 +187,8 @@ class RemoteFile(io.RawIOBase):
         return self.name
 
 
-def _blocks_of(offset: int, size: int) -> range:
-    return range(offset // BLOCK_BYTES, (offset + size - 1) // BLOCK_BYTES + 1)
+def _copied(value: object) -> object:
+    """Options may hold sessions and open files, which must not be copied."""
+    if type(value) is dict:
+        return {name: _copied(item) for name, item in value.items()}
+    return [*map(_copied, value)] if type(value) is list else value

@@ -6,10 +6,10 @@ so a server that ignores Range does not send the whole file, and no other bytes 
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import aiohttp
 from fsspec.implementations.http import HTTPFileSystem
@@ -17,11 +17,14 @@ from fsspec.implementations.http import HTTPFileSystem
 from fastnwb._remote import faults
 from fastnwb._remote.transport import Transport
 
+if TYPE_CHECKING:
+    from yarl import URL
+
 # Silence for this long is a fault; a slow transfer that keeps coming is not.
 CONNECT_SECONDS = 30
 SILENCE_SECONDS = 60
 
-PASSING_STATUSES = (408, 429)
+TRANSIENT_STATUSES = (408, 429)
 # Options that can carry credentials, which only the first host may be sent.
 PRIVATE_OPTIONS = {"auth", "client_kwargs", "cookies", "get_client", "headers", "params"}
 
@@ -35,15 +38,17 @@ class Batch:
 
 
 class RangeFileSystem(HTTPFileSystem):
+    """fsspec's session and concurrency, with each request made and checked by the transport."""
+
     cachable = False
 
-    async def _cat_file(self, url: str, start: int, end: int, *, batch: Batch) -> bytes:
+    async def _cat_file(self, url: str, start: int, end: int, *, batch: Batch) -> bytes:  # type: ignore[override]
         for attempt in range(faults.ATTEMPTS):
             if batch.error is not None:
                 break
             try:
                 return await batch.transport.request(await self.set_session(), start, end)
-            except faults.PassingError as error:
+            except faults.TransientError as error:
                 if attempt + 1 == faults.ATTEMPTS:
                     batch.error = faults.gave_up(batch.transport.name, error)
                 else:
@@ -54,7 +59,9 @@ class RangeFileSystem(HTTPFileSystem):
 
 
 class HTTPTransport(Transport):
-    def _connect(self, url: str, options: dict[str, Any]) -> None:
+    """A `Transport` that checks each reply before it takes the body."""
+
+    def _connect(self, url: str, options: Mapping[str, Any]) -> None:
         self.system, self.path = RangeFileSystem(**options), url
         self._options = {"allow_redirects": True, **self.system.kwargs, "raise_for_status": False}
         self._headers = dict(self._options.pop("headers", None) or {})
@@ -62,7 +69,7 @@ class HTTPTransport(Transport):
             limits = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS)
             self._options.setdefault("timeout", limits)
         self._may_skip_redirects = PRIVATE_OPTIONS.isdisjoint(options) and "@" not in url
-        self._redirected_to: Any = None
+        self._redirected_to: URL | None = None
 
     def fetch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
         batch = Batch(self)
@@ -75,7 +82,7 @@ class HTTPTransport(Transport):
             raise batch.error from None
         return parts
 
-    async def request(self, session: Any, start: int, stop: int) -> bytes:
+    async def request(self, session: aiohttp.ClientSession, start: int, stop: int) -> bytes:
         headers = {**self._headers, "Range": f"bytes={start}-{stop - 1}"}
         headers["Accept-Encoding"] = "identity"
         shortcut = self._redirected_to
@@ -86,18 +93,18 @@ class HTTPTransport(Transport):
                 if shortcut is None or not 400 <= response.status < 500:
                     return await self._body(response, start, stop)
         except aiohttp.ClientPayloadError:
-            raise faults.PassingError("the body of the response was too short") from None
+            raise faults.TransientError("the body of the response was too short") from None
         except (asyncio.TimeoutError, TimeoutError):
-            raise faults.PassingError("the request timed out") from None
+            raise faults.TransientError("the request timed out") from None
         except (aiohttp.ClientSSLError, aiohttp.TooManyRedirects, ValueError) as error:
             raise OSError(f"cannot read {self.name}: {type(error).__name__}") from None
         except (aiohttp.ClientError, ConnectionError) as error:
-            raise faults.PassingError(f"the connection failed ({type(error).__name__})") from None
+            raise faults.TransientError(f"the connection failed ({type(error).__name__})") from None
         # The signed link that we were sent to has expired; the first one gives a new one.
         self._redirected_to = None
         return await self.request(session, start, stop)
 
-    async def _body(self, response: Any, start: int, stop: int) -> bytes:
+    async def _body(self, response: aiohttp.ClientResponse, start: int, stop: int) -> bytes:
         self._check_status(response)
         headers = response.headers
         found = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", headers.get("Content-Range", "").strip())
@@ -113,21 +120,21 @@ class HTTPTransport(Transport):
         try:
             body = await response.content.readexactly(last + 1 - first)
         except asyncio.IncompleteReadError:
-            raise faults.PassingError("the body of the response was too short") from None
+            raise faults.TransientError("the body of the response was too short") from None
         if response.history and self._may_skip_redirects:
             self._redirected_to = response.url
         return body
 
-    def _check_status(self, response: Any) -> None:
+    def _check_status(self, response: aiohttp.ClientResponse) -> None:
         status = response.status
         if status == 206:
             return
         cause = f"HTTP {status} {response.reason or ''}".strip()
-        if status >= 500 or status in PASSING_STATUSES:
+        if status >= 500 or status in TRANSIENT_STATUSES:
             seconds = 0.0
             with suppress(ValueError):
                 seconds = float(response.headers.get("Retry-After", ""))
-            raise faults.PassingError(cause, seconds)
+            raise faults.TransientError(cause, seconds)
         if status == 200:
             raise OSError(
                 f"cannot read {self.name}: the server ignores Range requests; "

@@ -1,17 +1,16 @@
 """Byte ranges from any fsspec file system."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import fsspec
 import fsspec.asyn
 
+from fastnwb._identity import Version
 from fastnwb._remote import faults
+from fastnwb._settings import settings
 from fastnwb._urls import display_name, redact
-
-# Hides the latency of an object store without tripping its rate limits.
-MAX_REQUESTS_IN_FLIGHT = 32
 
 # The entries of `info` by which file systems tell versions of a file apart.
 VERSION_KEYS = ("size", "ETag", "etag", "generation", "VersionId", "LastModified", "mtime")
@@ -20,7 +19,9 @@ VERSION_KEYS = ("size", "ETag", "etag", "generation", "VersionId", "LastModified
 class Transport:
     """``size`` and ``version`` are known once something has been fetched."""
 
-    def __init__(self, url: str, options: dict[str, Any], version: Any = None) -> None:
+    def __init__(
+        self, url: str, options: Mapping[str, Any], version: Version | None = None
+    ) -> None:
         self.name = display_name(url)
         self.version = version
         self.size = 0
@@ -30,7 +31,7 @@ class Transport:
             fsspec.asyn.reset_lock()
         self._connect(url, options)
 
-    def _connect(self, url: str, options: dict[str, Any]) -> None:
+    def _connect(self, url: str, options: Mapping[str, Any]) -> None:
         self.system, self.path = fsspec.core.url_to_fs(url, **options)
 
     def fetch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
@@ -38,7 +39,7 @@ class Transport:
         for attempt in range(faults.ATTEMPTS):
             try:
                 return self._attempt(starts, stops)
-            except faults.PassingError as error:
+            except faults.TransientError as error:
                 if attempt + 1 == faults.ATTEMPTS:
                     raise faults.gave_up(self.name, error) from None
                 time.sleep(error.delay_seconds(attempt))
@@ -55,11 +56,11 @@ class Transport:
             cause = "no such file" if isinstance(error, FileNotFoundError) else redact(str(error))
             raise type(error)(f"cannot read {self.name}: {cause}") from None
         except Exception as error:  # each file system has errors of its own
-            raise faults.PassingError(f"{type(error).__name__} ({redact(str(error))})") from None
+            raise faults.TransientError(f"{type(error).__name__} ({redact(str(error))})") from None
         # Looked at after the read, so that no byte of another version gets through.
         self.check_version(tuple(info.get(key) for key in VERSION_KEYS), info["size"])
         if any(len(p) != stop - start for p, start, stop in zip(parts, starts, stops, strict=True)):
-            raise faults.PassingError("the body of the response was too short")
+            raise faults.TransientError("the body of the response was too short")
         return parts
 
     def _info(self) -> dict[str, Any]:
@@ -67,10 +68,10 @@ class Transport:
         return self.system.info(self.path)
 
     def _cat_ranges(
-        self, starts: Sequence[int], stops: Sequence[int], **kwargs: Any
+        self, starts: Sequence[int], stops: Sequence[int], **kwargs: object
     ) -> list[bytes]:
         if self.system.async_impl:
-            kwargs["batch_size"] = MAX_REQUESTS_IN_FLIGHT
+            kwargs["batch_size"] = settings.costs.requests_in_flight
         paths = [self.path] * len(starts)
         parts = self.system.cat_ranges(paths, list(starts), list(stops), **kwargs)
         for part in parts:
@@ -78,7 +79,7 @@ class Transport:
                 raise part
         return parts
 
-    def check_version(self, version: Any, size: int) -> None:
+    def check_version(self, version: Version, size: int) -> None:
         if self.version is None:
             self.version = version
         if version != self.version or self.size not in (0, size):

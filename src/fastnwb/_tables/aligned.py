@@ -3,14 +3,15 @@
 from typing import Any
 
 import numpy as np
-from hdmf.common import DynamicTable
+from hdmf.common import AlignedDynamicTable, DynamicTable
 
+from fastnwb._arrays.protocols import Values
 from fastnwb._tables.columns import Stock
 from fastnwb._tables.row_keys import refuse_misleading
 from fastnwb._tables.tables import is_fast_table, is_names, table_rows
 
 
-def get(stock: Stock, table: Any, item: Any, **kwargs: Any) -> Any:
+def get(stock: Stock, table: AlignedDynamicTable, item: object, **kwargs: Any) -> Values:
     if item is None or isinstance(item, str) or not is_fast_table(table):
         return stock(table, item, **kwargs)
     if not isinstance(item, tuple):
@@ -34,15 +35,16 @@ def get(stock: Stock, table: Any, item: Any, **kwargs: Any) -> Any:
     return DynamicTable.get(table, (rows, columns), **kwargs)
 
 
-def _is_category(part: Any) -> bool:
+def _is_category(part: object) -> bool:
     return part is None or isinstance(part, str)
 
 
-def _names_own_columns(table: Any, parts: tuple[Any, ...]) -> bool:
+def _names_own_columns(table: AlignedDynamicTable, parts: tuple[object, ...]) -> bool:
     names = [parts[0]] if isinstance(parts[0], str) else parts[0]
-    plain = len(parts) == 1 and is_names(names) and len(names) > 0
-    return plain and not any(name in _categories(table) for name in names)
+    if len(parts) != 1 or not is_names(names) or not len(names):
+        return False
+    return not any(name in _categories(table) for name in names)
 
 
-def _categories(table: Any) -> list[str]:
+def _categories(table: AlignedDynamicTable) -> list[str]:
     return [table.name, *table.category_tables]

@@ -6,49 +6,50 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from hdmf.common import DynamicTableRegion, VectorData, VectorIndex
+from hdmf.container import Data
 from hdmf.query import HDMFDataset
 from hdmf.utils import StrDataset
+from numpy.typing import DTypeLike
 
-from fastnwb._planning.axes import Array, Axis, Stride, requested_indices
-from fastnwb._planning.keys import Picked
-from fastnwb._storage.dataset import FastDataset
+from fastnwb._arrays.protocols import Values, reader_of
+from fastnwb._selection.axes import Array, Axis, Stride
+from fastnwb._selection.forms import AxisKey
 
+# A method of hdmf or pynwb, as it was before fastnwb wrapped it.
 Stock: TypeAlias = Callable[..., Any]
 Function = TypeVar("Function", bound=Stock)
 
 
-def unwrap(data: Any) -> Any:
-    """The dataset inside hdmf's wrappers for text, references and compounds."""
+def unwrap(data: object) -> object:
+    """The array inside hdmf's wrappers for text, references and compounds."""
     if isinstance(data, StrDataset):
         return data.dset
     return data.dataset if isinstance(data, HDMFDataset) else data
 
 
-def is_fast(data: Any) -> bool:
-    return type(data) is FastDataset or type(unwrap(data)) is FastDataset
+def is_fast(data: object) -> bool:
+    return reader_of(data) is not None or reader_of(unwrap(data)) is not None
 
 
-def takes_picked(function: Function) -> Function:
-    """Marks a stand-in for ``get`` that accepts a `Picked` key."""
-    function.takes_picked = True  # type: ignore[attr-defined]
+def takes_axis_key(function: Function) -> Function:
+    """Marks a stand-in for ``get`` that accepts an `AxisKey`."""
+    vars(function)["takes_axis_key"] = True
     return function
 
 
-def has_known_get(column: Any) -> bool:
+def has_known_get(column: VectorData) -> bool:
     get = type(column).get
-    return get is VectorData.get or getattr(get, "takes_picked", False)
+    return get is VectorData.get or getattr(get, "takes_axis_key", False)
 
 
-def key_for(column: Any, axis: Axis) -> Any:
-    """The key that asks for just these elements."""
+def key_for(axis: Axis) -> slice | AxisKey:
+    """The key that asks for just these elements. Only a slice suits a column that is not fast."""
     if isinstance(axis, Stride) and axis.step == 1:
         return slice(axis.first, axis.stop)
-    if has_known_get(column) and is_fast(column.data):
-        return Picked(axis, exact=True)
-    return requested_indices(axis)
+    return AxisKey(axis, exact=True)
 
 
-def data_get(stock: Stock, container: Any, args: Any) -> Any:
+def data_get(stock: Stock, container: Data, args: object) -> Values:
     # Stock turns an array into a list, which takes longer than the read.
     if isinstance(args, np.ndarray) and is_fast(container.data):
         return container.data[args]
@@ -61,7 +62,9 @@ class ArrayProtocol:
     Without one, NumPy takes a column for a sequence and reads it element by element.
     """
 
-    def __get__(self, column: Any, owner: type | None = None) -> Any:
+    def __get__(
+        self, column: Data | None, owner: type | None = None
+    ) -> "ArrayProtocol | Callable[..., Array]":
         if column is None:
             return self  # hdmf looks at every attribute of a new subclass
         flat = not isinstance(column, (VectorIndex, DynamicTableRegion))
@@ -70,14 +73,14 @@ class ArrayProtocol:
         raise AttributeError("__array__")
 
 
-def _reads_elementwise(kind: Any) -> bool:
+def _reads_elementwise(kind: type[Data]) -> bool:
     """Whether ``column[:]`` is known to list what ``column[0]``, ``column[1]``, ... give."""
     methods = (kind.get, kind.__getitem__)
     known = all(method.__module__.split(".")[0] in ("hdmf", "pynwb") for method in methods)
     return known and not hasattr(kind, "__iter__")
 
 
-def _to_array(column: Any, dtype: Any = None, copy: bool | None = None) -> Array:
+def _to_array(column: Data, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
     if copy is False:
         raise ValueError("a column cannot be read without making a copy")
     values = column[:]

@@ -1,13 +1,14 @@
 """Put the cells of a table together into the frames that hdmf makes, at less cost."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from hdmf.common import DynamicTable
 from hdmf.container import AbstractContainer
 
-from fastnwb._planning.axes import Array
+from fastnwb._selection.axes import Array
 
 try:
     from pandas.api.internals import create_dataframe_from_blocks
@@ -18,28 +19,31 @@ except ImportError:  # before pandas 3
 OPAQUE = (np.ndarray, list, tuple, pd.DataFrame, AbstractContainer)
 
 
-def one_row(table: Any, identifier: Any, cells: dict[str, Any]) -> pd.DataFrame:
+def one_row(table: DynamicTable, identifier: object, cells: dict[str, object]) -> pd.DataFrame:
     columns = {name: _cell(cell) for name, cell in cells.items()}
     return _frame(table, np.array([identifier]), columns)
 
 
-def many_rows(table: Any, ids: Any, cells: dict[str, Any]) -> pd.DataFrame:
+def many_rows(
+    table: DynamicTable, ids: Array | list[int], cells: dict[str, object]
+) -> pd.DataFrame:
     return _frame(table, ids, {name: _column(values) for name, values in cells.items()})
 
 
-def slices(frame: pd.DataFrame, starts: Iterable[int], stops: Iterable[int]) -> list[Any]:
+def slices(frame: pd.DataFrame, starts: Iterable[int], stops: Iterable[int]) -> list[pd.DataFrame]:
     # `iloc` spends a third of its time checking the key, and then calls `_slice`.
-    cut = frame._slice if hasattr(pd.DataFrame, "_slice") else frame.iloc.__getitem__
-    return list(map(cut, map(slice, starts, stops)))
+    cut = getattr(type(frame), "_slice", None)
+    rows = map(slice, starts, stops)
+    return [cut(frame, some) for some in rows] if cut else [frame.iloc[some] for some in rows]
 
 
-def _cell(cell: Any) -> Any:
+def _cell(cell: object) -> object:
     if isinstance(cell, (np.integer, np.floating, np.bool_)):
         return np.array([cell])
     return _objects([cell]) if type(cell) is str or isinstance(cell, OPAQUE) else cell
 
 
-def _column(values: Any) -> Any:
+def _column(values: object) -> object:
     if isinstance(values, pd.DataFrame):
         values = slices(values, range(len(values)), range(1, len(values) + 1))
     elif isinstance(values, np.ndarray) and values.ndim > 1:
@@ -49,16 +53,13 @@ def _column(values: Any) -> Any:
     return values
 
 
-def _objects(items: list[Any]) -> Array:
+def _objects(items: list[object]) -> Array:
     """Spares pandas a look inside each item, which for a frame means converting it."""
     return np.fromiter(items, object, len(items))
 
 
-def _frame(table: Any, ids: Any, columns: dict[str, Any]) -> pd.DataFrame:
-    if isinstance(ids, np.ndarray) and ids.dtype == np.int64:
-        index = pd.Index(ids, name=table.id.name, copy=False)
-    else:
-        index = pd.Index(ids, dtype=np.int64, name=table.id.name)
+def _frame(table: DynamicTable, ids: Array | list[int], columns: dict[str, object]) -> pd.DataFrame:
+    index = pd.Index(ids, dtype=np.int64, name=table.id.name, copy=False)
     frame = _from_blocks(columns, index)
     if frame is None:
         frame = pd.DataFrame(columns, index=index)
@@ -67,7 +68,7 @@ def _frame(table: Any, ids: Any, columns: dict[str, Any]) -> pd.DataFrame:
     return frame
 
 
-def _from_blocks(columns: dict[str, Any], index: pd.Index) -> pd.DataFrame | None:
+def _from_blocks(columns: dict[str, object], index: "pd.Index[int]") -> pd.DataFrame | None:
     """The constructor's result in half its time, or None if a column needs its judgement."""
     if create_dataframe_from_blocks is None or not columns or not len(index):
         return None
@@ -83,7 +84,9 @@ def _from_blocks(columns: dict[str, Any], index: pd.Index) -> pd.DataFrame | Non
                 return None
             # The labels are text too, so their dtype is the one that pandas infers for text.
             if labels.dtype != object:
-                blocks.append((pd.array(values, labels.dtype), np.array([place])))
+                blocks.append(
+                    (pd.array(values, cast(pd.StringDtype, labels.dtype)), np.array([place]))
+                )
                 continue
         elif kind not in "biuf" and not (kind == "O" and isinstance(values[0], OPAQUE)):
             return None

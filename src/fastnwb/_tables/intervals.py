@@ -2,20 +2,18 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from typing import Any
 
-from fastnwb._planning.axes import Array
-
-# Reading this many times takes about as long as the probes that would skip them.
-LOADED_TIMES = 2**14
+from fastnwb._arrays.protocols import Indexable
+from fastnwb._selection.axes import Array
+from fastnwb._settings import settings
 
 
-def times_between(times: Any, low: int, high: int, start: Any, stop: Any) -> Array:
+def times_between(times: Indexable, low: int, high: int, start: float, stop: float) -> Array:
     """``times[low:high]`` from ``start`` to ``stop``, both included.
 
     This makes the very comparisons that pynwb makes, so unsorted times give its result too.
     """
-    if high - low <= LOADED_TIMES:
+    if high - low <= settings.costs.loaded_times:
         loaded = times[low:high]
         first = bisect_left(loaded, start)
         return loaded[first : bisect_right(loaded, stop, first)].copy()
@@ -25,14 +23,14 @@ def times_between(times: Any, low: int, high: int, start: Any, stop: Any) -> Arr
 
 
 def _bisect(
-    times: Any,
+    times: Indexable,
     low: int,
     high: int,
-    lies_before: Callable[[Any], bool],
-    finish: Callable[[Any, Any], int],
-    value: Any,
+    lies_before: Callable[[float], bool],
+    finish: Callable[[Array, float], int],
+    value: float,
 ) -> int:
-    while high - low > LOADED_TIMES // 4:
+    while high - low > settings.costs.loaded_times // 4:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if lies_before(times[middle]) else (low, middle)
     return low + finish(times[low:high], value)

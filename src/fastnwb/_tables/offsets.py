@@ -2,12 +2,14 @@
 
 import warnings
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
-from hdmf.common import VectorIndex
+from hdmf.common import VectorData, VectorIndex
 
-from fastnwb._planning.axes import (
+from fastnwb._arrays.protocols import ArrayReader, reader_of
+from fastnwb._selection.axes import (
     Array,
     Axis,
     Indices,
@@ -18,65 +20,77 @@ from fastnwb._planning.axes import (
     offsets_of,
     requested_indices,
 )
-from fastnwb._planning.keys import Picked
-from fastnwb._storage.dataset import FastDataset
+from fastnwb._selection.forms import AxisKey
 
 # The NWB schema nests two deep. The limit turns a cycle of indexes into an error.
 MAX_RAGGED_DEPTH = 32
 
-_reported: "weakref.WeakSet[Any]" = weakref.WeakSet()
+ReadOffsets: TypeAlias = Callable[[slice | Indices | AxisKey], Array]
+
+_reported: "weakref.WeakSet[VectorData]" = weakref.WeakSet()
 
 
-def levels_of(index: Any) -> tuple[list[Any], Any]:
+def offsets_reader(index: VectorIndex) -> ArrayReader | None:
+    """The reader of the offsets, if they are a list of integers in a file that fastnwb opened."""
+    reader = reader_of(index.data)
+    if reader is None:
+        return None
+    reader.check_open()
+    return reader if reader.dtype.kind in "iu" and len(reader.shape) == 1 else None
+
+
+def levels_of(index: VectorIndex) -> tuple[list[VectorIndex], VectorData]:
     """The indexes of a ragged column, outermost first, and the column of values."""
-    levels: list[Any] = []
-    while isinstance(index, VectorIndex):
+    levels: list[VectorIndex] = []
+    column: VectorData = index
+    while isinstance(column, VectorIndex):
         if len(levels) == MAX_RAGGED_DEPTH:
             raise RecursionError(
-                f"ragged column '{levels[0].name}' is nested more than {MAX_RAGGED_DEPTH} deep, "
+                f"ragged column '{index.name}' is nested more than {MAX_RAGGED_DEPTH} deep, "
                 "or its indexes form a cycle"
             )
-        levels.append(index)
-        index = index.target
-    return levels, index
+        levels.append(column)
+        column = column.target
+    return levels, column
 
 
-def row_bounds(index: Any, data: Any, row: int) -> tuple[int, int]:
+def row_bounds(index: VectorIndex, read: ReadOffsets, row: int) -> tuple[int, int]:
     """The offsets as stored, which a slice treats as stock does even if they are damaged."""
-    start, stop = data[row - 1 : row + 1].tolist() if row else (0, int(data[0]))
+    start, stop = [0, *read(slice(max(row - 1, 0), row + 1)).tolist()][-2:]
     if not 0 <= start <= stop <= len(index.target):
-        _report_damage(index)
+        report_damage(index)
     return start, stop
 
 
-def bounds(index: Any, data: Any, rows: Axis) -> tuple[Indices, Indices]:
-    """The start and the length of each row, in the order asked for, from one read of ``data``."""
+def bounds(index: VectorIndex, read: ReadOffsets, rows: Axis) -> tuple[Indices, Indices]:
+    """The start and the length of each row, in the order asked for, from one read."""
     if isinstance(rows, Stride) and rows.step == 1:
-        offsets = _signed(data[max(rows.first - 1, 0) : rows.stop])
+        offsets = _signed(read(slice(max(rows.first - 1, 0), rows.stop)))
         if rows.first == 0:
             offsets = np.concatenate((np.zeros(1, np.int64), offsets))
         starts, stops = offsets[:-1], offsets[1:]
-    elif isinstance(rows, Runs) and type(data) is FastDataset:
-        starts, stops = _bounds_of_runs(data, rows)
+    elif isinstance(rows, Runs):
+        starts, stops = _bounds_of_runs(read, rows)
     else:
         positions = requested_indices(rows)
         both = positions.repeat(2)
         both[::2] -= positions > 0
-        offsets = _signed(data[both])
+        offsets = _signed(read(both))
         starts, stops = offsets[::2] * (positions > 0), offsets[1::2]
     lengths, limit = stops - starts, len(index.target)
     if np.count_nonzero((lengths < 0) | (starts < 0) | (stops > limit)):
-        _report_damage(index)
+        report_damage(index)
         starts, stops = (np.where(a < 0, a + limit, a).clip(0, limit) for a in (starts, stops))
         lengths = np.maximum(stops - starts, 0)
     return starts, lengths
 
 
-def _bounds_of_runs(data: FastDataset, rows: Runs) -> tuple[Indices, Indices]:
+def _bounds_of_runs(read: ReadOffsets, rows: Runs) -> tuple[Indices, Indices]:
+    """Each run of rows needs the offset before it too, unless it starts at row 0."""
     order = rows.targets.argsort()
     firsts, counts = rows.starts[order], rows.lengths[order]
     before = (firsts > 0).astype(np.int64)
-    offsets = _signed(data[Picked(from_runs(firsts - before, counts + before), exact=True)])
+    offsets = _signed(read(AxisKey(from_runs(firsts - before, counts + before), exact=True)))
     at = expand(offsets_of(counts + before)[:-1] + before, counts)
     starts = offsets[at - 1]
     starts[rows.targets[order][firsts == 0]] = 0
@@ -89,7 +103,7 @@ def _signed(offsets: Array) -> Indices:
     return offsets.astype(np.int64, copy=False)
 
 
-def _report_damage(index: Any) -> None:
+def report_damage(index: VectorIndex) -> None:
     column = levels_of(index)[1]
     if column not in _reported:
         table = getattr(column.parent, "name", None)

@@ -1,72 +1,85 @@
 """Ragged columns: one read for each level, of only the rows asked for."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from hdmf.common import DynamicTableRegion
+from hdmf.common import DynamicTableRegion, VectorData, VectorIndex
 
-from fastnwb._planning.axes import Axis, Indices, Stride, from_indices, from_runs, offsets_of
-from fastnwb._planning.keys import Picked
-from fastnwb._storage.dataset import FastDataset
+from fastnwb._arrays.protocols import Values
+from fastnwb._selection.axes import (
+    Array,
+    Axis,
+    Cover,
+    Indices,
+    Stride,
+    from_runs,
+    offsets_of,
+    requested_indices,
+)
+from fastnwb._selection.forms import AxisKey
 from fastnwb._tables import frames
-from fastnwb._tables.columns import Stock, has_known_get, key_for, takes_picked
-from fastnwb._tables.offsets import bounds, levels_of, row_bounds
+from fastnwb._tables.columns import Stock, has_known_get, is_fast, key_for, takes_axis_key
+from fastnwb._tables.offsets import bounds, levels_of, offsets_reader, report_damage, row_bounds
 from fastnwb._tables.regions import first_target_row
-from fastnwb._tables.row_keys import Rows, parse_rows
+from fastnwb._tables.row_keys import axis_of_rows, parse_rows
+
+# What the `get` of a column gives for several rows.
+Cells = Array | pd.DataFrame | Sequence[object]
 
 
-def fast_length(index: Any) -> int | None:
-    """The number of rows, if the offsets are integers in a file that fastnwb opened."""
-    data = index.data
-    if type(data) is not FastDataset:
-        return None
-    stored = data._fastnwb_reader.stored
-    stored.check_open()
-    shape = stored.shape
-    return shape[0] if len(shape) == 1 and stored.dtype.kind in "iu" else None
-
-
-def axis_of_rows(rows: Rows, length: int) -> Axis:
-    if isinstance(rows, int):
-        return Stride(rows, 1)
-    if isinstance(rows, slice):
-        start, stop, step = rows.indices(length)
-        if step > 0:
-            return Stride(start, len(range(start, stop, step)), step)
-        rows = np.arange(start, stop, step)
-    return from_indices(rows)
-
-
-@takes_picked
-def get(stock: Stock, column: Any, arg: Any, **kwargs: Any) -> Any:
-    length = fast_length(column)
-    if length is None:
-        return stock(column, arg.indices() if type(arg) is Picked else arg, **kwargs)
-    target = column.target
-    if type(arg) is Picked:
-        axis = arg.axis
+@takes_axis_key
+def get(stock: Stock, column: VectorIndex, arg: object, **kwargs: Any) -> Values:
+    offsets = offsets_reader(column)
+    if offsets is None:
+        return stock(column, arg.indices() if isinstance(arg, AxisKey) else arg, **kwargs)
+    target: VectorData = column.target
+    if isinstance(arg, AxisKey):
+        rows = arg.axis
     else:
         # Stock takes a mask of any length here, as long as its true rows exist.
-        rows = parse_rows(arg, length, any_mask_length=True)
-        if type(rows) is int:
-            return target.get(slice(*row_bounds(column, column.data, rows)), **kwargs)
-        axis = axis_of_rows(rows, length)
-    if not axis.count:
+        length = offsets.shape[0]
+        parsed = parse_rows(arg, length, any_mask_length=True)
+        if isinstance(parsed, int):
+            return target.get(slice(*row_bounds(column, offsets.read, parsed)), **kwargs)
+        rows = axis_of_rows(parsed, length)
+    if not rows.count:
         return []
-    levels_of(column)
-    starts, lengths = bounds(column, column.data, axis)
+    levels_of(column)  # raises for a cycle
+    starts, lengths = bounds(column, offsets.read, rows)
     elements = from_runs(starts, lengths)
     if not elements.count:
         return _split(_without_elements(target, kwargs), lengths)
-    if has_known_get(target):
-        return _split(target.get(key_for(target, elements), **kwargs), lengths)
-    return _through_own_get(target, elements, starts, lengths, kwargs)
+    if not has_known_get(target):
+        return _through_own_get(target, elements, starts, lengths, kwargs)
+    shared = shared_cover(column, rows, lengths, elements)
+    if shared is None:
+        return _split(target.get(key_for(elements), **kwargs), lengths)
+    places = shared.position_of(starts)
+    return _slices(
+        target.get(key_for(shared), **kwargs), places.tolist(), (places + lengths).tolist()
+    )
+
+
+def shared_cover(column: VectorIndex, rows: Axis, lengths: Indices, elements: Axis) -> Cover | None:
+    """What to read and cut the rows from, where they cannot be read one after another."""
+    if not is_fast(column.target.data):
+        # Whatever else holds the values, it takes a slice.
+        return Stride(elements.first, elements.stop - elements.first)
+    if elements.ordered or (cover := elements.cover(0)).count == elements.count:
+        return None
+    _, distinct = np.unique(requested_indices(rows), return_index=True)
+    if lengths[distinct].sum() == cover.count:
+        return None
+    # Only a damaged index makes different rows overlap, and then each may span all the values.
+    report_damage(column)
+    return cover
 
 
 def _through_own_get(
-    target: Any, elements: Axis, starts: Indices, lengths: Indices, kwargs: dict[str, Any]
-) -> list[Any]:
+    target: VectorData, elements: Axis, starts: Indices, lengths: Indices, kwargs: dict[str, Any]
+) -> list[Cells]:
     """Stock gives the `get` of a target nothing but slices, so this gives it one for each run."""
     firsts, counts = elements.cover(0).runs()
     spans = list(zip(firsts.tolist(), (firsts + counts).tolist(), strict=True))
@@ -80,7 +93,7 @@ def _through_own_get(
     return [_slices(pieces[home], [start], [stop])[0] for home, start, stop in rows]
 
 
-def _without_elements(target: Any, kwargs: dict[str, Any]) -> Any:
+def _without_elements(target: VectorData, kwargs: dict[str, Any]) -> Cells:
     """Something to cut empty rows from, of the type and dtypes that stock's rows have."""
     if not has_known_get(target):
         return target.get(slice(0, 1), **kwargs)
@@ -90,7 +103,7 @@ def _without_elements(target: Any, kwargs: dict[str, Any]) -> Any:
     return target.get(slice(0, 0), **kwargs)
 
 
-def _split(values: Any, lengths: Indices) -> list[Any]:
+def _split(values: Cells, lengths: Indices) -> list[Cells]:
     count, length = len(lengths), int(lengths[0])
     if type(values) is np.ndarray and length and not np.count_nonzero(lengths != length):
         # Iterating makes views three times as fast as slicing does.
@@ -99,7 +112,7 @@ def _split(values: Any, lengths: Indices) -> list[Any]:
     return _slices(values, offsets[:-1], offsets[1:])
 
 
-def _slices(values: Any, starts: list[int], stops: list[int]) -> list[Any]:
+def _slices(values: Cells, starts: list[int], stops: list[int]) -> list[Cells]:
     if isinstance(values, pd.DataFrame):
-        return frames.slices(values, starts, stops)
+        return [*frames.slices(values, starts, stops)]
     return [values[start:stop] for start, stop in zip(starts, stops, strict=True)]

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from hdmf.common import DynamicTableRegion
 
-from fastnwb._planning.keys import Picked
-from fastnwb._storage.dataset import FastDataset
-from fastnwb._tables.columns import Stock, takes_picked
+from fastnwb._arrays.protocols import Values, reader_of
+from fastnwb._selection.forms import AxisKey
+from fastnwb._tables.columns import Stock, takes_axis_key
 from fastnwb._tables.row_keys import parse_rows
 
 # The icephys tables, the deepest in NWB, chain five. The limit turns a cycle into an error.
@@ -19,7 +20,7 @@ _thread = threading.local()
 
 
 @contextmanager
-def _following(region: Any) -> Iterator[None]:
+def _following(region: DynamicTableRegion) -> Iterator[None]:
     depth = getattr(_thread, "depth", 0)
     if depth == MAX_REGION_DEPTH:
         raise RecursionError(
@@ -33,14 +34,19 @@ def _following(region: Any) -> Iterator[None]:
         _thread.depth = depth
 
 
-@takes_picked
+@takes_axis_key
 def get(
-    stock: Stock, region: Any, arg: Any, index: bool = False, df: bool = True, **kwargs: Any
-) -> Any:
-    data = region.data
-    if type(data) is not FastDataset or isinstance(arg, (str, tuple)) or not (df or index):
+    stock: Stock,
+    region: DynamicTableRegion,
+    arg: object,
+    index: bool = False,
+    df: bool = True,
+    **kwargs: Any,
+) -> Values:
+    reader = reader_of(region.data)
+    if reader is None or isinstance(arg, (str, tuple)) or not (df or index):
         return stock(region, arg, index, df, **kwargs)
-    rows = data[arg if type(arg) is Picked else parse_rows(arg, len(data))]
+    rows = reader.read(arg if isinstance(arg, AxisKey) else parse_rows(arg, reader.shape[0]))
     if index:
         return rows
     with _following(region):
@@ -51,7 +57,9 @@ def get(
         return frame.iloc[inverse]
 
 
-def first_target_row(region: Any, index: bool = False, df: bool = True, **kwargs: Any) -> Any:
+def first_target_row(
+    region: DynamicTableRegion, index: bool = False, df: bool = True, **kwargs: Any
+) -> Values:
     """A result of the kind that ``region.get`` gives, without reading the region."""
     if index or not df:
         return region.get(slice(0, 0), index=index, df=df, **kwargs)

@@ -1,28 +1,29 @@
 """Keys that select rows."""
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from hdmf.common import DynamicTable
 
 from fastnwb._errors import RowKeyError
-from fastnwb._planning.axes import Indices
-from fastnwb._planning.keys import as_part, check_mask, in_range, is_mask, position_in, spell_out
+from fastnwb._selection.axes import Axis, Indices, Stride, from_indices
+from fastnwb._selection.keys import as_part, check_mask, in_range, is_mask, position_in, spell_out
 
 Rows: TypeAlias = int | slice | Indices
 
 
-def parse_rows(key: Any, length: int, any_mask_length: bool = False) -> Rows:
+def parse_rows(key: object, length: int, any_mask_length: bool = False) -> Rows:
     """One row, a slice, or an array of rows; all in range and counted from the start."""
     try:
         part = as_part(key)
     except TypeError as error:
         raise RowKeyError(str(error)) from None
-    if type(part) is int:
+    if isinstance(part, int):
         return position_in(part, length)
-    if type(part) is range:
+    if isinstance(part, range):
         part = spell_out(part, length)
-    if type(part) is slice:
+    if isinstance(part, slice):
         return part
     if not isinstance(part, np.ndarray) or part.ndim != 1:
         what = f"an array of {part.ndim} dimensions" if hasattr(part, "ndim") else repr(key)
@@ -34,7 +35,18 @@ def parse_rows(key: Any, length: int, any_mask_length: bool = False) -> Rows:
     return in_range(part, length)
 
 
-def refuse_misleading(key: Any, table: Any) -> None:
+def axis_of_rows(rows: Rows, length: int) -> Axis:
+    if isinstance(rows, int):
+        return Stride(rows, 1)
+    if isinstance(rows, slice):
+        start, stop, step = rows.indices(length)
+        if step > 0:
+            return Stride(start, len(range(start, stop, step)), step)
+        rows = np.arange(start, stop, step)
+    return from_indices(rows)
+
+
+def refuse_misleading(key: object, table: DynamicTable) -> None:
     """Refuse pandas keys that carry labels, where taking them by position picks other rows."""
     if not isinstance(key, (pd.Series, pd.Index)):
         return
@@ -55,12 +67,12 @@ def refuse_misleading(key: Any, table: Any) -> None:
         )
 
 
-def _names_ids(name: Any, table: Any) -> bool:
+def _names_ids(name: object, table: DynamicTable) -> bool:
     # The frames of an aligned table have (category, column) for names.
     return bool((name[-1] if isinstance(name, tuple) and name else name) == table.id.name)
 
 
-def _is_reordered(labels: pd.Index, table: Any) -> bool:
+def _is_reordered(labels: "pd.Index[int]", table: DynamicTable) -> bool:
     if len(labels) != len(table) or not pd.api.types.is_integer_dtype(labels.dtype):
         return False
     values, ids, positions = labels.to_numpy(), table.id[:], np.arange(len(table))

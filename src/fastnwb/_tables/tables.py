@@ -1,30 +1,29 @@
 """Rows and columns of a DynamicTable."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Container, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
 from hdmf.common import DynamicTable, DynamicTableRegion, VectorIndex
 
-from fastnwb._errors import RowKeyError
-from fastnwb._planning.keys import OutOfRangeError
-from fastnwb._storage.dataset import FastDataset
+from fastnwb._arrays.protocols import Values, reader_of
+from fastnwb._errors import OutOfRangeError, RowKeyError
 from fastnwb._tables import frames
 from fastnwb._tables.columns import Stock, is_fast
 from fastnwb._tables.row_keys import Rows, parse_rows, refuse_misleading
 
 
-def is_fast_table(table: Any) -> bool:
+def is_fast_table(table: DynamicTable) -> bool:
     # A table stored without ids is given a list of them.
-    return type(table.id.data) is FastDataset or any(is_fast(c.data) for c in table.columns[:1])
+    return is_fast(table.id.data) or any(is_fast(c.data) for c in table.columns[:1])
 
 
-def table_rows(table: Any, key: Any) -> Rows:
+def table_rows(table: DynamicTable, key: object) -> Rows:
     if isinstance(key, bool):
         raise RowKeyError(f"cannot select rows with {key!r}")
-    if type(table.id.data) is FastDataset:
-        table.id.data._fastnwb_reader.stored.check_open()
+    if ids := reader_of(table.id.data):
+        ids.check_open()
     refuse_misleading(key, table)
     try:
         return parse_rows(key, len(table))
@@ -35,20 +34,20 @@ def table_rows(table: Any, key: Any) -> Rows:
         ) from None
 
 
-def is_names(part: Any) -> bool:
-    sequence = isinstance(part, (list, tuple, np.ndarray, pd.Index))
-    return sequence and all(isinstance(name, str) for name in part)
+def is_names(part: object) -> TypeGuard[Sequence[str]]:
+    sequences = (list, tuple, np.ndarray, pd.Index)
+    return isinstance(part, sequences) and all(isinstance(name, str) for name in part)
 
 
 def get(
     stock: Stock,
-    table: Any,
-    key: Any,
-    default: Any = None,
+    table: DynamicTable,
+    key: object,
+    default: object = None,
     df: bool = True,
     index: bool = True,
     **kwargs: Any,
-) -> Any:
+) -> Values:
     if isinstance(key, str) or not (df or index) or not is_fast_table(table):
         return stock(table, key, default, df, index, **kwargs)
     if not isinstance(key, tuple):
@@ -66,7 +65,7 @@ def get(
     return stock(table, names)[rows]
 
 
-def _check_names(table: Any, names: Sequence[str]) -> None:
+def _check_names(table: DynamicTable, names: Sequence[str]) -> None:
     unknown = [str(name) for name in names if name != "id" and name not in table.colnames]
     if unknown:
         raise KeyError(
@@ -75,14 +74,14 @@ def _check_names(table: Any, names: Sequence[str]) -> None:
         )
 
 
-def to_dataframe(stock: Stock, table: Any, *args: Any, **kwargs: Any) -> Any:
+def to_dataframe(stock: Stock, table: DynamicTable, *args: Any, **kwargs: Any) -> pd.DataFrame:
     if args or not _are_frame_options(kwargs) or not is_fast_table(table):
         return stock(table, *args, **kwargs)
     rows = table_rows(table, slice(None))
     return _all_columns(table, rows, True, **{"index": False, **kwargs})
 
 
-def region_to_dataframe(stock: Stock, region: Any, **kwargs: Any) -> Any:
+def region_to_dataframe(stock: Stock, region: DynamicTableRegion, **kwargs: Any) -> pd.DataFrame:
     """Stock makes a frame of the whole target table, and then picks the region's rows."""
     table = region.table
     plain = type(table).to_dataframe is DynamicTable.to_dataframe and _are_frame_options(kwargs)
@@ -99,24 +98,24 @@ def _are_frame_options(kwargs: dict[str, Any]) -> bool:
     return all(isinstance(value, kinds.get(name, ())) for name, value in kwargs.items())
 
 
-def _all_columns(table: Any, rows: Rows, df: bool, index: bool, **kwargs: Any) -> Any:
+def _all_columns(table: DynamicTable, rows: Rows, df: bool, index: bool, **kwargs: Any) -> Values:
     selected = select(table, rows, table.colnames, df, index, **kwargs)
     if df and "name" in table.colnames and "name" in selected:
         # Stock overwrites this column by accident, and existing code must see no difference.
-        del vars(selected)["name"]
+        del selected.__dict__["name"]
         selected.name = table.name
     return selected
 
 
 def select(
-    table: Any,
+    table: DynamicTable,
     rows: Rows,
     names: Sequence[str],
     df: bool,
     index: bool,
-    exclude: Any = None,
+    exclude: Container[str] | None = None,
     **kwargs: Any,
-) -> Any:
+) -> Values:
     ids = table.id[rows]
     cells = {}
     for name in names:

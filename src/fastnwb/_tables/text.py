@@ -1,20 +1,20 @@
 """Text columns."""
 
-from typing import Any
-
 import numpy as np
+from hdmf.utils import StrDataset
 
-from fastnwb._storage.dataset import FastDataset
+from fastnwb._arrays.protocols import Values, reader_of
 from fastnwb._tables.columns import Stock
 
 # Enough to tell labels from free text.
 SAMPLE_STRINGS = 256
 
 
-def getitem(stock: Stock, wrapper: Any, args: Any) -> Any:
-    if type(wrapper.dset) is not FastDataset:
+def getitem(stock: Stock, wrapper: StrDataset, args: object) -> Values:
+    reader = reader_of(wrapper.dset)
+    if reader is None:
         return stock(wrapper, args)
-    stored, codec = wrapper.dset[args], (wrapper.encoding, wrapper.errors)
+    stored, codec = reader.read(args), (wrapper.encoding, wrapper.errors)
     if not isinstance(stored, np.ndarray):
         return stored.decode(*codec)
     items = stored.ravel().tolist()

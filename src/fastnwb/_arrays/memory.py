@@ -1,0 +1,52 @@
+"""Allocate results, and refuse at once those that cannot fit."""
+
+import os
+from contextlib import suppress
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from fastnwb._arrays.protocols import Storage
+from fastnwb._selection.axes import Array
+
+# Smaller results are not worth a look at the system's limits.
+CHECKED_RESULT_BYTES = 256 * 2**20
+
+
+def allocate(storage: Storage, shape: tuple[int, ...]) -> Array:
+    # HDF5 may leave the place of a missing chunk as it finds it. Addressable data lacks none.
+    make = np.empty if storage.layout.addressable else np.zeros
+    nbytes = prod(shape) * storage.dtype.itemsize
+    # Systems that overcommit would grant the memory, and kill the process as it is filled.
+    if nbytes < CHECKED_RESULT_BYTES or nbytes <= _memory_limit():
+        with suppress(MemoryError):
+            return make(shape, storage.dtype)
+    raise MemoryError(
+        f"{storage.name} in {storage.file_name}: a result of shape {shape} needs "
+        f"{nbytes / 2**30:,.1f} GiB ({nbytes} bytes), which does not fit in memory; "
+        "read it in parts"
+    )
+
+
+def _memory_limit() -> int:
+    """Memory and swap, as far as the system tells."""
+    memory, swap = 2**62, 0
+    with suppress(AttributeError, OSError, ValueError):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    try:
+        swap = int(Path("/proc/meminfo").read_text().split("SwapTotal:")[1].split()[0]) * 1024
+    except (OSError, IndexError, ValueError):
+        return 4 * memory  # swap grows on demand on macOS
+    return min(memory, *_control_group_limits()) + swap
+
+
+def _control_group_limits() -> list[int]:
+    """The caps that containers and cluster schedulers set."""
+    limits = [2**62]
+    with suppress(OSError, IndexError):
+        group = Path(Path("/proc/self/cgroup").read_text().split("0::/")[1].splitlines()[0])
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):
+                limits.append(int(("/sys/fs/cgroup" / folder / "memory.max").read_text()))
+    return limits

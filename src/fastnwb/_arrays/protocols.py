@@ -1,0 +1,138 @@
+"""The interfaces on both sides of the engine: what tables see, and what a format supplies."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from fastnwb._arrays.cache import ArrayCache, ChunkOrigin
+from fastnwb._arrays.explanation import Explanation
+from fastnwb._planning.layout import Layout
+from fastnwb._planning.plan import Plan
+from fastnwb._selection.axes import Array, Axis, Indices
+from fastnwb._selection.boxes import Box
+
+# An array, or a single element if the key was all integers.
+Values: TypeAlias = Any
+# Work that may run on any thread.
+Job: TypeAlias = Callable[[], object]
+
+
+class Indexable(Protocol):
+    """Any array, whoever reads it. It takes at least integers and slices."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, key: Any, /) -> Values: ...
+
+
+class References(Protocol):
+    """The object references in an array, each as a number that stands for its target."""
+
+    # The fields of a compound that hold them, or None if the elements are references.
+    fields: tuple[str, ...] | None
+    # Shared by the arrays of one open file, for what callers have made of the numbers.
+    known: dict[Hashable, dict[int, tuple[object, object]]]
+
+    def read(self, key: object) -> Array:
+        """The elements, with a number in place of each reference."""
+
+    def open(self, reference: object) -> object:
+        """The stored object that an element of an ordinary read points at."""
+
+
+class ArrayReader(Protocol):
+    """All that tables and analysis know of an array that fastnwb reads."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def read(self, key: object) -> Values:
+        """``array[key]``, where an `AxisKey` may stand for any axis."""
+
+    def explain(self, key: object) -> Explanation:
+        """How `read` would go about it."""
+
+    def check_open(self) -> None:
+        """Raise if the file is closed."""
+
+    def references(self) -> References | None:
+        """None unless the array holds object references, and no other kind."""
+
+
+def reader_of(data: object) -> ArrayReader | None:
+    """The reader of an array that fastnwb has adopted."""
+    # Not getattr, which hdmf's wrappers would pass on to the array inside them.
+    reader: ArrayReader | None = getattr(data, "__dict__", {}).get("_fastnwb_reader")
+    return reader
+
+
+class ByteSource(Protocol):
+    """The bytes of a file, by offset. Safe on any thread."""
+
+    def read_into(self, block: Array, offset: int) -> None:
+        """Fill a C-contiguous array."""
+
+    def read_ranges(self, block: Array, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+        """Fill a C-contiguous array with the ranges, end to end."""
+
+
+class Step(NamedTuple):
+    """A bounded part of a read. Listing steps reads nothing, so `explain` can add them up."""
+
+    reads: int
+    nbytes: int
+    # Takes the array to fill, on the calling thread. Returns what is left for any thread to do.
+    start: Callable[[Array], Iterable[Job] | None]
+    # How many of the reads the chunk cache saves.
+    cached: int = 0
+
+
+class Storage(Protocol):
+    """One stored array, as the engine sees it. A format implements this to be read by it.
+
+    Reads may change `layout` and `addresses`, by assignment only: `explain` works on a copy.
+    """
+
+    dtype: np.dtype[Any]
+    layout: Layout
+    cache: ArrayCache
+    file_name: str
+    # Both are there if the layout is addressable. Addresses are a grid, with one for each chunk.
+    source: ByteSource | None
+    addresses: Indices | None
+    # Whether `note_read` has a use.
+    watches_reads: bool
+
+    @property
+    def name(self) -> str: ...
+
+    def is_open(self) -> bool: ...
+
+    def layout_for(self, axes: Sequence[Axis]) -> Layout:
+        """The layout, once the chunks are listed if that pays for this read."""
+
+    def note_read(self, row: int) -> None:
+        """Hear where a read was, since a loop can make another layout pay."""
+
+    def read_box(self, box: Box) -> Values:
+        """One call of the format's own library."""
+
+    def steps(self, plan: Plan) -> Iterator[Step]:
+        """The ways through the format's own library: hyperslabs, spans and points."""
+
+    def load_chunks(self, origins: Sequence[ChunkOrigin]) -> list[Callable[[], Array]]:
+        """Read the chunks, and give for each a function that decodes it on any thread."""
+
+
+# Each way of reading is a function of this type.
+StepsOf: TypeAlias = Callable[[Storage, Plan], Iterator[Step]]

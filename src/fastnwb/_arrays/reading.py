@@ -1,0 +1,160 @@
+"""Read a key from one array: normal form, plan, steps, result."""
+
+from collections.abc import Iterable, Iterator
+from copy import copy
+from math import prod
+
+import numpy as np
+
+from fastnwb._arrays import pool
+from fastnwb._arrays.explanation import Explanation
+from fastnwb._arrays.faults import closed, raise_named
+from fastnwb._arrays.memory import allocate
+from fastnwb._arrays.protocols import Job, Step, StepsOf, Storage, Values
+from fastnwb._arrays.ways import boxes, chunks, mapped, ranges
+from fastnwb._counting import counters, record
+from fastnwb._planning.pairs import Elements, Product, split_pairs
+from fastnwb._planning.plan import Plan, Way
+from fastnwb._planning.planner import plan_boxes, plan_read, way_for_box
+from fastnwb._selection.axes import Array, Axis, Stride
+from fastnwb._selection.boxes import parse_box
+from fastnwb._selection.forms import Pairs, Selection, as_axis
+from fastnwb._selection.keys import parse_key
+from fastnwb._settings import settings
+
+# Any other way goes through the format's own library.
+WAYS: dict[Way, StepsOf] = {
+    "pread": ranges.steps,
+    "fetch": ranges.steps,
+    "map": mapped.steps,
+    "chunks": chunks.steps,
+}
+
+
+def read_small(storage: Storage, key: object) -> Values | None:
+    """The small path: what `read` would do for a key that is one small box, at less cost.
+
+    None for any other key, a bad one included.
+    """
+    box = parse_box(key, storage.layout.extents)
+    way = None if box is None else way_for_box(box, storage.layout, settings)
+    if box is None or way is None:
+        return None
+    step = boxes.step_for(storage, way, [(box, ())]) if counters else None
+    try:
+        values = boxes.READ_BOX[way](storage, box)
+        if storage.watches_reads:
+            storage.note_read(box[0].start if isinstance(box[0], range) else box[0])
+    except Exception as error:
+        raise_named(storage, error)
+        raise
+    if step is not None and step.reads:
+        _Reading(storage).count(way, step).record()
+    return values
+
+
+def read(storage: Storage, key: object) -> Values:
+    """``array[key]``, for any key."""
+    try:
+        selection = parse_key(key, storage.layout.shape)
+        result = allocate(storage, selection.shape)
+        reading = _Reading(storage)
+        if result.size:
+            reading.go_through(selection, selection.arrange(result))
+        # If the file is open now, it has been all the while, and the bytes were its own.
+        if not storage.is_open():
+            raise closed(storage.file_name)
+    except Exception as error:
+        raise_named(storage, error)
+        raise
+    if counters and result.size:
+        reading.record()
+    return result if result.ndim else result[()]
+
+
+def explain(storage: Storage, key: object) -> Explanation:
+    """Go through the steps of `read` without starting any, as if no chunk were cached."""
+    selection = parse_key(key, storage.layout.shape)
+    wanted = prod(selection.shape) * storage.layout.itemsize
+    if not wanted:
+        return Explanation(storage.name, selection.shape, "nothing", 0, 0, 0, 0)
+    reading = _Reading(copy(storage), use_cache=False)
+    reading.go_through(selection, None)
+    if isinstance(selection, Pairs):
+        runs = selection.count
+    else:
+        runs = prod(as_axis(axis).cover(0).run_count for axis in selection.axes)
+    reads, nbytes = reading.reads, reading.nbytes
+    return Explanation(storage.name, selection.shape, reading.way, runs, reads, wanted, nbytes)
+
+
+class _Reading:
+    """The plans and steps of one key, and what they cost. Without ``out``, no step is started."""
+
+    def __init__(self, storage: Storage, use_cache: bool = True) -> None:
+        self.storage, self.use_cache = storage, use_cache
+        self.reads = self.nbytes = 0
+        self._bytes_by_way: dict[Way, int] = {}
+
+    @property
+    def way(self) -> Way:
+        """The batches of a long key are planned one by one. The way with most bytes names all."""
+        return max(self._bytes_by_way, key=self._bytes_by_way.__getitem__)
+
+    def count(self, way: Way, step: Step) -> "_Reading":
+        reads = step.reads - step.cached * self.use_cache
+        self.reads += reads
+        self.nbytes += step.nbytes * reads // step.reads
+        self._bytes_by_way[way] = self._bytes_by_way.get(way, 0) + step.nbytes
+        return self
+
+    def record(self) -> None:
+        record(self.storage.name, self.way, self.reads, self.nbytes)
+
+    def go_through(self, selection: Selection | Pairs, out: Array | None) -> None:
+        if isinstance(selection, Pairs):
+            for part in split_pairs(selection, self.storage.layout, settings):
+                self._pairs(selection, part, out)
+            return
+        for axes in selection.batches(settings.costs):
+            plan = self._plan(axes, selection.exact)
+            plan.into_contiguous = selection.is_contiguous
+            self._follow(plan, out)
+
+    def _plan(self, axes: tuple[Axis, ...], exact: bool) -> Plan:
+        small = plan_boxes(axes, self.storage.layout, settings, exact)
+        return small or plan_read(axes, self.storage.layout_for(axes), settings, exact)
+
+    def _pairs(self, pairs: Pairs, part: Product | Elements, out: Array | None) -> None:
+        if isinstance(part, Elements):
+            places = (Stride(0, len(part.coordinates)),)
+            plan = Plan("points", places, self.storage.layout, coordinates=part.coordinates)
+        else:
+            plan = self._plan(part.axes, False)
+        if out is None:
+            return self._follow(plan, None)
+        block = allocate(self.storage, tuple(axis.count for axis in plan.axes))
+        self._follow(plan, block)
+        if isinstance(part, Elements):
+            out[part.members] = block.reshape(-1, *out.shape[1:])
+            return None
+        block = np.moveaxis(block, list(pairs.coordinates), range(len(pairs.coordinates)))
+        # In slices, as a few distinct points can be picked very many times.
+        step = max(1, settings.costs.gather_bytes // out[:1].nbytes)
+        for start in range(0, len(part.members), step):
+            some = slice(start, start + step)
+            out[part.members[some]] = block[tuple(inner[some] for inner in part.inner)]
+        return None
+
+    def _follow(self, plan: Plan, out: Array | None) -> None:
+        storage = self.storage
+        steps_of = boxes.steps if plan.boxes else WAYS.get(plan.way, type(storage).steps)
+        pool.run(self._jobs(plan.way, steps_of(storage, plan), out), plan.threads)
+        if storage.watches_reads:
+            storage.note_read(plan.axes[0].first)
+
+    def _jobs(self, way: Way, steps: Iterable[Step], out: Array | None) -> Iterator[Job]:
+        for step in steps:
+            self.count(way, step)
+            if out is not None:
+                yield from step.start(out) or ()

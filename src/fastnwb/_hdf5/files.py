@@ -1,0 +1,68 @@
+"""What an open file allows."""
+
+import os
+from collections.abc import Hashable
+from typing import Protocol, TypeGuard
+
+import h5py
+
+from fastnwb._arrays.local_bytes import LocalBytes
+from fastnwb._arrays.protocols import ByteSource
+from fastnwb._identity import FileIdentity, local_version
+from fastnwb._planning.layout import Medium
+from fastnwb._urls import redact
+
+
+class RemoteSource(ByteSource, Protocol):
+    """The bytes of a file that fastnwb opened by URL."""
+
+    identity: FileIdentity
+
+
+def is_hdf5(file: object) -> TypeGuard[h5py.File]:
+    """False for classes such as lindi's, which derive from h5py's but have no HDF5 beneath."""
+    return isinstance(file, h5py.File) and isinstance(file.id, h5py.h5f.FileID)
+
+
+class OpenFile:
+    """The facts about one opening of a file. What is remembered for the file hangs from here."""
+
+    def __init__(self, file: h5py.File, remote: RemoteSource | None = None) -> None:
+        # A subclass may answer for itself, where we need HDF5's answers.
+        file = file if type(file) is h5py.File else h5py.File(file.id)
+        self.driver: str = file.driver
+        self.name = redact(file.filename)
+        # Now, since the working directory may change.
+        self._path = os.path.abspath(file.filename)
+        # What is learnt about such a file may be kept. The mode is also "r" for a SWMR reader.
+        self.immutable: bool = file.id.get_intent() == h5py.h5f.ACC_RDONLY
+        self.has_user_block: bool = file.userblock_size > 0
+        self.remote = remote
+        self.medium: Medium = "file object" if self.driver in ("fileobj", "ros3") else "local"
+        self.local: LocalBytes | None = None
+        if remote is not None:
+            self.medium = "url"
+        elif self.immutable and self.driver == "sec2" and hasattr(os, "preadv"):
+            # HDF5's own descriptor. Opening the path again could reach another file.
+            self.local = LocalBytes(file.id.get_vfd_handle())
+        self.reference_targets: dict[Hashable, dict[int, tuple[object, object]]] = {}
+
+    def refresh(self) -> None:
+        """Another process may have changed the size of the file."""
+        if self.local is not None:
+            self.local = LocalBytes(self.local.descriptor)
+
+    def identity(self) -> FileIdentity:
+        """Raises if no other process could find the same bytes."""
+        if self.remote is not None:
+            return self.remote.identity
+        if not self.immutable:
+            raise ValueError(f"{self.name} may still change; open it with mode 'r' for Dask")
+        if self.driver not in ("sec2", "windows"):
+            raise ValueError(
+                f"a worker cannot reopen {self.name}, which uses the driver "
+                f"'{self.driver}'; open it with FastNWBHDF5IO(path or URL)"
+            )
+        # By descriptor where possible, since the path may already lead to another file.
+        file = self._path if self.local is None else self.local.descriptor
+        return FileIdentity(self._path, local_version(file))

@@ -1,0 +1,1 @@
+"""From a key to its normal form, and from a block in memory to the result. NumPy only."""

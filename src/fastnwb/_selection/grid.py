@@ -1,0 +1,83 @@
+"""Cut a selection along a regular grid: the chunks of a dataset, or cells of bounded size."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import prod
+from operator import sub
+from typing import TypeAlias
+
+from fastnwb._selection.axes import Axis, Stride, expand
+
+# The picks in one cell: the cell's first index along each axis, and the picks counted from there.
+Tile: TypeAlias = tuple[tuple[int, ...], tuple[Axis, ...]]
+
+
+def touched_edges(axis: Axis, cell: int) -> Sequence[int]:
+    """The first index of each cell that holds a pick."""
+    first, stop = axis.first // cell * cell, axis.stop
+    if stop - first > 2 * cell:
+        # A gap shorter than a cell cannot skip one.
+        cover = axis.cover(cell - 1)
+        if not isinstance(cover, Stride) or cover.step > 1:
+            starts, lengths = cover.runs()
+            firsts = starts // cell
+            return (expand(firsts, (starts + lengths - 1) // cell - firsts + 1) * cell).tolist()
+    return range(first, stop, cell)
+
+
+def grid_shape(shape: Sequence[int], cell: Sequence[int]) -> tuple[int, ...]:
+    """How many cells it takes to span each axis."""
+    return tuple(-(-n // c) for n, c in zip(shape, cell, strict=True))
+
+
+def extent_at(origin: Sequence[int], cell: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
+    """The shape of the part of a cell that lies within ``shape``."""
+    return tuple(map(min, cell, map(sub, shape, origin)))
+
+
+def count_tiles(axes: Sequence[Axis], cell: Sequence[int]) -> int:
+    return prod(len(touched_edges(axis, n)) for axis, n in zip(axes, cell, strict=True))
+
+
+def _parts(axis: Axis, cell: int) -> Iterator[tuple[int, Axis]]:
+    if axis.stop <= cell:
+        return iter([(0, axis)])
+    edges = touched_edges(axis, cell)
+    return zip(edges, axis.cut(edges), strict=True)
+
+
+def tiles(axes: Sequence[Axis], cell: Sequence[int]) -> Iterator[Tile]:
+    """Each cell that holds a pick, in C order."""
+    if not axes:
+        yield (), ()
+        return
+    columns = [
+        (tuple(edge for edge, _ in column), tuple(part for _, part in column))
+        for column in product(*map(_parts, axes[1:], cell[1:]))
+    ]
+    for edge, head in _parts(axes[0], cell[0]):
+        for origin, rest in columns:
+            yield (edge, *origin), (head, *rest)
+
+
+def bounded_cell(
+    shape: Sequence[int], itemsize: int, max_bytes: int, least: Sequence[int] | None = None
+) -> tuple[int, ...]:
+    """The largest cell within ``max_bytes``, grown from ``least`` with the last axis first.
+
+    Without ``least``, such a cell is one stretch of a C-ordered array.
+    """
+    cell = list(map(min, shape, least)) if least else [1] * len(shape)
+    for dim in reversed(range(len(shape))):
+        times = max(1, max_bytes // (prod(cell) * itemsize))
+        cell[dim] = min(shape[dim], cell[dim] * times)
+        if cell[dim] < shape[dim]:
+            break
+    return tuple(cell)
+
+
+def byte_strides(shape: Sequence[int], itemsize: int) -> list[int]:
+    strides = [itemsize] * len(shape)
+    for dim in range(len(shape) - 1, 0, -1):
+        strides[dim - 1] = strides[dim] * shape[dim]
+    return strides

@@ -1,0 +1,154 @@
+"""read_spikes, read_ragged, and spike times in an interval."""
+
+import tracemalloc
+from contextlib import ExitStack
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from pynwb import NWBHDF5IO
+from pynwb.misc import Units
+
+import fastnwb
+from fastnwb import FastNWBHDF5IO, read_ragged, read_spikes
+from tests.support import tables, tuning
+from tests.support.checks import assert_same, bytes_kept_alive
+
+RNG = np.random.default_rng(0)
+TRAINS = [
+    np.sort(RNG.random(500)) * 10,
+    np.array([]),
+    np.array([1.0, 2.0, 2.0, 3.0]),
+    RNG.random(300) * 10,  # unsorted
+    np.array([0.5, np.nan, 2.5, 9.0]),
+    np.sort(RNG.random(150_000)) * 10,
+    RNG.random(40_000) * 10,
+]
+STARTS, STOPS = [2.0, 0.0, 5.0, 1.5, -np.inf, 11.0], [2.0, 3.0, 4.0, 2.5, 0.1, 12.0]
+SPIKES_OF_UNIT, WAVEFORMS_OF_SPIKE = [2, 0, 1, 0, 3, 1, 1], [1, 2, 0, 2, 2, 1, 3, 1]
+
+
+def build():
+    nwb = tables.new_file()
+    times = tables.column("spike_times", np.concatenate(TRAINS))
+    waveforms = tables.column("waveforms", np.arange(36.0).reshape(12, 3))
+    columns = tables.ragged(times, list(map(len, TRAINS)))
+    columns += tables.ragged(waveforms, WAVEFORMS_OF_SPIKE, SPIKES_OF_UNIT)
+    columns += tables.ragged(tables.column("tags", list("abcdefgh")), SPIKES_OF_UNIT)
+    nwb.units = Units(name="units", id=np.arange(7), columns=columns)
+    return nwb
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    return tables.save(build(), tmp_path_factory.mktemp("spikes") / "spikes.nwb")
+
+
+@pytest.fixture(scope="module")
+def stock(file):
+    with NWBHDF5IO(file) as io:
+        yield io.read().units
+
+
+@pytest.fixture(scope="module", params=["memory", "stock", "fast"])
+def units(request, file):
+    with ExitStack() as stack:
+        kind = {"stock": NWBHDF5IO, "fast": FastNWBHDF5IO}.get(request.param)
+        yield (stack.enter_context(kind(file)).read() if kind else build()).units
+
+
+def stock_loop(units, starts, stops, rows):
+    pairs = list(zip(starts, stops, strict=True))
+    return [[units.get_unit_spike_times(int(r), in_interval=pair) for pair in pairs] for r in rows]
+
+
+@pytest.mark.parametrize("rows", [None, [5, 0, 0], np.s_[::-2], [], [True] + [False] * 6], ids=str)
+@pytest.mark.parametrize(
+    ("starts", "stops"), [(STARTS, STOPS), ([1.0], [1.1]), ([np.nan, 9.9], [0.1, np.nan]), ([], [])]
+)
+def test_read_spikes_equals_the_stock_loop(units, stock, starts, stops, rows):
+    want = stock_loop(stock, starts, stops, np.arange(7)[slice(None) if rows is None else rows])
+    assert_same(read_spikes(units, starts, stops, rows=rows), want)
+
+
+def test_read_spikes_works_in_bounded_batches(path):
+    nwb = tables.new_file()
+    times = tables.column("spike_times", np.tile(np.arange(20_000.0), 50))
+    nwb.units = Units(name="units", id=np.arange(50), columns=tables.ragged(times, [20_000] * 50))
+    with (
+        FastNWBHDF5IO(tables.save(nwb, path)) as io,
+        tuning.costs(step_bytes=2**19),
+    ):
+        units = io.read().units
+        tracemalloc.start()
+        with fastnwb.count_reads() as reads:
+            got = read_spikes(units, [5, 90], [6, 90])
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert [part.tolist() for part in got[49]] == [[5, 6], [90]]
+    assert bytes_kept_alive(got[49][0]) == 3 * 8
+    assert peak < 2 * 2**20
+    assert reads["/units/spike_times"].calls == 15
+
+
+def test_bad_arguments(units):
+    with pytest.raises(ValueError, match="one length"):
+        read_spikes(units, [1, 2], [3])
+    with pytest.raises(IndexError, match="index 7 is out of range for length 7"):
+        read_spikes(units, [1], [3], rows=[7])
+    with pytest.raises(TypeError, match="'spike_times' column"):
+        read_spikes(units.spike_times, [1], [3])
+    with pytest.raises(TypeError, match="needs a ragged column"):
+        read_ragged(units.spike_times)
+
+
+def test_get_unit_spike_times_is_the_same_in_few_reads(file, stock):
+    with FastNWBHDF5IO(file) as io:
+        units = io.read().units
+        rows = [*range(7), -1]
+        assert_same(stock_loop(units, STARTS, STOPS, rows), stock_loop(stock, STARTS, STOPS, rows))
+        for call in (
+            lambda u: u.get_unit_spike_times([2, 0], [1, 3]),
+            lambda u: u.get_unit_spike_times(2),
+        ):
+            assert_same(call(units), call(stock))
+        with fastnwb.count_reads() as reads:
+            got = units.get_unit_spike_times(index=0, in_interval=(1.0, 2.0))
+        assert reads.total.calls == 2
+        assert bytes_kept_alive(got) == got.nbytes
+        with pytest.raises(ValueError, match="shape"):
+            units.get_unit_spike_times(0, in_interval=(1.0, 2.0, 3.0))
+
+
+@pytest.mark.parametrize("rows", [None, [4, 0, 0], np.s_[1::2], [1], [], 4], ids=str)
+@pytest.mark.parametrize("name", ["waveforms", "spike_times", "tags"])
+def test_read_ragged_holds_the_rows_of_stock(units, stock, name, rows):
+    ragged = read_ragged(units[name], rows)
+    nested = ragged.values
+    for offsets in reversed(ragged.offsets):
+        assert (offsets.dtype, offsets[0], offsets[-1]) == (np.int64, 0, len(nested))
+        nested = [nested[a:b] for a, b in pairwise(offsets)]
+    picked = np.atleast_1d(np.arange(7)[slice(None) if rows is None else rows])
+    assert_same(nested, [stock[name][int(row)] for row in picked])
+    assert isinstance(ragged.offsets, tuple)
+
+
+def test_read_ragged_makes_no_object_for_each_row(demo):
+    with FastNWBHDF5IO(demo) as io, fastnwb.count_reads() as reads:
+        column = io.read().units["waveforms"]
+        before = reads.total.calls
+        tracemalloc.start()
+        ragged = read_ragged(column, np.s_[::2])
+        blocks = len(tracemalloc.take_snapshot().traces)
+        tracemalloc.stop()
+    assert reads.total.calls - before == 3
+    assert blocks < 1000 < len(ragged.values) / 10
+
+
+def test_read_ragged_resolves_references(path):
+    builder = tables.Builder(np.random.default_rng(0))
+    builder.save(path, builder.columns("c", "reference", [2, 1, 2], rows=3), range(3))
+    with tables.both(path) as files:
+        fast, stock = (nwb.acquisition["table"]["c"] for nwb in files)
+        for column in (fast, stock):
+            assert_same(read_ragged(column, [2, 0]).values.tolist(), stock[2] + stock[0])

@@ -17,12 +17,15 @@ class Costs:
     call_bytes: int = 16 * KIB
     # Making a plan takes as long as this many small reads.
     plan_reads: int = 24
-    # A call to a file object may be a round trip, so more than this many are worth a plan.
-    plan_stream_calls: int = 8
     # HDF5 gets through this much in a few times as long as a plan takes.
     box_bytes: int = 4 * MIB
-    # HDF5 maps a stepped or many-part selection to chunks element by element, and does this many
-    # in the time of a small read.
+    # The same where it sorts a stepped or listed selection into chunks, element by element.
+    box_elements: int = 8192
+    # The same for the indices of a list, each of which h5py makes a hyperslab.
+    h5py_indices: int = 256
+    # A longer list gains more from the planner's other ways than the plan costs.
+    box_indices: int = 8192
+    # HDF5 sorts this many elements into their chunks in the time of a small read.
     elements_per_read: int = 64
     # On chunks below this size, HDF5's loop beats Python's...
     tiny_chunk_bytes: int = 4 * KIB
@@ -41,7 +44,7 @@ class Costs:
 
     # Memory maps.
     # The kernel reads ahead around a fault, so a map pays only if picks are about this close.
-    map_spacing_bytes: int = 16 * KIB
+    map_spacing_bytes: int = 32 * KIB
     # Gathering from one mapped chunk costs as much as this many preads.
     mapped_chunk_reads: int = 6
     # Mapped pages count as the process's memory, so this is all that the threads map together.
@@ -56,21 +59,21 @@ class Costs:
     point_bytes: int = 1024
 
     # The chunk index.
-    # This many entries are in the root of the index, which any read has to load.
-    free_index_entries: int = 32
+    # Starting to list a local index takes as long as listing this many entries.
+    index_setup_entries: int = 32
     # Listing an entry takes as long as HDF5 needs for this much of a chunk that is not wanted.
     index_entry_bytes: int = 32 * KIB
     # One request brings a node of the index, with about this many entries.
     index_node_entries: int = 48
-    # A loop of small reads gains little from the index, so this many count as one planned read.
+    # A loop gains little from the index on each read, so this many count as one planned read.
     small_reads_per_credit: int = 4
 
     # The chunk cache.
     # HDF5's own cache serves a loop well if it holds this many rows of chunks.
     loop_chunk_rows: int = 4
-    # From this size on, an unfiltered chunk is fetched through a file object in parts...
+    # From this size on, an unfiltered chunk is fetched through a file object in parts.
     partly_fetched_chunk_bytes: int = 256 * KIB
-    # ...until this many reads have come back to the chunk of the read before: that is a loop.
+    # This many reads are taken for a loop, which is worth preparing for.
     loop_reads: int = 4
 
     # Units of work, which bound the working memory.
@@ -80,8 +83,7 @@ class Costs:
     indices_per_run: int = 8
     # A temporary of this size stays in the processor's second-level cache.
     gather_bytes: int = 256 * KIB
-    # A buffer of this size is still in the processor's cache when it is gathered from, and takes
-    # a few milliseconds to inflate, which dwarfs handing it to a thread.
+    # A buffer of this size is still in the processor's cache when it is gathered from.
     buffer_bytes: int = MIB
     # The most that one step brings where calls are dear, or straight into the result.
     step_bytes: int = 8 * MIB
@@ -105,6 +107,8 @@ class Costs:
     threaded_call_bytes: int = 256 * KIB
     # The same for inflating, which is that much slower.
     threaded_chunk_bytes: int = 8 * KIB
+    # Inflating this much takes a few milliseconds, which dwarfs handing it to a thread.
+    job_bytes: int = 2 * MIB
 
     # Files behind a URL.
     # Small, so that scattered rows bring little else with them.

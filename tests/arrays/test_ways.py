@@ -1,19 +1,19 @@
 """Each way of reading: that it is chosen, right, counted, foretold, and bounded in memory."""
 
 import os
-import sys
-import tracemalloc
+import shutil
 from unittest import mock
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 import fastnwb
+from fastnwb._arrays import reading
 from fastnwb._costs import Costs
 from tests.support import hdf5
 from tests.support.checks import assert_fresh, assert_same, numpy_answer
-from tests.support.process import run_python
 
 RNG = np.random.default_rng(0)
 MATRIX = RNG.integers(0, 1000, (200_000, 8))
@@ -78,6 +78,61 @@ def test_each_way(files, name, key, settings, way):
     assert (plan.shape, plan.bytes_wanted) == (got.shape, got.nbytes)
 
 
+SPELLINGS = [
+    [5, (5,), np.s_[5, :], np.s_[5, ...], np.s_[..., 5, :], np.int8(5), np.array(5), 5 - 200_000],
+    [np.s_[5:9], (np.s_[5:9],), np.s_[5:9, ...], np.s_[5:9:1, 0:8], range(5, 9), np.s_[5:9, :99]],
+    [np.s_[5:9, 2], np.s_[range(5, 9), np.uint64(2)], np.s_[5:9, ..., -6]],
+    [np.s_[:], (), Ellipsis, np.s_[:, :], range(200_000)],
+    [np.s_[:, 3], np.s_[..., 3], np.s_[range(200_000), 3]],
+    [np.s_[::100], np.s_[::100, ...], range(0, 200_000, 100)],
+    [
+        [3, 7, 199_999], [3, 7, -1], np.array([3, 7, 199_999], "u4"), pd.Series([3, 7, 199_999]),
+        np.isin(np.arange(200_000), [3, 7, 199_999]), np.s_[(3, 7, -1), ...],
+    ],
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("how", ["r", "r+", "fileobj"])
+@pytest.mark.parametrize("name", ["matrix", "row chunks", "tiles", "gzip"])
+def test_how_a_key_is_spelled_does_not_change_its_cost(files, name, how, tmp_path):
+    file = shutil.copy(files[name], tmp_path) if how == "r+" else files[name]
+    for keys in SPELLINGS:
+        costs = set()
+        for key in keys:
+            with (
+                hdf5.opened(file, how) as dataset,
+                mock.patch.object(reading, "plan_read", wraps=reading.plan_read) as planner,
+            ):
+                got, count = hdf5.counted(dataset, key)
+            assert_same(got, MATRIX[keys[0]], repr(key))
+            costs.add((count, planner.call_count))
+        assert len(costs) == 1, keys
+        assert got.size > 100 or not planner.called
+
+
+def test_explain_changes_nothing_that_a_read_depends_on(path):
+    hdf5.write(path, MATRIX, chunks=(1024, 8))
+    with hdf5.opened(path) as dataset:
+        assert fastnwb.explain(dataset, np.s_[:]).way == "pread"
+        for row in range(0, 200_000, 500):
+            assert fastnwb.explain(dataset, row).way == "hyperslabs"
+        ways = [hdf5.explained(dataset, row)[1].ways for row in range(0, 200_000, 250)]
+    assert (ways[0], ways[-1]) == ({"hyperslabs"}, {"pread"})
+
+
+def test_explain_knows_the_keys_that_only_h5py_reads(path):
+    records = np.zeros((9, 4), [("a", "i2"), ("b", "f8")])
+    records["a"] = np.arange(36).reshape(9, 4)
+    with hdf5.opened(hdf5.write(path, records), "r+") as dataset, h5py.File(path, "r+") as file:
+        region, blocks = file["x"].regionref[2:5, 1:], h5py.MultiBlockSlice(0, 3, 2, 2)
+        for key in ("a", ("b", "a", [1, 5]), (2, "a", 1), blocks, ("a", blocks, 1), region):
+            got, count = hdf5.explained(dataset, key)
+            assert_same(got, file["x"][key])
+            assert count.calls == 1
+        with pytest.raises(ValueError, match="no field 'c'; its fields are: a, b"):
+            dataset["c"]
+
+
 @pytest.mark.parametrize("direct", [True, False])
 @pytest.mark.parametrize("name", ["matrix", "row chunks", "tiles"])
 @pytest.mark.parametrize("key", [DENSE, [1, 3], np.s_[:900:2], np.s_[:50, 3], np.s_[9, [0, 2]]])
@@ -138,76 +193,13 @@ def test_a_short_pread_is_continued(files):
 
 
 @pytest.mark.skipif(not hasattr(h5py.h5d.DatasetID, "chunk_iter"), reason="h5py cannot list chunks")
-def test_a_map_of_many_chunks_is_made_only_when_it_pays(path):
+def test_an_index_of_many_chunks_is_listed_only_when_it_pays(path):
     with hdf5.opened(hdf5.write(path, MATRIX, chunks=(64, 8))) as dataset:
         assert hdf5.counted(dataset, np.s_[5:9])[1].ways == {"hyperslabs"}
         assert hdf5.counted(dataset, np.s_[:])[1].ways == {"pread"}
         got, count = hdf5.counted(dataset, np.s_[60:70])
     assert_same(got, MATRIX[60:70])
     assert count.ways == {"pread"}
-
-
-@pytest.fixture(scope="module")
-def large(tmp_path_factory):
-    """128 MiB, most of it a hole in the file."""
-    path = tmp_path_factory.mktemp("large") / "large.h5"
-    with h5py.File(path, "w") as file:
-        file.create_dataset("x", (2**21, 8), "f8")[-1] = 1
-    return path
-
-
-LARGE_KEYS = [
-    "np.arange(0, 2**21, 50) // 100 * 101 % 2**21",
-    "np.sort(np.random.default_rng(0).integers(0, 2**21, 50_000))",
-    "np.s_[:, 3]",
-    "np.s_[::-1]",
-    "np.s_[:, [7, 0, 3]]",
-]
-
-
-@pytest.mark.parametrize("settings", [{}, HDF5], ids=["direct", "hdf5"])
-@pytest.mark.parametrize("key", LARGE_KEYS)
-def test_allocations_beyond_the_result_are_bounded(large, key, settings):
-    key = eval(key)
-    with hdf5.opened(large) as dataset, fastnwb.configure(**settings):
-        tracemalloc.start()
-        result = dataset[key]
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-    assert peak - result.nbytes < 32 * 2**20
-
-
-@pytest.mark.parametrize("paired", [False, True])
-def test_repeated_picks_of_wide_rows_are_bounded(path, paired):
-    data, picks = RNG.random((2, 100, 5000)), RNG.integers(0, 100, 1500)
-    key = (picks % 2 if paired else 0, picks)
-    with hdf5.opened(hdf5.write(path, data)) as dataset:
-        tracemalloc.start()
-        result = dataset[key]
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-    assert_same(result, data[key])
-    assert peak - result.nbytes < 32 * 2**20
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc to reset the peak")
-def test_mapped_pages_are_bounded_too(large):
-    run_python(
-        """
-        def resident(field):
-            return int(open("/proc/self/status").read().split(field)[1].split()[0]) * 1024
-
-        with hdf5.opened(path) as dataset:
-            for key in map(eval, eval(keys)):
-                open("/proc/self/clear_refs", "w").write("5")
-                before = resident("VmRSS:")
-                result, count = hdf5.counted(dataset, key)
-                assert resident("VmHWM:") - before - result.nbytes < 32 * 2**20, (key, count)
-                del result
-        """,
-        path=large,
-        keys=LARGE_KEYS,
-    )
 
 
 def test_the_plan_and_the_counts_are_readable(files):

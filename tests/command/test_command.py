@@ -83,8 +83,11 @@ def test_a_file_that_cannot_be_opened_exits_with_2_and_one_line(
 
 
 def test_it_bounds_what_it_loads_and_says_so(small, capsys):
-    with mock.patch.multiple("fastnwb._command.reads", MAX_TABLE_BYTES=4000, MAX_SAMPLE_BYTES=4):
-        assert main([small]) == 0
+    # Declared large, but never written.
+    for name, shape in {"table/big": (2**26,), "s0/data": (1, 2**22)}.items():
+        with tables.replacing(small, f"acquisition/{name}") as (file, _, dtype):
+            file.create_dataset(f"acquisition/{name}", shape, dtype, chunks=True)
+    assert main([small]) == 0
     out = capsys.readouterr().out
     assert "part of /acquisition/table: too large for stock to load in good time: big" in out
     assert "skipped /acquisition/s0: one sample takes" in out

@@ -4,8 +4,11 @@ import os
 import pickle
 import shutil
 import sys
+import zipfile
 from unittest import mock
 
+import dask
+import fsspec
 import h5py
 import numpy as np
 import pytest
@@ -104,6 +107,40 @@ def test_a_file_that_changed_is_an_error(client, path, serve, remote, used_befor
             array[-3000:].sum().compute(scheduler=scheduler)
     with hdf5.opened(location) as dataset:
         assert not to_dask(dataset, 3000)[-1].compute(scheduler=client).any()
+
+
+@pytest.mark.parametrize("reuses_options", [False, True])
+def test_files_that_differ_only_in_storage_options(client, path, reuses_options):
+    arrays, options = [], {}
+    for sign in (1, -1):
+        options = options if reuses_options else {}
+        options["fo"] = str(path.with_name(f"{sign}.zip"))
+        with zipfile.ZipFile(options["fo"], "w") as archive:
+            archive.write(hdf5.write(path, sign * DATA), "a.h5")
+        with fastnwb.FastHDF5IO("zip://a.h5", storage_options=options) as io:
+            arrays.append(to_dask(io.read_builder()["x"].data))
+    for scheduler in (client, "threads"):
+        assert_same(dask.compute(*arrays, scheduler=scheduler), (DATA, -DATA))
+
+
+def test_a_url_without_a_validator_names_each_opening_anew(path):
+    names = set()
+    for sign in (1, -1):
+        fsspec.filesystem("memory").pipe("/a.h5", hdf5.write(path, sign * DATA).read_bytes())
+        with hdf5.opened("memory://a.h5") as dataset:
+            names.add((array := to_dask(dataset)).name)
+            assert_same(array.compute(), sign * DATA)
+    fsspec.filesystem("memory").rm("/a.h5")
+    assert len(names) == 2
+
+
+def test_one_file_has_one_name_wherever_it_is_opened_from(file, monkeypatch):
+    monkeypatch.chdir(file.parent)
+    with hdf5.opened(file.name) as relative, hdf5.opened(file) as absolute:
+        monkeypatch.chdir(file.parent.parent)
+        array = to_dask(relative)
+        assert array.name == to_dask(absolute).name
+    assert_same(array.compute(), DATA)
 
 
 def test_a_file_replaced_before_the_array_was_made(client, file):

@@ -192,3 +192,18 @@ def test_remfile(demo, serve):
         assert server.requests <= 20
         assert server.nbytes <= 2**20
         assert_same(nwb.acquisition["lfp"].data[::9], stock.read().acquisition["lfp"].data[::9])
+
+
+def test_a_lindi_file_reads_as_in_stock(demo):
+    import lindi
+
+    def read(kind):
+        with kind(file=lindi.LindiH5pyFile.from_hdf5_file(str(demo), url=str(demo))) as io:
+            nwb = io.read()
+            windows = fastnwb.read_windows(nwb.acquisition["position"], [9.0, 2.0], 0, 0.002)
+            return nwb.trials[2:5], nwb.units["spike_times"][[3, 1]], windows
+
+    want = read(NWBHDF5IO)
+    assert_same(read(fastnwb.FastNWBHDF5IO), want)
+    with fastnwb.enable():
+        assert_same(read(NWBHDF5IO), want)

@@ -14,7 +14,7 @@ import pytest
 from h5py import h5d, h5p, h5s, h5t
 
 import fastnwb
-from tests.support import hdf5
+from tests.support import hdf5, tuning
 from tests.support.checks import assert_same
 
 DATA = np.arange(4000, dtype="i4").reshape(500, 8)
@@ -27,9 +27,9 @@ def ways_if_same(path, how="r", name="x"):
     with h5py.File(path) as file:
         want = file[name][...]
     ways = set()
-    with hdf5.opened(path, how, name) as dataset:
-        for key in KEYS:
-            for read in (hdf5.counted, hdf5.planned):
+    for costs in (None, tuning.SMALL):
+        with tuning.costs(costs), hdf5.opened(path, how, name) as dataset:
+            for key, read in product(KEYS, (hdf5.counted, hdf5.planned)):
                 got, count = read(dataset, key)
                 assert_same(got, want[key], f"[{key}]")
                 ways |= count.ways

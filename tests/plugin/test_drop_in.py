@@ -3,6 +3,9 @@
 import copy
 import inspect
 import pickle
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import h5py
 import numpy as np
@@ -100,15 +103,67 @@ def test_enable_reaches_earlier_imports_subclasses_and_read_nwb(demo):
     assert opens_fast(demo)
     assert opens_fast(demo, LabIO)
     assert opens_fast(demo, FastNWBHDF5IO)
-    nwb = pynwb.read_nwb(demo)
+    nwb = getattr(pynwb, "read_nwb", NWBHDF5IO.read_nwb)(demo)  # the first came with pynwb 3
     with nwb.get_read_io():
         assert is_fast(nwb)
 
 
-def test_read_nwb_of_the_fast_class(demo):
-    nwb = FastNWBHDF5IO.read_nwb(path=demo)
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda read, path: read(path=path),
+        lambda read, path: read(None, h5py.File(path)),
+        lambda read, path: read(file=h5py.File(path)),
+        lambda read, path: read(str(path), None),
+        lambda read, path: read(path, "r", False),
+        lambda read, path: read(path, mode="r+", load_namespaces=False),
+        lambda read, path: read(path, "a"),
+    ],
+)
+def test_read_nwb_takes_stocks_arguments_and_those_of_the_class(demo, path, call):
+    nwb = call(FastNWBHDF5IO.read_nwb, shutil.copy(demo, path))
     with nwb.get_read_io():
         assert is_fast(nwb)
+
+
+@pytest.mark.parametrize("mode", ["w", "w-", "x", "a"])
+def test_read_nwb_neither_creates_nor_truncates(demo, path, mode):
+    for call in (lambda p: (p, mode), lambda p: (p, mode, False)):
+        with pytest.raises(ValueError, match="only reads"):
+            FastNWBHDF5IO.read_nwb(*call(path))
+        assert not path.exists()
+    if mode != "a":
+        with pytest.raises(ValueError, match="only reads"):
+            FastNWBHDF5IO.read_nwb(shutil.copy(demo, path), mode=mode)
+        assert path.read_bytes() == demo.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("change", "is_on"),
+    [
+        (fastnwb.enable, fastnwb.is_enabled),
+        (partial(fastnwb.configure, threads=7), lambda: "threads=7" in repr(fastnwb.configure())),
+    ],
+)
+@pytest.mark.parametrize("enters_late", [False, True])
+def test_blocks_of_two_threads_may_overlap(change, is_on, enters_late):
+    with ThreadPoolExecutor(1) as other:
+        with change():
+            second = other.submit(change).result()
+            if not enters_late:
+                other.submit(second.__enter__).result()
+        if enters_late:
+            other.submit(second.__enter__).result()
+        assert is_on()
+        other.submit(second.__exit__, None, None, None).result()
+    assert not is_on()
+
+
+def test_a_plain_call_inside_a_block_ends_with_it():
+    with fastnwb.enable():
+        kept = fastnwb.enable()
+    assert not fastnwb.is_enabled()
+    assert repr(kept) == "<fastnwb enabled>"
 
 
 def test_the_switch_is_idempotent_and_restores(demo):
@@ -165,7 +220,8 @@ def test_write_and_append(path, mode):
 def test_export(path, link_data):
     builder = tables.Builder(np.random.default_rng(0), compress=True)
     kinds = ("float", "text", "reference", "region")
-    builder.save(path, [c for k in kinds for c in builder.columns(k, k, [2, 0], rows=2)], [0, 1])
+    lengths = [2, int(tables.OLD_HDMF)]
+    builder.save(path, [c for k in kinds for c in builder.columns(k, k, lengths, rows=2)], [0, 1])
     exported = path.with_name("exported.nwb")
     with FastNWBHDF5IO(path) as source, FastNWBHDF5IO(exported, "w") as target:
         nwb = source.read()

@@ -1,5 +1,7 @@
 """Oracles and assertions."""
 
+import tracemalloc
+
 import numpy as np
 
 from fastnwb._command.compare import difference
@@ -32,6 +34,15 @@ def assert_fresh(result):
         assert result.flags.writeable
         assert result.flags.c_contiguous
         assert bytes_kept_alive(result) == result.nbytes
+
+
+def with_peak(read):
+    """The result, and the most memory that was allocated on the way to it."""
+    tracemalloc.start()
+    try:
+        return read(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def bytes_kept_alive(array):

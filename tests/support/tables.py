@@ -11,7 +11,7 @@ from pynwb import NWBHDF5IO, H5DataIO, NWBFile, TimeSeries
 
 import fastnwb
 
-# hdmf 4 fails on empty regions and on enums whose codes do not ascend, so it is no oracle there.
+# Up to 4, hdmf fails on empty regions and on enums whose codes do not ascend, so it is no oracle there.
 OLD_HDMF = int(hdmf.__version__.split(".")[0]) < 5
 KINDS = (
     "float", "int16", "big_endian", "matrix", "cube", "bool", "text", "ascii", "enum", "reference",
@@ -137,7 +137,7 @@ class Builder:
 
 def rewrite(path, name, data=None, keep=None, **options):
     """Replace a dataset of values or offsets, and keep what points at it."""
-    with _replacing(path, name) as (file, values, dtype):
+    with replacing(path, name) as (file, values, dtype):
         if data is None:
             data, options["dtype"] = values[:keep], dtype
         file.create_dataset(name, data=data, **options)
@@ -146,14 +146,15 @@ def rewrite(path, name, data=None, keep=None, **options):
 def make_virtual(path, name):
     """Move the values to another file, and leave a virtual dataset in their place."""
     source = path.with_name(name.replace("/", "_") + ".h5")
-    with _replacing(path, name) as (file, values, dtype), h5py.File(source, "w") as other:
+    with replacing(path, name) as (file, values, dtype), h5py.File(source, "w") as other:
         layout = h5py.VirtualLayout(values.shape, dtype)
         layout[:] = h5py.VirtualSource(other.create_dataset("x", data=values))
         file.create_virtual_dataset(name, layout)
 
 
 @contextmanager
-def _replacing(path, name):
+def replacing(path, name):
+    """Gives the file without the dataset, and its values and dtype. The block makes a new one."""
     with h5py.File(path, "r+") as file:
         old = file[name]
         pointing = [

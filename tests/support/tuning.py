@@ -9,8 +9,10 @@ from fastnwb._settings import Change, settings
 SMALL = Costs(
     call_bytes=64,
     plan_reads=2,
-    plan_stream_calls=2,
     box_bytes=64,
+    box_elements=8,
+    box_indices=6,
+    h5py_indices=4,
     elements_per_read=2,
     tiny_chunk_bytes=16,
     box_chunks=3,
@@ -24,7 +26,7 @@ SMALL = Costs(
     hyperslabs_per_read=4,
     points_per_hyperslab=3,
     point_bytes=16,
-    free_index_entries=2,
+    index_setup_entries=1,
     small_reads_per_credit=1,
     partly_fetched_chunk_bytes=64,
     loop_reads=1,
@@ -39,6 +41,7 @@ SMALL = Costs(
     threaded_copy_bytes=256,
     threaded_call_bytes=16,
     threaded_chunk_bytes=1,
+    job_bytes=256,
     loaded_times=8,
 )
 

@@ -9,7 +9,7 @@ import pytest
 
 import fastnwb
 from tests.support import tables
-from tests.support.checks import assert_same, bytes_kept_alive
+from tests.support.checks import assert_same, bytes_kept_alive, with_peak
 
 LENGTHS = [2, 0, 3, 1, 0]
 INNER = [1, 2, 0, 3, 1, 2]
@@ -124,6 +124,29 @@ def test_a_damaged_index_gives_stocks_result_and_one_warning(path, kind, offsets
             assert_same(fast["licks"][key], stock["licks"][key])
     (warning,) = [str(w.message) for w in caught if "damaged" in str(w.message)]
     assert "'licks'" in warning
+
+
+@pytest.mark.parametrize("key", [np.s_[:], np.s_[::2], [398, 0, 0, 2]], ids=str)
+@pytest.mark.parametrize("depth", [1, 2])
+def test_rows_that_overlap_through_damage_share_their_memory(path, key, depth):
+    builder, count = tables.Builder(np.random.default_rng(0)), 400
+    lengths = [[500] * count] if depth == 1 else [[1] * count, [500] * count]
+    builder.save(path, builder.columns("c", "float", *lengths, rows=count), range(count))
+    whole = count * 500 if depth == 1 else count
+    tables.rewrite(path, TABLE + "c" + "_index" * depth, np.tile([whole, 0], count // 2))
+    with tables.both(path) as files:
+        fast, stock = (nwb.acquisition["table"]["c"] for nwb in files)
+        with fastnwb.count_reads() as reads, pytest.warns(UserWarning, match="is damaged"):
+            got, peak = with_peak(lambda: fast[key])
+        assert fastnwb.explain(fast, key).bytes_to_read == reads[TABLE + "c"].bytes == 1_600_000
+        assert list(map(len, got)) == [0 if i % 2 else whole for i in np.arange(count)[key]]
+        assert_same(got[0], stock[0])
+    assert peak < 4 * 1_600_000
+
+
+def test_a_repeated_row_is_a_copy(pair):
+    first, second = pair[0]["float"][[0, 0]]
+    assert not np.shares_memory(first, second)
 
 
 def test_undecodable_text_in_another_row_does_no_harm(path):

@@ -14,8 +14,8 @@ from fastnwb._selection.axes import Array
 
 # A map that holds a huge page whole takes one fault for it, in place of up to 32.
 HUGE_PAGE_BYTES = 2 * 2**20
-# Truncating a file takes longer than this, in which a loop makes several reads.
-TRUNCATION_SECONDS = 20e-6
+# A check for truncation holds this long: a moment, but one in which a loop makes a dozen reads.
+CHECK_LASTS_SECONDS = 100e-6
 
 
 class LocalBytes:
@@ -28,7 +28,7 @@ class LocalBytes:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.size = os.fstat(descriptor).st_size
-        self._mappable: bool | None = None
+        self.mappable = _can_map(descriptor)
         self._whole_until = 0.0
 
     def read_into(self, block: Array, offset: int) -> None:
@@ -57,17 +57,7 @@ class LocalBytes:
         if now > self._whole_until:
             if not os.pread(self.descriptor, 1, self.size - 1):
                 raise TruncatedError
-            self._whole_until = now + TRUNCATION_SECONDS
-
-    def is_mappable(self) -> bool:
-        """Some network and user-space file systems cannot map."""
-        if self._mappable is None:
-            try:
-                mmap.mmap(self.descriptor, 1, access=mmap.ACCESS_READ).close()
-                self._mappable = True
-            except (OSError, ValueError):
-                self._mappable = False
-        return self._mappable
+            self._whole_until = now + CHECK_LASTS_SECONDS
 
     def with_map(self, start: int, stop: int, use: Callable[[mmap.mmap, int], None]) -> None:
         """Call ``use`` with a map that includes these bytes, and the offset at which it starts.
@@ -90,6 +80,15 @@ class LocalBytes:
                 pages.close()
             raise
         pages.close()
+
+
+def _can_map(descriptor: int) -> bool:
+    """Some network and user-space file systems cannot."""
+    try:
+        mmap.mmap(descriptor, 1, access=mmap.ACCESS_READ).close()
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def as_bytes(array: Array) -> memoryview:

@@ -86,21 +86,26 @@ class ByteSource(Protocol):
         """Fill a C-contiguous array with the ranges, end to end."""
 
 
-class Step(NamedTuple):
-    """A bounded part of a read. Listing steps reads nothing, so `explain` can add them up."""
+class ReadCost(NamedTuple):
+    """Reads of storage and their bytes, and how many of those reads the chunk cache saves."""
 
     reads: int
     nbytes: int
+    cached: int = 0
+
+
+class Step(NamedTuple):
+    """A bounded part of a read. Listing steps reads nothing, so `explain` can add them up."""
+
+    cost: ReadCost
     # Takes the array to fill, on the calling thread. Returns what is left for any thread to do.
     start: Callable[[Array], Iterable[Job] | None]
-    # How many of the reads the chunk cache saves.
-    cached: int = 0
 
 
 class Storage(Protocol):
     """One stored array, as the engine sees it. A format implements this to be read by it.
 
-    Reads may change `layout` and `addresses`, by assignment only: `explain` works on a copy.
+    Reads may open further ways in `layout`, as they come to pay.
     """
 
     dtype: np.dtype[Any]
@@ -117,6 +122,9 @@ class Storage(Protocol):
     def name(self) -> str: ...
 
     def is_open(self) -> bool: ...
+
+    def copy(self) -> "Storage":
+        """One that reads may change without touching this one, for `explain`."""
 
     def layout_for(self, axes: Sequence[Axis]) -> Layout:
         """The layout, once the chunks are listed if that pays for this read."""

@@ -1,7 +1,6 @@
 """Read a key from one array: normal form, plan, steps, result."""
 
 from collections.abc import Iterable, Iterator
-from copy import copy
 from math import prod
 
 import numpy as np
@@ -10,12 +9,12 @@ from fastnwb._arrays import pool
 from fastnwb._arrays.explanation import Explanation
 from fastnwb._arrays.faults import closed, raise_named
 from fastnwb._arrays.memory import allocate
-from fastnwb._arrays.protocols import Job, Step, StepsOf, Storage, Values
+from fastnwb._arrays.protocols import Job, ReadCost, Step, StepsOf, Storage, Values
 from fastnwb._arrays.ways import boxes, chunks, mapped, ranges
 from fastnwb._counting import counters, record
 from fastnwb._planning.pairs import Elements, Product, split_pairs
 from fastnwb._planning.plan import Plan, Way
-from fastnwb._planning.planner import plan_boxes, plan_read, way_for_box
+from fastnwb._planning.planner import plan_read, way_for_box
 from fastnwb._selection.axes import Array, Axis, Stride
 from fastnwb._selection.boxes import parse_box
 from fastnwb._selection.forms import Pairs, Selection, as_axis
@@ -32,29 +31,26 @@ WAYS: dict[Way, StepsOf] = {
 
 
 def read_small(storage: Storage, key: object) -> Values | None:
-    """The small path: what `read` would do for a key that is one small box, at less cost.
-
-    None for any other key, a bad one included.
-    """
-    box = parse_box(key, storage.layout.extents)
-    way = None if box is None else way_for_box(box, storage.layout, settings)
-    if box is None or way is None:
+    """The small path. None unless the key is a box that is not worth a plan."""
+    layout = storage.layout
+    box = parse_box(key, layout.extents, settings.costs.box_indices)
+    if box is None or (way := way_for_box(box, layout, settings)) is None:
         return None
-    step = boxes.step_for(storage, way, [(box, ())]) if counters else None
+    cost = boxes.cost_of_box(storage, box, way) if counters and way != "nothing" else None
     try:
         values = boxes.READ_BOX[way](storage, box)
-        if storage.watches_reads:
-            storage.note_read(box[0].start if isinstance(box[0], range) else box[0])
+        if storage.watches_reads and way != "nothing":
+            storage.note_read(box[0] if isinstance(box[0], int) else box[0][0])
     except Exception as error:
         raise_named(storage, error)
         raise
-    if step is not None and step.reads:
-        _Reading(storage).count(way, step).record()
+    if cost is not None:
+        _Reading(storage).count(way, cost).record()
     return values
 
 
-def read(storage: Storage, key: object) -> Values:
-    """``array[key]``, for any key."""
+def read_planned(storage: Storage, key: object) -> Values:
+    """``array[key]``, for any key that the small path has passed on."""
     try:
         selection = parse_key(key, storage.layout.shape)
         result = allocate(storage, selection.shape)
@@ -73,13 +69,17 @@ def read(storage: Storage, key: object) -> Values:
 
 
 def explain(storage: Storage, key: object) -> Explanation:
-    """Go through the steps of `read` without starting any, as if no chunk were cached."""
+    """Go through the steps of a read without starting any, as if no chunk were cached."""
     selection = parse_key(key, storage.layout.shape)
     wanted = prod(selection.shape) * storage.layout.itemsize
     if not wanted:
         return Explanation(storage.name, selection.shape, "nothing", 0, 0, 0, 0)
-    reading = _Reading(copy(storage), use_cache=False)
-    reading.go_through(selection, None)
+    reading = _Reading(storage.copy(), use_cache=False)
+    box = parse_box(key, storage.layout.extents, settings.costs.box_indices)
+    if box is not None and (way := way_for_box(box, storage.layout, settings)):
+        reading.count(way, boxes.cost_of_box(storage, box, way))
+    else:
+        reading.go_through(selection, None)
     if isinstance(selection, Pairs):
         runs = selection.count
     else:
@@ -101,11 +101,11 @@ class _Reading:
         """The batches of a long key are planned one by one. The way with most bytes names all."""
         return max(self._bytes_by_way, key=self._bytes_by_way.__getitem__)
 
-    def count(self, way: Way, step: Step) -> "_Reading":
-        reads = step.reads - step.cached * self.use_cache
+    def count(self, way: Way, cost: ReadCost) -> "_Reading":
+        reads = cost.reads - cost.cached * self.use_cache
         self.reads += reads
-        self.nbytes += step.nbytes * reads // step.reads
-        self._bytes_by_way[way] = self._bytes_by_way.get(way, 0) + step.nbytes
+        self.nbytes += cost.nbytes * reads // cost.reads
+        self._bytes_by_way[way] = self._bytes_by_way.get(way, 0) + cost.nbytes
         return self
 
     def record(self) -> None:
@@ -122,8 +122,7 @@ class _Reading:
             self._follow(plan, out)
 
     def _plan(self, axes: tuple[Axis, ...], exact: bool) -> Plan:
-        small = plan_boxes(axes, self.storage.layout, settings, exact)
-        return small or plan_read(axes, self.storage.layout_for(axes), settings, exact)
+        return plan_read(axes, self.storage.layout_for(axes), settings, exact)
 
     def _pairs(self, pairs: Pairs, part: Product | Elements, out: Array | None) -> None:
         if isinstance(part, Elements):
@@ -148,13 +147,13 @@ class _Reading:
 
     def _follow(self, plan: Plan, out: Array | None) -> None:
         storage = self.storage
-        steps_of = boxes.steps if plan.boxes else WAYS.get(plan.way, type(storage).steps)
+        steps_of = WAYS.get(plan.way, type(storage).steps)
         pool.run(self._jobs(plan.way, steps_of(storage, plan), out), plan.threads)
         if storage.watches_reads:
             storage.note_read(plan.axes[0].first)
 
     def _jobs(self, way: Way, steps: Iterable[Step], out: Array | None) -> Iterator[Job]:
         for step in steps:
-            self.count(way, step)
+            self.count(way, step.cost)
             if out is not None:
                 yield from step.start(out) or ()

@@ -1,6 +1,7 @@
 """Single calls of H5Dread."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +22,20 @@ class MemoryType(NamedTuple):
 
     @classmethod
     def of(cls, dtype: np.dtype[Any]) -> "MemoryType":
+        # Equal dtypes can differ in their metadata, which makes an enum of an integer.
+        if dtype.kind in "biuf" and dtype.metadata is None:
+            return _of_numbers(dtype)
         return cls(dtype, h5t.py_create(dtype))
 
 
-def read_hyperslab(dataset: DatasetID, axes: Sequence[Stride], memory_type: MemoryType) -> Array:
-    start, count, step = zip(*[(a.first, a.count, a.step) for a in axes], strict=True)
+@cache
+def _of_numbers(dtype: np.dtype[Any]) -> MemoryType:
+    return MemoryType(dtype, h5t.py_create(dtype))
+
+
+def read_hyperslab(dataset: DatasetID, axes: Sequence[Axis], memory_type: MemoryType) -> Array:
+    strides = [(a.first, a.count, a.step) for a in axes if isinstance(a, Stride)]
+    start, count, step = zip(*strides, strict=True)
     # Zeroed, because HDF5 may leave the place of a missing chunk as it finds it.
     values = np.zeros(count, memory_type.dtype)
     file_space = dataset.get_space()

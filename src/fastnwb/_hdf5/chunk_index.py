@@ -24,6 +24,7 @@ class ChunkIndex(NamedTuple):
     addresses: Indices
     sizes: Indices
     masks: Indices
+    sizes_seen: set[int]
 
 
 def list_chunks(
@@ -52,7 +53,7 @@ def list_chunks(
     if len(numbers) != 3 * count:
         return None
     table = np.ndarray((*grid, 3), np.int64, numbers)
-    return ChunkIndex(table[..., 0], table[..., 1], table[..., 2])
+    return ChunkIndex(table[..., 0], table[..., 1], table[..., 2], set(numbers[1::3]))
 
 
 def _misreports_coordinates(dataset_id: DatasetID, rank: int) -> bool:

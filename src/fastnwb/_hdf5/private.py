@@ -8,21 +8,23 @@ from h5py.h5d import DatasetID
 
 from fastnwb._arrays import pool
 from fastnwb._arrays.protocols import Values
+from fastnwb._selection.boxes import Key
 
 # The one lock around all calls of HDF5.
 lock = phil
 pool.lock_checks.append(phil._is_owned)
 
-CompiledRead = Callable[[tuple[int | slice, ...]], Values]
+CompiledRead = Callable[[Key], Values]
 
 
-def compiled_read(dataset_id: DatasetID) -> CompiledRead | None:
-    """h5py's reader for numbers, if it has one. It needs the lock, and a shape that stays.
+def compiled_read(dataset_id: DatasetID) -> CompiledRead:
+    """h5py's reader for numbers, or else its general one.
 
-    Calling it directly saves what our own checks cost.
+    It needs the lock, and a shape that stays. Calling it directly pays for our own checks.
     """
     dataset = h5py.Dataset(dataset_id)
-    return dataset._fast_reader.read if getattr(dataset, "_fast_read_ok", False) else None
+    compiled = getattr(dataset, "_fast_read_ok", False)
+    return dataset._fast_reader.read if compiled else dataset.__getitem__
 
 
 def kept_until_refresh(dataset: h5py.Dataset) -> dict[str, h5py.Dataset]:

@@ -40,23 +40,20 @@ class DatasetReader:
         return self.lasting or self._describe()
 
     def _describe(self) -> DatasetStorage:
-        self.check_open()
         storage = self._latest
         try:
-            shape = (
-                self._shape_at_adoption if self.file.immutable and not storage else self.id.shape
-            )
+            shape = self._shape_at_adoption if self.file.immutable else self.id.shape
             if storage is None or storage.layout.shape != shape:
                 storage = self._latest = DatasetStorage(self.id, shape, self.file)
         except Exception:
             self.check_open()
             raise
-        self.lasting = storage if storage.immutable else None
+        self.lasting = storage if self.file.immutable else None
         return storage
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.storage().layout.shape
+        return (self.lasting or self._describe()).layout.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -74,7 +71,7 @@ class DatasetReader:
 
     def read(self, key: object, dtype: np.dtype[Any] | None = None) -> Values:
         """With ``dtype``, HDF5 converts the values to it."""
-        storage = self.storage()
+        storage = self.lasting or self._describe()
         if dtype is not None:
             storage = storage.converted(MemoryType.of(dtype))
         values = reading.read_small(storage, key)
@@ -89,7 +86,7 @@ class DatasetReader:
                 return values if field is None else values[field]
             if isinstance(part, H5PY_PARTS):
                 return self.through_h5py(key, None if storage is self._latest else storage.dtype)
-        return reading.read(storage, key)
+        return reading.read_planned(storage, key)
 
     def through_h5py(self, key: object, dtype: np.dtype[Any] | None) -> Values:
         storage = self.storage()

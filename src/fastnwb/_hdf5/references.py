@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 from h5py import h5t
 
-from fastnwb._arrays.reading import read, read_small
+from fastnwb._arrays.reading import read_planned, read_small
 from fastnwb._hdf5.calls import MemoryType
 from fastnwb._hdf5.storage import DatasetStorage
 from fastnwb._selection.axes import Array
@@ -34,7 +34,7 @@ class DatasetReferences:
 
     def read(self, key: object) -> Array:
         values: Array | None = read_small(self._storage, key)
-        return read(self._storage, key) if values is None else values
+        return read_planned(self._storage, key) if values is None else values
 
     def open(self, reference: object) -> object:
         dataset_id = self._storage.id

@@ -5,7 +5,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,17 @@ from fastnwb._hdf5.files import OpenFile
 from fastnwb._hdf5.filters import can_decode
 from fastnwb._hdf5.private import CompiledRead, compiled_read, lock
 from fastnwb._hdf5.ways import hyperslab_steps, point_steps
-from fastnwb._planning.keeping import index_credit, is_fetched_in_parts, is_worth_caching
+from fastnwb._planning.chunk_rules import (
+    index_credit,
+    index_price,
+    is_fetched_in_parts,
+    is_worth_caching,
+    loop_credits,
+)
 from fastnwb._planning.layout import Layout
 from fastnwb._planning.plan import Plan
 from fastnwb._selection.axes import Array, Axis, Indices
-from fastnwb._selection.boxes import Box, box_axes, box_key, box_shape
+from fastnwb._selection.boxes import Box, Picks, box_axes, box_key, box_shape
 from fastnwb._selection.grid import count_tiles, extent_at
 from fastnwb._settings import settings
 
@@ -41,22 +47,23 @@ class DatasetStorage:
         self.addresses: Indices | None = None
         self.watches_reads = False
         self._index: ChunkIndex | None = None
-        # How many more entries reads without the index must have cost, if it may be listed.
-        self._index_debt: float | None = None
-        self._latest_chunk, self._returns = -1, 0
+        # Listing the chunks, or keeping them whole, pays only after some reads. This is how much
+        # more those must cost first, and what a small read adds in the latest chunk or another.
+        self._debt = inf
+        self._credits = 0.0, 0.0
+        self._latest_chunk = -1
         self._name = ""
         self._memory_type: MemoryType | None = None
         self._compiled_read: CompiledRead | None = None
+        self._boxes_read = 0
         self._has_any_chunk = False
 
-        creation = dataset_id.get_create_plist()
+        costs, creation = settings.costs, dataset_id.get_create_plist()
         kind = creation.get_layout()
         chunks = creation.get_chunk() if kind == h5d.CHUNKED else None
         pipeline = [creation.get_filter(i) for i in range(creation.get_nfilters() if chunks else 0)]
         self._filters = tuple(code for code, *_ in pipeline)
         # The sources of a virtual dataset are other files, which may change.
-        self.immutable = file.immutable and kind != h5d.VIRTUAL
-        plain = self.immutable and self._bytes_are_values()
         layout = self.layout = Layout(
             shape,
             self.dtype.itemsize,
@@ -65,32 +72,38 @@ class DatasetStorage:
             filtered=bool(pipeline),
             has_objects=self.dtype.hasobject,
             quick_calls=self.dtype.kind in "iuf",
-            # HDF5 crashes on some lists of points in a virtual dataset.
-            takes_points=kind != h5d.VIRTUAL,
-            decodable=plain and bool(chunks) and can_decode(pipeline, self.dtype.itemsize),
+            virtual=kind == h5d.VIRTUAL,
         )
-        if pipeline or (chunks and file.medium != "local"):
-            layout.library_cache_bytes = dataset_id.get_access_plist().get_chunk_cache()[1]
-            layout.cached = plain and is_worth_caching(layout, settings.costs)
-        if not plain:
+        # The sources of a virtual dataset are other files, which may change.
+        if not file.immutable or layout.virtual or layout.has_objects:
             return
+        if chunks and (pipeline or file.medium != "local"):
+            if not self._bytes_are_values():
+                return
+            layout.decodable = can_decode(pipeline, layout.itemsize)
+            layout.library_cache_bytes = dataset_id.get_access_plist().get_chunk_cache()[1]
+            layout.cached = is_worth_caching(layout, costs)
         if self.source is None:
-            loops_pay = file.medium == "file object" and bool(chunks)
-            self.watches_reads = loops_pay and is_fetched_in_parts(layout, settings.costs)
+            if file.medium == "file object" and chunks and is_fetched_in_parts(layout, costs):
+                self._debt, self._credits, self.watches_reads = costs.loop_reads, (1, 0), True
         elif kind == h5d.CONTIGUOUS and not creation.get_external_count():
             self._find_offset()
         # Versions of HDF5 disagree on whether chunk offsets include the user block. And it finds
         # a local compressed chunk in a small part of the time that inflating takes.
-        elif layout.decodable and not file.has_user_block and (file.remote or not pipeline):
-            self._index_debt = layout.chunk_count - settings.costs.free_index_entries
-            self.watches_reads = not pipeline and layout.row_major
-            self._credit(1)
+        elif (
+            chunks
+            and not file.has_user_block
+            and (layout.decodable if file.remote else not pipeline)
+        ):
+            self._debt, self._credits = index_price(layout, costs), loop_credits(layout, costs)
+            self.watches_reads = any(self._credits)
+            self._credit(index_credit(1, layout, costs))
 
     def _bytes_are_values(self) -> bool:
-        """False for 12-bit integers, custom floats, padded strings and all that needs a heap."""
-        if self.dtype.hasobject:
-            return False
-        return bool(self.id.get_type().equal(h5t.py_create(self.dtype, logical=True)))
+        """False for 12-bit integers, custom floats and padded strings."""
+        numbers = self.dtype.kind in "biuf" and self.dtype.metadata is None
+        expected = self.memory_type.type_id if numbers else h5t.py_create(self.dtype, logical=True)
+        return bool(self.id.get_type().equal(expected))
 
     def _find_offset(self) -> None:
         shape = self.layout.shape
@@ -101,46 +114,51 @@ class DatasetStorage:
             self._address(np.array(offset, np.int64, ndmin=len(shape)))
 
     def _address(self, addresses: Indices) -> None:
-        self.addresses = addresses
-        self.layout = replace(self.layout, addressable=True)
+        if self._bytes_are_values():
+            self.addresses = addresses
+            self.layout.mappable = self.file.local is not None and self.file.local.mappable
+            self.layout.addressable = True
 
-    def _credit(self, chunks: float) -> None:
-        """List the chunks as soon as going without their index has cost as much as that will."""
-        layout, debt = self.layout, self._index_debt
-        if debt is None or not settings.direct:
+    def _credit(self, amount: float) -> None:
+        self._debt -= amount
+        if self._debt > 0 or not settings.direct:
             return
-        self._index_debt = debt = debt - index_credit(chunks, layout, settings.costs)
-        if debt <= 0:
+        layout = self.layout
+        if self.source is None:
+            layout.cached = True
+        else:
             # HDF5 reports damage to a local index if a read comes upon it, and only then.
             with suppress(*(() if self.file.remote else (OSError, RuntimeError))):
                 self._index = list_chunks(self.id, layout.shape, layout.chunk_shape)
-            index = self._index
-            self._index_debt, self.watches_reads = None, False
-            if index and not layout.filtered and (index.sizes == layout.chunk_bytes).all():
-                self._address(index.addresses)
+            whole = self._index and self._index.sizes_seen == {layout.chunk_bytes}
+            if self._index and whole and not layout.filtered:
+                self._address(self._index.addresses)
+        self._debt, self.watches_reads = inf, False
 
     def layout_for(self, axes: Sequence[Axis]) -> Layout:
-        if self._index_debt is not None:
-            self._credit(count_tiles(axes, self.layout.chunk_shape))
-        if self.layout.addressable and settings.direct and self.file.local is not None:
-            self.layout.mappable = self.file.local.is_mappable()
-        return self.layout
+        layout = self.layout
+        if self._debt < inf and self.source is not None:
+            chunks = count_tiles(axes, layout.chunk_shape)
+            self._credit(index_credit(chunks, layout, settings.costs))
+        return layout
 
     def note_read(self, row: int) -> None:
         chunk = row // self.layout.chunk_shape[0]
-        if chunk != self._latest_chunk:
-            self._latest_chunk = chunk
-            self._credit(1 / settings.costs.small_reads_per_credit)
-        elif self.source is None:
-            self._returns += 1
-            if self._returns >= settings.costs.loop_reads:
-                self.layout, self.watches_reads = replace(self.layout, cached=True), False
+        self._debt -= self._credits[chunk != self._latest_chunk]
+        self._latest_chunk = chunk
+        if self._debt <= 0:
+            self._credit(0)
+
+    def copy(self) -> "DatasetStorage":
+        other = copy(self)
+        other.layout = copy(self.layout)
+        return other
 
     def converted(self, memory_type: MemoryType) -> "DatasetStorage":
         """The same dataset, with HDF5 converting each element."""
         other, dtype = copy(self), memory_type.dtype
         other.dtype, other._memory_type, other._compiled_read = dtype, memory_type, None
-        other._index_debt, other.watches_reads = None, False
+        other._debt, other.watches_reads = inf, False
         other.layout = replace(
             self.layout,
             itemsize=dtype.itemsize,
@@ -179,11 +197,15 @@ class DatasetStorage:
         if self.file.local is not None:
             self.file.local.check_not_truncated()
         if self._compiled_read is None and self.layout.quick_calls:
-            self._compiled_read = compiled_read(self.id)
+            # Making the compiled reader takes as long as a few reads without it.
+            self._boxes_read += 1
+            if self._boxes_read > settings.costs.loop_reads or Picks in map(type, box):
+                self._compiled_read = compiled_read(self.id)
         try:
             if self._compiled_read is not None:
+                key = box_key(box[:1] if box[1:] == self.layout.row_extents else box)
                 with lock:
-                    return self._compiled_read(box_key(box))
+                    return self._compiled_read(key)
             values = read_hyperslab(self.id, box_axes(box), self.memory_type)
         except OSError:
             self.find_damaged_chunk(box_axes(box))
@@ -194,7 +216,7 @@ class DatasetStorage:
     def steps(self, plan: Plan) -> Iterator[Step]:
         steps_of = point_steps if plan.way == "points" else hyperslab_steps
         for step in steps_of(self.id, self.memory_type, plan):
-            yield Step(step.reads, step.nbytes, partial(self._checked, step, plan))
+            yield Step(step.cost, partial(self._checked, step, plan))
 
     def _checked(self, step: Step, plan: Plan, out: Array) -> None:
         self.check_not_truncated()
@@ -206,8 +228,9 @@ class DatasetStorage:
 
     def load_chunks(self, origins: Sequence[ChunkOrigin]) -> list[Callable[[], Array]]:
         self.check_not_truncated()
-        self._credit(len(origins))
         layout = self.layout
+        if self.file.remote is not None:
+            self._credit(index_credit(len(origins), layout, settings.costs))
         # Without any chunk, HDF5 would report a garbage size for the one we ask for.
         self._has_any_chunk = layout.decodable and (self._has_any_chunk or has_any_chunk(self.id))
         stored: Sequence[StoredChunk | None] = [None] * len(origins)

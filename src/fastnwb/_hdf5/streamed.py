@@ -4,7 +4,7 @@ import h5py.h5l as h5l
 import h5py.h5o as h5o
 from h5py import h5d, h5f, h5p
 
-from fastnwb._planning.keeping import is_fetched_in_parts
+from fastnwb._planning.chunk_rules import is_fetched_in_parts
 from fastnwb._planning.layout import Layout, Medium
 from fastnwb._settings import settings
 

@@ -10,7 +10,7 @@ import numpy as np
 from h5py import h5, h5s
 from h5py.h5d import DatasetID
 
-from fastnwb._arrays.protocols import Step
+from fastnwb._arrays.protocols import ReadCost, Step
 from fastnwb._hdf5.calls import MemoryType, read_points
 from fastnwb._planning.covers import is_exact
 from fastnwb._planning.hyperslabs import Group, group_reads
@@ -32,7 +32,7 @@ def point_steps(dataset: DatasetID, memory_type: MemoryType, plan: Plan) -> Iter
     def read(out: Array) -> None:
         out[plan.axes[0].target] = read_points(dataset, coordinates, memory_type)
 
-    yield Step(1, len(coordinates) * plan.layout.itemsize, read)
+    yield Step(ReadCost(1, len(coordinates) * plan.layout.itemsize), read)
 
 
 def hyperslab_steps(dataset: DatasetID, memory_type: MemoryType, plan: Plan) -> Iterator[Step]:
@@ -42,7 +42,7 @@ def hyperslab_steps(dataset: DatasetID, memory_type: MemoryType, plan: Plan) -> 
         stage = _StageReader(dataset, memory_type, cover, picks, in_place)
         for groups in _groups(cover, plan.hyperslabs_per_read):
             size = prod(group.size for group in groups)
-            yield Step(1, size * plan.layout.itemsize, partial(stage.read, groups, size))
+            yield Step(ReadCost(1, size * plan.layout.itemsize), partial(stage.read, groups, size))
 
 
 def _stages(plan: Plan, in_place: bool) -> Iterable[Stage]:

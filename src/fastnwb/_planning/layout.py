@@ -24,8 +24,8 @@ class Layout:
     has_objects: bool = False
     # The library has a compiled reader for these elements, so one more call of it costs little.
     quick_calls: bool = True
-    # The library can be given a list of single elements.
-    takes_points: bool = True
+    # Made of other arrays, of any layout. HDF5 crashes on some lists of points in such a one.
+    virtual: bool = False
     # The size of the library's own cache of chunks.
     library_cache_bytes: int = 0
     # The file offset of every element is known, and the bytes there are the value.
@@ -40,6 +40,9 @@ class Layout:
     # Contiguous data counts as one chunk.
     chunk_shape: tuple[int, ...] = field(init=False)
     chunk_bytes: int = field(init=False)
+    # Whether the library may have to sort a selection into chunks.
+    in_chunks: bool = field(init=False)
+    row_shape: tuple[int, ...] = field(init=False)
     row_bytes: int = field(init=False)
     # Whether each index of the first axis is one stretch of bytes.
     row_major: bool = field(init=False)
@@ -50,7 +53,9 @@ class Layout:
     def __post_init__(self) -> None:
         self.chunk_shape = self.chunks or self.shape
         self.chunk_bytes = prod(self.chunk_shape) * self.itemsize
-        self.row_bytes = prod(self.shape[1:]) * self.itemsize
+        self.in_chunks = self.virtual or self.chunks is not None
+        self.row_shape = self.shape[1:]
+        self.row_bytes = prod(self.row_shape) * self.itemsize
         self.row_major = self.chunk_shape[1:] == self.shape[1:]
         self.extents = tuple(map(range, self.shape))
         self.row_extents = self.extents[1:]

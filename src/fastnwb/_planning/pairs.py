@@ -46,7 +46,7 @@ def _split_group(
     costs, elements = settings.costs, pairs.elements_per_point
     rows, *others = map(np.unique, points)
     row_bytes = prod(map(len, others)) * elements * layout.itemsize
-    by_element = layout.takes_points and not layout.filtered
+    by_element = not layout.virtual and not layout.filtered
     sparse = len(rows) * row_bytes > len(members) * elements * costs.point_bytes
     wasteful = not layout.filtered and (
         settings.max_gap_bytes is not None or (by_element and sparse)

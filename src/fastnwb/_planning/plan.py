@@ -1,12 +1,10 @@
 """What the planner decides."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from fastnwb._planning.layout import Layout
 from fastnwb._selection.axes import Axis, Cover, Indices
-from fastnwb._selection.boxes import PlacedBox
 
 Way: TypeAlias = Literal[
     "nothing", "hyperslabs", "points", "spans", "pread", "map", "fetch", "chunks"
@@ -21,8 +19,6 @@ class Plan:
     axes: tuple[Axis, ...]
     layout: Layout
     threads: int = 1
-    # For a small read: its boxes, each of which is read on its own.
-    boxes: Sequence[PlacedBox] = ()
     # For hyperslabs and spans: what the library is asked for, and in how many hyperslabs at once.
     cover: tuple[Cover, ...] = ()
     hyperslabs_per_read: int = 1

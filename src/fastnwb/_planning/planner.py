@@ -7,20 +7,20 @@ from collections.abc import Sequence
 from math import prod
 
 from fastnwb._costs import Costs
-from fastnwb._planning.covers import byte_cover, chunk_cover, count_stretches, hyperslab_cover
-from fastnwb._planning.keeping import decoding_threads, is_fetched_in_parts
+from fastnwb._planning.chunk_rules import copy_threads, decoding_threads, is_fetched_in_parts
+from fastnwb._planning.covers import byte_cover, chunk_cover, hyperslab_cover
 from fastnwb._planning.layout import Layout
 from fastnwb._planning.plan import Plan, Way
 from fastnwb._selection.axes import Axis, Cover, Points, Stride
-from fastnwb._selection.boxes import Box, box_axes, box_size, count_box_chunks, split_into_boxes
+from fastnwb._selection.boxes import Box, Picks, box_size, count_box_chunks
 from fastnwb._selection.grid import count_tiles, tiles
 from fastnwb._settings import Settings
 
 
-def way_for_box(box: Box, layout: Layout, settings: Settings, exact: bool = False) -> Way | None:
+def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
     """The way to read a box without a plan, or None if it is large enough to be worth one."""
     costs, rows = settings.costs, box[0]
-    count, step = (len(rows), rows.step) if type(rows) is range else (1, 1)
+    count = 1 if isinstance(rows, int) else len(rows)
     whole_rows = box[1:] == layout.row_extents
     nbytes = count * layout.row_bytes if whole_rows else box_size(box) * layout.itemsize
     if not 0 < nbytes <= costs.box_bytes:
@@ -31,77 +31,66 @@ def way_for_box(box: Box, layout: Layout, settings: Settings, exact: bool = Fals
             fits = 2 * chunks * layout.chunk_bytes <= settings.cache_bytes
             return "chunks" if fits and chunks <= costs.box_chunks else None
         if layout.addressable:
-            span = (count - 1) * step + 1
-            gaps = span * layout.row_bytes - nbytes
-            if (
-                layout.row_major
-                and span <= costs.plan_reads * layout.chunk_shape[0]
-                and (not gaps or (gaps <= costs.call_bytes and _is_free(settings, exact)))
-            ):
+            # Whole rows are read, and what is not wanted must take no longer than a call.
+            may_trim = settings.max_gap_bytes is None
+            lean = whole_rows or (
+                may_trim and count * layout.row_bytes - nbytes <= costs.call_bytes
+            )
+            if layout.row_major and lean and _takes_few_calls(rows, layout, settings):
                 return "pread" if layout.medium == "local" else "fetch"
             if layout.medium == "url":
                 return None
     if layout.medium != "local" and is_fetched_in_parts(layout, costs):
-        return "hyperslabs" if _count_stretches(box, layout) <= costs.plan_stream_calls else None
-    return "hyperslabs" if count == 1 or _is_quick_for_hdf5(box, count, layout, costs) else None
-
-
-def _is_free(settings: Settings, exact: bool) -> bool:
-    """Whether gaps are the planner's to choose."""
-    return settings.max_gap_bytes is None and not exact
-
-
-def _count_stretches(box: Box, layout: Layout) -> int:
-    return _count_exact_reads(box_axes(box), layout.shape)
-
-
-def _is_quick_for_hdf5(box: Box, rows: int, layout: Layout, costs: Costs) -> bool:
-    if rows > costs.plan_reads and rows * layout.row_bytes > costs.box_bytes:
-        return False
-    if layout.chunks:
-        for picks in box:
-            if type(picks) is range and picks.step > 1:
-                return box_size(box) <= costs.plan_reads * costs.elements_per_read
-    return True
-
-
-def plan_boxes(
-    axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact: bool
-) -> Plan | None:
-    """A plan to read each run as a box of its own, if they are few and small."""
-    costs = settings.costs
-    placed = split_into_boxes(axes, costs.plan_reads)
-    if placed is None:
-        return None
-    way = way_for_box(placed[0][0], layout, settings, exact)
-    if way is None:
-        return None
-    if len(placed) > 1:
-        boxes = [box for box, _ in placed]
-        if not _may_go_one_by_one(boxes, way, layout, settings):
+        # Each stretch of bytes is a call, so join close ones.
+        span = 1 if isinstance(rows, int) else rows[-1] - rows[0] + 1
+        gap_bytes = span * layout.row_bytes - nbytes
+        if whole_rows and not gap_bytes and not isinstance(rows, Picks):
+            return "hyperslabs"
+        if (
+            gap_bytes <= costs.stream_gap_bytes
+            and settings.max_gap_bytes is None
+            and not layout.has_objects
+        ):
+            return "spans"
+        far_apart = whole_rows and gap_bytes > count * costs.stream_gap_bytes
+        if not (far_apart or nbytes == layout.itemsize or layout.has_objects):
             return None
-        if any(way_for_box(box, layout, settings, exact) != way for box in boxes[1:]):
+    elif count > costs.plan_reads and count * layout.row_bytes > costs.box_bytes:
+        return None
+    # HDF5 sorts any selection but a solid block into chunks element by element.
+    slow = layout.in_chunks and nbytes > costs.box_elements * layout.itemsize
+    for picks in box:
+        if isinstance(picks, Picks):
+            if picks is rows and whole_rows and rows_to_read(picks, layout, settings) is not picks:
+                return "spans"
+            if slow or not (layout.quick_calls and picks.distinct):
+                return None
+            return "hyperslabs" if len(picks) <= costs.h5py_indices else None
+        if slow and type(picks) is range and picks.step > 1:
             return None
-    return Plan(way, axes, layout, boxes=placed)
+    return "hyperslabs"
 
 
-def _may_go_one_by_one(boxes: list[Box], way: Way, layout: Layout, settings: Settings) -> bool:
-    costs = settings.costs
-    # Boxes side by side go over the same rows again.
-    rows = sum(box_size(box[:1]) for box in boxes)
-    if way == "fetch" or (rows > len(boxes) and rows * layout.row_bytes > costs.gather_bytes):
-        return way == "pread" and all(box[1:] == layout.row_extents for box in boxes)
-    if way == "hyperslabs":
-        if not layout.quick_calls:
-            return False
-        if layout.medium != "local" and is_fetched_in_parts(layout, costs):
-            return sum(_count_stretches(box, layout) for box in boxes) <= costs.plan_stream_calls
-    if way == "pread" or not (way == "chunks" or layout.filtered):
+def rows_to_read(picks: Picks, layout: Layout, settings: Settings) -> range | Picks:
+    """For the listed rows of a box: all from the first to the last, if they are close."""
+    costs, span = settings.costs, picks.span
+    gap_bytes = costs.element_gap_bytes if layout.has_objects else costs.call_bytes
+    close = len(span) * layout.row_bytes <= min(costs.gather_bytes, len(picks) * gap_bytes)
+    # On average no chunk is skipped; and none at all, where one more would have to be decoded.
+    rows = layout.chunk_shape[0]
+    skips_no_chunk = len(span) <= rows * (1 if layout.filtered else len(picks))
+    may_read_gaps = settings.max_gap_bytes is None
+    return span if close and may_read_gaps and skips_no_chunk else picks
+
+
+def _takes_few_calls(rows: int | range | Picks, layout: Layout, settings: Settings) -> bool:
+    """Whether these rows are few reads by offset. With a step, HDF5 does better."""
+    if isinstance(rows, range):
+        return rows.step == 1 and len(rows) < settings.costs.plan_reads * layout.chunk_shape[0]
+    if isinstance(rows, int) or len(rows) <= settings.costs.plan_reads:
         return True
-    # A chunk that two boxes share must still be there for the second.
-    room = settings.cache_bytes if way == "chunks" else layout.library_cache_bytes
-    chunks = sum(count_box_chunks(box, layout.chunk_shape) for box in boxes)
-    return chunks <= costs.box_chunks and 2 * chunks * layout.chunk_bytes <= room
+    span = rows_to_read(rows, layout, settings)
+    return span is not rows and _takes_few_calls(span, layout, settings)
 
 
 def plan_read(axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact: bool) -> Plan:
@@ -133,23 +122,25 @@ def _plan_by_offset(
     if layout.chunk_bytes < costs.tiny_chunk_bytes and not layout.row_major and _all_strides(axes):
         return _plan_local_hdf5(axes, layout, gap_bytes, costs)
     nbytes = _count(axes) * itemsize
-    threads = 1
-    if nbytes >= costs.threaded_copy_bytes and layout.chunk_bytes >= costs.threaded_call_bytes:
-        threads = min(settings.threads, costs.copy_threads)
     # The first column of chunks stands for all of them.
     column = axes if layout.row_major else (axes[0], *next(tiles(axes[1:], shape[1:]))[1])
     reads = _count_exact_reads(column, shape)
     few_or_long = reads <= costs.plan_reads or nbytes >= reads * costs.call_bytes
     if layout.row_major and few_or_long and all(axis.ordered for axis in axes):
         long = nbytes >= reads * costs.threaded_call_bytes
-        return Plan("pread", axes, layout, threads if long else 1)
+        return Plan("pread", axes, layout, copy_threads(nbytes * long, layout, settings))
 
     # One read of a short span takes less than setting up a map.
-    short = gap_bytes and (axes[0].stop - axes[0].first) * layout.row_bytes <= costs.gather_bytes
-    if may_map and not short and _is_dense(column, reads, layout, costs):
+    span_bytes = (axes[0].stop - axes[0].first) * prod(shape[1:]) * itemsize
+    short = gap_bytes and span_bytes <= costs.gather_bytes
+    dense = span_bytes <= _count(column) * itemsize + reads * costs.map_spacing_bytes
+    if may_map and dense and not short:
         reads = reads if layout.row_major else max(reads, axes[0].count)
         if reads >= costs.mapped_chunk_reads * count_tiles(axes[:1], shape[:1]):
-            return Plan("map", axes, layout, threads)
+            # The system works for each page of the span, however little is picked from it.
+            return Plan(
+                "map", axes, layout, copy_threads(max(nbytes, span_bytes), layout, settings)
+            )
     if not layout.row_major:
         # HDF5 reads each chunk whole, but has next to no fixed cost for a column of chunks.
         by_hdf5 = count_tiles(axes[:1], shape[:1]) * (1 + layout.chunk_bytes / costs.call_bytes)
@@ -165,17 +156,6 @@ def _count_exact_reads(axes: Sequence[Axis], shape: Sequence[int]) -> int:
     while dim and isinstance(axes[dim], Stride) and axes[dim].count == shape[dim]:
         dim -= 1
     return _count(axes[:dim]) * axes[dim].run_count
-
-
-def _is_dense(axes: Sequence[Axis], reads: int, layout: Layout, costs: Costs) -> bool:
-    """Whether the picks are close enough for a map, on average."""
-    shape, itemsize = layout.chunk_shape, layout.itemsize
-    extent = (axes[0].stop - axes[0].first) * prod(shape[1:]) * itemsize
-    if extent <= axes[0].run_count * costs.pread_gap_bytes and reads > 1:
-        return True
-    cover = byte_cover(axes, shape, itemsize, costs.pread_gap_bytes)
-    reach = (count_stretches(cover, shape) - 1) * costs.map_spacing_bytes
-    return _count(cover) * itemsize + reach >= extent
 
 
 def _plan_by_chunk(axes: tuple[Axis, ...], layout: Layout, settings: Settings) -> Plan:
@@ -198,13 +178,13 @@ def _plan_by_chunk(axes: tuple[Axis, ...], layout: Layout, settings: Settings) -
 
 def _plan_local_hdf5(axes: tuple[Axis, ...], layout: Layout, gap_bytes: int, costs: Costs) -> Plan:
     # HDF5 steps through contiguous data about as fast as we could gather.
-    steps_well = _all_strides(axes) and not (layout.chunks and len(axes) > 1)
+    steps_well = _all_strides(axes) and not (layout.in_chunks and len(axes) > 1)
     cheap_gaps = not (steps_well or layout.has_objects)
     gap_bytes = min(gap_bytes, costs.call_bytes if cheap_gaps else costs.element_gap_bytes)
     cover = hyperslab_cover(
         axes, layout.chunk_shape, layout.itemsize, gap_bytes, costs.row_gap_bytes
     )
-    if len(axes) == 1 and isinstance(points := axes[0], Points) and layout.takes_points:
+    if len(axes) == 1 and isinstance(points := axes[0], Points) and not layout.virtual:
         short_runs = points.count < costs.points_per_hyperslab * cover[0].run_count
         if short_runs or cover[0].count * layout.itemsize > points.count * costs.point_bytes:
             return Plan("points", axes, layout, coordinates=points.source[:, None])
@@ -220,7 +200,7 @@ def _through_hdf5(
     )
     # HDF5 maps a union of hyperslabs to N-D chunks element by element.
     large = _count(cover) > costs.elements_per_read * _count_hyperslabs(cover)
-    per_read = 1 if layout.chunks and len(cover) > 1 and large else costs.hyperslabs_per_read
+    per_read = 1 if layout.in_chunks and len(cover) > 1 and large else costs.hyperslabs_per_read
     way: Way = "spans" if has_gaps else "hyperslabs"
     return Plan(way, axes, layout, cover=cover, hyperslabs_per_read=per_read)
 

@@ -50,7 +50,7 @@ def get_unit_spike_times(stock: Stock, units: Units, *args: Any, **kwargs: Any) 
     times = reader_of(column.target.data) if type(column.target) is VectorData else None
     if times and interval is not None and isinstance(index, (int, np.integer)):
         low, high = row_bounds(column, offsets.read, position_in(int(index), offsets.shape[0]))
-        if len(times.shape) == 1 and 0 <= low <= high <= times.shape[0]:
+        if len(shape := times.shape) == 1 and 0 <= low <= high <= shape[0]:
             return times_between(column.target.data, low, high, *interval)
     return stock(units, *args, **kwargs)
 

@@ -59,7 +59,7 @@ def _objects(items: list[object]) -> Array:
 
 
 def _frame(table: DynamicTable, ids: Array | list[int], columns: dict[str, object]) -> pd.DataFrame:
-    index = pd.Index(ids, dtype=np.int64, name=table.id.name, copy=False)
+    index: pd.Index[Any] = pd.Index(np.asarray(ids, np.int64), name=table.id.name, copy=False)
     frame = _from_blocks(columns, index)
     if frame is None:
         frame = pd.DataFrame(columns, index=index)

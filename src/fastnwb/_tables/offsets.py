@@ -33,10 +33,7 @@ _reported: "weakref.WeakSet[VectorData]" = weakref.WeakSet()
 def offsets_reader(index: VectorIndex) -> ArrayReader | None:
     """The reader of the offsets, if they are a list of integers in a file that fastnwb opened."""
     reader = reader_of(index.data)
-    if reader is None:
-        return None
-    reader.check_open()
-    return reader if reader.dtype.kind in "iu" and len(reader.shape) == 1 else None
+    return reader if reader and reader.dtype.kind in "iu" and len(reader.shape) == 1 else None
 
 
 def levels_of(index: VectorIndex) -> tuple[list[VectorIndex], VectorData]:

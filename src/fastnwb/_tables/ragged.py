@@ -45,6 +45,7 @@ def get(stock: Stock, column: VectorIndex, arg: object, **kwargs: Any) -> Values
             return target.get(slice(*row_bounds(column, offsets.read, parsed)), **kwargs)
         rows = axis_of_rows(parsed, length)
     if not rows.count:
+        offsets.check_open()
         return []
     levels_of(column)  # raises for a cycle
     starts, lengths = bounds(column, offsets.read, rows)
@@ -52,7 +53,8 @@ def get(stock: Stock, column: VectorIndex, arg: object, **kwargs: Any) -> Values
     if not elements.count:
         return _split(_without_elements(target, kwargs), lengths)
     if not has_known_get(target):
-        return _through_own_get(target, elements, starts, lengths, kwargs)
+        cells = _through_own_get(target, elements, starts, lengths, kwargs)
+        return cells or stock(column, requested_indices(rows).tolist(), **kwargs)
     shared = shared_cover(column, rows, lengths, elements)
     if shared is None:
         return _split(target.get(key_for(elements), **kwargs), lengths)
@@ -79,14 +81,14 @@ def shared_cover(column: VectorIndex, rows: Axis, lengths: Indices, elements: Ax
 
 def _through_own_get(
     target: VectorData, elements: Axis, starts: Indices, lengths: Indices, kwargs: dict[str, Any]
-) -> list[Cells]:
+) -> list[Cells] | None:
     """Stock gives the `get` of a target nothing but slices, so this gives it one for each run."""
     firsts, counts = elements.cover(0).runs()
     spans = list(zip(firsts.tolist(), (firsts + counts).tolist(), strict=True))
     pieces = [target.get(slice(*span), **kwargs) for span in spans]
     if list(map(len, pieces)) != counts.tolist():
         # It does not give one value for each element, so only stock's call gives stock's result.
-        pieces, firsts = [target.get(slice(None), **kwargs)], np.zeros(1, np.int64)
+        return None
     homes = np.maximum(firsts.searchsorted(starts, "right") - 1, 0)
     inner = np.maximum(starts - firsts[homes], 0)
     rows = zip(homes.tolist(), inner.tolist(), (inner + lengths).tolist(), strict=True)

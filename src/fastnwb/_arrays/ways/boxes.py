@@ -1,18 +1,20 @@
-"""Small reads: one box at a time, from its rows, from cached chunks, or through the library."""
+"""Small reads: a box from its rows, from cached chunks, or through the format's library."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
 
 from fastnwb._arrays.cache import ChunkOrigin, cache
 from fastnwb._arrays.faults import closed
-from fastnwb._arrays.protocols import Step, Storage, Values
+from fastnwb._arrays.protocols import ReadCost, Storage, Values
 from fastnwb._arrays.ways.chunks import decode_and_keep
-from fastnwb._planning.plan import Plan, Way
+from fastnwb._planning.layout import Layout
+from fastnwb._planning.plan import Way
+from fastnwb._planning.planner import rows_to_read
 from fastnwb._selection.axes import Array
-from fastnwb._selection.boxes import Box, PlacedBox, box_key, box_shape, box_size, cut_range
+from fastnwb._selection.boxes import ALL, Box, Picks, box_key, box_shape, box_size, cut, pick
+from fastnwb._settings import settings
 
 
 def _nothing(storage: Storage, box: Box) -> Array:
@@ -25,71 +27,88 @@ def _through_library(storage: Storage, box: Box) -> Values:
     return storage.read_box(box)
 
 
+def _through_span(storage: Storage, box: Box) -> Values:
+    """Have the library read all rows from the first to the last, and let NumPy pick from them."""
+    rows, span = box[0], _span(box[0])
+    block = storage.read_box((span, *storage.layout.row_extents))
+    if isinstance(rows, Picks):
+        return pick(block, (rows.indices - span.start, *box_key(box[1:])))
+    head = 0 if isinstance(rows, int) else slice(None, None, rows.step)
+    return pick(block, (head, *box_key(box[1:])))
+
+
+def _span(rows: int | range | Picks) -> range:
+    return range(rows, rows + 1) if isinstance(rows, int) else range(rows[0], rows[-1] + 1)
+
+
 def _by_offset(storage: Storage, box: Box) -> Values:
-    """Read the rows from the box's first to its last, and let NumPy pick from them."""
-    layout, source, addresses, rows = storage.layout, storage.source, storage.addresses, box[0]
+    """Read whole rows, and let NumPy pick from them."""
+    layout, source, addresses, picks = storage.layout, storage.source, storage.addresses, box[0]
     assert source is not None
     assert addresses is not None
-    first, last = (rows.start, rows[-1]) if isinstance(rows, range) else (rows, rows)
-    block = np.empty((last - first + 1, *layout.shape[1:]), storage.dtype)
     chunk_rows, row_bytes = layout.chunk_shape[0], layout.row_bytes
-    chunk, row = divmod(first, chunk_rows)
-    if last // chunk_rows == chunk:
-        source.read_into(block, addresses.item(chunk) + row * row_bytes)
+    rows = rows_to_read(picks, layout, settings) if isinstance(picks, Picks) else picks
+    if isinstance(rows, int):
+        block = np.empty(layout.row_shape, storage.dtype)
+        source.read_into(block, addresses.item(rows // chunk_rows) + rows % chunk_rows * row_bytes)
     else:
-        origins, parts, _ = cut_range(range(first, last + 1), chunk_rows)
-        starts = [addresses.item(origin // chunk_rows) for origin in origins]
-        starts[0] += row * row_bytes
-        source.read_ranges(block, starts, [(part.stop - part.start) * row_bytes for part in parts])
+        block = np.empty((len(rows), *layout.row_shape), storage.dtype)
+        if isinstance(rows, range) and (row := rows.start % chunk_rows) + len(rows) <= chunk_rows:
+            source.read_into(block, addresses.item(rows.start // chunk_rows) + row * row_bytes)
+        else:
+            firsts, counts = _stretches(rows, layout)
+            offsets = [addresses.item(i // chunk_rows) + i % chunk_rows * row_bytes for i in firsts]
+            source.read_ranges(block, offsets, [count * row_bytes for count in counts])
+        if rows is not picks and isinstance(picks, Picks):
+            block = block.take(picks.indices - picks[0], 0)
     if not storage.is_open():
         raise closed(storage.file_name)
-    if isinstance(rows, range) and rows.step == 1 and box[1:] == layout.row_extents:
-        return block
-    head = slice(None, None, rows.step) if isinstance(rows, range) else 0
-    return _detached(block[(head, *box_key(box[1:]))] if len(box) > 1 else block[head])
+    if box[1:] == layout.row_extents:
+        return block if block.ndim else block[()]
+    return pick(block, box_key(box[1:]) if isinstance(rows, int) else (ALL, *box_key(box[1:])))
+
+
+def _stretches(rows: range | Picks, layout: Layout) -> tuple[list[int], list[int]]:
+    """The first row and the number of rows of each read."""
+    if isinstance(rows, Picks):
+        firsts: list[int] = []
+        counts: list[int] = []
+        for row in rows.indices.tolist():
+            if firsts and row == firsts[-1] + counts[-1] and row % layout.chunk_shape[0]:
+                counts[-1] += 1
+            else:
+                firsts.append(row)
+                counts.append(1)
+        return firsts, counts
+    origins, _, places = cut(rows, layout.chunk_shape[0])
+    return [rows[0], *origins[1:]], [place.stop - place.start for place in places]
 
 
 def _from_chunks(storage: Storage, box: Box) -> Values:
     origin: list[int] = []
     inner: list[int | slice] = []
     for picks, length in zip(box, storage.layout.chunk_shape):  # noqa: B905 (it doubles the time)
-        if isinstance(picks, range):
-            edge = picks.start - picks.start % length
-            if picks[-1] >= edge + length:
-                return _from_several_chunks(storage, box)
-            inner.append(slice(picks.start - edge, picks.stop - edge, picks.step))
-        else:
+        if isinstance(picks, int):
             edge = picks - picks % length
             inner.append(picks - edge)
+        elif (
+            isinstance(picks, range) and picks[-1] < (edge := picks[0] // length * length) + length
+        ):
+            inner.append(slice(picks.start - edge, picks.stop - edge, picks.step))
+        else:
+            return _from_several_chunks(storage, box)
         origin.append(edge)
-    return _detached(_chunks(storage, [tuple(origin)])[0][tuple(inner)])
+    return pick(_chunks(storage, [tuple(origin)])[0], tuple(inner))
 
 
 def _from_several_chunks(storage: Storage, box: Box) -> Array:
-    origins, sources, targets = _cut(box, storage.layout.chunk_shape)
+    origins, sources, targets = zip(*map(cut, box, storage.layout.chunk_shape), strict=True)
     result = np.empty(box_shape(box), storage.dtype)
+    out = result.reshape([places[-1].stop for places in targets])
     chunks = _chunks(storage, list(product(*origins)))
     for chunk, source, target in zip(chunks, product(*sources), product(*targets), strict=True):
-        result[target] = chunk[source]
+        out[target] = chunk[source]
     return result
-
-
-def _cut(
-    box: Box, chunk_shape: tuple[int, ...]
-) -> tuple[list[list[int]], list[Sequence[int | slice]], list[list[slice]]]:
-    """For each axis, the three lists of `cut_range`. An integer has no place in the result."""
-    origins, targets = [], []
-    sources: list[Sequence[int | slice]] = []
-    for picks, length in zip(box, chunk_shape, strict=True):
-        if isinstance(picks, range):
-            edges, parts, places = cut_range(picks, length)
-            origins.append(edges)
-            sources.append(parts)
-            targets.append(places)
-        else:
-            origins.append([picks - picks % length])
-            sources.append([picks % length])
-    return origins, sources, targets
 
 
 def _chunks(storage: Storage, origins: list[ChunkOrigin]) -> list[Array]:
@@ -102,50 +121,26 @@ def _chunks(storage: Storage, origins: list[ChunkOrigin]) -> list[Array]:
     return [*found.values()]
 
 
-def _detached(values: Values) -> Values:
-    """A view would keep its block alive, or let the user write to a cached chunk."""
-    return values.copy() if type(values) is np.ndarray or type(values) is np.void else values
-
-
 READ_BOX: dict[Way, Callable[[Storage, Box], Values]] = {
     "nothing": _nothing,
     "hyperslabs": _through_library,
+    "spans": _through_span,
     "pread": _by_offset,
     "fetch": _by_offset,
     "chunks": _from_chunks,
 }
 
 
-def steps(storage: Storage, plan: Plan) -> Iterator[Step]:
-    yield step_for(storage, plan.way, plan.boxes)
-
-
-def step_for(storage: Storage, way: Way, placed: Sequence[PlacedBox]) -> Step:
+def cost_of_box(storage: Storage, box: Box, way: Way) -> ReadCost:
     layout = storage.layout
-    reads = nbytes = 0
-    missing: list[ChunkOrigin] = []
     if way == "chunks":
-        cuts = (_cut(box, layout.chunk_shape)[0] for box, _ in placed)
-        origins = dict.fromkeys(origin for edges in cuts for origin in product(*edges))
-        missing = [origin for origin in origins if origin not in storage.cache.entries]
-        reads, nbytes = len(origins), len(origins) * layout.chunk_bytes
-    elif way == "hyperslabs":
-        reads, nbytes = len(placed), sum(box_size(box) for box, _ in placed) * layout.itemsize
-    elif way != "nothing":
-        for (rows, *_), _ in placed:
-            first, last = (rows.start, rows[-1]) if isinstance(rows, range) else (rows, rows)
-            reads += last // layout.chunk_shape[0] - first // layout.chunk_shape[0] + 1
-            nbytes += (last - first + 1) * layout.row_bytes
-    cached = reads - len(missing) if way == "chunks" else 0
-    return Step(reads, nbytes, partial(_read_each, storage, way, placed, missing), cached)
-
-
-def _read_each(
-    storage: Storage, way: Way, placed: Sequence[PlacedBox], missing: list[ChunkOrigin], out: Array
-) -> None:
-    if missing:
-        # Together, so that they are requested at once and decoded side by side.
-        decode_and_keep(storage, missing)
-    read_box = READ_BOX[way]
-    for box, place in placed:
-        out[place] = read_box(storage, box)
+        origins = list(product(*(edges for edges, _, _ in map(cut, box, layout.chunk_shape))))
+        cached = sum(origin in storage.cache.entries for origin in origins)
+        return ReadCost(len(origins), len(origins) * layout.chunk_bytes, cached)
+    if way == "hyperslabs":
+        return ReadCost(1, box_size(box) * layout.itemsize)
+    rows: range | Picks = _span(box[0])
+    if way != "spans" and isinstance(box[0], Picks):
+        rows = rows_to_read(box[0], layout, settings)
+    reads = 1 if way == "spans" else len(_stretches(rows, layout)[0])
+    return ReadCost(reads, len(rows) * layout.row_bytes)

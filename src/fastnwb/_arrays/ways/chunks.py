@@ -8,8 +8,8 @@ from math import prod
 from fastnwb._arrays import pool
 from fastnwb._arrays.cache import ChunkOrigin, cache
 from fastnwb._arrays.faults import closed
-from fastnwb._arrays.protocols import Job, Step, Storage
-from fastnwb._planning.keeping import decoding_threads
+from fastnwb._arrays.protocols import Job, ReadCost, Step, Storage
+from fastnwb._planning.chunk_rules import decoding_threads
 from fastnwb._planning.layout import Layout
 from fastnwb._planning.plan import Plan
 from fastnwb._selection.axes import Array, Axis
@@ -28,7 +28,7 @@ def steps(storage: Storage, plan: Plan) -> Iterator[Step]:
     while picks := dict(islice(each, settings.costs.chunks_per_step)):
         start = partial(_gather_all, storage, picks, touched * layout.chunk_bytes, plan.threads)
         cached = len(picks.keys() & storage.cache.entries.keys())
-        yield Step(len(picks), len(picks) * layout.chunk_bytes, start, cached)
+        yield Step(ReadCost(len(picks), len(picks) * layout.chunk_bytes, cached), start)
 
 
 def _gather_all(
@@ -90,7 +90,7 @@ def _decoding_jobs(
 
 def _group_sizes(chunks: int, threads: int, layout: Layout) -> tuple[int, int]:
     """How many chunks make a job, and how many are loaded together."""
-    per_job = max(1, min(chunks // threads, settings.costs.buffer_bytes // layout.chunk_bytes))
+    per_job = max(1, min(chunks // threads, settings.costs.job_bytes // layout.chunk_bytes))
     if layout.medium == "url":
         return per_job, max(settings.threads, settings.costs.step_bytes // layout.chunk_bytes)
     return per_job, per_job

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastnwb._arrays.faults import closed
 from fastnwb._arrays.local_bytes import LocalBytes
-from fastnwb._arrays.protocols import Job, Step, Storage
+from fastnwb._arrays.protocols import Job, ReadCost, Step, Storage
 from fastnwb._planning.plan import Plan
 from fastnwb._selection.axes import Array, Axis, Indices
 from fastnwb._selection.gather import gather
@@ -76,4 +76,4 @@ def _step(storage: Storage, blocks: list[Block], start: int, stop: int) -> Step:
         return [partial(source.with_map, start, stop, partial(gather_blocks, out))]
 
     count = sum(prod(axis.count for axis in block.picks) for block in blocks)
-    return Step(len(blocks), count * storage.layout.itemsize, jobs)
+    return Step(ReadCost(len(blocks), count * storage.layout.itemsize), jobs)

@@ -7,7 +7,7 @@ from operator import floordiv
 
 import numpy as np
 
-from fastnwb._arrays.protocols import ByteSource, Job, Step, Storage
+from fastnwb._arrays.protocols import ByteSource, Job, ReadCost, Step, Storage
 from fastnwb._planning.byte_ranges import byte_ranges
 from fastnwb._planning.covers import byte_cover, count_stretches, is_exact
 from fastnwb._planning.plan import Plan
@@ -38,7 +38,7 @@ def steps(storage: Storage, plan: Plan) -> Iterator[Step]:
             ranges = byte_ranges(part, shape, itemsize, addresses)
             counts = [axis.count for axis in part]
             start = partial(_jobs, storage.source, ranges, counts, picks, exact)
-            yield Step(len(ranges[0]), prod(counts) * itemsize, start)
+            yield Step(ReadCost(len(ranges[0]), prod(counts) * itemsize), start)
 
 
 def _jobs(

@@ -1,4 +1,4 @@
-"""Decisions that hold for all reads of an array: how its chunks are loaded, kept and listed."""
+"""The planner's rules for keeping chunks, listing them, and sharing work among threads."""
 
 from fastnwb._costs import Costs
 from fastnwb._planning.layout import Layout
@@ -14,11 +14,16 @@ def is_worth_caching(layout: Layout, costs: Costs) -> bool:
         if layout.medium != "file object" or layout.row_major:
             return False
     elif layout.decodable:
-        tiny = layout.chunk_bytes < costs.tiny_chunk_bytes
-        return not tiny or layout.chunk_count <= costs.box_chunks or layout.medium == "url"
+        return not _suits_hdf5s_loop(layout, costs)
     # Taking a chunk out of HDF5 costs a copy, which pays only where its own cache is too small.
     row_of_chunks_bytes = layout.chunks[0] * layout.row_bytes
     return costs.loop_chunk_rows * row_of_chunks_bytes > layout.library_cache_bytes
+
+
+def _suits_hdf5s_loop(layout: Layout, costs: Costs) -> bool:
+    """Many tiny chunks do, unless each is a request."""
+    tiny = layout.chunk_bytes < costs.tiny_chunk_bytes
+    return tiny and layout.medium != "url" and layout.chunk_count > costs.box_chunks
 
 
 def is_fetched_in_parts(layout: Layout, costs: Costs) -> bool:
@@ -29,12 +34,31 @@ def is_fetched_in_parts(layout: Layout, costs: Costs) -> bool:
     return layout.chunks is None or large
 
 
+def index_price(layout: Layout, costs: Costs) -> int:
+    """What listing the chunks costs, in entries. Beside a request, starting costs nothing."""
+    return layout.chunk_count + (0 if layout.medium == "url" else costs.index_setup_entries)
+
+
 def index_credit(chunks: float, layout: Layout, costs: Costs) -> float:
     """How many entries of the chunk index could be listed in the time that reading this many
     chunks without it wastes."""
     if layout.medium == "url":
         return chunks * costs.index_node_entries
     return chunks * (1 + layout.chunk_bytes / costs.index_entry_bytes)
+
+
+def loop_credits(layout: Layout, costs: Costs) -> tuple[float, float]:
+    """The same for a small read in the chunk of the read before, and for one in another chunk."""
+    if layout.filtered or not layout.row_major or _suits_hdf5s_loop(layout, costs):
+        return 0, 0
+    share = 1 / costs.small_reads_per_credit
+    return share, index_credit(share, layout, costs)
+
+
+def copy_threads(nbytes: int, layout: Layout, settings: Settings) -> int:
+    costs = settings.costs
+    enough = nbytes >= costs.threaded_copy_bytes and layout.chunk_bytes >= costs.threaded_call_bytes
+    return min(settings.threads, costs.copy_threads) if enough else 1
 
 
 def decoding_threads(chunks: int, layout: Layout, settings: Settings) -> int:

@@ -10,28 +10,29 @@ from pathlib import Path
 
 import h5py
 
-from benchmarks import local
+from benchmarks import jobs, local
 from benchmarks.measure import Options
 
 COMPARISONS = ("tables", "datasets", "guards", "gzip")
 # Imported when they are run, as some need the dependency group "benchmarks".
-OTHERS = {"growth": "local", "opening": "local"}
-OTHERS |= {name: name for name in ("layouts", "analysis", "streaming", "peers")}
+OTHERS = {name: name for name in ("layouts", "analysis", "streaming", "peers")} | {
+    "growth": "local"
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    known = [*COMPARISONS, *OTHERS]
+    known = ["jobs", *COMPARISONS, *OTHERS]
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(known)}; all by default")
     parser.add_argument(
         "--folder",
         type=Path,
         default=Path(tempfile.gettempdir()) / "fastnwb-benchmarks",
-        help="where the files are written and kept: 420 MB times the scale",
+        help="where the files are written and kept: 510 MB times the scale",
     )
     parser.add_argument("--scale", type=int, default=1, help="multiplies the rows of each file")
     parser.add_argument("--cold", action="store_true", help="empty the page cache for each read")
-    parser.add_argument("--chart", type=Path, help="draw tables, datasets and gzip to this PNG")
+    parser.add_argument("--chart", type=Path, help="draw the whole jobs to this PNG")
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(known):
         parser.error(f"no such group: {', '.join(sorted(unknown))}")
@@ -43,9 +44,10 @@ def main() -> None:
     print(f"HDF5 {h5py.version.hdf5_version}")
     options, charted = Options(arguments.folder, arguments.scale, arguments.cold), {}
     for group in arguments.groups or known:
-        if group in COMPARISONS:
-            seconds = local.compare(group, options)
-            charted |= seconds if group != "guards" else {}
+        if group == "jobs":
+            charted = jobs.jobs(options)
+        elif group in COMPARISONS:
+            local.compare(group, options)
         else:
             getattr(import_module(f"benchmarks.{OTHERS[group]}"), group)(options)
     if arguments.chart and charted:

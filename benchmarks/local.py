@@ -2,7 +2,6 @@
 
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
 
 import numpy as np
 from pynwb import NWBHDF5IO
@@ -24,10 +23,9 @@ def _measure(case: cases.Case, options: Options) -> list[Timing]:
     return timings
 
 
-def compare(group: str, options: Options) -> dict[str, tuple[float, float]]:
-    """Returns stock's seconds and ours for each case."""
+def compare(group: str, options: Options) -> None:
     headings = ("stock ms", "fastnwb ms", "gain", "limit ms", "stock MiB", "fastnwb MiB")
-    table, seconds = Table(group, "read", *headings), {}
+    table = Table(group, "read", *headings)
     for case in cases.groups(options.scale)[group]:
         stock, fast = _measure(case, options)
         stock.result = fast.result = None
@@ -35,11 +33,9 @@ def compare(group: str, options: Options) -> dict[str, tuple[float, float]]:
         if not options.cold:
             with limit(case, options.path(case.file)) as read:
                 least = ms(side_by_side(partial(nullcontext, read))[0].seconds)
-        seconds[case.label] = stock.seconds, fast.seconds
         gain = times(stock.seconds / fast.seconds)
         peaks = mib(stock.peak_bytes), mib(fast.peak_bytes)
         table.row(case.label, ms(stock.seconds), ms(fast.seconds), gain, least, *peaks)
-    return seconds
 
 
 def growth(options: Options) -> None:
@@ -54,16 +50,3 @@ def growth(options: Options) -> None:
             exact = _measure(case, options)[1]
         ours = [(ms(t.seconds), f"{t.seconds / count * 1e9:,.0f}") for t in (fast, exact)]
         table.row(case.label, ms(stock.seconds), *ours[0], *ours[1])
-
-
-def opening(options: Options) -> None:
-    def open_and_close(kind: type, path: Any) -> None:
-        with kind(path, "r") as io:
-            io.read()
-
-    table = Table("opening", "file", "stock ms", "fastnwb ms", "gain")
-    for name in ("lfp", "neuropixels"):
-        path = options.path(name)
-        sides = [partial(nullcontext, partial(open_and_close, kind, path)) for kind in KINDS]
-        stock, fast = (t.seconds for t in side_by_side(*sides, path=path, cold=options.cold))
-        table.row(name, ms(stock), ms(fast), times(stock / fast))

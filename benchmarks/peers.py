@@ -46,7 +46,7 @@ def _lazynwb_python(folder: Path) -> Path:
 
 def _open_and_read(path: Path, name: str) -> Any:
     with FastNWBHDF5IO(path) as io:
-        io.read()
+        io.read(only=name)
         return io.get_container(io._file[name]).to_dataframe(index=True)
 
 

@@ -9,6 +9,7 @@ from hdmf.common import DynamicTableRegion, VectorData, VectorIndex
 from pynwb import NWBHDF5IO, H5DataIO, NWBFile, TimeSeries
 from pynwb.base import TimeSeriesReferenceVectorData
 from pynwb.epoch import TimeIntervals
+from pynwb.icephys import CurrentClampSeries, CurrentClampStimulusSeries
 from pynwb.misc import Units
 from pynwb.ophys import ImageSegmentation, OpticalChannel, PlaneSegmentation
 
@@ -161,6 +162,31 @@ def rois(nwb: NWBFile, rng: Rng, scale: int) -> None:
     module.add(ImageSegmentation(plane_segmentations=[table]))
 
 
+def many_series(nwb: NWBFile, rng: Rng, scale: int) -> None:
+    """600 series of 100 kB, whose metadata lies scattered between their data."""
+    for i in range(600 * scale):
+        add_series(nwb, f"s{i}", rng.random(25_000, dtype="f4"))
+
+
+def sweeps(nwb: NWBFile, rng: Rng, scale: int) -> None:
+    """200 patch-clamp sweeps: a stimulus, a response, and a row that refers to both."""
+    amplifier = nwb.create_device(name="amplifier")
+    pipette = nwb.create_icephys_electrode(name="pipette", description="", device=amplifier)
+    for i in range(200 * scale):
+        pair = [
+            kind(
+                name=f"{role}{i}",
+                data=rng.random(12_500, dtype="f4"),
+                electrode=pipette,
+                gain=1.0,
+                rate=20_000.0,
+                sweep_number=np.uint64(i),
+            )
+            for role, kind in (("in", CurrentClampStimulusSeries), ("out", CurrentClampSeries))
+        ]
+        nwb.add_intracellular_recording(electrode=pipette, stimulus=pair[0], response=pair[1])
+
+
 BUILDERS: list[Callable[[NWBFile, Rng, int], None]] = [
     lfp,
     lfp_gzip,
@@ -168,6 +194,8 @@ BUILDERS: list[Callable[[NWBFile, Rng, int], None]] = [
     neuropixels,
     trials,
     rois,
+    many_series,
+    sweeps,
 ]
 
 

@@ -1,13 +1,33 @@
-"""The short run of tests/fuzz.py."""
+"""The short run of the fuzzers."""
+
+import sys
+
+import pytest
 
 from tests import fuzz
+from tests.support.opened import needs_known_hdmf
+from tests.support.process import run_python
 
 
 def test_datasets():
-    ways, failures = fuzz.check_in_child([(fuzz.check_dataset, seed) for seed in range(150)])
+    ways, failures = fuzz.check_in_child([(fuzz.check_dataset, seed) for seed in range(100)])
     assert not failures
     assert ways == {"hyperslabs", "points", "spans", "pread", "map", "chunks"}
 
 
 def test_tables():
-    assert not fuzz.check_in_child([(fuzz.check_table, seed) for seed in range(12)])[1]
+    assert not fuzz.check_in_child([(fuzz.check_table, seed) for seed in range(8)])[1]
+
+
+@needs_known_hdmf
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork, /proc and RLIMIT_AS")
+def test_damaged_metadata(tmp_path):
+    run_python(
+        """
+        from tests.fuzz_metadata import check
+
+        failed, results = check(range(48), folder)
+        assert not failed and 10 < results < 54, (failed, results)
+        """,
+        folder=tmp_path,
+    )

@@ -12,6 +12,8 @@ import fastnwb
 from fastnwb._command.main import main
 from fastnwb._command.reads import containers
 from tests.support.checks import assert_same
+from tests.support.opened import containers as described
+from tests.support.opened import outcome
 
 FOLDER = Path(os.environ.get("FASTNWB_REAL_FILES", Path(__file__).parents[2] / "shared/real-files"))
 ABSENT = pytest.mark.skip(reason="no real files; name a folder of them in FASTNWB_REAL_FILES")
@@ -21,6 +23,7 @@ FILES = sorted(FOLDER.glob("*.nwb")) or [pytest.param(Path("none"), marks=ABSENT
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def test_the_results_are_stocks(file, capsys):
+    assert outcome(lambda: fastnwb.FastNWBHDF5IO(file)) == outcome(lambda: NWBHDF5IO(file))
     with NWBHDF5IO(file) as stock_io, fastnwb.FastNWBHDF5IO(file) as fast_io:
         try:
             stock = containers(stock_io.read(), stock_io.manager)
@@ -32,6 +35,10 @@ def test_the_results_are_stocks(file, capsys):
             if isinstance(table, DynamicTable) and len(table):
                 for key in (0, len(table) - 1, np.arange(len(table))[:40:3].tolist()):
                     assert_same(fast[name][key], table[key], f"{name}[{key}]")
+        for name in list(stock)[:: len(stock) // 3 + 1]:
+            with fastnwb.FastNWBHDF5IO(file) as part_io:
+                part = containers(part_io.read(only=[name]), part_io.manager)[name]
+                assert described(part).keys() == described(stock[name]).keys()
     with fastnwb.count_reads() as reads:
         assert main([str(file)]) == 0
     out = capsys.readouterr().out

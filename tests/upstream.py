@@ -1,4 +1,4 @@
-"""Run the table and HDF5 tests of the installed hdmf and pynwb with fastnwb enabled.
+"""Run the installed hdmf's and pynwb's tests of tables, IO and schemas with fastnwb enabled.
 
     python -m tests.upstream
 
@@ -20,8 +20,15 @@ SUITES = {
         "tests/unit/common/test_*table*.py",
         "tests/unit/common/test_common_io.py",
         "tests/unit/test_io_hdf5*.py",
+        "tests/unit/build_tests/test_*.py",
+        "tests/unit/spec_tests/test_load_namespace.py",
     ],
-    "pynwb": ["tests/integration/hdf5/test_*.py", "tests/back_compat/test_read.py"],
+    "pynwb": [
+        "tests/integration/hdf5/test_*.py",
+        "tests/integration/test_io.py",
+        "tests/back_compat/test_*.py",
+        "tests/unit/test_extension.py",
+    ],
 }
 # The tests that would reach for a network, by a part of their names.
 NEEDS_NETWORK = ("ros3", "stream", "remote", "s3", "url", "fsspec", "http")

@@ -37,8 +37,8 @@ class Costs:
     pread_gap_bytes: int = 4 * KIB
     # Through a file object or from a URL, where this much takes far less than a round trip.
     stream_gap_bytes: int = 64 * KIB
-    # Through HDF5, where it copies each element on its own: strings, and steps of a slice.
-    element_gap_bytes: int = 128
+    # Through HDF5, between the steps of a slice, which it takes in its stride.
+    step_gap_bytes: int = 64
     # Through HDF5, within each row: it spends as long on one more piece of the row.
     row_gap_bytes: int = 256
 

@@ -2,14 +2,15 @@
 
 from hdmf.common import VectorIndex
 from hdmf.container import Data
+from hdmf.query import HDMFDataset
 
 from fastnwb._arrays.explanation import Explanation
 from fastnwb._arrays.protocols import ArrayReader, reader_of
 from fastnwb._hdf5.dataset import adopted_copy
 from fastnwb._selection.axes import from_runs
 from fastnwb._tables.columns import is_fast, key_for, unwrap
-from fastnwb._tables.offsets import bounds, levels_of
-from fastnwb._tables.ragged import shared_cover
+from fastnwb._tables.offsets import bounds_and_damage, levels_of
+from fastnwb._tables.ragged import overlapping_cover
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows
 
 
@@ -20,15 +21,22 @@ def explain(data: object, key: object = slice(None)) -> Explanation:
         column the offsets are read, and the plan is that of its values.
     """
     if not isinstance(data, VectorIndex):
-        return _reader(data).explain(key)
+        return _explain_flat(data, key)
     levels, column = levels_of(data)
     rows = axis_of_rows(parse_rows(key, len(data), any_mask_length=True), len(data))
     for level in levels:
-        starts, lengths = bounds(level, _reader(level).read, rows)
+        starts, lengths, _ = bounds_and_damage(level, _reader(level).read, rows)
         elements = from_runs(starts, lengths)
-        fast = elements.count and is_fast(level.target.data)
-        rows = (shared_cover(level, rows, lengths, elements) if fast else None) or elements
-    return _reader(column).explain(key_for(rows))
+        rows = overlapping_cover(rows, lengths, elements) or elements
+    return _explain_flat(column, key_for(rows))
+
+
+def _explain_flat(data: object, key: object) -> Explanation:
+    reader, array = _reader(data), data.data if isinstance(data, Data) else data
+    # Through hdmf's wrapper, a list of references is read as numbers.
+    resolves = isinstance(array, HDMFDataset) and is_fast(array) and len(reader.shape) == 1
+    references = reader.references() if resolves and not isinstance(key, str) else None
+    return (references or reader).explain(key)
 
 
 def _reader(data: object) -> ArrayReader:

@@ -112,3 +112,12 @@ def test_paired_keys_do_not_read_the_product_of_a_whole_chunk_at_once(path):
         result, peak = with_peak(lambda: dataset[key])
     assert_same(result, np.zeros((64, 5000)))
     assert peak - result.nbytes < BOUND_BYTES
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": 1}], ids=str)
+def test_no_string_is_made_that_was_not_asked_for(path, options):
+    hdf5.write(path, [b"x" * 4000] * 4000, dtype=h5py.string_dtype(), **options)
+    with hdf5.opened(path) as dataset:
+        for key in (np.arange(0, 4000, 16) + np.arange(250) % 2, np.s_[::16], [0, 3999]):
+            result, peak = with_peak(lambda key=key: dataset[key])
+            assert peak < 2**17 + 1.1 * 4000 * len(result)

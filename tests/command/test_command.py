@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fastnwb import FastNWBHDF5IO
 from fastnwb._command.compare import difference
 from fastnwb._command.main import main
 from fastnwb._hdf5.dataset import FastDataset
@@ -20,9 +21,15 @@ def test_the_demo(tmp_path):
         [sys.executable, "-m", "fastnwb"], capture_output=True, text=True, cwd=tmp_path, timeout=120
     )
     assert (done.returncode, done.stderr) == (0, "")
-    header, *rows = done.stdout.strip().splitlines()[1:]
-    assert header.split() == ["object", "stock", "fastnwb", "ratio", "results"]
-    assert {row.split()[0] for row in rows} >= {"/units", "/acquisition/lfp"}
+    header, *rows, whole = done.stdout.strip().splitlines()[1:]
+    assert header.split() == ["step", "stock", "fastnwb", "ratio", "results"]
+    assert {row.split()[0] for row in rows} >= {"opening", "/units", "/acquisition/lfp"}
+    stock, total = (
+        [float(row.split(" ms")[0].split()[-1].replace(",", "")) for row in part]
+        for part in (rows, [whole])
+    )
+    assert whole.split()[:2] == ["whole", "job"]
+    assert total[0] == pytest.approx(sum(stock), abs=0.01 * len(rows))
     assert {row.index("same") for row in rows} == {header.index("results")}
     assert not list(tmp_path.iterdir())
 
@@ -57,6 +64,19 @@ def test_a_difference_exits_with_1(small, capsys, fault):
     out = capsys.readouterr().out
     assert out.count("DIFFERENT") == 1
     assert "difference in /acquisition/table:" in out
+
+
+@pytest.mark.parametrize("fault", [lambda nwb: nwb.fields.update(lab="x"), lambda nwb: 1 / 0])
+def test_a_difference_in_opening_exits_with_1(small, capsys, fault):
+    read = FastNWBHDF5IO.read
+
+    def faulty(io):
+        fault(nwb := read(io))
+        return nwb
+
+    with mock.patch.object(FastNWBHDF5IO, "read", faulty):
+        assert main([small]) == 1
+    assert "difference in opening:" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("kind", ["missing", "folder", "text", "not NWB", "truncated", "URL"])

@@ -134,6 +134,19 @@ def test_a_url_without_a_validator_names_each_opening_anew(path):
     assert len(names) == 2
 
 
+def test_a_virtual_dataset_follows_its_sources(client, path):
+    source, arrays = path.with_name("source.h5"), []
+    with h5py.File(path, "w") as file:
+        layout = h5py.VirtualLayout((4,), "i8")
+        layout[:] = h5py.VirtualSource(str(source), "x", (4,))
+        file.create_virtual_dataset("x", layout)
+    for value in (1, 2):
+        hdf5.write(source, np.full(4, value))
+        with hdf5.opened(path) as dataset:
+            arrays.append(client.persist(to_dask(dataset)))
+            assert client.compute(arrays[-1]).result().tolist() == [value] * 4
+
+
 def test_one_file_has_one_name_wherever_it_is_opened_from(file, monkeypatch):
     monkeypatch.chdir(file.parent)
     with hdf5.opened(file.name) as relative, hdf5.opened(file) as absolute:

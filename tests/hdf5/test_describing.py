@@ -52,6 +52,18 @@ def test_refresh_shows_what_another_process_wrote(path, options, adopted):
         assert_same(data[:], read())
 
 
+def test_refresh_reaches_through_the_wrapper_of_text(path):
+    hdf5.write(path, ["a"] * 100, dtype=h5py.string_dtype(), chunks=(200,), maxshape=(None,))
+    with fastnwb.FastHDF5IO(file=h5py.File(path, locking=False), mode="r") as io:
+        text = io.read_builder()["x"].data
+        assert text[-1] == "a"
+        subprocess.run(
+            [sys.executable, "-c", GROW.replace('file["x"][90:] = -1', ""), path], check=True
+        )
+        text.refresh()
+        assert (len(text), len(text[:]), text[-1]) == (150, 150, "")
+
+
 def test_damage_to_the_chunk_index_fails_only_the_reads_that_need_that_part(path):
     data = np.arange(300 * 1024).reshape(-1, 4)
     stored = bytearray(hdf5.write(path, data, chunks=(256, 4)).read_bytes())

@@ -83,6 +83,7 @@ def test_ix_keeps_the_order_on_every_axis(data, lists):
     "key",
     [
         np.s_[0, :, [0, 1]], (), Ellipsis, np.s_[..., 1], np.s_[1, 2, 3], np.s_[1, 2, 3, ...], True,
+        range(3, 4, 2**70),
         range(1, 5, 2), pd.Series([1, 3]), pd.Index([0, 5]), np.array(2), np.int8(-1), [],
         np.s_[(0, 2), :], np.s_[:, []], np.s_[4:2], h5py.MultiBlockSlice(0, 3, 2, 2), CUBE > 50,
         np.s_[:, np.array([True, False, True, False])], np.s_[np.uint64(1) : np.uint8(4)],

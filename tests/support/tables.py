@@ -11,7 +11,7 @@ from pynwb import NWBHDF5IO, H5DataIO, NWBFile, TimeSeries
 
 import fastnwb
 
-# Up to 4, hdmf fails on empty regions and on enums whose codes do not ascend, so it is no oracle there.
+# Up to 4, hdmf fails on empty regions and on enums whose codes do not ascend, and is no oracle.
 OLD_HDMF = int(hdmf.__version__.split(".")[0]) < 5
 KINDS = (
     "float", "int16", "big_endian", "matrix", "cube", "bool", "text", "ascii", "enum", "reference",

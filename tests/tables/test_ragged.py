@@ -136,12 +136,25 @@ def test_rows_that_overlap_through_damage_share_their_memory(path, key, depth):
     tables.rewrite(path, TABLE + "c" + "_index" * depth, np.tile([whole, 0], count // 2))
     with tables.both(path) as files:
         fast, stock = (nwb.acquisition["table"]["c"] for nwb in files)
+        plan = fastnwb.explain(fast, key)
         with fastnwb.count_reads() as reads, pytest.warns(UserWarning, match="is damaged"):
             got, peak = with_peak(lambda: fast[key])
-        assert fastnwb.explain(fast, key).bytes_to_read == reads[TABLE + "c"].bytes == 1_600_000
+        assert plan.bytes_to_read == reads[TABLE + "c"].bytes == 1_600_000
         assert list(map(len, got)) == [0 if i % 2 else whole for i in np.arange(count)[key]]
         assert_same(got[0], stock[0])
     assert peak < 4 * 1_600_000
+
+
+@pytest.mark.parametrize("name", ["reference", "series_reference", "text", "double_float"])
+def test_explain_foretells_the_read_of_the_values(pair, name):
+    column = pair[0][name]
+    for read, key in ((column, [0, 3]), (getattr(pair[0], name), [0, 5])):
+        read[key]  # which looks up the targets of references
+        plan = fastnwb.explain(read, key)
+        with fastnwb.count_reads() as reads:
+            read[key]
+        assert reads[plan.dataset].ways == {plan.way}
+        assert plan.way == "chunks" or reads[plan.dataset].bytes == plan.bytes_to_read
 
 
 def test_a_repeated_row_is_a_copy(pair):

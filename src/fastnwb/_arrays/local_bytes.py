@@ -31,6 +31,9 @@ class LocalBytes:
         self.mappable = _can_map(descriptor)
         self._whole_until = 0.0
 
+    def read_bytes(self, offset: int, size: int) -> bytes:
+        return os.pread(self.descriptor, size, offset)
+
     def read_into(self, block: Array, offset: int) -> None:
         if os.preadv(self.descriptor, (block,), offset) != block.nbytes:  # type: ignore[arg-type]
             self._read_fully(as_bytes(block), offset)

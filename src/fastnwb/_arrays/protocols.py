@@ -43,6 +43,9 @@ class References(Protocol):
     def read(self, key: object) -> Array:
         """The elements, with a number in place of each reference."""
 
+    def explain(self, key: object) -> Explanation:
+        """How `read` would go about it."""
+
     def open(self, reference: object) -> object:
         """The stored object that an element of an ordinary read points at."""
 
@@ -78,6 +81,9 @@ def reader_of(data: object) -> ArrayReader | None:
 
 class ByteSource(Protocol):
     """The bytes of a file, by offset. Safe on any thread."""
+
+    def read_bytes(self, offset: int, size: int) -> bytes:
+        """For metadata. There may be fewer, as at the end of the file."""
 
     def read_into(self, block: Array, offset: int) -> None:
         """Fill a C-contiguous array."""

@@ -18,6 +18,8 @@ ROUNDS = 2
 # A read that takes this long is dominated by its own work, and is not repeated.
 REPEAT_BELOW_SECONDS = 1.0
 
+OPENING, WHOLE_JOB = "opening", "whole job"
+
 
 class CannotOpenError(Exception):
     """Says in one line why a file cannot be compared."""
@@ -32,6 +34,13 @@ class Outcome(NamedTuple):
     note: str = ""
 
 
+class Opened(NamedTuple):
+    seconds: float
+    # Every container, with the names of its fields.
+    members: list[tuple[Container, list[str]]]
+    readable: dict[str, Container]
+
+
 def one_line(error: BaseException) -> str:
     # hdmf puts the whole builder into its errors, and the cause after it.
     cause = error.args[-1] if error.args and isinstance(error.args[-1], str) else str(error)
@@ -39,32 +48,46 @@ def one_line(error: BaseException) -> str:
 
 
 def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:
+    """The outcomes of opening it, of each table and series, and of all that together."""
     outcomes: dict[str, Outcome] = {}
+
+    def note(outcome: Outcome) -> None:
+        outcomes[outcome.path] = _best(outcomes.get(outcome.path, outcome), outcome)
+
     for round_ in range(ROUNDS):
         with ExitStack() as files:
             progress("opening")
-            stock, fast = (_open(files, kind, path) for kind in (NWBHDF5IO, FastNWBHDF5IO))
-            # Keeps the collector from going over both files in the middle of a timing.
-            gc.collect()
-            gc.freeze()
-            files.callback(gc.unfreeze)
-            for i, name in enumerate(stock, 1):
-                progress(f"round {round_ + 1} of {ROUNDS}, {i} of {len(stock)}: {name}")
+            try:
+                stock = _open(files, NWBHDF5IO, path)
+            except Exception as error:  # pynwb raises all kinds for a file that it does not take
+                raise CannotOpenError(one_line(error)) from None
+            try:
+                fast = _open(files, FastNWBHDF5IO, path)
+            except Exception as error:
+                return [Outcome(OPENING, None, f"only fastnwb fails ({one_line(error)})")]
+            found = difference(fast.members, stock.members, "objects")
+            note(Outcome(OPENING, (stock.seconds, fast.seconds), found))
+            for i, (name, container) in enumerate(stock.readable.items(), 1):
+                progress(f"round {round_ + 1} of {ROUNDS}, {i} of {len(stock.readable)}: {name}")
                 earlier = outcomes.get(name)
-                if earlier is None:
-                    outcomes[name] = _compare(reads.plan(name, stock[name]), stock, fast)
-                elif earlier.seconds and sum(earlier.seconds) < REPEAT_BELOW_SECONDS:
-                    again = _compare(reads.plan(name, stock[name]), stock, fast)
-                    outcomes[name] = _best(earlier, again)
-    return list(outcomes.values())
+                if not earlier or (earlier.seconds and sum(earlier.seconds) < REPEAT_BELOW_SECONDS):
+                    note(_compare(reads.plan(name, container), stock.readable, fast.readable))
+    timed = [outcome.seconds for outcome in outcomes.values() if outcome.seconds]
+    stock_seconds, fast_seconds = map(sum, zip(*timed, strict=True))
+    return [*outcomes.values(), Outcome(WHOLE_JOB, (stock_seconds, fast_seconds))]
 
 
-def _open(files: ExitStack, kind: type[NWBHDF5IO], path: str) -> dict[str, Container]:
-    try:
-        io = files.enter_context(kind(path, "r"))
-        return reads.containers(io.read(), io.manager)
-    except Exception as error:  # pynwb raises all kinds for a file that it does not take
-        raise CannotOpenError(one_line(error)) from None
+def _open(files: ExitStack, kind: type[NWBHDF5IO], path: str) -> Opened:
+    start = time.perf_counter()
+    io = files.enter_context(kind(path, "r"))
+    nwb = io.read()
+    seconds = time.perf_counter() - start
+    # Keeps the collector from going over this file in the middle of a later timing.
+    gc.collect()
+    gc.freeze()
+    files.callback(gc.unfreeze)
+    members = [(child, sorted(child.fields)) for child in nwb.all_children()]
+    return Opened(seconds, members, reads.containers(nwb, io.manager))
 
 
 def _timed(run: Callable[[Container], object], container: Container) -> tuple[object, float]:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from fastnwb import __version__
-from fastnwb._command.check import CannotOpenError, Outcome, check_file
+from fastnwb._command.check import WHOLE_JOB, CannotOpenError, Outcome, check_file
 from fastnwb._command.demo import write_demo
 from fastnwb._urls import display_name, is_url
 
@@ -71,10 +71,10 @@ def _check(path: str, title: str) -> int:
 
 
 def _report(outcomes: list[Outcome]) -> list[str]:
-    rows = [("object", "stock", "fastnwb", "ratio", "results")]
+    rows = [("step", "stock", "fastnwb", "ratio", "results")]
     notes = []
     for path, seconds, difference, note in outcomes:
-        verdict = "DIFFERENT" if difference else "same"
+        verdict = "DIFFERENT" if difference else "" if path == WHOLE_JOB else "same"
         if seconds:
             stock, fast = (f"{taken * 1e3:,.2f} ms" for taken in seconds)
             rows.append((path, stock, fast, f"{seconds[0] / seconds[1]:,.1f}x", verdict))
@@ -84,10 +84,9 @@ def _report(outcomes: list[Outcome]) -> list[str]:
             notes.append(f"difference in {path}: {difference}")
         if note:
             notes.append(f"skipped {'part of ' if seconds else ''}{path}: {note}")
-    if len(rows) == 1:
-        return ["no table or series to compare", *notes]
     a, b, c, d, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return [f"{r[0]:{a}}  {r[1]:>{b}}  {r[2]:>{c}}  {r[3]:>{d}}  {r[4]}" for r in rows] + notes
+    lines = (f"{r[0]:{a}}  {r[1]:>{b}}  {r[2]:>{c}}  {r[3]:>{d}}  {r[4]}" for r in rows)
+    return [*map(str.rstrip, lines), *notes]
 
 
 def _show_progress(name: str, step: str) -> None:

@@ -3,8 +3,9 @@
 import os
 import socket
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 import numpy as np
 from hdmf.container import Data
@@ -48,7 +49,8 @@ class PortableDataset:
             check_unchanged(self.identity)
             return source[key]
         # At home, a file left open would keep the user from opening it for writing.
-        keep = not at_home or not self.identity.is_local
+        # And HDF5 would hold on to the other files that a virtual dataset is made of.
+        keep = not (self.identity.is_local and (at_home or self.identity.nonce))
         with reopened(self.identity, self.name, keep) as dataset:
             return dataset[key]
 
@@ -77,6 +79,9 @@ def to_dask(data: object, chunks: object = "auto") -> "dask.array.Array":
     reader = dataset._fastnwb_reader
     reader.check_open()
     stored, identity = reader.storage(), reader.file.identity()
+    if stored.is_elsewhere:
+        # The values are in other files, whose changes this one's version does not show.
+        identity = replace(identity, nonce=uuid4().hex)
     _sources[identity, stored.name] = dataset
     shape, unit = stored.layout.shape, stored.layout.chunks
     # Contiguous data is cut into whole rows, which are one stretch of the file each.

@@ -60,12 +60,18 @@ def is_stock(data: object) -> TypeGuard[h5py.Dataset]:
     return type(data) is h5py.Dataset
 
 
-def adopt_in_place(dataset: h5py.Dataset, file: OpenFile) -> None:
+def adopt_in_place(
+    dataset: h5py.Dataset, file: OpenFile, dtype: np.dtype[Any] | None = None
+) -> None:
     """A new object would lose the shape that h5py keeps for read-only files.
 
     Scalars have nothing to plan, and NumPy would spread an array dtype over further axes.
     """
-    if is_stock(dataset) and dataset.shape and dataset.id.dtype.subdtype is None:
+    if (
+        is_stock(dataset)
+        and dataset.shape
+        and (dataset.id.dtype if dtype is None else dtype).subdtype is None
+    ):
         dataset.__dict__["_fastnwb_reader"] = DatasetReader(dataset, file)
         dataset.__class__ = FastDataset
 

@@ -4,9 +4,11 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5t
+from h5py import h5s, h5t
+from h5py.h5d import DatasetID
 
-from fastnwb._arrays.reading import read_planned, read_small
+from fastnwb._arrays.explanation import Explanation
+from fastnwb._arrays.reading import explain, read_planned, read_small
 from fastnwb._hdf5.calls import MemoryType
 from fastnwb._hdf5.storage import DatasetStorage
 from fastnwb._selection.axes import Array
@@ -17,24 +19,25 @@ ADDRESS = np.dtype(np.uint64)
 class DatasetReferences:
     """The `References` of a dataset. h5py would make a Python object of each."""
 
-    def __init__(self, storage: DatasetStorage, fields: tuple[str, ...] | None) -> None:
-        self.fields, self.known = fields, storage.file.reference_targets
-        plain = MemoryType(ADDRESS, h5t.STD_REF_OBJ)
-        self._storage = storage.converted(_compound(storage.dtype, fields) if fields else plain)
+    def __init__(self, storage: DatasetStorage, memory_type: MemoryType) -> None:
+        self.fields = _reference_fields(storage.dtype) if storage.dtype.names else None
+        self.known = storage.file.reference_targets
+        self._storage = storage.converted(memory_type)
 
     @classmethod
     def of(cls, storage: DatasetStorage) -> "DatasetReferences | None":
         dtype = storage.dtype
-        if dtype.names is None:
-            return cls(storage, None) if h5t.check_ref_dtype(dtype) is h5py.Reference else None
-        kinds = {name: h5t.check_ref_dtype(dtype[name]) for name in dtype.names}
-        if set(kinds.values()) - {None} != {h5py.Reference}:
+        members = [dtype[name] for name in dtype.names] if dtype.names else [dtype]
+        if {h5t.check_ref_dtype(member) for member in members} - {None} != {h5py.Reference}:
             return None
-        return cls(storage, tuple(name for name, kind in kinds.items() if kind))
+        return cls(storage, _with_addresses(dtype, dtype.names))
 
     def read(self, key: object) -> Array:
         values: Array | None = read_small(self._storage, key)
         return read_planned(self._storage, key) if values is None else values
+
+    def explain(self, key: object) -> Explanation:
+        return explain(self._storage, key)
 
     def open(self, reference: object) -> object:
         dataset_id = self._storage.id
@@ -44,9 +47,28 @@ class DatasetReferences:
         return h5py.Dataset(dataset_id).file[reference]
 
 
-def _compound(stored: np.dtype[Any], references: tuple[str, ...]) -> MemoryType:
-    """The compound with a plain address in place of each reference."""
-    dtype = np.dtype([(n, ADDRESS if n in references else stored[n]) for n in stored.names or ()])
+def referred_addresses(dataset: DatasetID) -> list[int]:
+    """Where the targets of all its object references are."""
+    dtype = dataset.dtype
+    fields = _reference_fields(dtype) if dtype.names else None
+    if not (fields or h5t.check_ref_dtype(dtype) is h5py.Reference) or dataset.shape is None:
+        return []
+    memory_type = _with_addresses(dtype, fields)
+    values = np.zeros(dataset.shape, memory_type.dtype)
+    dataset.read(h5s.ALL, h5s.ALL, values, memory_type.type_id)
+    return [address for address in np.unique(values.reshape(-1).view(ADDRESS)).tolist() if address]
+
+
+def _reference_fields(dtype: np.dtype[Any]) -> tuple[str, ...]:
+    return tuple(n for n in dtype.names or () if h5t.check_ref_dtype(dtype[n]) is h5py.Reference)
+
+
+def _with_addresses(stored: np.dtype[Any], fields: tuple[str, ...] | None) -> MemoryType:
+    """A plain address in place of each reference: of the elements, or among these fields."""
+    if fields is None:
+        return MemoryType(ADDRESS, h5t.STD_REF_OBJ)
+    references = _reference_fields(stored)
+    dtype = np.dtype([(n, ADDRESS if n in references else stored[n]) for n in fields])
     type_id = h5t.create(h5t.COMPOUND, dtype.itemsize)
     for name, (member, offset, *_) in (dtype.fields or {}).items():
         member_type = h5t.STD_REF_OBJ if name in references else h5t.py_create(member)

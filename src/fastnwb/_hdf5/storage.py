@@ -62,6 +62,7 @@ class DatasetStorage:
         kind = creation.get_layout()
         chunks = creation.get_chunk() if kind == h5d.CHUNKED else None
         pipeline = [creation.get_filter(i) for i in range(creation.get_nfilters() if chunks else 0)]
+        self.is_elsewhere: bool = kind == h5d.VIRTUAL or creation.get_external_count() > 0
         self._filters = tuple(code for code, *_ in pipeline)
         # The sources of a virtual dataset are other files, which may change.
         layout = self.layout = Layout(
@@ -86,7 +87,7 @@ class DatasetStorage:
         if self.source is None:
             if file.medium == "file object" and chunks and is_fetched_in_parts(layout, costs):
                 self._debt, self._credits, self.watches_reads = costs.loop_reads, (1, 0), True
-        elif kind == h5d.CONTIGUOUS and not creation.get_external_count():
+        elif kind == h5d.CONTIGUOUS and not self.is_elsewhere:
             self._find_offset()
         # Versions of HDF5 disagree on whether chunk offsets include the user block. And it finds
         # a local compressed chunk in a small part of the time that inflating takes.

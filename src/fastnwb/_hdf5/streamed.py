@@ -9,16 +9,19 @@ from fastnwb._planning.layout import Layout, Medium
 from fastnwb._settings import settings
 
 
-def open_without_chunk_cache(file_id: h5f.FileID, medium: Medium) -> list[h5d.DatasetID]:
-    """Open the datasets with large unfiltered chunks.
+def open_without_chunk_cache(
+    file_id: h5f.FileID, medium: Medium, among: list[bytes] | None
+) -> list[h5d.DatasetID]:
+    """Open those datasets, of all in the file or of some, that have large unfiltered chunks.
 
     HDF5 reads such a chunk whole if it fits the cache, and the size of the cache is set by the
     first handle of a dataset. These handles must live until hdmf has its own.
     """
-    names: list[bytes] = []
-    file_id.links.visit(
-        lambda name, link: names.append(name) if link.type == h5l.TYPE_HARD else None, info=True
-    )
+    names = list(among or ())
+    if among is None:
+        file_id.links.visit(
+            lambda name, link: names.append(name) if link.type == h5l.TYPE_HARD else None, info=True
+        )
     access = h5p.create(h5p.DATASET_ACCESS)
     access.set_chunk_cache(0, 0, 0.0)
     wanted = [name for name in names if _has_large_plain_chunks(h5o.open(file_id, name), medium)]

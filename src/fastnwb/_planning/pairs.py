@@ -49,7 +49,7 @@ def _split_group(
     by_element = not layout.virtual and not layout.filtered
     sparse = len(rows) * row_bytes > len(members) * elements * costs.point_bytes
     wasteful = not layout.filtered and (
-        settings.max_gap_bytes is not None or (by_element and sparse)
+        settings.max_gap_bytes is not None or layout.has_objects or (by_element and sparse)
     )
     max_bytes = max(costs.step_bytes, layout.chunk_bytes * layout.filtered)
     if not wasteful and row_bytes <= max_bytes:

@@ -74,12 +74,11 @@ def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
 def rows_to_read(picks: Picks, layout: Layout, settings: Settings) -> range | Picks:
     """For the listed rows of a box: all from the first to the last, if they are close."""
     costs, span = settings.costs, picks.span
-    gap_bytes = costs.element_gap_bytes if layout.has_objects else costs.call_bytes
-    close = len(span) * layout.row_bytes <= min(costs.gather_bytes, len(picks) * gap_bytes)
+    close = len(span) * layout.row_bytes <= min(costs.gather_bytes, len(picks) * costs.call_bytes)
     # On average no chunk is skipped; and none at all, where one more would have to be decoded.
     rows = layout.chunk_shape[0]
     skips_no_chunk = len(span) <= rows * (1 if layout.filtered else len(picks))
-    may_read_gaps = settings.max_gap_bytes is None
+    may_read_gaps = settings.max_gap_bytes is None and not layout.has_objects
     return span if close and may_read_gaps and skips_no_chunk else picks
 
 
@@ -101,6 +100,9 @@ def plan_read(axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact:
         gap_bytes = min(gap_bytes, settings.max_gap_bytes)
     may_map = layout.mappable and gap_bytes >= costs.map_spacing_bytes
     streamed = layout.medium != "local"
+    # An unwanted string may be of any length, and is fetched from a heap of its own.
+    if layout.has_objects:
+        return _plan_local_hdf5(axes, layout, 0, costs)
     if exact and not streamed:
         gap_bytes = 0
     if layout.addressable and settings.direct:
@@ -109,7 +111,7 @@ def plan_read(axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact:
         return _plan_by_offset(axes, layout, settings, gap_bytes, may_map)
     if layout.filtered or (streamed and gap_bytes and not layout.row_major):
         return _plan_by_chunk(axes, layout, settings)
-    if streamed and not layout.has_objects:
+    if streamed:
         cover = byte_cover(axes, layout.shape, layout.itemsize, gap_bytes)
         return _through_hdf5(axes, layout, cover, costs)
     return _plan_local_hdf5(axes, layout, gap_bytes, costs)
@@ -179,14 +181,18 @@ def _plan_by_chunk(axes: tuple[Axis, ...], layout: Layout, settings: Settings) -
 def _plan_local_hdf5(axes: tuple[Axis, ...], layout: Layout, gap_bytes: int, costs: Costs) -> Plan:
     # HDF5 steps through contiguous data about as fast as we could gather.
     steps_well = _all_strides(axes) and not (layout.in_chunks and len(axes) > 1)
-    cheap_gaps = not (steps_well or layout.has_objects)
-    gap_bytes = min(gap_bytes, costs.call_bytes if cheap_gaps else costs.element_gap_bytes)
+    gap_bytes = min(gap_bytes, costs.step_gap_bytes if steps_well else costs.call_bytes)
     cover = hyperslab_cover(
         axes, layout.chunk_shape, layout.itemsize, gap_bytes, costs.row_gap_bytes
     )
     if len(axes) == 1 and isinstance(points := axes[0], Points) and not layout.virtual:
         short_runs = points.count < costs.points_per_hyperslab * cover[0].run_count
-        if short_runs or cover[0].count * layout.itemsize > points.count * costs.point_bytes:
+        # One selection of points also has each filtered chunk decoded once.
+        if (
+            short_runs
+            or layout.filtered
+            or cover[0].count * layout.itemsize > points.count * costs.point_bytes
+        ):
             return Plan("points", axes, layout, coordinates=points.source[:, None])
     return _through_hdf5(axes, layout, cover, costs)
 

@@ -1,39 +1,28 @@
 """Make the datasets that an IO has opened read through fastnwb."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Any, cast
 
-from hdmf.backends.hdf5 import HDF5IO
-from hdmf.build import Builder, DatasetBuilder, GroupBuilder, LinkBuilder, ReferenceBuilder
+import numpy as np
+from hdmf.build import DatasetBuilder, GroupBuilder
 
 from fastnwb._hdf5.dataset import adopt_in_place, adopted_copy, is_stock
-from fastnwb._hdf5.files import OpenFile, is_hdf5
-from fastnwb._hdf5.streamed import open_without_chunk_cache
+from fastnwb._hdf5.files import OpenFile
 from fastnwb._plugin.seams import install
 from fastnwb._tables.columns import unwrap
 
 
-def read_builder(io: HDF5IO, stock: Callable[[], GroupBuilder]) -> GroupBuilder:
-    file = getattr(io, "_file", None)
-    if vars(io).get("_fastnwb_adopted") or not is_hdf5(file) or not file.id.valid or not install():
-        return stock()
-    facts = OpenFile(file, getattr(io, "_fastnwb_remote", None))
-    # Under MPI every rank has to make the same calls, so reads stay as the user wrote them.
-    if facts.driver == "mpio":
-        return stock()
-    streamed = facts.immutable and facts.medium != "local"
-    handles = open_without_chunk_cache(file.id, facts.medium) if streamed else []
-    root = stock()
-    del handles
-    files = {root.source: facts}
+def adopt_builders(root: GroupBuilder, file: OpenFile) -> None:
+    files = {root.source: file}
     for builder in _dataset_builders(root):
         dataset = unwrap(builder.data)
         if is_stock(dataset):
             # An external link leads to a file of its own.
             if builder.source not in files:
                 files[builder.source] = OpenFile(dataset.file)
-            adopt_in_place(dataset, files[builder.source])
-    vars(io)["_fastnwb_adopted"] = True
-    return root
+            # Asking HDF5 for the dtype again would take longer than all the rest.
+            dtype = builder.dtype if isinstance(builder.dtype, np.dtype) else None
+            adopt_in_place(dataset, files[builder.source], dtype)
 
 
 def adopted(data: object) -> object:
@@ -44,20 +33,16 @@ def adopted(data: object) -> object:
 
 def _dataset_builders(root: GroupBuilder) -> Iterator[DatasetBuilder]:
     """Links and references can lead to builders that are nowhere below the root."""
-    pending: list[object] = [root]
+    pending: list[Any] = [root]
     seen: set[int] = set()
     while pending:
         builder = pending.pop()
-        if not isinstance(builder, (Builder, ReferenceBuilder)) or id(builder) in seen:
+        # Each builder is a dict. Its own class is abstract, for which isinstance is slow.
+        if not isinstance(builder, dict) or id(builder) in seen:
             continue
         seen.add(id(builder))
-        if isinstance(builder, (LinkBuilder, ReferenceBuilder)):
-            pending.append(builder.builder)
-            continue
-        pending += builder.attributes.values()
-        if isinstance(builder, GroupBuilder):
-            pending += (*builder.groups.values(), *builder.datasets.values())
-            pending += builder.links.values()
-        else:
-            pending.append(builder.data)
-            yield builder
+        if type(builder) is DatasetBuilder:
+            yield cast(DatasetBuilder, builder)
+        # Its attributes and members, its data, or the builder that it links or refers to.
+        for part in dict.values(builder):
+            pending += part.values() if type(part) is dict else (part,)

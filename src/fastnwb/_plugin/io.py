@@ -1,17 +1,18 @@
 """The IO classes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import h5py
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import GroupBuilder
+from hdmf.container import Container
 from hdmf.utils import docval, get_docval
 from pynwb import NWBHDF5IO, NWBFile
 
-from fastnwb._plugin import adoption
+from fastnwb._plugin import opening
 from fastnwb._remote.file import RemoteFile
 from fastnwb._urls import is_url
 
@@ -19,6 +20,12 @@ _STORAGE_OPTIONS = {
     "name": "storage_options",
     "type": dict,
     "doc": "options for the fsspec file system, if path is a URL",
+    "default": None,
+}
+_ONLY = {
+    "name": "only",
+    "type": (list, tuple, set, str),
+    "doc": "the paths to read, or units, trials, epochs and electrodes; all of the file by default",
     "default": None,
 }
 
@@ -60,9 +67,14 @@ class FastHDF5IO(HDF5IO):
     @docval(returns="a GroupBuilder representing the data object", rtype="GroupBuilder")
     def read_builder(self) -> GroupBuilder:
         """Read the file's builders, and make their datasets fast."""
-        remote, stock = self._fastnwb_remote, super().read_builder
+        remote, stock = self._fastnwb_remote, super(FastHDF5IO, type(self)).read_builder
         with nullcontext() if remote is None else remote.reporting_faults():
-            return adoption.read_builder(self, stock)
+            return opening.read_builder(stock, self)
+
+    @docval(returns="the Container object that was read in", rtype=Container)
+    def read(self, **kwargs: Any) -> Container:
+        """Read the file's containers."""
+        return opening.read(super(FastHDF5IO, type(self)).read, self, **kwargs)
 
     def close(self, *args: Any, **kwargs: Any) -> None:
         """Close the file, and the connection if it was opened by URL."""
@@ -79,14 +91,25 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
     @docval(*get_docval(NWBHDF5IO.__init__), _STORAGE_OPTIONS)
     def __init__(self, **kwargs: Any) -> None:
         with self._opening_url(kwargs):
-            super().__init__(**kwargs)
+            opening.init(super(FastNWBHDF5IO, type(self)).__init__, self, **kwargs)
+
+    @docval(*get_docval(NWBHDF5IO.read), _ONLY)
+    def read(self, **kwargs: Any) -> NWBFile:
+        """Read the file, or with ``only`` a part of it, and return its ``NWBFile``."""
+        with opening.choosing_part(self, kwargs.pop("only")):
+            return super().read(**kwargs)
 
     @staticmethod
-    def read_nwb(path: str | os.PathLike[str] | None = None, *args: Any, **kwargs: Any) -> NWBFile:
+    def read_nwb(
+        path: str | os.PathLike[str] | None = None,
+        *args: Any,
+        only: str | Sequence[str] | None = None,
+        **kwargs: Any,
+    ) -> NWBFile:
         """Open a file, and return its ``NWBFile``.
 
         Takes ``path`` and ``file`` as stock does, or the arguments of the class, with a mode that
-        neither creates nor truncates.
+        neither creates nor truncates. ``only`` is as for `read`.
         """
         if args and not isinstance(args[0], str):
             if len(args) > 1 or "file" in kwargs:
@@ -101,7 +124,7 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
             )
         io = FastNWBHDF5IO(path, *args, **kwargs)
         try:
-            return io.read()
+            return io.read(only=only)
         except BaseException:
             if kwargs.get("file") is None:
                 io.close()

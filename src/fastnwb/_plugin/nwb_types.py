@@ -14,6 +14,7 @@ from fastnwb._tables.columns import Stock, is_fast, takes_axis_key
 from fastnwb._tables.intervals import times_between
 from fastnwb._tables.offsets import offsets_reader, row_bounds
 from fastnwb._tables.row_keys import parse_rows
+from fastnwb._tables.tables import is_fast_table
 
 
 @takes_axis_key
@@ -35,20 +36,20 @@ def series_references_get(
 def get_unit_spike_times(stock: Stock, units: Units, *args: Any, **kwargs: Any) -> Values:
     index, interval = _arguments(*args, **kwargs)
     column = None if index is None else units.get("spike_times")
-    offsets = offsets_reader(column) if isinstance(column, VectorIndex) else None
-    if column is None or offsets is None:
+    if not isinstance(column, VectorIndex):
         return stock(units, *args, **kwargs)
-    if isinstance(index, np.ndarray) and index.ndim == 1:
+    if isinstance(index, np.ndarray) and index.ndim == 1 and is_fast_table(units):
         if interval is not None:
-            rows = np.asarray(parse_rows(index, offsets.shape[0])).tolist()
+            rows = np.asarray(parse_rows(index, len(column))).tolist()
             return stock(units, rows, in_interval=interval)
         # Stock makes one array of the trains, and fails if their lengths differ.
         trains = column[index]
         with suppress(ValueError):
             return np.asarray(trains)
         return trains
+    offsets = offsets_reader(column)
     times = reader_of(column.target.data) if type(column.target) is VectorData else None
-    if times and interval is not None and isinstance(index, (int, np.integer)):
+    if offsets and times and interval is not None and isinstance(index, (int, np.integer)):
         low, high = row_bounds(column, offsets.read, position_in(int(index), offsets.shape[0]))
         if len(shape := times.shape) == 1 and 0 <= low <= high <= shape[0]:
             return times_between(column.target.data, low, high, *interval)

@@ -23,12 +23,24 @@ def _close(stock: Stock, io: object, *args: Any, **kwargs: Any) -> object:
         cache.sweep()
 
 
+def _export(stock: Stock, io: object, *args: Any, **kwargs: Any) -> object:
+    source = args[0] if args else kwargs.get("src_io")
+    if (only := getattr(source, "_fastnwb_only", None)) is not None:
+        raise ValueError(
+            f"cannot export a file of which only {only} was read, since the rest would be lost; "
+            "open it again, and read all of it"
+        )
+    return stock(io, *args, **kwargs)
+
+
 _WRAPPERS = "hdmf.backends.hdf5.h5_utils"
 # Named rather than imported, so that a release without one of them is no reason to fail.
 SEAMS: list[tuple[str, str, str, Stock]] = [
     ("hdmf.backends.hdf5", "HDF5IO", "close", _close),
+    ("hdmf.backends.io", "HDMFIO", "export", _export),
     ("hdmf.container", "Data", "get", columns.data_get),
     ("hdmf.utils", "StrDataset", "__getitem__", text.getitem),
+    ("hdmf.utils", "StrDataset", "refresh", text.refresh),
     ("hdmf.common", "VectorIndex", "get", ragged.get),
     ("hdmf.common", "DynamicTableRegion", "get", regions.get),
     ("hdmf.common", "DynamicTableRegion", "to_dataframe", tables.region_to_dataframe),

@@ -1,19 +1,26 @@
 """Turn fastnwb on for every HDF5IO in the process."""
 
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from hdmf.backends.hdf5 import HDF5IO
-from hdmf.build import GroupBuilder
+from pynwb import NWBHDF5IO
 
-from fastnwb._plugin import adoption
+from fastnwb._plugin import opening
 from fastnwb._plugin.seams import wrap
 from fastnwb._settings import Change, on_change, settings
 from fastnwb._tables.columns import Stock
 
+STAND_INS: list[tuple[type, str, Stock]] = [
+    (NWBHDF5IO, "__init__", opening.init),
+    (HDF5IO, "read", opening.read),
+    (HDF5IO, "read_builder", opening.read_builder),
+]
+
 _was_enabled = False
-# What HDF5IO.read_builder was, and the wrapper that took its place.
-_patch: tuple[Stock, Stock] | None = None
+# For each method: what it was, and the wrapper that took its place.
+_patches: dict[str, tuple[Stock, Stock]] = {}
 
 
 def enable() -> AbstractContextManager[None]:
@@ -35,22 +42,22 @@ def is_enabled() -> bool:
     return settings.enabled
 
 
-def _read_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> GroupBuilder:
-    if settings.enabled:
-        return adoption.read_builder(io, lambda: stock(io, *args, **kwargs))
-    return stock(io, *args, **kwargs)
+def _if_enabled(stand_in: Stock, stock: Stock, /, *args: Any, **kwargs: Any) -> object:
+    return stand_in(stock, *args, **kwargs) if settings.enabled else stock(*args, **kwargs)
 
 
 def _follow_the_setting() -> None:
-    global _was_enabled, _patch
-    current, on = HDF5IO.read_builder, settings.enabled
-    if on and not _was_enabled and (_patch is None or current is not _patch[1]):
-        _patch = current, wrap(current, _read_builder)
-        HDF5IO.read_builder = _patch[1]
-    # If someone has wrapped our wrapper since, it stays in place and does nothing.
-    elif not on and _patch is not None and current is _patch[1]:
-        HDF5IO.read_builder, _patch = _patch[0], None
-    _was_enabled = on
+    global _was_enabled
+    for owner, name, stand_in in STAND_INS:
+        current = getattr(owner, name)
+        is_ours = name in _patches and current is _patches[name][1]
+        if settings.enabled and not _was_enabled and not is_ours:
+            _patches[name] = current, wrap(current, partial(_if_enabled, stand_in))
+            setattr(owner, name, _patches[name][1])
+        # If someone has wrapped our wrapper since, it stays in place and does nothing.
+        elif not settings.enabled and is_ours:
+            setattr(owner, name, _patches.pop(name)[0])
+    _was_enabled = settings.enabled
 
 
 on_change.append(_follow_the_setting)

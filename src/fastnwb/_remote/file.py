@@ -14,9 +14,9 @@ import numpy as np
 
 from fastnwb._arrays.local_bytes import as_bytes
 from fastnwb._errors import ClosedFileError
+from fastnwb._gc_pause import collection_paused
 from fastnwb._identity import FileIdentity, Version
 from fastnwb._remote.fetching import fetch_into
-from fastnwb._remote.gc_pause import collection_paused
 from fastnwb._selection.axes import Array
 from fastnwb._settings import settings
 from fastnwb._urls import display_name
@@ -74,6 +74,8 @@ class RemoteFile(io.RawIOBase):
             self._inherited = self._transport
             self._connect(self.identity.version)
         try:
+            # A collection on fsspec's thread may free an h5py object, which takes h5py's lock.
+            # HDF5 holds that while it waits for these bytes, so each would wait for the other.
             with collection_paused():
                 return self._transport.fetch(starts, stops)
         except OSError as error:
@@ -139,6 +141,12 @@ class RemoteFile(io.RawIOBase):
         self._ahead = end, nbytes
         start = first if sequential else max(0, first - costs.read_behind_bytes // unit)
         return [i for i in range(start, end) if i not in self._blocks]
+
+    def read_bytes(self, offset: int, size: int) -> bytes:
+        buffer = bytearray(max(0, min(size, self.size - offset)))
+        if buffer:
+            self._through_cache(memoryview(buffer), [offset], [len(buffer)], ahead=True)
+        return bytes(buffer)
 
     def read_into(self, block: Array, offset: int) -> None:
         self.read_ranges(block, [offset], [block.nbytes])

@@ -78,7 +78,7 @@ def _other_part(part: object, extent: range, max_listed: int) -> int | range | P
     if isinstance(picks, int):
         return extent[picks]
     if isinstance(picks, range):
-        ascends = 0 <= picks.start < picks.stop <= len(extent) and picks.step > 0
+        ascends = 0 <= picks.start < picks.stop <= len(extent) and 0 < picks.step <= len(extent)
         return picks if ascends and max_listed >= 0 else None
     if not isinstance(picks, np.ndarray) or picks.ndim != 1:
         return None

@@ -103,6 +103,7 @@ def as_part(part: object) -> Part:
 def spell_out(picks: range, length: int, dim: int = 0, may_slice: bool = True) -> slice | Indices:
     """A range as a slice if that means the same, and else as an array."""
     ends = [position_in(end, length, dim) for end in (*picks[:1], *picks[-1:])]
+    picks = picks if len(picks[:2]) > 1 else range(picks.start, picks.start + len(picks))
     if may_slice and picks and picks.step > 0 and (picks[0] >= 0 or picks[-1] < 0):
         return slice(ends[0], ends[1] + 1, picks.step)
     if may_slice and picks and picks.step < 0 and (picks[-1] >= 0 or picks[0] < 0):

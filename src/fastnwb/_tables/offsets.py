@@ -61,6 +61,15 @@ def row_bounds(index: VectorIndex, read: ReadOffsets, row: int) -> tuple[int, in
 
 def bounds(index: VectorIndex, read: ReadOffsets, rows: Axis) -> tuple[Indices, Indices]:
     """The start and the length of each row, in the order asked for, from one read."""
+    starts, lengths, damaged = bounds_and_damage(index, read, rows)
+    if damaged:
+        report_damage(index)
+    return starts, lengths
+
+
+def bounds_and_damage(
+    index: VectorIndex, read: ReadOffsets, rows: Axis
+) -> tuple[Indices, Indices, bool]:
     if isinstance(rows, Stride) and rows.step == 1:
         offsets = _signed(read(slice(max(rows.first - 1, 0), rows.stop)))
         if rows.first == 0:
@@ -75,11 +84,11 @@ def bounds(index: VectorIndex, read: ReadOffsets, rows: Axis) -> tuple[Indices, 
         offsets = _signed(read(both))
         starts, stops = offsets[::2] * (positions > 0), offsets[1::2]
     lengths, limit = stops - starts, len(index.target)
-    if np.count_nonzero((lengths < 0) | (starts < 0) | (stops > limit)):
-        report_damage(index)
+    damaged = bool(np.count_nonzero((lengths < 0) | (starts < 0) | (stops > limit)))
+    if damaged:
         starts, stops = (np.where(a < 0, a + limit, a).clip(0, limit) for a in (starts, stops))
         lengths = np.maximum(stops - starts, 0)
-    return starts, lengths
+    return starts, lengths, damaged
 
 
 def _bounds_of_runs(read: ReadOffsets, rows: Runs) -> tuple[Indices, Indices]:

@@ -55,7 +55,11 @@ def get(stock: Stock, column: VectorIndex, arg: object, **kwargs: Any) -> Values
     if not has_known_get(target):
         cells = _through_own_get(target, elements, starts, lengths, kwargs)
         return cells or stock(column, requested_indices(rows).tolist(), **kwargs)
-    shared = shared_cover(column, rows, lengths, elements)
+    if shared := overlapping_cover(rows, lengths, elements):
+        report_damage(column)
+    if not is_fast(target.data):
+        # Whatever else holds the values, it takes a slice.
+        shared = Stride(elements.first, elements.stop - elements.first)
     if shared is None:
         return _split(target.get(key_for(elements), **kwargs), lengths)
     places = shared.position_of(starts)
@@ -64,19 +68,17 @@ def get(stock: Stock, column: VectorIndex, arg: object, **kwargs: Any) -> Values
     )
 
 
-def shared_cover(column: VectorIndex, rows: Axis, lengths: Indices, elements: Axis) -> Cover | None:
-    """What to read and cut the rows from, where they cannot be read one after another."""
-    if not is_fast(column.target.data):
-        # Whatever else holds the values, it takes a slice.
-        return Stride(elements.first, elements.stop - elements.first)
-    if elements.ordered or (cover := elements.cover(0)).count == elements.count:
+def overlapping_cover(rows: Axis, lengths: Indices, elements: Axis) -> Cover | None:
+    """If different rows overlap, what holds them all. Only a damaged index makes them.
+
+    Each may then span all the values, so they must not get a copy each.
+    """
+    if not elements.count or elements.ordered:
+        return None
+    if (cover := elements.cover(0)).count == elements.count:
         return None
     _, distinct = np.unique(requested_indices(rows), return_index=True)
-    if lengths[distinct].sum() == cover.count:
-        return None
-    # Only a damaged index makes different rows overlap, and then each may span all the values.
-    report_damage(column)
-    return cover
+    return cover if lengths[distinct].sum() > cover.count else None
 
 
 def _through_own_get(

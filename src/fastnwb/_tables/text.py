@@ -10,6 +10,11 @@ from fastnwb._tables.columns import Stock
 SAMPLE_STRINGS = 256
 
 
+def refresh(stock: Stock, wrapper: StrDataset) -> None:
+    """The wrapper inherits h5py's method, which would go past that of the dataset inside it."""
+    return stock(wrapper) if reader_of(wrapper.dset) is None else wrapper.dset.refresh()
+
+
 def getitem(stock: Stock, wrapper: StrDataset, args: object) -> Values:
     reader = reader_of(wrapper.dset)
     if reader is None:

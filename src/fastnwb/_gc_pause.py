@@ -1,8 +1,4 @@
-"""Pause garbage collection while fsspec's thread works for us.
-
-A collection on that thread may free an h5py object, which takes h5py's lock. HDF5 holds the lock
-while it waits for our bytes, so the two threads would wait for each other.
-"""
+"""Pause garbage collection, for as long as any thread asks for it."""
 
 import gc
 import os

@@ -1,0 +1,78 @@
+"""The objects of a file by their low-level handles: links, addresses and paths."""
+
+from typing import NamedTuple, TypeAlias
+
+import h5py
+import h5py.h5l as h5l
+from h5py import h5, h5d, h5g, h5p, h5t
+from h5py.h5i import get_name
+
+ObjectID: TypeAlias = h5g.GroupID | h5d.DatasetID | h5t.TypeID
+
+
+class Link(NamedTuple):
+    """An entry of a group. Only a hard link has the address of its object."""
+
+    name: bytes
+    address: int | None
+
+
+def links_of(group: h5g.GroupID) -> list[Link]:
+    """In h5py's order, which h5py takes quadratic time for."""
+    links: list[Link] = []
+    in_creation_order = False
+
+    def note(name: bytes, info: h5l.LinkInfo) -> None:
+        nonlocal in_creation_order
+        in_creation_order = info.corder_valid
+        links.append(Link(name, info.u if info.type == h5l.TYPE_HARD else None))
+
+    group.links.iterate(note, info=True)
+    if (
+        in_creation_order
+        and group.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
+    ):
+        links.clear()
+        group.links.iterate(note, info=True, idx_type=h5.INDEX_CRT_ORDER)
+    return links
+
+
+def high_level(handle: ObjectID) -> h5py.HLObject:
+    if isinstance(handle, h5d.DatasetID):
+        return h5py.Dataset(handle)
+    return h5py.Group(handle) if isinstance(handle, h5g.GroupID) else h5py.Datatype(handle)
+
+
+def address_of(handle: ObjectID) -> int:
+    # h5o.get_info would also go through a dataset's whole chunk index, for its size.
+    low, high = h5g.get_objinfo(handle).objno
+    return int(low | high << 32)
+
+
+class Paths:
+    """Where objects are that a reference leads to. HDF5 would search the file anew for each."""
+
+    def __init__(self, root: h5g.GroupID, likely: bytes) -> None:
+        """The group ``likely`` is searched before the whole file is."""
+        self._root = root
+        self._unsearched = [b"/", *([likely] if likely in root else [])]
+        self.known: dict[int, bytes] = {}
+
+    def at(self, address: int) -> bytes | None:
+        """A path to the object, if there is one at that address."""
+        while address not in self.known and self._unsearched:
+            self._search(self._unsearched.pop())
+        return self.known.get(address)
+
+    def _search(self, group: bytes) -> None:
+        def note(name: bytes, info: h5l.LinkInfo) -> None:
+            if info.type == h5l.TYPE_HARD:
+                self.known.setdefault(info.u, b"%s/%s" % (group.rstrip(b"/"), name))
+
+        if group == b"/" or self._root.links.get_info(group).type == h5l.TYPE_HARD:
+            self._root.links.visit(note, info=True, obj_name=group)
+
+    def of(self, handle: ObjectID) -> bytes:
+        """The path that HDF5 gives for it, which is a choice if it has several."""
+        alone = h5g.get_objinfo(handle).nlink == 1
+        return (self.at(address_of(handle)) if alone else None) or get_name(handle)

@@ -1,0 +1,178 @@
+"""Take apart object headers and global heaps.
+
+Addresses and lengths must take 8 bytes. Anything unexpected raises `Unsupported`.
+"""
+
+from collections.abc import Callable, Iterator
+from struct import Struct
+from typing import NamedTuple, TypeAlias
+
+# Gives the bytes at an offset, fewer only at the end of the file.
+ReadBytes: TypeAlias = Callable[[int, int], bytes]
+
+# Far more than writers put into a header, or a heap of names. It bounds the work on a damaged file.
+MAX_METADATA_BYTES = 2**20
+MIN_HEAP_BYTES = 4096
+# Enough for the whole of most headers.
+FIRST_READ_BYTES = 512
+
+# The types of messages.
+NIL, LAYOUT, ATTRIBUTE, CONTINUATION, TIME, ATTRIBUTE_INFO = 0, 8, 12, 16, 18, 21
+# The flags of a message.
+CONSTANT, NOT_SHAREABLE = 1, 4
+# The flags of a header of version 2.
+SIZE_WIDTH, TRACKS_ORDER, HAS_LIMITS, HAS_TIMES = 3, 4, 16, 32
+UNDEFINED_ADDRESS = b"\xff" * 8
+
+# What precedes a message: its type, size and flags, and its place in the order of creation.
+_MESSAGE_V1, _MESSAGE_V2, _MESSAGE_V2_ORDERED = Struct("<HHB3x"), Struct("<BHB"), Struct("<BHBH")
+# The version, the number of messages and the size of the first block.
+_HEADER_V1 = Struct("<BxH4xI4x")
+_ADDRESS_AND_LENGTH = Struct("<QQ")
+# The version, the flags, and the sizes of the name, the datatype and the dataspace.
+_ATTRIBUTE = Struct("<BBHHH")
+# The signature with the version, and the size.
+_HEAP = Struct("<5s3xQ")
+# The index and the size of an object.
+_HEAP_OBJECT = Struct("<H6xQ")
+
+
+class Unsupported(Exception):
+    """HDF5 has to read this, and to report it if it is damaged."""
+
+
+class Header(NamedTuple):
+    """The messages of an object."""
+
+    # For each attribute: what describes it, from its version to its dataspace, and its data.
+    attributes: list[tuple[bytes, bytes]]
+    in_creation_order: bool
+    # Where the data of a dataset is, and all else that is said about it.
+    layout: bytes
+    description: bytes
+    # False if there is a checksum, which is left to HDF5.
+    fully_checked: bool
+
+
+def parse_header(read: ReadBytes, address: int) -> Header:
+    first = read(address, FIRST_READ_BYTES) if address < 2**62 else b""
+    expected = ordered = 0
+    if len(first) < _HEADER_V1.size:
+        raise Unsupported
+    if first[:5] == b"OHDR\x02":
+        flags = first[5]
+        at = 6 + 16 * bool(flags & HAS_TIMES) + 4 * bool(flags & HAS_LIMITS)
+        start = at + (1 << (flags & SIZE_WIDTH))
+        size, ordered = int.from_bytes(first[at:start], "little"), flags & TRACKS_ORDER
+        prefix = _MESSAGE_V2_ORDERED if ordered else _MESSAGE_V2
+    elif first[0] == 1:
+        (_, expected, size), start, prefix = _HEADER_V1.unpack_from(first), 16, _MESSAGE_V1
+    else:
+        raise Unsupported
+    whole = start + size <= len(first)
+    block = first[start : start + size] if whole else _exactly(read, address + start, size)
+
+    attributes, layouts, description, count = [], [], [], 0
+    for fields, message in _messages(read, block, prefix):
+        kind, flags, count = fields[0], fields[2], count + 1
+        if flags & ~(CONSTANT | NOT_SHAREABLE):
+            raise Unsupported
+        if kind == ATTRIBUTE:
+            attributes.append((fields[-1], _split_attribute(message)))
+        elif kind == LAYOUT:
+            layouts.append(message)
+        elif kind == ATTRIBUTE_INFO and not _is_compact(message):
+            raise Unsupported
+        elif kind not in (NIL, CONTINUATION) and (kind != TIME or message[:1] != b"\x01"):
+            description.append(b"%d %d %b" % (kind, len(message), message))
+    if len(layouts) > 1 or (prefix is _MESSAGE_V1 and count != expected):
+        raise Unsupported
+    parts = [part for _, part in (sorted(attributes) if ordered else attributes)]
+    layout, checked = b"".join(layouts), prefix is _MESSAGE_V1
+    return Header(parts, bool(ordered), layout, b"".join(description), checked)
+
+
+def _messages(
+    read: ReadBytes, block: bytes, prefix: Struct
+) -> Iterator[tuple[tuple[int, ...], bytes]]:
+    # Version 1 aligns each message. In version 2 a further block has a signature and a checksum.
+    alignment, margin = (8, 0) if prefix is _MESSAGE_V1 else (1, 4)
+    blocks, total, unpack, skip = [block], len(block), prefix.unpack_from, prefix.size
+    for block in blocks:  # which grows
+        at, end = 0, len(block)
+        while at + skip <= end:
+            fields, start = unpack(block, at), at + skip
+            at = start + fields[1]
+            if at > end or (at | end) % alignment:
+                raise Unsupported
+            if fields[0] == CONTINUATION:
+                if fields[1] < _ADDRESS_AND_LENGTH.size:
+                    raise Unsupported
+                offset, length = _ADDRESS_AND_LENGTH.unpack_from(block, start)
+                total += max(length, FIRST_READ_BYTES)  # so that a cycle ends soon
+                if total > MAX_METADATA_BYTES or length % alignment:
+                    raise Unsupported
+                blocks.append(_exactly(read, offset + margin, length - 2 * margin))
+            yield fields, block[start:at]
+
+
+def _is_compact(info: bytes) -> bool:
+    """Whether the attributes are in the header, and not in a fractal heap."""
+    if info[:2] not in (b"\0\0", b"\0\1", b"\0\3"):
+        return False
+    return info[2 + 2 * (info[1] & 1) :][:8] == UNDEFINED_ADDRESS
+
+
+def _split_attribute(message: bytes) -> tuple[bytes, bytes]:
+    if len(message) < _ATTRIBUTE.size:
+        raise Unsupported
+    version, flags, name, datatype, dataspace = _ATTRIBUTE.unpack_from(message)
+    if version == 1:  # which pads each part to 8 bytes
+        size = 8 + (name + 7 & ~7) + (datatype + 7 & ~7) + (dataspace + 7 & ~7)
+    elif version in (2, 3) and not flags:  # a flag would make a part an address in this file
+        size = 8 + (version == 3) + name + datatype + dataspace
+    else:
+        raise Unsupported
+    return message[:size], message[size:]
+
+
+def attribute_name(description: bytes) -> bytes:
+    start = 8 + (description[0] == 3)
+    return description[start : start + _ATTRIBUTE.unpack_from(description)[2] - 1]
+
+
+def stored_bytes(read: ReadBytes, header: Header, size: int) -> bytes:
+    """The data of a dataset that is contiguous, and of this size."""
+    if header.layout[:2] != b"\x03\x01" or len(header.layout) < 2 + _ADDRESS_AND_LENGTH.size:
+        raise Unsupported
+    address, length = _ADDRESS_AND_LENGTH.unpack_from(header.layout, 2)
+    if length != size or not address:
+        raise Unsupported
+    return _exactly(read, address, size)
+
+
+def heap_objects(read: ReadBytes, address: int) -> tuple[bytes, dict[int, slice]]:
+    """A global heap collection, and where each of its objects is in it."""
+    signature, size = _HEAP.unpack(_exactly(read, address, _HEAP.size))
+    if signature != b"GCOL\x01" or size < MIN_HEAP_BYTES or size % 8:
+        raise Unsupported
+    heap, places = _exactly(read, address, size), {}
+    at, unpack, skip = _HEAP.size, _HEAP_OBJECT.unpack_from, _HEAP_OBJECT.size
+    while at + skip <= size:
+        index, length = unpack(heap, at)
+        if not index:  # the free space, whose size includes its own description
+            at = size if at + length == size else size + 1
+        else:
+            at += skip
+            places[index] = slice(at, at + length)
+            at += length + 7 & ~7
+    if at > size:
+        raise Unsupported
+    return heap, places
+
+
+def _exactly(read: ReadBytes, offset: int, size: int) -> bytes:
+    data = read(offset, size) if 0 < size <= MAX_METADATA_BYTES and offset < 2**62 else b""
+    if not data or len(data) < size:
+        raise Unsupported
+    return data

@@ -1,0 +1,145 @@
+"""Stand-ins for the three steps of opening a file, which the IO classes and the switch share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import h5py
+from hdmf.backends.hdf5 import HDF5IO
+from hdmf.build import BuildManager, GroupBuilder
+from hdmf.container import Container
+from hdmf.utils import get_docval
+from pynwb import NWBHDF5IO
+
+from fastnwb._gc_pause import collection_paused
+from fastnwb._hdf5.files import OpenFile, is_hdf5
+from fastnwb._hdf5.metadata.file import Metadata
+from fastnwb._hdf5.streamed import open_without_chunk_cache
+from fastnwb._opening.arguments import quick_checks
+from fastnwb._opening.builders import BuilderReader
+from fastnwb._opening.parts import Part
+from fastnwb._opening.private import ReaderState, file_of, is_known
+from fastnwb._opening.type_maps import Schema, schema_of
+from fastnwb._plugin.adoption import adopt_builders
+from fastnwb._plugin.seams import install
+from fastnwb._tables.columns import Stock
+
+
+@contextmanager
+def _opening() -> Iterator[None]:
+    # All that is made here stays alive, so collecting would only go over it again and again.
+    with quick_checks(), collection_paused():
+        yield
+
+
+def init(stock: Stock, io: NWBHDF5IO, *args: Any, **kwargs: Any) -> None:
+    """Give ``NWBHDF5IO.__init__`` the manager that it would make."""
+    given = dict(zip((argument["name"] for argument in get_docval(stock)), args, strict=False))
+    given |= kwargs
+    with _opening():
+        schema = _schema(**given) if len(given) == len(args) + len(kwargs) else None
+        if schema is None:
+            stock(io, *args, **kwargs)
+        else:
+            stock(io, **given | {"manager": BuildManager(schema.new_type_map())})
+            vars(io)["_fastnwb_schema"] = schema
+
+
+def _schema(
+    path: object = None,
+    mode: object = "r",
+    load_namespaces: object = True,
+    file: object = None,
+    herd_path: object = None,
+    **others: object,
+) -> Schema | None:
+    loads = load_namespaces is True and isinstance(mode, str) and mode in ("r", "r+", "a")
+    if (
+        not loads
+        or any(value is not None for value in others.values())
+        or not is_known("type maps")
+    ):
+        return None
+    opened: AbstractContextManager[h5py.File]
+    if type(file) is h5py.File and file:
+        opened = nullcontext(file)
+    elif file is None and isinstance(path, (str, Path)):
+        opened = h5py.File(str(path), "r")
+    else:
+        return None
+    with opened as source:
+        return schema_of(source)
+
+
+def read(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> Container:
+    schema: Schema | None = vars(io).pop("_fastnwb_schema", None)
+    with _opening(), schema.sharing_with(io.manager.type_map) if schema else nullcontext():
+        return stock(io, *args, **kwargs)
+
+
+def read_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> GroupBuilder:
+    """Read the builders, of the part that `choosing_part` named if any, and make datasets fast."""
+    file, only = file_of(io), vars(io).get("_fastnwb_only")
+    if args or kwargs or "_fastnwb_adopted" in vars(io) or not _is_ours(file):
+        return stock(io, *args, **kwargs)
+    assert is_hdf5(file)
+    facts = OpenFile(file, getattr(io, "_fastnwb_remote", None))
+    with _opening():
+        metadata = Metadata(file.id, facts, likely_targets=b"/general")
+        part = None if only is None else Part(only, metadata, io.manager.namespace_catalog)
+        streamed = facts.immutable and facts.medium != "local"
+        names = None if part is None else part.datasets
+        handles = open_without_chunk_cache(file.id, facts.medium, names) if streamed else []
+        # A subclass of File may hand out objects of its own.
+        if is_known("builders") and type(file) is h5py.File and file not in ReaderState(io).roots:
+            root = BuilderReader(io, metadata, part.keeps if part else None).read()
+            # Whoever else has wrapped the method still gets to see the result.
+            root = root if stock.__module__.startswith("hdmf.") else stock(io)
+        else:
+            root = stock(io)
+            if part is not None:
+                part.prune(root)
+        del handles
+        adopt_builders(root, facts)
+    vars(io)["_fastnwb_adopted"] = True
+    return root
+
+
+def _is_ours(file: object) -> bool:
+    if not is_hdf5(file) or not file.id.valid or not install():
+        return False
+    # Under MPI every rank has to make the same calls, so reads stay as the user wrote them.
+    return bool(h5py.File(file.id).driver != "mpio")
+
+
+@contextmanager
+def choosing_part(io: HDF5IO, only: str | Sequence[str] | None) -> Iterator[None]:
+    """Have the reads of this IO give that part. An IO has one set of containers, so one part."""
+    entries = None if only is None else _entries(only)
+    state = vars(io)
+    if "_fastnwb_adopted" in state:
+        if entries != state.get("_fastnwb_only"):
+            earlier = state.get("_fastnwb_only")
+            what = "the whole file" if earlier is None else f"only {earlier}"
+            raise ValueError(
+                f"this IO has already read {what}; open the file again for another part"
+            )
+    elif entries is not None and (file := file_of(io)):
+        if io.mode != "r" or (is_hdf5(file) and file.mode != "r"):
+            raise ValueError("only= needs mode 'r', since writing a part would lose the rest")
+        if not _is_ours(file):
+            raise ValueError("only= needs a file that fastnwb reads, and this one is left to stock")
+        state["_fastnwb_only"] = entries
+    try:
+        yield
+    finally:
+        if "_fastnwb_adopted" not in state:
+            state.pop("_fastnwb_only", None)
+
+
+def _entries(only: str | Sequence[str]) -> list[str]:
+    entries = [only] if isinstance(only, str) else list(only)
+    if not all(isinstance(entry, str) for entry in entries):
+        raise TypeError(f"only must be a list of paths in the file, not {only!r}")
+    return sorted({entry.strip("/") for entry in entries})

@@ -67,7 +67,7 @@ class BuilderReader:
         self.source, self.readonly = os.path.abspath(file.filename), file.mode == "r"
         self.built = self.state.built[file.filename] = BuildersByAddress(not self.readonly)
         schema = schema_group(file)
-        self.ignored = set() if schema is None else {schema.name}
+        self.ignored = set() if schema is None else {schema[1]}
 
     def read(self) -> GroupBuilder:
         root = self.metadata.root

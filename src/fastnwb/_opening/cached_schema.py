@@ -6,25 +6,32 @@ from collections.abc import Container
 from typing import Any
 
 import h5py
+import h5py.h5l as h5l
 import numpy as np
-from h5py import h5d, h5g, h5s
+from h5py import h5d, h5g, h5r, h5s
 from hdmf.backends.hdf5.h5tools import SPEC_LOC_ATTR
 from hdmf.spec.namespace import SpecReader
 
-from fastnwb._hdf5.metadata.objects import links_of
+from fastnwb._hdf5.metadata.objects import address_of, links_of
 
 # The name of the dataset that describes a namespace.
 NAMESPACE = "namespace"
+USUAL_PATH = "/specifications"
 
 
-def schema_group(file: h5py.File) -> h5py.Group | None:
-    """The group, if there is one, with a name that HDF5 need not search the file for."""
+def schema_group(file: h5py.File) -> tuple[h5g.GroupID, str] | None:
+    """The group and its path, if there is one. HDF5 would search the file for the path."""
     place = file.attrs.get(SPEC_LOC_ATTR)
     if place is None:
         return None
-    group, usual = file[place], file.get("specifications")
-    hard = isinstance(file.get("specifications", getlink=True), h5py.HardLink)
-    return usual if hard and usual == group else group
+    links = file.id.links
+    if type(place) is h5py.Reference and place and links.exists(USUAL_PATH.encode()):
+        target, usual = h5r.dereference(place, file.id), links.get_info(USUAL_PATH.encode())
+        is_hard = usual.type == h5l.TYPE_HARD
+        if isinstance(target, h5g.GroupID) and is_hard and usual.u == address_of(target):
+            return target, USUAL_PATH
+    group = file[place]
+    return group.id, group.name
 
 
 class CachedNamespace(SpecReader):
@@ -48,14 +55,15 @@ class CachedNamespace(SpecReader):
 
 def cached_namespaces(file: h5py.File, registered: Container[str]) -> dict[str, CachedNamespace]:
     """The version of each that hdmf would load."""
-    group, found = schema_group(file), {}
-    for name, _ in () if group is None else links_of(group.id):
-        assert group is not None
-        namespace = h5g.open(group.id, name)
+    if (schema := schema_group(file)) is None:
+        return {}
+    (group, group_path), found = schema, {}
+    for name, _ in links_of(group):
+        namespace = h5g.open(group, name)
         numbers = [link.name for link in links_of(namespace)]
         # Old writers stored a namespace without a version under one of these.
         ranked = sorted(numbers, key=lambda number: (number != b"unversioned", number != b"None"))
-        path = f"{group.name}/{name.decode()}/{ranked[-1].decode()}"
+        path = f"{group_path}/{name.decode()}/{ranked[-1].decode()}"
         found[name.decode()] = CachedNamespace(h5g.open(namespace, ranked[-1]), path, registered)
     return found
 

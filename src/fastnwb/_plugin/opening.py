@@ -1,7 +1,7 @@
 """Stand-ins for the three steps of opening a file, which the IO classes and the switch share."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +37,8 @@ def init(stock: Stock, io: NWBHDF5IO, *args: Any, **kwargs: Any) -> None:
     """Give ``NWBHDF5IO.__init__`` the manager that it would make."""
     given = dict(zip((argument["name"] for argument in get_docval(stock)), args, strict=False))
     given |= kwargs
-    with _opening():
-        schema = _schema(**given) if len(given) == len(args) + len(kwargs) else None
+    with _opening(), ExitStack() as held:
+        schema = _schema(held, **given) if len(given) == len(args) + len(kwargs) else None
         if schema is None:
             stock(io, *args, **kwargs)
         else:
@@ -47,6 +47,8 @@ def init(stock: Stock, io: NWBHDF5IO, *args: Any, **kwargs: Any) -> None:
 
 
 def _schema(
+    held: ExitStack,
+    /,
     path: object = None,
     mode: object = "r",
     load_namespaces: object = True,
@@ -61,15 +63,15 @@ def _schema(
         or not is_known("type maps")
     ):
         return None
-    opened: AbstractContextManager[h5py.File]
     if type(file) is h5py.File and file:
-        opened = nullcontext(file)
-    elif file is None and isinstance(path, (str, Path)):
-        opened = h5py.File(str(path), "r")
-    else:
+        return schema_of(file)
+    if file is not None or not isinstance(path, (str, Path)):
         return None
-    with opened as source:
-        return schema_of(source)
+    schema = schema_of(held.enter_context(h5py.File(str(path), "r")))
+    # While this handle is open, the IO's own shares what HDF5 has read, but cannot write.
+    if mode != "r":
+        held.close()
+    return schema
 
 
 def read(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> Container:

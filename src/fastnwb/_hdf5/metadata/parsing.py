@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from struct import Struct
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 # Gives the bytes at an offset, fewer only at the end of the file.
 ReadBytes: TypeAlias = Callable[[int, int], bytes]
 
@@ -33,8 +35,6 @@ _ADDRESS_AND_LENGTH = Struct("<QQ")
 _ATTRIBUTE = Struct("<BBHHH")
 # The signature with the version, and the size.
 _HEAP = Struct("<5s3xQ")
-# The index and the size of an object.
-_HEAP_OBJECT = Struct("<H6xQ")
 
 
 class Unsupported(Exception):
@@ -151,24 +151,30 @@ def stored_bytes(read: ReadBytes, header: Header, size: int) -> bytes:
     return _exactly(read, address, size)
 
 
-def heap_objects(read: ReadBytes, address: int) -> tuple[bytes, dict[int, slice]]:
-    """A global heap collection, and where each of its objects is in it."""
-    signature, size = _HEAP.unpack(_exactly(read, address, _HEAP.size))
-    if signature != b"GCOL\x01" or size < MIN_HEAP_BYTES or size % 8:
-        raise Unsupported
-    heap, places = _exactly(read, address, size), {}
-    at, unpack, skip = _HEAP.size, _HEAP_OBJECT.unpack_from, _HEAP_OBJECT.size
-    while at + skip <= size:
-        index, length = unpack(heap, at)
-        if not index:  # the free space, whose size includes its own description
-            at = size if at + length == size else size + 1
-        else:
-            at += skip
-            places[index] = slice(at, at + length)
-            at += length + 7 & ~7
-    if at > size:
-        raise Unsupported
-    return heap, places
+class Heap:
+    """A global heap collection."""
+
+    def __init__(self, read: ReadBytes, address: int) -> None:
+        signature, size = _HEAP.unpack(_exactly(read, address, _HEAP.size))
+        if signature != b"GCOL\x01" or size < MIN_HEAP_BYTES or size % 8:
+            raise Unsupported
+        self._data = _exactly(read, address, size)
+        # It can hold thousands of strings, and whole words are the quickest to step through.
+        words = self._words = np.frombuffer(self._data, "<u8").astype("Q", copy=False).data
+        # For each index, the word at which its object starts. It has two words of its own.
+        self._starts: dict[int, int] = {}
+        starts, at, last = self._starts, 2, len(words) - 2
+        while at <= last and (index := words[at] & 0xFFFF):
+            starts[index] = at
+            at += words[at + 1] + 23 >> 3
+        # The size of the free space includes its own two words.
+        if at > len(words) or (at <= last and 8 * at + words[at + 1] != size):
+            raise Unsupported
+
+    def object(self, index: int) -> bytes:
+        if (at := self._starts.get(index)) is None:
+            raise Unsupported
+        return self._data[8 * at + 16 : 8 * at + 16 + self._words[at + 1]]
 
 
 def _exactly(read: ReadBytes, offset: int, size: int) -> bytes:

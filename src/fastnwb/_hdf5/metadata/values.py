@@ -7,7 +7,7 @@ import numpy as np
 from h5py import h5t
 
 from fastnwb._hdf5.calls import MemoryType
-from fastnwb._hdf5.metadata.parsing import ReadBytes, Unsupported, heap_objects
+from fastnwb._hdf5.metadata.parsing import Heap, ReadBytes, Unsupported
 
 # A schema has some hundred kinds of attribute and dataset, and each shape adds one.
 MAX_REMEMBERED_KINDS = 10_000
@@ -60,15 +60,15 @@ class Strings:
 
     def __init__(self, read: ReadBytes) -> None:
         self.read = read
-        self._heaps: dict[int, tuple[bytes, dict[int, slice]]] = {}
+        self._heaps: dict[int, Heap | None] = {}
 
     def at(self, data: bytes, offset: int) -> bytes:
         length, address, index = STRING.unpack_from(data, offset)
         if address not in self._heaps:
-            self._heaps[address] = b"", {}  # which stays if the heap cannot be parsed
-            self._heaps[address] = heap_objects(self.read, address)
-        heap, places = self._heaps[address]
-        text = heap[places[index]] if index in places else None
+            self._heaps[address] = None  # which stays if the heap cannot be parsed
+            self._heaps[address] = Heap(self.read, address)
+        heap = self._heaps[address]
+        text = None if heap is None else heap.object(index)
         if text is None or len(text) != length or 0 in text:
             raise Unsupported
         return text

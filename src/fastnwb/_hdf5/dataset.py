@@ -47,7 +47,7 @@ class FastDataset(h5py.Dataset):
         super().refresh()
         file = self._fastnwb_reader.file
         file.refresh()
-        self._fastnwb_reader = DatasetReader(self, file)
+        self._fastnwb_reader = DatasetReader(self, self.id.dtype, file)
 
 
 # hdmf-zarr knows a dataset by these names, and drops chunking and compression under any other.
@@ -67,12 +67,11 @@ def adopt_in_place(
 
     Scalars have nothing to plan, and NumPy would spread an array dtype over further axes.
     """
-    if (
-        is_stock(dataset)
-        and dataset.shape
-        and (dataset.id.dtype if dtype is None else dtype).subdtype is None
-    ):
-        dataset.__dict__["_fastnwb_reader"] = DatasetReader(dataset, file)
+    if not (is_stock(dataset) and dataset.shape):
+        return
+    dtype = dataset.id.dtype if dtype is None else dtype
+    if dtype.subdtype is None:
+        dataset.__dict__["_fastnwb_reader"] = DatasetReader(dataset, dtype, file)
         dataset.__class__ = FastDataset
 
 

@@ -27,8 +27,8 @@ H5PY_PARTS = (h5py.MultiBlockSlice, h5py.RegionReference)
 class DatasetReader:
     """Describes its dataset at the first read, and again whenever its shape has changed."""
 
-    def __init__(self, dataset: h5py.Dataset, file: OpenFile) -> None:
-        self.id, self.file = dataset.id, file
+    def __init__(self, dataset: h5py.Dataset, dtype: np.dtype[Any], file: OpenFile) -> None:
+        self.id, self.dtype, self.file = dataset.id, dtype, file
         # As h5py remembers it for a read-only file, so that len() and reads agree.
         self._shape_at_adoption: tuple[int, ...] = dataset.shape
         self._latest: DatasetStorage | None = None
@@ -44,7 +44,7 @@ class DatasetReader:
         try:
             shape = self._shape_at_adoption if self.file.immutable else self.id.shape
             if storage is None or storage.layout.shape != shape:
-                storage = self._latest = DatasetStorage(self.id, shape, self.file)
+                storage = self._latest = DatasetStorage(self.id, shape, self.dtype, self.file)
         except Exception:
             self.check_open()
             raise
@@ -54,10 +54,6 @@ class DatasetReader:
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.lasting or self._describe()).layout.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return (self._latest or self._describe()).dtype
 
     def check_open(self) -> None:
         if not self.id.valid:

@@ -39,9 +39,15 @@ from fastnwb._settings import settings
 class DatasetStorage:
     """What the header of a dataset says, for one shape, and its chunk index once that pays."""
 
-    def __init__(self, dataset_id: h5d.DatasetID, shape: tuple[int, ...], file: OpenFile) -> None:
+    def __init__(
+        self,
+        dataset_id: h5d.DatasetID,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        file: OpenFile,
+    ) -> None:
         self.id, self.file, self.file_name = dataset_id, file, file.name
-        self.dtype: np.dtype[Any] = dataset_id.dtype
+        self.dtype = dtype
         self.cache = ArrayCache(self)
         self.source: ByteSource | None = file.remote or file.local
         self.addresses: Indices | None = None
@@ -64,7 +70,6 @@ class DatasetStorage:
         pipeline = [creation.get_filter(i) for i in range(creation.get_nfilters() if chunks else 0)]
         self.is_elsewhere: bool = kind == h5d.VIRTUAL or creation.get_external_count() > 0
         self._filters = tuple(code for code, *_ in pipeline)
-        # The sources of a virtual dataset are other files, which may change.
         layout = self.layout = Layout(
             shape,
             self.dtype.itemsize,

@@ -188,10 +188,10 @@ def check_dataset(seed, folder):
     path = Path(folder) / "dataset.h5"
     array = write_random_layout(rng, path, random_array(rng))
     ways = set()
-    how = pick(rng, ("r", "r", "r", "r+", "core", "fileobj"))
+    how = pick(rng, ("r", "r", "r", "r+", "core", "fileobj", "url"))
     with h5py.File(path) as file:
         # HDF5 would look for the sources through the same driver.
-        how = "r" if file["x"].is_virtual and how == "fileobj" else how
+        how = "r" if file["x"].is_virtual and how in ("fileobj", "url") else how
     with tuning.costs(pick(rng, (None, tuning.SMALL))), hdf5.opened(path, how) as dataset:
         for _ in range(25):
             if how == "r+" and rng.random() < 0.2:

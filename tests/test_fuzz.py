@@ -12,7 +12,7 @@ from tests.support.process import run_python
 def test_datasets():
     ways, failures = fuzz.check_in_child([(fuzz.check_dataset, seed) for seed in range(100)])
     assert not failures
-    assert ways == {"hyperslabs", "points", "spans", "pread", "map", "chunks"}
+    assert ways == {"hyperslabs", "points", "spans", "pread", "fetch", "map", "chunks"}
 
 
 def test_tables():

@@ -112,19 +112,27 @@ class Costs:
 
     # Files behind a URL.
     # Small, so that scattered rows bring little else with them.
-    block_bytes: int = 8 * KIB
+    block_bytes: int = 4 * KIB
     # Holds the metadata of a large file, and the small columns that lie among it.
-    block_cache_bytes: int = 64 * MIB
+    block_cache_bytes: int = 128 * MIB
     # Metadata comes in clusters; this much more takes less time than one further round trip.
     read_ahead_bytes: int = 256 * KIB
     # HDF5 often comes to the middle of a cluster first.
     read_behind_bytes: int = 192 * KIB
+    # However many objects are missed at once, the rest of each mostly follows within this much.
+    least_read_ahead_bytes: int = 4 * KIB
+    # This many strings in a row mostly lie in one heap, or within the read-ahead from it.
+    heap_strings: int = 64
+    # hdmf checks the ids and regions of a table as it opens. Longer ones are a request or two.
+    checked_column_bytes: int = 256 * KIB
     # Long ranges go as several requests, since each connection to an object store is slow.
     request_bytes: int = 2 * MIB
     # Hides the latency of an object store without tripping its rate limits.
-    requests_in_flight: int = 32
+    requests_in_flight: int = 64
     # Doubles with each attempt, so that the pauses of one request add up to three seconds.
     first_retry_seconds: float = 0.2
+    # The silence that ends an attempt: first that of a dead connection, then of a slow server.
+    silence_seconds: tuple[float, ...] = (15, 60)
 
     # Searching times.
     # Reading this many takes about as long as the probes that would skip them.

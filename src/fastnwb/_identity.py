@@ -3,12 +3,28 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from fastnwb._urls import is_url
 
 # The size, and whatever else the file system offers to tell versions apart.
 Version: TypeAlias = tuple[object, ...]
+
+
+class RemoteVersion(NamedTuple):
+    """What a server tells of a file."""
+
+    size: int
+    tag: str | None = None
+    modified: str | None = None
+
+    def contradicts(self, other: "RemoteVersion") -> bool:
+        """Copies with one tag may differ in their dates, and not every reply has both."""
+        if self.size != other.size:
+            return True
+        if self.tag and other.tag:
+            return self.tag != other.tag
+        return bool(self.modified and other.modified) and self.modified != other.modified
 
 
 @dataclass(frozen=True)

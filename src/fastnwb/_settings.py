@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from fastnwb._costs import Costs
@@ -15,6 +16,8 @@ from fastnwb._costs import Costs
 MAX_DEFAULT_THREADS = 8
 # Holds four rows of the 10 MB chunks that NeuroConv writes for 384 channels.
 DEFAULT_CACHE_BYTES = 256 * 2**20
+# The tables and metadata of some hundred sessions.
+DEFAULT_CACHE_DIR_BYTES = 10 * 2**30
 
 _UNCHANGED: Any = type("Unchanged", (), {"__repr__": lambda self: "<unchanged>"})()
 
@@ -32,6 +35,8 @@ class Settings:
     max_gap_bytes: int | None = None
     threads: int = field(default_factory=_default_threads)
     cache_bytes: int = DEFAULT_CACHE_BYTES
+    cache_dir: Path | None = None
+    cache_dir_bytes: int = DEFAULT_CACHE_DIR_BYTES
     enabled: bool = field(default=False, repr=False)
     costs: Costs = field(default_factory=Costs, repr=False)
 
@@ -89,6 +94,8 @@ def configure(
     max_gap_bytes: int | None = _UNCHANGED,
     threads: int | None = _UNCHANGED,
     cache_bytes: int = _UNCHANGED,
+    cache_dir: str | os.PathLike[str] | None = _UNCHANGED,
+    cache_dir_bytes: int = _UNCHANGED,
 ) -> AbstractContextManager[None]:
     """Change settings for the whole process, or for the length of a ``with`` block.
 
@@ -99,6 +106,14 @@ def configure(
     :param threads: How many threads may inflate and copy. ``None`` is the number of CPUs that
         the process may use, up to 8.
     :param cache_bytes: The bound on decoded chunks kept for the whole process. ``0`` keeps none.
+    :param cache_dir: A folder in which files that are opened by URL from now on keep what they
+        fetch, for later processes. ``None`` keeps nothing on disk.
+    :param cache_dir_bytes: The bound on what is kept there. The default is 10 GiB.
+
+    Example::
+
+        with fastnwb.configure(cache_dir="~/.cache/nwb", threads=4):
+            nwb = fastnwb.FastNWBHDF5IO.read_nwb(url)
     """
     changes: dict[str, object] = {}
     if direct is not _UNCHANGED:
@@ -115,6 +130,10 @@ def configure(
         changes["threads"] = _whole_number("threads", threads, least=1)
     if cache_bytes is not _UNCHANGED:
         changes["cache_bytes"] = _whole_number("cache_bytes", cache_bytes, least=0)
+    if cache_dir is not _UNCHANGED:
+        changes["cache_dir"] = None if cache_dir is None else _folder("cache_dir", cache_dir)
+    if cache_dir_bytes is not _UNCHANGED:
+        changes["cache_dir_bytes"] = _whole_number("cache_dir_bytes", cache_dir_bytes, least=0)
     return Change(None, **changes)
 
 
@@ -123,6 +142,15 @@ def _apply(values: dict[str, object]) -> None:
         setattr(settings, name, value)
     for listener in on_change:
         listener()
+
+
+def _folder(name: str, value: str | os.PathLike[str]) -> Path:
+    if not isinstance(value, (str, os.PathLike)):
+        raise TypeError(f"{name} must be a path or None, not {value!r}")
+    folder = Path(value).expanduser().absolute()
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"{name} must be a folder, and {folder} is a file")
+    return folder
 
 
 def _whole_number(name: str, value: int, least: int) -> int:

@@ -5,10 +5,21 @@ from typing import Any
 
 # Two letters at least, as one is a Windows drive. "::" chains fsspec file systems.
 _URL = re.compile(r"([a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_SIGNING = re.compile(
+    r"(x-amz-[a-z-]+|x-goog-[a-z-]+|signature|expires|policy|key-pair-id|awsaccesskeyid"
+    r"|googleaccessid|sig|se|st|skoid|sktid|skt|ske)=",
+    re.IGNORECASE,
+)
 
 
 def is_url(path: Any) -> bool:
     return isinstance(path, str) and _URL.match(path) is not None
+
+
+def without_signature(url: str) -> str:
+    """Drop the parts of a query that sign it for S3, CloudFront, Google or Azure."""
+    place, _, query = url.partition("#")[0].partition("?")
+    return f"{place}?{'&'.join(part for part in query.split('&') if not _SIGNING.match(part))}"
 
 
 def redact(text: str) -> str:

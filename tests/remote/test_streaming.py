@@ -130,24 +130,6 @@ def test_near_ranges_are_merged_and_small_reads_kept(session, serve):
     assert server.nbytes <= 2**20
 
 
-def test_redirects_are_followed_once_and_again_when_the_link_expires(session, serve):
-    server = serve(session)
-    with FastNWBHDF5IO(f"{server.root}/download") as io:
-        data = io.read().acquisition["plain"].data
-        assert server.redirects == 1
-        server.signature = "2"
-        assert_same(data[150_000], SIGNAL[150_000])
-    assert server.redirects == 2
-
-
-def test_storage_options_reach_the_server(session, serve):
-    server = serve(session)
-    options = {"headers": {"Authorization": "token abc"}}
-    with FastNWBHDF5IO(server.url, storage_options=options) as io:
-        io.read()
-    assert {headers["Authorization"] for headers in server.headers} == {"token abc"}
-
-
 IMPATIENT = {"timeout": aiohttp.ClientTimeout(sock_read=0.2)}
 
 

@@ -31,18 +31,20 @@ class CountingFile(io.FileIO):
 
 
 @contextmanager
-def opened(path, how="r", name="x"):
-    """The dataset. ``how`` is a mode, "core", "swmr" or "fileobj"."""
+def opened(path, how="r", name="x", **options):
+    """The dataset. ``how`` is a mode, "core", "swmr", "fileobj" or "url"."""
     with ExitStack() as stack:
         if how == "fileobj":
             source = path if hasattr(path, "read") else stack.enter_context(open(path, "rb"))
             arguments = {"file": h5py.File(source, "r"), "mode": "r"}
         elif how == "swmr":
             arguments = {"file": h5py.File(path, "r", swmr=True), "mode": "r"}
+        elif how == "url":
+            arguments = {"path": path.as_uri(), "mode": "r"}
         elif how == "core":
             arguments = {"path": path, "mode": "r", "driver": "core"}
         else:
-            arguments = {"path": path, "mode": how}
+            arguments = {"path": path, "mode": how, "storage_options": options or None}
         root = stack.enter_context(fastnwb.FastHDF5IO(**arguments)).read_builder()
         builder = root[name]
         yield unwrap(getattr(builder, "builder", builder).data)

@@ -12,25 +12,40 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class RangeServer(ThreadingHTTPServer):
     """Each request takes the next of ``faults``, and then ``fault``.
 
-    A fault is a status, or "reset", "short", "stall", "no range" or "wrong range".
+    A fault is a status, or "reset", "short", "stall", "no range" or "wrong range", or a function
+    that takes the handler and replies. ``extra`` headers go with the file; None leaves one out.
     """
 
-    request_queue_size = 128
+    request_queue_size = 512
 
-    def __init__(self, path, delay_seconds=0.0):
+    def __init__(self, path, delay_seconds=0.0, tls=None, bytes_per_second=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.path, self.delay_seconds = path, delay_seconds
         self.faults, self.fault, self.signature = [], None, "1"
+        self.extra, self.most_bytes, self.link_root = {}, None, ""
         self.lock = threading.Lock()
         self.in_flight = 0
         self.reset()
-        self.root = f"http://127.0.0.1:{self.server_port}"
+        self.bytes_per_second, self.line_free_at = bytes_per_second, 0.0
+        if tls is not None:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.root = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.url = f"{self.root}/file.nwb"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def reset(self):
         self.requests = self.nbytes = self.redirects = self.most_in_flight = 0
-        self.headers = []
+        self.headers, self.targets = [], []
+
+    def transmit(self, nbytes):
+        """Wait for the turn of these bytes on a line that all requests share."""
+        with self.lock:
+            self.nbytes += nbytes
+            if not self.bytes_per_second:
+                return
+            now = time.monotonic()
+            done = self.line_free_at = max(now, self.line_free_at) + nbytes / self.bytes_per_second
+        time.sleep(done - now)
 
     def stop(self):
         self.shutdown()
@@ -56,14 +71,17 @@ class Handler(BaseHTTPRequestHandler):
             fault = server.faults.pop(0) if server.faults else server.fault
             server.requests += 1
             server.headers.append(self.headers)
+            server.targets.append(self.path)
             server.in_flight += 1
             server.most_in_flight = max(server.most_in_flight, server.in_flight)
         time.sleep(0.5 if fault == "stall" else server.delay_seconds)
         with server.lock:
             server.in_flight -= 1
-        if self.path.startswith("/download"):
+        if callable(fault):
+            fault(self)
+        elif self.path.startswith("/download"):
             server.redirects += 1
-            self.reply(302, Location=f"/signed?signature={server.signature}")
+            self.reply(302, Location=f"{server.link_root}/signed?signature={server.signature}")
         elif self.path.startswith("/signed") and not self.path.endswith(f"={server.signature}"):
             self.reply(403)
         elif isinstance(fault, int):
@@ -77,10 +95,11 @@ class Handler(BaseHTTPRequestHandler):
     def reply(self, status, length=0, **headers):
         self.send_response(status)
         for name, value in {"Content-Length": length, **headers}.items():
-            self.send_header(name, str(value))
+            if value is not None:
+                self.send_header(name, str(value))
         self.end_headers()
 
-    def send_file(self, fault):
+    def send_file(self, fault=None):
         with open(self.server.path, "rb") as file:
             status = os.fstat(file.fileno())
             start, stop, code = 0, status.st_size, 200
@@ -88,13 +107,13 @@ class Handler(BaseHTTPRequestHandler):
             wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
             if wanted and fault != "no range":
                 start, stop, code = int(wanted[1]), min(stop, int(wanted[2]) + 1), 206
+                stop = min(stop, start + (self.server.most_bytes or stop))
                 start += fault == "wrong range"
                 headers["Content-Range"] = f"bytes {start}-{stop - 1}/{status.st_size}"
-            self.reply(code, stop - start, **headers)
+            self.reply(code, stop - start, **headers | self.server.extra)
             if fault == "short":
                 stop, self.close_connection = (start + stop) // 2, True
             file.seek(start)
             while self.command == "GET" and (block := file.read(min(stop - file.tell(), 2**18))):
-                with self.server.lock:
-                    self.server.nbytes += len(block)
+                self.server.transmit(len(block))
                 self.wfile.write(block)

@@ -42,6 +42,13 @@ SMALL = Costs(
     threaded_call_bytes=16,
     threaded_chunk_bytes=1,
     job_bytes=256,
+    block_bytes=64,
+    block_cache_bytes=2**15,
+    read_ahead_bytes=1024,
+    read_behind_bytes=256,
+    least_read_ahead_bytes=64,
+    heap_strings=2,
+    request_bytes=2048,
     loaded_times=8,
 )
 

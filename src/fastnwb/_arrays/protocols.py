@@ -68,6 +68,9 @@ class ArrayReader(Protocol):
     def check_open(self) -> None:
         """Raise if the file is closed."""
 
+    def prefetch(self, reads: Iterable[tuple["ArrayReader", Axis]]) -> None:
+        """If this array is behind a URL, fetch those rows of its file's arrays together."""
+
     def references(self) -> References | None:
         """None unless the array holds object references, and no other kind."""
 
@@ -137,6 +140,9 @@ class Storage(Protocol):
 
     def note_read(self, row: int) -> None:
         """Hear where a read was, since a loop can make another layout pay."""
+
+    def prefetch(self, selections: Sequence[Sequence[Axis]]) -> None:
+        """From a URL, fetch together what is about to be read one by one."""
 
     def read_box(self, box: Box) -> Values:
         """One call of the format's own library."""

@@ -1,6 +1,7 @@
 """Read a key from one array: normal form, plan, steps, result."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from math import prod
 
 import numpy as np
@@ -113,13 +114,23 @@ class _Reading:
 
     def go_through(self, selection: Selection | Pairs, out: Array | None) -> None:
         if isinstance(selection, Pairs):
-            for part in split_pairs(selection, self.storage.layout, settings):
-                self._pairs(selection, part, out)
+            parts = split_pairs(selection, self.storage.layout, settings)
+            streams = self.storage.layout.medium == "url" and out is not None
+            while some := list(islice(parts, settings.costs.requests_in_flight if streams else 1)):
+                if len(some) > 1:
+                    self._prefetch(some)
+                for part in some:
+                    self._pairs(selection, part, out)
             return
         for axes in selection.batches(settings.costs):
             plan = self._plan(axes, selection.exact)
             plan.into_contiguous = selection.is_contiguous
             self._follow(plan, out)
+
+    def _prefetch(self, parts: list[Product | Elements]) -> None:
+        most = settings.costs.read_ahead_bytes // self.storage.layout.itemsize
+        products = [part.axes for part in parts if isinstance(part, Product)]
+        self.storage.prefetch([axes for axes in products if prod(a.count for a in axes) <= most])
 
     def _plan(self, axes: tuple[Axis, ...], exact: bool) -> Plan:
         return plan_read(axes, self.storage.layout_for(axes), settings, exact)

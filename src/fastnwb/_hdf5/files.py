@@ -1,7 +1,7 @@
 """What an open file allows."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Protocol, TypeGuard
 
 import h5py
@@ -17,6 +17,13 @@ class RemoteSource(ByteSource, Protocol):
     """The bytes of a file that fastnwb opened by URL."""
 
     identity: FileIdentity
+    size: int
+
+    def peek(self, offset: int, size: int) -> bytes | None:
+        """As `read_bytes`, but None if that would take a request."""
+
+    def prefetch(self, ranges: Iterable[tuple[int, int]], guess: bool, most_bytes: int) -> int:
+        """Fetch offsets and sizes together, to be read later. Returns the bytes spent."""
 
 
 def is_hdf5(file: object) -> TypeGuard[h5py.File]:
@@ -36,7 +43,10 @@ class OpenFile:
         self._path = os.path.abspath(file.filename)
         # What is learnt about such a file may be kept. The mode is also "r" for a SWMR reader.
         self.immutable: bool = file.id.get_intent() == h5py.h5f.ACC_RDONLY
-        self.has_user_block: bool = file.userblock_size > 0
+        creation = file.id.get_create_plist()
+        self.user_block_bytes: int = creation.get_userblock()
+        # Whether addresses and lengths take the 8 bytes that our parsers expect.
+        self.has_usual_sizes: bool = creation.get_sizes() == (8, 8)
         self.remote = remote
         self.medium: Medium = "file object" if self.driver in ("fileobj", "ros3") else "local"
         self.local: LocalBytes | None = None

@@ -1,8 +1,9 @@
 """An HDF5 dataset as an `ArrayReader`."""
 
 import re
+from collections.abc import Iterable
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import h5py
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from fastnwb._arrays import reading
 from fastnwb._arrays.explanation import Explanation
 from fastnwb._arrays.faults import closed, raise_named
-from fastnwb._arrays.protocols import Values
+from fastnwb._arrays.protocols import ArrayReader, Values
 from fastnwb._counting import counters, record
 from fastnwb._hdf5.calls import MemoryType
 from fastnwb._hdf5.files import OpenFile
@@ -18,7 +19,9 @@ from fastnwb._hdf5.private import shape_of_blocks
 from fastnwb._hdf5.references import DatasetReferences
 from fastnwb._hdf5.storage import DatasetStorage
 from fastnwb._planning.plan import Way
+from fastnwb._selection.axes import Axis
 from fastnwb._selection.boxes import box_axes
+from fastnwb._settings import settings
 
 # Parts of a key that only h5py knows, and that it reads in one call.
 H5PY_PARTS = (h5py.MultiBlockSlice, h5py.RegionReference)
@@ -58,6 +61,16 @@ class DatasetReader:
     def check_open(self) -> None:
         if not self.id.valid:
             raise closed(self.file.name)
+
+    def prefetch(self, reads: Iterable[tuple[ArrayReader, Axis]]) -> None:
+        if self.file.remote is None or settings.max_gap_bytes is not None:
+            return
+        walk = self.storage().stored_values.new_walk()
+        for reader, rows in reads:
+            is_here = isinstance(reader, DatasetReader) and reader.file is self.file
+            if is_here and rows.count and rows.stop <= reader.shape[0]:
+                cast(DatasetReader, reader).storage().stored_values.want_rows(walk, rows)
+        walk.run()
 
     def references(self) -> DatasetReferences | None:
         storage = self.storage()

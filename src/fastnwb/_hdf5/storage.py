@@ -19,12 +19,14 @@ from fastnwb._hdf5.chunk_index import ChunkIndex, has_any_chunk, list_chunks
 from fastnwb._hdf5.chunks import StoredChunk, decode_stored, fetch_stored, may_be_raw, read_stored
 from fastnwb._hdf5.files import OpenFile
 from fastnwb._hdf5.filters import can_decode
+from fastnwb._hdf5.prefetch.values import StoredValues
 from fastnwb._hdf5.private import CompiledRead, compiled_read, lock
 from fastnwb._hdf5.ways import hyperslab_steps, point_steps
 from fastnwb._planning.chunk_rules import (
     index_credit,
     index_price,
     is_fetched_in_parts,
+    is_many_requests,
     is_worth_caching,
     loop_credits,
 )
@@ -63,6 +65,7 @@ class DatasetStorage:
         self._compiled_read: CompiledRead | None = None
         self._boxes_read = 0
         self._has_any_chunk = False
+        self._stored_values: StoredValues | None = None
 
         costs, creation = settings.costs, dataset_id.get_create_plist()
         kind = creation.get_layout()
@@ -98,7 +101,7 @@ class DatasetStorage:
         # a local compressed chunk in a small part of the time that inflating takes.
         elif (
             chunks
-            and not file.has_user_block
+            and not file.user_block_bytes
             and (layout.decodable if file.remote else not pipeline)
         ):
             self._debt, self._credits = index_price(layout, costs), loop_credits(layout, costs)
@@ -133,6 +136,8 @@ class DatasetStorage:
         if self.source is None:
             layout.cached = True
         else:
+            if self.file.remote is not None:
+                self.stored_values.prefetch_index()
             # HDF5 reports damage to a local index if a read comes upon it, and only then.
             with suppress(*(() if self.file.remote else (OSError, RuntimeError))):
                 self._index = list_chunks(self.id, layout.shape, layout.chunk_shape)
@@ -186,6 +191,20 @@ class DatasetStorage:
         self._memory_type = self._memory_type or MemoryType.of(self.dtype)
         return self._memory_type
 
+    @property
+    def stored_values(self) -> StoredValues:
+        """For a file behind a URL."""
+        if self._stored_values is None:
+            self._stored_values = StoredValues(self.id, self.layout, self._filters, self.file)
+        return self._stored_values
+
+    def prefetch(self, selections: Sequence[Sequence[Axis]]) -> None:
+        self.stored_values.prefetch(selections)
+
+    def _announce(self, axes: Sequence[Axis]) -> None:
+        if self.file.remote is not None and is_many_requests(axes, self.layout, settings.costs):
+            self.prefetch([axes])
+
     def is_open(self) -> bool:
         valid: bool = self.id.valid
         return valid
@@ -202,6 +221,8 @@ class DatasetStorage:
     def read_box(self, box: Box) -> Values:
         if self.file.local is not None:
             self.file.local.check_not_truncated()
+        elif self.file.remote is not None:
+            self._announce(box_axes(box))
         if self._compiled_read is None and self.layout.quick_calls:
             # Making the compiled reader takes as long as a few reads without it.
             self._boxes_read += 1
@@ -220,12 +241,17 @@ class DatasetStorage:
         return values.reshape(shape) if shape else values.flat[0]
 
     def steps(self, plan: Plan) -> Iterator[Step]:
-        steps_of = point_steps if plan.way == "points" else hyperslab_steps
-        for step in steps_of(self.id, self.memory_type, plan):
+        if plan.way == "points":
+            steps = point_steps(self.id, self.memory_type, plan)
+        else:
+            steps = hyperslab_steps(self.id, self.memory_type, plan, self._announce)
+        for step in steps:
             yield Step(step.cost, partial(self._checked, step, plan))
 
     def _checked(self, step: Step, plan: Plan, out: Array) -> None:
         self.check_not_truncated()
+        if self.file.remote is not None and plan.coordinates is not None:
+            self.stored_values.prefetch_points(plan.coordinates)
         try:
             step.start(out)
         except OSError:
@@ -237,6 +263,8 @@ class DatasetStorage:
         layout = self.layout
         if self.file.remote is not None:
             self._credit(index_credit(len(origins), layout, settings.costs))
+            if self._index is None and len(origins) > 1:
+                self.stored_values.prefetch_chunks(origins)
         # Without any chunk, HDF5 would report a garbage size for the one we ask for.
         self._has_any_chunk = layout.decodable and (self._has_any_chunk or has_any_chunk(self.id))
         stored: Sequence[StoredChunk | None] = [None] * len(origins)

@@ -1,6 +1,6 @@
 """The ways through H5Dread: points, and groups of hyperslabs, which may span gaps."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import product
 from math import prod
@@ -24,6 +24,9 @@ from fastnwb._settings import settings
 # Before 2.0, HDF5 can select other elements when a strided block is joined to a single one.
 JOINS_STRIDES = h5.get_libversion() >= (2, 0, 0)
 
+# Hears what the next calls of HDF5 will select.
+Announce = Callable[[Sequence[Axis]], None]
+
 
 def point_steps(dataset: DatasetID, memory_type: MemoryType, plan: Plan) -> Iterator[Step]:
     coordinates = plan.coordinates
@@ -35,11 +38,13 @@ def point_steps(dataset: DatasetID, memory_type: MemoryType, plan: Plan) -> Iter
     yield Step(ReadCost(1, len(coordinates) * plan.layout.itemsize), read)
 
 
-def hyperslab_steps(dataset: DatasetID, memory_type: MemoryType, plan: Plan) -> Iterator[Step]:
+def hyperslab_steps(
+    dataset: DatasetID, memory_type: MemoryType, plan: Plan, announce: Announce
+) -> Iterator[Step]:
     """One step for each call. A stage is read into the result, or into a buffer to gather from."""
     in_place = plan.into_contiguous and is_exact(plan.axes, plan.cover)
     for cover, picks in _stages(plan, in_place):
-        stage = _StageReader(dataset, memory_type, cover, picks, in_place)
+        stage = _StageReader(dataset, memory_type, cover, picks, in_place, announce)
         for groups in _groups(cover, plan.hyperslabs_per_read):
             size = prod(group.size for group in groups)
             yield Step(ReadCost(1, size * plan.layout.itemsize), partial(stage.read, groups, size))
@@ -50,9 +55,11 @@ def _stages(plan: Plan, in_place: bool) -> Iterable[Stage]:
     nbytes = max_bytes = prod(axis.count for axis in plan.cover) * layout.itemsize
     if not in_place:
         max_bytes = costs.buffer_bytes if layout.medium == "local" else costs.step_bytes
+    if layout.medium == "url":  # so that all of a stage can be fetched ahead
+        max_bytes = min(max_bytes, costs.decoded_bytes_per_read)
     if layout.chunks:
         most = costs.chunks_per_step
-        if layout.filtered:
+        if layout.filtered or layout.medium == "url":
             most = max(1, min(most, costs.decoded_bytes_per_read // layout.chunk_bytes))
         if layout.chunk_count > most:
             max_bytes = min(max_bytes, nbytes * most // count_tiles(plan.cover, layout.chunks))
@@ -79,15 +86,18 @@ class _StageReader:
         cover: Sequence[Cover],
         picks: Sequence[Axis],
         in_place: bool,
+        announce: Announce,
     ) -> None:
         self.dataset, self.memory_type, self.picks = dataset, memory_type, picks
         self.shape, self.in_place = [axis.count for axis in cover], in_place
         self.corner = [axis.base if in_place else 0 for axis in picks]
         self.elements_left = prod(self.shape)
         self.block: Array | None = None
+        self.announce = partial(announce, cover)
 
     def read(self, groups: tuple[Group, ...], size: int, out: Array) -> None:
         if self.block is None:
+            self.announce()
             # Zeroed, because HDF5 may leave the place of a missing chunk as it finds it.
             self.block = out if self.in_place else np.zeros(self.shape, out.dtype)
             self.file_space = self.dataset.get_space()

@@ -6,7 +6,7 @@ This follows hdmf's own reader step by step, shares its records, and hands it wh
 import os
 import posixpath
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -59,10 +59,15 @@ class BuildersByAddress:
 
 
 class BuilderReader:
-    """Reads one file once. ``keeps`` is asked about the path of each entry of each group."""
+    """Reads one file once. ``names_in`` tells which entries of a group to read, or None for all."""
 
-    def __init__(self, io: HDF5IO, metadata: Metadata, keeps: Callable[[str], bool] | None) -> None:
-        self.io, self.metadata, self.keeps, self.state = io, metadata, keeps, ReaderState(io)
+    def __init__(
+        self,
+        io: HDF5IO,
+        metadata: Metadata,
+        names_in: Callable[[str], Iterable[bytes] | None] | None,
+    ) -> None:
+        self.io, self.metadata, self.names_in, self.state = io, metadata, names_in, ReaderState(io)
         file = self.file = self.state.file
         self.source, self.readonly = os.path.abspath(file.filename), file.mode == "r"
         self.built = self.state.built[file.filename] = BuildersByAddress(not self.readonly)
@@ -103,11 +108,9 @@ class BuilderReader:
         datasets: dict[str, Builder | None] = {}
         links: dict[str, LinkBuilder] = {}
         path, ignored, by_reference = place
-        for raw_name, address in links_of(handle):
+        for raw_name, address in links_of(handle, self.names_in(path) if self.names_in else None):
             entry = raw_name.decode()
             child_path = f"{path.rstrip('/')}/{entry}"
-            if self.keeps is not None and not self.keeps(child_path):
-                continue
             opened = partial(h5o.open, handle, raw_name)
             child_header = None if address is None else self.metadata.header(address)
             is_new = address is not None and address not in self.built.at and not by_reference

@@ -1,6 +1,7 @@
 """Which objects of an NWB file make up the part that was asked for."""
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import h5py.h5l as h5l
@@ -19,8 +20,14 @@ SHORT_NAMES = {
     "epochs": "intervals/epochs",
     "electrodes": "general/extracellular_ephys/electrodes",
 }
+# What every part of a file needs, for a URL to fetch ahead.
+METADATA_PATTERNS = ("*", "stimulus/*", "intervals/*", "general/**", "specifications/**")
 # Enough to recognise a slip by, in a group of any size.
 LISTED_NAMES = 30
+
+
+def paths_of(only: Sequence[str]) -> list[str]:
+    return ["/" + SHORT_NAMES.get(entry, entry) for entry in only]
 
 
 class Part:
@@ -31,12 +38,12 @@ class Part:
 
     def __init__(self, only: Sequence[str], metadata: Metadata, catalog: NamespaceCatalog) -> None:
         self._metadata, self._catalog = metadata, catalog
-        # Absolute paths: of the groups that are read in part, and of everything that is read.
+        # By absolute path: the groups that are read in part, and what is read of each.
         self._collections: set[str] = set()
-        self._kept: set[str] = set()
+        self._kept: defaultdict[str, set[bytes]] = defaultdict(set)
         self._scanned: set[int] = set()
         self.datasets: list[bytes] = []
-        self._wanted = ["/" + SHORT_NAMES.get(entry, entry) for entry in only]
+        self._wanted = paths_of(only)
         self._referred: list[int] = []
         for path in self._wanted:
             self._check(path)
@@ -49,14 +56,16 @@ class Part:
             elif (address := self._referred.pop()) not in self._scanned:
                 self._wanted += [found.decode()] if (found := metadata.paths.at(address)) else []
 
-    def keeps(self, path: str) -> bool:
-        return path in self._kept or posixpath.dirname(path) not in self._collections
+    def names_in(self, path: str) -> set[bytes] | None:
+        """The entries of a group that belong to the part, or None if all do."""
+        return self._kept[path] if path in self._collections else None
 
     def prune(self, group: GroupBuilder, path: str = "/") -> None:
         """Cut the builders of a whole file down to this part."""
         for members in (group.groups, group.datasets, group.links):
             for name, builder in list(members.items()):
-                if not self.keeps(child := posixpath.join(path, name)):
+                child = posixpath.join(path, name)
+                if path in self._collections and name.encode() not in self._kept[path]:
                     del members[name], group.obj_type[name]
                 elif child in self._collections and isinstance(builder, GroupBuilder):
                     self.prune(builder, child)
@@ -78,7 +87,7 @@ class Part:
             child = posixpath.join(path, name.decode())
             inner = spec and (spec.get_group(name.decode()) or spec.get_dataset(name.decode()))
             if inner is not None and inner.data_type is None:
-                self._kept.add(child)
+                self._kept[path].add(name)
                 is_hard = group.links.get_info(name).type == h5l.TYPE_HARD
                 handle = _opened(group, name) if is_hard else None
                 if isinstance(handle, h5g.GroupID) and isinstance(inner, GroupSpec):
@@ -96,8 +105,8 @@ class Part:
                 if not self._is_collection(here):
                     break
                 self._collections.add(walked)
+            self._kept[walked].add(name.encode())
             walked = posixpath.join(walked, name)
-            self._kept.add(walked)
             if (
                 not here.links.exists(name.encode())
                 or here.links.get_info(name.encode()).type != h5l.TYPE_HARD

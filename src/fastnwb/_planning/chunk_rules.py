@@ -1,7 +1,13 @@
 """The planner's rules for keeping chunks, listing them, and sharing work among threads."""
 
+from collections.abc import Sequence
+from math import prod
+
 from fastnwb._costs import Costs
+from fastnwb._planning.covers import count_stretches
 from fastnwb._planning.layout import Layout
+from fastnwb._selection.axes import Axis
+from fastnwb._selection.grid import count_tiles
 from fastnwb._settings import Settings
 
 
@@ -32,6 +38,16 @@ def is_fetched_in_parts(layout: Layout, costs: Costs) -> bool:
         return False
     large = layout.row_major and layout.chunk_bytes >= costs.partly_fetched_chunk_bytes
     return layout.chunks is None or large
+
+
+def is_many_requests(axes: Sequence[Axis], layout: Layout, costs: Costs) -> bool:
+    """Whether HDF5 would ask a stream for these picks more than once or twice."""
+    if layout.chunks and count_tiles(axes, layout.chunks) > 1:
+        return True
+    if layout.has_objects and prod(axis.count for axis in axes) > costs.heap_strings:
+        return True
+    is_solid = count_stretches([axis.cover(0) for axis in axes], layout.chunk_shape) == 1
+    return not is_solid and (layout.has_objects or is_fetched_in_parts(layout, costs))
 
 
 def index_price(layout: Layout, costs: Costs) -> int:

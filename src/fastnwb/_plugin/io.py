@@ -1,19 +1,16 @@
 """The IO classes."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import h5py
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import GroupBuilder
 from hdmf.container import Container
 from hdmf.utils import docval, get_docval
 from pynwb import NWBHDF5IO, NWBFile
 
-from fastnwb._plugin import opening
-from fastnwb._remote.file import RemoteFile
+from fastnwb._plugin import opening, urls
 from fastnwb._urls import is_url
 
 _STORAGE_OPTIONS = {
@@ -33,56 +30,27 @@ _ONLY = {
 class FastHDF5IO(HDF5IO):
     """hdmf's ``HDF5IO``, with fast reads. ``path`` may also be an fsspec URL."""
 
-    _fastnwb_remote: RemoteFile | None = None
-
     @docval(*get_docval(HDF5IO.__init__), _STORAGE_OPTIONS)
     def __init__(self, **kwargs: Any) -> None:
-        with self._opening_url(kwargs):
+        with urls.opening_url(self, kwargs, kwargs.pop("storage_options")):
             super().__init__(**kwargs)
 
-    @contextmanager
-    def _opening_url(self, kwargs: dict[str, Any]) -> Iterator[None]:
-        """Put an open file in place of a URL in ``kwargs``, and close it if the block fails."""
-        path, options = kwargs["path"], kwargs.pop("storage_options")
-        if not is_url(path) or kwargs["file"] is not None or kwargs["driver"] is not None:
-            if options is not None:
-                raise ValueError("storage_options needs a URL for path, and no file or driver")
-            yield
-            return
-        if kwargs["mode"] != "r":
-            raise ValueError(f"a URL can be opened with mode 'r' only, not {kwargs['mode']!r}")
-        remote = self._fastnwb_remote = RemoteFile(path, options or {})
-        file = None
-        try:
-            with remote.reporting_faults():
-                file = kwargs["file"] = remote.open_hdf5()
-                kwargs["path"] = file.filename
-                yield
-        except BaseException:
-            if isinstance(file, h5py.File):
-                file.close()
-            remote.close()
-            raise
+    @staticmethod
+    def can_read(path: str, storage_options: Mapping[str, object] | None = None) -> bool:
+        """Whether there is an HDF5 file at a path or a URL."""
+        if is_url(path):
+            return urls.can_open(path, storage_options, lambda file: True)
+        return HDF5IO.can_read(path)
 
     @docval(returns="a GroupBuilder representing the data object", rtype="GroupBuilder")
     def read_builder(self) -> GroupBuilder:
         """Read the file's builders, and make their datasets fast."""
-        remote, stock = self._fastnwb_remote, super(FastHDF5IO, type(self)).read_builder
-        with nullcontext() if remote is None else remote.reporting_faults():
-            return opening.read_builder(stock, self)
+        return opening.read_builder(super(FastHDF5IO, type(self)).read_builder, self)
 
     @docval(returns="the Container object that was read in", rtype=Container)
     def read(self, **kwargs: Any) -> Container:
         """Read the file's containers."""
         return opening.read(super(FastHDF5IO, type(self)).read, self, **kwargs)
-
-    def close(self, *args: Any, **kwargs: Any) -> None:
-        """Close the file, and the connection if it was opened by URL."""
-        try:
-            super().close(*args, **kwargs)
-        finally:
-            if self._fastnwb_remote is not None:
-                self._fastnwb_remote.close()
 
 
 class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
@@ -90,8 +58,15 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
 
     @docval(*get_docval(NWBHDF5IO.__init__), _STORAGE_OPTIONS)
     def __init__(self, **kwargs: Any) -> None:
-        with self._opening_url(kwargs):
+        with urls.opening_url(self, kwargs, kwargs.pop("storage_options")):
             opening.init(super(FastNWBHDF5IO, type(self)).__init__, self, **kwargs)
+
+    @staticmethod
+    def can_read(path: str, storage_options: Mapping[str, object] | None = None) -> bool:
+        """Whether there is an NWB file of version 2 or later at a path or a URL."""
+        if is_url(path):
+            return urls.can_open(path, storage_options, urls.is_nwb)
+        return NWBHDF5IO.can_read(path)
 
     @docval(*get_docval(NWBHDF5IO.read), _ONLY)
     def read(self, **kwargs: Any) -> NWBFile:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,14 @@ from pynwb import NWBHDF5IO
 from fastnwb._gc_pause import collection_paused
 from fastnwb._hdf5.files import OpenFile, is_hdf5
 from fastnwb._hdf5.metadata.file import Metadata
+from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._hdf5.streamed import open_without_chunk_cache
 from fastnwb._opening.arguments import quick_checks
 from fastnwb._opening.builders import BuilderReader
-from fastnwb._opening.parts import Part
+from fastnwb._opening.parts import Part, paths_of
 from fastnwb._opening.private import ReaderState, file_of, is_known
 from fastnwb._opening.type_maps import Schema, schema_of
+from fastnwb._plugin import urls
 from fastnwb._plugin.adoption import adopt_builders
 from fastnwb._plugin.seams import install
 from fastnwb._tables.columns import Stock
@@ -37,13 +40,15 @@ def init(stock: Stock, io: NWBHDF5IO, *args: Any, **kwargs: Any) -> None:
     """Give ``NWBHDF5IO.__init__`` the manager that it would make."""
     given = dict(zip((argument["name"] for argument in get_docval(stock)), args, strict=False))
     given |= kwargs
-    with _opening(), ExitStack() as held:
-        schema = _schema(held, **given) if len(given) == len(args) + len(kwargs) else None
-        if schema is None:
-            stock(io, *args, **kwargs)
-        else:
-            stock(io, **given | {"manager": BuildManager(schema.new_type_map())})
-            vars(io)["_fastnwb_schema"] = schema
+    if len(given) < len(args) + len(kwargs):  # which stock refuses
+        stock(io, *args, **kwargs)
+        return
+    with urls.opening_url(io, given), _opening(), ExitStack() as held:
+        schema = _schema(held, **given)
+        if schema is not None:
+            given["manager"] = BuildManager(schema.new_type_map())
+        stock(io, **given)
+    vars(io)["_fastnwb_schema"] = schema
 
 
 def _schema(
@@ -76,7 +81,8 @@ def _schema(
 
 def read(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> Container:
     schema: Schema | None = vars(io).pop("_fastnwb_schema", None)
-    with _opening(), schema.sharing_with(io.manager.type_map) if schema else nullcontext():
+    sharing = schema.sharing_with(io.manager.type_map) if schema else nullcontext()
+    with urls.reporting_faults(io), _opening(), sharing:
         return stock(io, *args, **kwargs)
 
 
@@ -86,16 +92,27 @@ def read_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> GroupBu
     if args or kwargs or "_fastnwb_adopted" in vars(io) or not _is_ours(file):
         return stock(io, *args, **kwargs)
     assert is_hdf5(file)
-    facts = OpenFile(file, getattr(io, "_fastnwb_remote", None))
-    with _opening():
-        metadata = Metadata(file.id, facts, likely_targets=b"/general")
+    facts = OpenFile(file, urls.remote_of(io))
+    # A subclass of File may hand out objects of its own.
+    is_fast = is_known("builders") and type(file) is h5py.File and file not in ReaderState(io).roots
+
+    @cache
+    def prefetch_all() -> None:
+        if facts.remote is not None:
+            prefetch_objects(facts.remote, ["**"])
+
+    with urls.reporting_faults(io), _opening():
+        if only is None or not is_fast:
+            prefetch_all()
+        elif facts.remote is not None:
+            prefetch_objects(facts.remote, [f"{path}/**" for path in paths_of(only)])
+        metadata = Metadata(file.id, facts, b"/general", before_search=prefetch_all)
         part = None if only is None else Part(only, metadata, io.manager.namespace_catalog)
         streamed = facts.immutable and facts.medium != "local"
         names = None if part is None else part.datasets
         handles = open_without_chunk_cache(file.id, facts.medium, names) if streamed else []
-        # A subclass of File may hand out objects of its own.
-        if is_known("builders") and type(file) is h5py.File and file not in ReaderState(io).roots:
-            root = BuilderReader(io, metadata, part.keeps if part else None).read()
+        if is_fast:
+            root = BuilderReader(io, metadata, part.names_in if part else None).read()
             # Whoever else has wrapped the method still gets to see the result.
             root = root if stock.__module__.startswith("hdmf.") else stock(io)
         else:

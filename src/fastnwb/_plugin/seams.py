@@ -21,6 +21,8 @@ def _close(stock: Stock, io: object, *args: Any, **kwargs: Any) -> object:
         return stock(io, *args, **kwargs)
     finally:
         cache.sweep()
+        if (remote := vars(io).get("_fastnwb_remote")) is not None:
+            remote.close()
 
 
 def _export(stock: Stock, io: object, *args: Any, **kwargs: Any) -> object:

@@ -1,5 +1,6 @@
 """Turn fastnwb on for every HDF5IO in the process."""
 
+import inspect
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from hdmf.backends.hdf5 import HDF5IO
 from pynwb import NWBHDF5IO
 
-from fastnwb._plugin import opening
+from fastnwb._plugin import opening, urls
 from fastnwb._plugin.seams import wrap
 from fastnwb._settings import Change, on_change, settings
 from fastnwb._tables.columns import Stock
@@ -16,6 +17,8 @@ STAND_INS: list[tuple[type, str, Stock]] = [
     (NWBHDF5IO, "__init__", opening.init),
     (HDF5IO, "read", opening.read),
     (HDF5IO, "read_builder", opening.read_builder),
+    (NWBHDF5IO, "can_read", urls.can_read),
+    (NWBHDF5IO, "read_nwb", urls.read_nwb),
 ]
 
 _was_enabled = False
@@ -49,10 +52,13 @@ def _if_enabled(stand_in: Stock, stock: Stock, /, *args: Any, **kwargs: Any) -> 
 def _follow_the_setting() -> None:
     global _was_enabled
     for owner, name, stand_in in STAND_INS:
-        current = getattr(owner, name)
+        # As the class holds it, which for a static method is not what it hands out.
+        current = inspect.getattr_static(owner, name)
         is_ours = name in _patches and current is _patches[name][1]
         if settings.enabled and not _was_enabled and not is_ours:
-            _patches[name] = current, wrap(current, partial(_if_enabled, stand_in))
+            wrapper = wrap(getattr(owner, name), partial(_if_enabled, stand_in))
+            is_static = isinstance(current, staticmethod)
+            _patches[name] = current, staticmethod(wrapper) if is_static else wrapper
             setattr(owner, name, _patches[name][1])
         # If someone has wrapped our wrapper since, it stays in place and does nothing.
         elif not settings.enabled and is_ours:

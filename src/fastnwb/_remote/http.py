@@ -1,151 +1,183 @@
 """Byte ranges over HTTP.
 
 fsspec's own request takes whatever body comes back. This one checks status and headers first,
-so a server that ignores Range does not send the whole file, and no other bytes pass for ours.
+so a server that ignores Range does not send a large file, and no other bytes pass for ours.
 """
 
 import asyncio
-import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 import aiohttp
-from fsspec.implementations.http import HTTPFileSystem
+from yarl import URL
 
-from fastnwb._remote import faults
+from fastnwb._identity import RemoteVersion
+from fastnwb._remote import faults, replies
+from fastnwb._remote.client import Client
 from fastnwb._remote.transport import Transport
 
-if TYPE_CHECKING:
-    from yarl import URL
-
-# Silence for this long is a fault; a slow transfer that keeps coming is not.
-CONNECT_SECONDS = 30
-SILENCE_SECONDS = 60
-
-TRANSIENT_STATUSES = (408, 429)
-# Options that can carry credentials, which only the first host may be sent.
-PRIVATE_OPTIONS = {"auth", "client_kwargs", "cookies", "get_client", "headers", "params"}
-
-
-@dataclass
-class Batch:
-    """Lets the requests of one read stop as soon as one has failed for good."""
-
-    transport: "HTTPTransport"
-    error: BaseException | None = None
-
-
-class RangeFileSystem(HTTPFileSystem):
-    """fsspec's session and concurrency, with each request made and checked by the transport."""
-
-    cachable = False
-
-    async def _cat_file(self, url: str, start: int, end: int, *, batch: Batch) -> bytes:  # type: ignore[override]
-        for attempt in range(faults.ATTEMPTS):
-            if batch.error is not None:
-                break
-            try:
-                return await batch.transport.request(await self.set_session(), start, end)
-            except faults.TransientError as error:
-                if attempt + 1 == faults.ATTEMPTS:
-                    batch.error = faults.gave_up(batch.transport.name, error)
-                else:
-                    await asyncio.sleep(error.delay_seconds(attempt))
-            except OSError as error:
-                batch.error = error
-        return b""
+# A server that ignores Range may send a file of this size. fsspec takes 5 MiB from such a one.
+MAX_WHOLE_FILE_BYTES = 8 * 2**20
+# If this many links in a row are refused at their second use, each is good for one request only.
+MAX_USELESS_LINKS = 2
 
 
 class HTTPTransport(Transport):
-    """A `Transport` that checks each reply before it takes the body."""
+    """Where the origin redirects, its link is used until it fails, and then renewed just once."""
 
-    def _connect(self, url: str, options: Mapping[str, Any]) -> None:
-        self.system, self.path = RangeFileSystem(**options), url
-        self._options = {"allow_redirects": True, **self.system.kwargs, "raise_for_status": False}
-        self._headers = dict(self._options.pop("headers", None) or {})
-        if "timeout" not in self.system.client_kwargs:
-            limits = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS)
-            self._options.setdefault("timeout", limits)
-        self._may_skip_redirects = PRIVATE_OPTIONS.isdisjoint(options) and "@" not in url
-        self._redirected_to: URL | None = None
+    def __init__(self, url: str, options: Mapping[str, Any], version: RemoteVersion | None) -> None:
+        super().__init__(url, version)
+        self._client = self._new_client(url, options)
+        self._link: URL | None = None
+        self._gives_links = False
+        self._useless_links = 0
+        self._renewal: asyncio.Future[bytes] | None = None
+        # Some servers give the time of the request for that of the last change.
+        self._tells_dates = False
+        self._whole_file: bytes | None = None
 
-    def fetch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
-        batch = Batch(self)
+    def _new_client(self, url: str, options: Mapping[str, Any]) -> Client:
+        return Client(url, options)
+
+    async def request(self, start: int, stop: int, silence_seconds: float) -> bytes:
+        while self._whole_file is None:
+            if (link := self._link) is not None:
+                try:
+                    body, _ = await self._get(link, start, stop, silence_seconds)
+                except (OSError, faults.TransientError) as error:
+                    if self._link is link:
+                        self._link = None
+                        self._useless_links += isinstance(error, OSError)
+                    if isinstance(error, faults.TransientError):
+                        raise
+                else:
+                    self._useless_links = 0
+                    return body
+            elif self._renewal is not None and not self._renewal.done():
+                await asyncio.shield(self._renewal)
+            elif self._gives_links and self._useless_links < MAX_USELESS_LINKS:
+                # A task of its own, which goes on for the others if this request is cancelled.
+                self._renewal = asyncio.ensure_future(self._renew(start, stop, silence_seconds))
+                self._renewal.add_done_callback(lambda done: done.cancelled() or done.exception())
+                return await asyncio.shield(self._renewal)
+            else:
+                return await self._renew(start, stop, silence_seconds)
+        return self._whole_file[start:stop]
+
+    async def _renew(self, start: int, stop: int, silence_seconds: float) -> bytes:
+        body, link = await self._from_origin(start, stop, silence_seconds)
+        self._gives_links = link is not None
+        self._link = link if self._useless_links < MAX_USELESS_LINKS else None
+        return body
+
+    async def _from_origin(
+        self, start: int, stop: int, silence_seconds: float
+    ) -> tuple[bytes, URL | None]:
+        """The bytes, and a link to the file if there is one."""
+        return await self._get(None, start, stop, silence_seconds)
+
+    async def _get(
+        self, link: URL | None, start: int, stop: int, silence_seconds: float
+    ) -> tuple[bytes, URL | None]:
+        with self._translating():
+            async with self._client.get(link, (start, stop), silence_seconds) as (reply, moved):
+                headers, sent = reply.headers, replies.content_range(reply.headers)
+                if reply.status == 416 and self.version is not None:
+                    raise faults.changed(self.name)
+                if reply.status == 416:  # some refuse a range that reaches past the end
+                    self._check(await self._ask_size(link, silence_seconds), {})
+                    return b"", moved
+                if reply.status not in (200, 206):
+                    raise replies.error_for(self.name, reply.status, headers)
+                if sent is None:
+                    body = await self._unlabelled_body(reply)
+                else:
+                    body = await self._labelled_body(reply, sent, start, stop)
+        size = sent.size if sent else None
+        may_be_range = sent or reply.status == 206 or len(body) == stop - start
+        if size is None and may_be_range:
+            known = self.version
+            size = known.size if known else await self._ask_size(link, silence_seconds)
+        self._check(len(body) if size is None else size, headers)
+        if sent is None and size in (None, len(body)):
+            self._whole_file = body
+            return body[start:stop], moved
+        if sent is None and size is not None and len(body) != min(stop, size) - start:
+            raise OSError(f"cannot read {self.name}: the server's reply is not a plain byte range")
+        return body, moved
+
+    async def _labelled_body(
+        self, reply: aiohttp.ClientResponse, sent: replies.ContentRange, start: int, stop: int
+    ) -> bytes:
+        if not start == sent.start < sent.stop <= stop:
+            raise OSError(
+                f"cannot read {self.name}: asked for bytes {start}-{stop - 1}, "
+                f"the server sent {sent.start}-{sent.stop - 1}"
+            )
+        body = await self._read(reply, sent.stop - start)
+        if len(body) < sent.stop - start:
+            raise faults.TransientError("the body of the response was too short")
+        if len(body) > sent.stop - start:
+            raise OSError(f"cannot read {self.name}: the server's reply is not a plain byte range")
+        return body
+
+    async def _unlabelled_body(self, reply: aiohttp.ClientResponse) -> bytes:
+        if (reply.content_length or 0) <= MAX_WHOLE_FILE_BYTES:
+            body = await self._read(reply, MAX_WHOLE_FILE_BYTES)
+            if len(body) <= MAX_WHOLE_FILE_BYTES:
+                return body
+        raise OSError(
+            f"cannot read {self.name}: the server ignores Range requests; "
+            "download the file and open the copy"
+        )
+
+    async def _read(self, reply: aiohttp.ClientResponse, most_bytes: int) -> bytes:
+        """The whole body, or one byte more than the most."""
         try:
-            parts = self._cat_ranges(starts, stops, batch=batch)
-        except BaseException as error:
-            batch.error = error
-            raise
-        if batch.error is not None:
-            raise batch.error from None
-        return parts
+            return await reply.content.readexactly(most_bytes + 1)
+        except asyncio.IncompleteReadError as end:
+            return end.partial
+        except aiohttp.ClientPayloadError:
+            if not replies.is_compressed(reply.headers):
+                raise
+            raise faults.TransientError("the server sent a part of a compressed file") from None
 
-    async def request(self, session: aiohttp.ClientSession, start: int, stop: int) -> bytes:
-        headers = {**self._headers, "Range": f"bytes={start}-{stop - 1}"}
-        headers["Accept-Encoding"] = "identity"
-        shortcut = self._redirected_to
-        # aiohttp's messages quote the URL, so only the kind of its errors is passed on.
+    async def _ask_size(self, link: URL | None, silence_seconds: float) -> int:
+        """With a GET that is broken off, as a signed link may not allow HEAD."""
+        with self._translating():
+            async with self._client.get(link, None, silence_seconds) as (reply, _):
+                if reply.status != 200:
+                    raise replies.error_for(self.name, reply.status, reply.headers)
+                if reply.content_length is None or replies.is_compressed(reply.headers):
+                    raise OSError(f"cannot read {self.name}: the server does not tell its size")
+                return reply.content_length
+
+    def _check(self, size: int, headers: Mapping[str, str]) -> None:
+        tag, modified = replies.entity_tag(headers), headers.get("Last-Modified")
+        if self.version is None:
+            self._tells_dates = replies.has_strong_date(headers)
+            dated = modified if self._tells_dates else None
+            self.validator = tag if replies.has_strong_tag(headers) else dated
+        elif modified != self.version.modified and not self._tells_dates:
+            modified = modified if replies.has_strong_date(headers) else None
+        self.check_version(RemoteVersion(size, tag, modified))
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        """aiohttp's messages quote the URL, so only the kind of its errors is passed on."""
         try:
-            url = shortcut or self.system.encode_url(self.path)
-            async with session.get(url, headers=headers, **self._options) as response:
-                if shortcut is None or not 400 <= response.status < 500:
-                    return await self._body(response, start, stop)
+            yield
         except aiohttp.ClientPayloadError:
             raise faults.TransientError("the body of the response was too short") from None
         except (asyncio.TimeoutError, TimeoutError):
-            raise faults.TransientError("the request timed out") from None
+            raise faults.StalledError from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise replies.error_for(f"{self.name} through the proxy", error.status, {}) from None
         except (aiohttp.ClientSSLError, aiohttp.TooManyRedirects, ValueError) as error:
             raise OSError(f"cannot read {self.name}: {type(error).__name__}") from None
         except (aiohttp.ClientError, ConnectionError) as error:
             raise faults.TransientError(f"the connection failed ({type(error).__name__})") from None
-        # The signed link that we were sent to has expired; the first one gives a new one.
-        self._redirected_to = None
-        return await self.request(session, start, stop)
-
-    async def _body(self, response: aiohttp.ClientResponse, start: int, stop: int) -> bytes:
-        self._check_status(response)
-        headers = response.headers
-        found = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", headers.get("Content-Range", "").strip())
-        if not found or headers.get("Content-Encoding", "identity") != "identity":
-            raise OSError(f"cannot read {self.name}: the server's reply is not a plain byte range")
-        first, last, size = map(int, found.groups())
-        self.check_version((size, headers.get("ETag") or headers.get("Last-Modified")), size)
-        if (first, last + 1) != (start, min(stop, size)):
-            raise OSError(
-                f"cannot read {self.name}: asked for bytes {start}-{stop - 1}, "
-                f"the server sent {first}-{last}"
-            )
-        try:
-            body = await response.content.readexactly(last + 1 - first)
-        except asyncio.IncompleteReadError:
-            raise faults.TransientError("the body of the response was too short") from None
-        if response.history and self._may_skip_redirects:
-            self._redirected_to = response.url
-        return body
-
-    def _check_status(self, response: aiohttp.ClientResponse) -> None:
-        status = response.status
-        if status == 206:
-            return
-        cause = f"HTTP {status} {response.reason or ''}".strip()
-        if status >= 500 or status in TRANSIENT_STATUSES:
-            seconds = 0.0
-            with suppress(ValueError):
-                seconds = float(response.headers.get("Retry-After", ""))
-            raise faults.TransientError(cause, seconds)
-        if status == 200:
-            raise OSError(
-                f"cannot read {self.name}: the server ignores Range requests; "
-                "download the file and open the copy"
-            )
-        if status == 416 and self.size:
-            raise faults.changed(self.name)
-        kinds = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
-        raise kinds.get(status, OSError)(f"cannot read {self.name}: {cause}")
 
     def close(self) -> None:
-        session = self.system._session
-        if session is not None:
-            self.system.close_session(self.system.loop, session)
+        self._client.close()

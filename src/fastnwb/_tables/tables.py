@@ -1,17 +1,18 @@
 """Rows and columns of a DynamicTable."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
 from hdmf.common import DynamicTable, DynamicTableRegion, VectorIndex
 
-from fastnwb._arrays.protocols import Values, reader_of
+from fastnwb._arrays.protocols import ArrayReader, Values, reader_of
 from fastnwb._errors import OutOfRangeError, RowKeyError
+from fastnwb._selection.axes import Axis, Stride
 from fastnwb._tables import frames
-from fastnwb._tables.columns import Stock, is_fast
-from fastnwb._tables.row_keys import Rows, parse_rows, refuse_misleading
+from fastnwb._tables.columns import Stock, is_fast, unwrap
+from fastnwb._tables.row_keys import Rows, axis_of_rows, parse_rows, refuse_misleading
 
 
 def is_fast_table(table: DynamicTable) -> bool:
@@ -107,6 +108,19 @@ def _all_columns(table: DynamicTable, rows: Rows, df: bool, index: bool, **kwarg
     return selected
 
 
+def first_reads(
+    table: DynamicTable, rows: Rows, names: Sequence[str]
+) -> Iterator[tuple[ArrayReader, Axis]]:
+    """What these cells are known to need before anything has been read."""
+    axis = Stride(rows, 1) if isinstance(rows, int) else axis_of_rows(rows, len(table))
+    for column in (table.id, *(DynamicTable.get(table, name) for name in names)):
+        if reader := reader_of(unwrap(column.data)):
+            yield reader, axis
+        takes_all_values = isinstance(column, VectorIndex) and axis.count == len(table)
+        if takes_all_values and (reader := reader_of(unwrap(column.target.data))):
+            yield reader, Stride(0, reader.shape[0])
+
+
 def select(
     table: DynamicTable,
     rows: Rows,
@@ -116,11 +130,12 @@ def select(
     exclude: Container[str] | None = None,
     **kwargs: Any,
 ) -> Values:
+    names = [name for name in names if exclude is None or name not in exclude]
+    if reader := reader_of(table.id.data):
+        reader.prefetch(first_reads(table, rows, names))
     ids = table.id[rows]
     cells = {}
     for name in names:
-        if exclude is not None and name in exclude:
-            continue
         column = DynamicTable.get(table, name)
         if column is table.id:
             cells[name] = ids

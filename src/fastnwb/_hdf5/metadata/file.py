@@ -30,11 +30,17 @@ _descriptions: Memo[Description] = Memo()
 class Metadata:
     """What is learnt while a file opens. It is dropped afterwards, as a file may be written to."""
 
-    def __init__(self, file_id: h5py.h5f.FileID, file: OpenFile, likely_targets: bytes) -> None:
+    def __init__(
+        self,
+        file_id: h5py.h5f.FileID,
+        file: OpenFile,
+        likely_targets: bytes,
+        before_search: Callable[[], None],
+    ) -> None:
         self.root: h5g.GroupID = h5g.open(file_id, b"/")
-        self.paths = Paths(self.root, likely_targets)
+        self.paths = Paths(self.root, likely_targets, before_search)
         source = file.remote or file.local
-        usual = not file.has_user_block and file_id.get_create_plist().get_sizes() == (8, 8)
+        usual = file.has_usual_sizes and not file.user_block_bytes
         self._strings = Strings(source.read_bytes) if source and usual else None
 
     def header(self, address: int) -> Header | None:

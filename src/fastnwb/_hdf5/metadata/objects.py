@@ -1,10 +1,11 @@
 """The objects of a file by their low-level handles: links, addresses and paths."""
 
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
 import h5py
 import h5py.h5l as h5l
-from h5py import h5, h5d, h5g, h5p, h5t
+from h5py import h5d, h5g, h5p, h5t
 from h5py.h5i import get_name
 
 ObjectID: TypeAlias = h5g.GroupID | h5d.DatasetID | h5t.TypeID
@@ -17,24 +18,26 @@ class Link(NamedTuple):
     address: int | None
 
 
-def links_of(group: h5g.GroupID) -> list[Link]:
-    """In h5py's order, which h5py takes quadratic time for."""
-    links: list[Link] = []
+def links_of(group: h5g.GroupID, among: Iterable[bytes] | None = None) -> list[Link]:
+    """In h5py's order, which h5py takes quadratic time for. With names, no other is looked at."""
+    found: list[tuple[int, Link]] = []
     in_creation_order = False
 
     def note(name: bytes, info: h5l.LinkInfo) -> None:
         nonlocal in_creation_order
         in_creation_order = info.corder_valid
-        links.append(Link(name, info.u if info.type == h5l.TYPE_HARD else None))
+        found.append((info.corder, Link(name, info.u if info.type == h5l.TYPE_HARD else None)))
 
-    group.links.iterate(note, info=True)
+    if among is None:
+        group.links.iterate(note, info=True)
+    for name in filter(group.links.exists, sorted(among or ())):
+        note(name, group.links.get_info(name))
     if (
         in_creation_order
         and group.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
     ):
-        links.clear()
-        group.links.iterate(note, info=True, idx_type=h5.INDEX_CRT_ORDER)
-    return links
+        found.sort()
+    return [link for _, link in found]
 
 
 def high_level(handle: ObjectID) -> h5py.HLObject:
@@ -52,9 +55,9 @@ def address_of(handle: ObjectID) -> int:
 class Paths:
     """Where objects are that a reference leads to. HDF5 would search the file anew for each."""
 
-    def __init__(self, root: h5g.GroupID, likely: bytes) -> None:
-        """The group ``likely`` is searched before the whole file is."""
-        self._root = root
+    def __init__(self, root: h5g.GroupID, likely: bytes, before_search: Callable[[], None]) -> None:
+        """The group ``likely`` is searched first. ``before_search`` comes before the rest."""
+        self._root, self._before_search = root, before_search
         self._unsearched = [b"/", *([likely] if likely in root else [])]
         self.known: dict[int, bytes] = {}
 
@@ -69,6 +72,8 @@ class Paths:
             if info.type == h5l.TYPE_HARD:
                 self.known.setdefault(info.u, b"%s/%s" % (group.rstrip(b"/"), name))
 
+        if group == b"/":
+            self._before_search()
         if group == b"/" or self._root.links.get_info(group).type == h5l.TYPE_HARD:
             self._root.links.visit(note, info=True, obj_name=group)
 

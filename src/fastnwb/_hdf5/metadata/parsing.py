@@ -19,9 +19,10 @@ MIN_HEAP_BYTES = 4096
 FIRST_READ_BYTES = 512
 
 # The types of messages.
-NIL, LAYOUT, ATTRIBUTE, CONTINUATION, TIME, ATTRIBUTE_INFO = 0, 8, 12, 16, 18, 21
+NIL, DATASPACE, LINK_INFO, DATATYPE, LINK, LAYOUT, FILTERS = 0, 1, 2, 3, 6, 8, 11
+ATTRIBUTE, CONTINUATION, SYMBOL_TABLE, TIME, ATTRIBUTE_INFO = 12, 16, 17, 18, 21
 # The flags of a message.
-CONSTANT, NOT_SHAREABLE = 1, 4
+CONSTANT, SHARED, NOT_SHAREABLE = 1, 2, 4
 # The flags of a header of version 2.
 SIZE_WIDTH, TRACKS_ORDER, HAS_LIMITS, HAS_TIMES = 3, 4, 16, 32
 UNDEFINED_ADDRESS = b"\xff" * 8
@@ -54,24 +55,35 @@ class Header(NamedTuple):
     fully_checked: bool
 
 
-def parse_header(read: ReadBytes, address: int) -> Header:
-    first = read(address, FIRST_READ_BYTES) if address < 2**62 else b""
-    expected = ordered = 0
+def _first_block(read: ReadBytes, address: int) -> tuple[bytes, Struct, int]:
+    """With the prefix that its messages have, and their number if the header tells."""
+    first, expected = read(address, FIRST_READ_BYTES) if address < 2**62 else b"", 0
     if len(first) < _HEADER_V1.size:
         raise Unsupported
     if first[:5] == b"OHDR\x02":
         flags = first[5]
         at = 6 + 16 * bool(flags & HAS_TIMES) + 4 * bool(flags & HAS_LIMITS)
         start = at + (1 << (flags & SIZE_WIDTH))
-        size, ordered = int.from_bytes(first[at:start], "little"), flags & TRACKS_ORDER
-        prefix = _MESSAGE_V2_ORDERED if ordered else _MESSAGE_V2
+        size = int.from_bytes(first[at:start], "little")
+        prefix = _MESSAGE_V2_ORDERED if flags & TRACKS_ORDER else _MESSAGE_V2
     elif first[0] == 1:
         (_, expected, size), start, prefix = _HEADER_V1.unpack_from(first), 16, _MESSAGE_V1
     else:
         raise Unsupported
     whole = start + size <= len(first)
-    block = first[start : start + size] if whole else _exactly(read, address + start, size)
+    block = first[start : start + size] if whole else exactly(read, address + start, size)
+    return block, prefix, expected
 
+
+def messages_of(read: ReadBytes, address: int) -> list[tuple[int, bytes]]:
+    """The type and the content of each message in a header, but for those kept elsewhere."""
+    found = _messages(read, *_first_block(read, address)[:2])
+    return [(fields[0], message) for fields, message in found if not fields[2] & SHARED]
+
+
+def parse_header(read: ReadBytes, address: int) -> Header:
+    block, prefix, expected = _first_block(read, address)
+    ordered = prefix is _MESSAGE_V2_ORDERED
     attributes, layouts, description, count = [], [], [], 0
     for fields, message in _messages(read, block, prefix):
         kind, flags, count = fields[0], fields[2], count + 1
@@ -89,7 +101,7 @@ def parse_header(read: ReadBytes, address: int) -> Header:
         raise Unsupported
     parts = [part for _, part in (sorted(attributes) if ordered else attributes)]
     layout, checked = b"".join(layouts), prefix is _MESSAGE_V1
-    return Header(parts, bool(ordered), layout, b"".join(description), checked)
+    return Header(parts, ordered, layout, b"".join(description), checked)
 
 
 def _messages(
@@ -112,7 +124,7 @@ def _messages(
                 total += max(length, FIRST_READ_BYTES)  # so that a cycle ends soon
                 if total > MAX_METADATA_BYTES or length % alignment:
                     raise Unsupported
-                blocks.append(_exactly(read, offset + margin, length - 2 * margin))
+                blocks.append(exactly(read, offset + margin, length - 2 * margin))
             yield fields, block[start:at]
 
 
@@ -136,6 +148,13 @@ def _split_attribute(message: bytes) -> tuple[bytes, bytes]:
     return message[:size], message[size:]
 
 
+def attribute_contents(message: bytes) -> tuple[bytes, bytes]:
+    """Its datatype and all that follows that, and its data."""
+    description, data = _split_attribute(message)
+    version, _, name, _, _ = _ATTRIBUTE.unpack_from(message)
+    return description[8 + (name + 7 & ~7 if version == 1 else name + (version == 3)) :], data
+
+
 def attribute_name(description: bytes) -> bytes:
     start = 8 + (description[0] == 3)
     return description[start : start + _ATTRIBUTE.unpack_from(description)[2] - 1]
@@ -148,17 +167,17 @@ def stored_bytes(read: ReadBytes, header: Header, size: int) -> bytes:
     address, length = _ADDRESS_AND_LENGTH.unpack_from(header.layout, 2)
     if length != size or not address:
         raise Unsupported
-    return _exactly(read, address, size)
+    return exactly(read, address, size)
 
 
 class Heap:
     """A global heap collection."""
 
     def __init__(self, read: ReadBytes, address: int) -> None:
-        signature, size = _HEAP.unpack(_exactly(read, address, _HEAP.size))
+        signature, size = _HEAP.unpack(exactly(read, address, _HEAP.size))
         if signature != b"GCOL\x01" or size < MIN_HEAP_BYTES or size % 8:
             raise Unsupported
-        self._data = _exactly(read, address, size)
+        self._data = exactly(read, address, size)
         # It can hold thousands of strings, and whole words are the quickest to step through.
         words = self._words = np.frombuffer(self._data, "<u8").astype("Q", copy=False).data
         # For each index, the word at which its object starts. It has two words of its own.
@@ -177,7 +196,7 @@ class Heap:
         return self._data[8 * at + 16 : 8 * at + 16 + self._words[at + 1]]
 
 
-def _exactly(read: ReadBytes, offset: int, size: int) -> bytes:
+def exactly(read: ReadBytes, offset: int, size: int) -> bytes:
     data = read(offset, size) if 0 < size <= MAX_METADATA_BYTES and offset < 2**62 else b""
     if not data or len(data) < size:
         raise Unsupported

@@ -1,0 +1,76 @@
+"""Follow addresses through a file breadth first, with one round trip for each level."""
+
+import struct
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from fastnwb._hdf5.files import RemoteSource
+from fastnwb._hdf5.metadata.parsing import MAX_METADATA_BYTES, MIN_HEAP_BYTES, Unsupported
+from fastnwb._settings import settings
+
+# A sound file has steps read each byte a few times. This ends a walk through a damaged one.
+MAX_READS_OF_EACH_BYTE = 16
+
+
+class Missing(Exception):
+    """A step needs these bytes, and is run again once they are here."""
+
+
+class Walk:
+    """Addresses count from ``base``. A walk stops before it could push its own bytes out."""
+
+    def __init__(self, source: RemoteSource, base: int) -> None:
+        self._source, self._base = source, base
+        self._steps: list[Callable[[], object]] = []
+        self._ranges: list[tuple[int, int]] = []
+        self._seen: set[tuple[object, ...]] = set()
+        self._room_bytes = settings.costs.block_cache_bytes * 3 // 4
+        self._work_bytes = self._room_bytes * MAX_READS_OF_EACH_BYTE
+
+    def read(self, address: int, size: int) -> bytes:
+        """For a step, which must be safe to repeat up to here."""
+        self._work_bytes -= max(size, MIN_HEAP_BYTES)
+        data = self._source.peek(self._base + address, size)
+        if data is None:
+            raise Missing(self._base + address, size)
+        return data
+
+    def then(self, step: Callable[..., object], *arguments: Any) -> None:
+        self._steps.append(partial(step, *arguments))
+
+    def once(self, step: Callable[..., object], *arguments: Any) -> None:
+        if (key := (step, *arguments)) not in self._seen:
+            self._seen.add(key)
+            self.then(step, *arguments)
+
+    def want(self, address: int, size: int) -> None:
+        """For bytes that lead no further."""
+        self._ranges.append((self._base + address, size))
+
+    def want_heap(self, address: int) -> None:
+        """A global heap collection, which holds strings."""
+        if address:
+            self.once(self._heap, address)
+
+    def _heap(self, address: int) -> None:
+        start = self.read(address, MIN_HEAP_BYTES)
+        if start.startswith(b"GCOL"):
+            self.want(address, min(int.from_bytes(start[8:16], "little"), 8 * MAX_METADATA_BYTES))
+
+    def run(self) -> None:
+        while (self._steps or self._ranges) and self._room_bytes > 0 and self._work_bytes > 0:
+            waiting, missed = [], []
+            while self._steps and self._work_bytes > 0:
+                step = self._steps.pop()
+                try:
+                    step()
+                except Missing as missing:
+                    waiting.append(step)
+                    missed.append(missing.args)
+                except (Unsupported, struct.error, LookupError, ValueError):
+                    continue  # HDF5 will read it, and say so if it is damaged
+            ranges, self._ranges, self._steps = self._ranges, [], waiting
+            # More tends to lie around metadata. Around data it does only for a loop.
+            guess = bool(missed) or len(ranges) == 1
+            self._room_bytes -= self._source.prefetch([*missed, *ranges], guess, self._room_bytes)

@@ -1,0 +1,93 @@
+"""Open a URL where stock takes a path."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import h5py
+import pynwb
+from hdmf.backends.hdf5 import HDF5IO
+
+from fastnwb._hdf5.prefetch.objects import prefetch_objects
+from fastnwb._opening.parts import METADATA_PATTERNS
+from fastnwb._plugin.seams import install
+from fastnwb._remote.file import NotHDF5Error, RemoteFile
+from fastnwb._tables.columns import Stock
+from fastnwb._urls import is_url
+
+
+@contextmanager
+def opening_url(
+    io: HDF5IO, arguments: dict[str, Any], options: Mapping[str, object] | None = None
+) -> Iterator[None]:
+    """Put an open file in place of a URL in ``arguments``, and close it if the block fails."""
+    path, mode = arguments.get("path"), arguments.get("mode", "r")
+    if not is_url(path) or arguments.get("file") is not None or arguments.get("driver") is not None:
+        if options is not None:
+            raise ValueError("storage_options needs a URL for path, and no file or driver")
+        yield
+        return
+    if mode != "r":
+        raise ValueError(f"a URL can be opened with mode 'r' only, not {mode!r}")
+    install()  # so that closing the IO closes the connection
+    remote = vars(io)["_fastnwb_remote"] = RemoteFile(str(path), options or {})
+    file = None
+    try:
+        with remote.reporting_faults():
+            prefetch_objects(remote, METADATA_PATTERNS)
+            file = arguments["file"] = remote.open_hdf5()
+            arguments["path"] = file.filename
+            yield
+    except BaseException:
+        if isinstance(file, h5py.File):
+            file.close()
+        remote.close()
+        raise
+
+
+def remote_of(io: HDF5IO) -> RemoteFile | None:
+    return vars(io).get("_fastnwb_remote")
+
+
+def reporting_faults(io: HDF5IO) -> AbstractContextManager[None]:
+    remote = remote_of(io)
+    return nullcontext() if remote is None else remote.reporting_faults()
+
+
+def can_open(
+    url: str, options: Mapping[str, object] | None, suits: Callable[[h5py.File], bool]
+) -> bool:
+    """As in stock, it does not raise. A file that is there and cannot be reached gets a warning."""
+    try:
+        with RemoteFile(url, options or {}) as remote, remote.reporting_faults():  # noqa: SIM117
+            with remote.open_hdf5() as file:
+                return suits(file)
+    except (FileNotFoundError, IsADirectoryError, NotHDF5Error):
+        return False
+    except OSError as error:
+        warnings.warn(str(error), stacklevel=3)
+        return False
+
+
+def is_nwb(file: h5py.File) -> bool:
+    version = pynwb.get_nwbfile_version(file)[1]
+    return version is not None and version[0] >= 2
+
+
+def can_read(stock: Stock, path: str) -> bool:
+    return can_open(path, None, is_nwb) if is_url(path) else stock(path)
+
+
+def read_nwb(stock: Stock, *args: Any, **kwargs: Any) -> pynwb.NWBFile:
+    """Stock would open a URL through fsspec's own file."""
+    given = [*args, *kwargs.values()]
+    path = args[0] if args else kwargs.get("path")
+    if not is_url(path) or sum(value is not None for value in given) > 1:
+        return stock(*args, **kwargs)
+    io = pynwb.NWBHDF5IO(path)
+    try:
+        return io.read()
+    except BaseException:
+        io.close()
+        raise

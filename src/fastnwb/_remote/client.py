@@ -1,0 +1,190 @@
+"""Single HTTP requests. Whatever may be a credential goes to the origin of the user's URL alone."""
+
+import asyncio
+import atexit
+import os
+import re
+import weakref
+from base64 import b64encode
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+from urllib.parse import quote, urljoin
+
+import aiohttp
+from fsspec.implementations.http import HTTPFileSystem, get_client
+from multidict import CIMultiDict
+from yarl import URL
+
+from fastnwb._remote import environment
+from fastnwb._remote.replies import REDIRECTS
+
+MAX_REDIRECTS = 30
+# For all files together, which share them. Half of the descriptors that macOS gives a process.
+MAX_CONNECTIONS = 128
+
+PUBLIC_HEADERS = ("User-Agent", "Accept", "Accept-Language", "Cache-Control")
+PRIVATE_OPTIONS = ("auth", "cookies", "middlewares", "server_hostname")
+
+
+def as_written(text: str) -> URL:
+    """Only what cannot stand in a URL is quoted, since a signature may cover the very bytes."""
+    parts = re.match(r"([^/]*//[^/?#]*)([^#]*)", text)
+    if parts is None or (start := URL(parts[1])).scheme not in ("http", "https") or not start.host:
+        raise aiohttp.InvalidURL("")
+    rest = re.sub(
+        r'[^!-~]|["<>]|%(?![0-9A-Fa-f]{2})',
+        lambda character: quote(character[0], errors="surrogateescape"),
+        parts[2],
+    )
+    return URL(str(start).rstrip("/") + rest, encoded=True)
+
+
+class Client:
+    """Takes the options of fsspec's HTTP file system."""
+
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        self._url = url
+        self._system = HTTPFileSystem(**{**options, "skip_instance_cache": True})
+        self._options = dict(self._system.kwargs)
+        self._session_options = dict(self._system.client_kwargs)
+        self._trusts_environment = self._session_options.pop("trust_env", True)
+        self._params = self._options.pop("params", None)
+        follows = self._options.pop("allow_redirects", True)
+        self._max_redirects = self._options.pop("max_redirects", MAX_REDIRECTS) * follows
+        # A session would send its own to every origin.
+        self._headers: CIMultiDict[str] = CIMultiDict()
+        self._private: dict[str, Any] = {}
+        for given in (self._session_options, self._options):
+            self._headers.update(given.pop("headers", None) or {})
+            self._private |= {name: given.pop(name) for name in PRIVATE_OPTIONS if name in given}
+        self._by_origin: dict[URL, dict[str, Any]] = {}
+        self._session: asyncio.Future[aiohttp.ClientSession] | None = None
+        self._close = lambda: None
+
+    @asynccontextmanager
+    async def get(
+        self, link: URL | None, byte_range: tuple[int, int] | None, silence_seconds: float
+    ) -> AsyncIterator[tuple[aiohttp.ClientResponse, URL | None]]:
+        """The reply from a link or else from the user's URL, and where that redirected to."""
+        self._session = self._session or asyncio.ensure_future(self._new_session())
+        session = await asyncio.shield(self._session)
+        url, redirected_to = link or as_written(self._url), None
+        params = None if link else self._params
+        for _ in range(self._max_redirects + 1):
+            options = self._options_for(url, session)
+            if byte_range is not None:
+                options["headers"]["Range"] = f"bytes={byte_range[0]}-{byte_range[1] - 1}"
+            if "timeout" not in options and "timeout" not in self._session_options:
+                options["timeout"] = aiohttp.ClientTimeout(
+                    sock_connect=silence_seconds, sock_read=silence_seconds
+                )
+            target = url.with_user(None) if url.raw_user else url
+            async with session.get(target, params=params, **options) as reply:
+                if reply.status not in REDIRECTS or "Location" not in reply.headers:
+                    yield reply, redirected_to
+                    return
+            url = redirected_to = as_written(urljoin(str(target), reply.headers["Location"]))
+            params = None
+        raise aiohttp.TooManyRedirects(reply.request_info, ())
+
+    def _options_for(self, url: URL, session: aiohttp.ClientSession) -> dict[str, Any]:
+        origin = url.origin()
+        if origin not in self._by_origin:
+            self._by_origin[origin] = self._first_options_for(origin, session)
+        options = self._by_origin[origin]
+        headers = options["headers"].copy()
+        if url.raw_user and "auth" not in options:
+            headers.setdefault("Authorization", _basic(url.user or "", url.password or ""))
+        return {**options, "headers": headers}
+
+    def _first_options_for(self, origin: URL, session: aiohttp.ClientSession) -> dict[str, Any]:
+        options = {**self._options, "allow_redirects": False, "raise_for_status": False}
+        login = environment.login_for(origin) if self._trusts_environment else None
+        if home := self._home_if_trusted(origin):
+            headers, options = self._headers.copy(), options | self._private
+            login = (home.user or "", home.password or "") if home.raw_user else login
+        elif session.auth is not None:
+            raise PermissionError(
+                f"the session from get_client would send its login to {origin}; "
+                "give auth or headers as storage options instead"
+            )
+        else:
+            headers = CIMultiDict(
+                {n: self._headers[n] for n in PUBLIC_HEADERS if n in self._headers}
+            )
+        if login and not options.get("auth") and session.auth is None:
+            headers.setdefault("Authorization", _basic(*login))
+        headers["Accept-Encoding"] = "identity"
+        if self._trusts_environment:
+            if "proxy" not in options and "proxy" not in self._session_options:
+                options["proxy"] = environment.proxy_for(origin)
+            if self._is_plain and options.keys().isdisjoint(["ssl", "ssl_context", "verify_ssl"]):
+                needs_them = "https:" in f"{origin} {options.get('proxy')}"
+                options |= {"ssl": environment.certificates()} if needs_them else {}
+        return options | {"headers": headers}
+
+    def _home_if_trusted(self, origin: URL) -> URL | None:
+        """The user's URL, if this is its origin or the same with encryption."""
+        if not self._url:
+            return None
+        home = as_written(self._url)
+        same = (origin.scheme, origin.port) == (home.scheme, home.port)
+        upgraded = (home.scheme, home.port, origin.scheme, origin.port) == (
+            "http",
+            80,
+            "https",
+            443,
+        )
+        return home if origin.host == home.host and (same or upgraded) else None
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether the connections are ours to make."""
+        return self._system.get_client is get_client and "connector" not in self._session_options
+
+    async def _new_session(self) -> aiohttp.ClientSession:
+        loop, options = asyncio.get_running_loop(), self._session_options
+        if self._is_plain:
+            # "Unsafe" is to take cookies from a server that has an address and no name.
+            jar = aiohttp.CookieJar(unsafe=True, quote_cookie=False)
+            options = {"cookie_jar": jar, **options, "connector_owner": False}
+            options["connector"] = _shared_connector()
+        session: aiohttp.ClientSession = await self._system.get_client(loop=loop, **options)
+        self._headers = CIMultiDict({**session.headers, **self._headers})
+        session.headers.clear()
+        if self._is_plain:
+            self._close = weakref.finalize(self, session.detach)
+        else:
+            self._close = weakref.finalize(self, HTTPFileSystem.close_session, loop, session)
+        return session
+
+    def close(self) -> None:
+        self._close()
+
+
+def _basic(user: str, password: str) -> str:
+    return "Basic " + b64encode(f"{user}:{password}".encode()).decode()
+
+
+# By process. Those of a parent stay here, so that its connections are not closed from a child.
+_connectors: dict[int, tuple[aiohttp.TCPConnector, asyncio.AbstractEventLoop]] = {}
+
+
+def _shared_connector() -> aiohttp.TCPConnector:
+    """A new connection takes three round trips, and the next file is mostly on the same host."""
+    if os.getpid() not in _connectors:
+        connector = aiohttp.TCPConnector(limit=MAX_CONNECTIONS)
+        _connectors[os.getpid()] = connector, asyncio.get_running_loop()
+    return _connectors[os.getpid()][0]
+
+
+@atexit.register
+def _close_connections() -> None:
+    async def close(connector: aiohttp.TCPConnector) -> None:
+        await connector.close()
+
+    if os.getpid() in _connectors:
+        connector, loop = _connectors[os.getpid()]
+        with suppress(Exception):  # the process is ending, and so will they
+            asyncio.run_coroutine_threadsafe(close(connector), loop).result(timeout=0.5)

@@ -1,0 +1,95 @@
+"""Byte ranges from S3.
+
+s3fs finds the credentials and the region with the first request, and then signs a link. The
+others go there as plain HTTP, which takes a fifth of the time that botocore does for a request.
+"""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import fsspec
+from botocore import exceptions
+from multidict import CIMultiDict
+from yarl import URL
+
+from fastnwb._remote import faults, replies
+from fastnwb._remote.client import Client, as_written
+from fastnwb._remote.http import HTTPTransport
+from fastnwb._settings import settings
+
+
+class S3Transport(HTTPTransport):
+    """If the bucket refuses links, or the options need more than one holds, s3fs sends them all."""
+
+    def _new_client(self, url: str, options: Mapping[str, Any]) -> Client:
+        given = {**fsspec.config.conf.get("s3", {}), **options}
+        config = {
+            "max_pool_connections": settings.costs.requests_in_flight,
+            "signature_version": "s3v4",
+            "retries": {"total_max_attempts": 1},
+            "read_timeout": max(settings.costs.silence_seconds),
+            **(given.get("config_kwargs") or {}),
+        }
+        self._system, path = fsspec.core.url_to_fs(url, **{**options, "config_kwargs": config})
+        self._system.retries = 1
+        bucket, key, version = self._system.split_path(path)
+        self._object = {"Bucket": bucket, "Key": key, **({"VersionId": version} if version else {})}
+        self._may_sign = not (
+            config.keys() & {"proxies", "proxies_config", "client_cert"}
+            or "verify" in self._system.client_kwargs
+            or self._system.requester_pays
+            or self._system.s3_additional_kwargs
+        )
+        return Client("", {})
+
+    async def _from_origin(
+        self, start: int, stop: int, silence_seconds: float
+    ) -> tuple[bytes, URL | None]:
+        with self._translating(), self._translating_s3():
+            asked = {**self._object, **self._system.req_kw, "Range": f"bytes={start}-{stop - 1}"}
+            call = self._system._call_s3("get_object", **asked)
+            reply = await asyncio.wait_for(call, silence_seconds)
+            try:
+                headers = CIMultiDict(reply["ResponseMetadata"]["HTTPHeaders"])
+                sent = replies.content_range(headers)
+                if sent is None or sent.size is None or not start == sent.start < sent.stop <= stop:
+                    raise OSError(f"cannot read {self.name}: the server sent another range")
+                body: bytes = await reply["Body"].read()
+            finally:
+                reply["Body"].close()
+            if len(body) != sent.stop - start:
+                raise faults.TransientError("the body of the response was too short")
+            self._check(sent.size, headers)
+            if not self._may_sign:
+                return body, None
+            client = await self._system.get_s3(self._object["Bucket"])
+            return body, as_written(await client.generate_presigned_url("get_object", self._object))
+
+    @contextmanager
+    def _translating_s3(self) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.NoCredentialsError:
+            raise PermissionError(
+                f"cannot read {self.name}: no credentials were found; "
+                "a public bucket needs storage_options={'anon': True}"
+            ) from None
+        except (exceptions.ReadTimeoutError, exceptions.ConnectTimeoutError):
+            raise faults.StalledError from None
+        except (
+            exceptions.ConnectionError,
+            exceptions.HTTPClientError,
+            exceptions.IncompleteReadError,
+        ) as error:
+            raise faults.TransientError(f"the connection failed ({type(error).__name__})") from None
+        except OSError as error:
+            # s3fs has made it of botocore's, whose text may quote the signed request.
+            if not isinstance(refusal := error.__cause__, exceptions.ClientError):
+                raise
+            details = refusal.response["ResponseMetadata"]
+            status, headers = details["HTTPStatusCode"], CIMultiDict(details["HTTPHeaders"])
+            if status == 416 and self.version is not None:
+                raise faults.changed(self.name) from None
+            raise replies.error_for(self.name, status, headers) from None

@@ -1,0 +1,23 @@
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from fastnwb._remote.transport import Transport
+from tests.support import hdf5
+
+VALUES = np.random.default_rng(0).random((300_000, 4))
+# Each is a request of its own.
+ROWS = np.arange(20_000, 290_000, 9000)
+
+
+@pytest.fixture(scope="session")
+def plain(tmp_path_factory):
+    return hdf5.write(tmp_path_factory.mktemp("plain") / "plain.h5", VALUES)
+
+
+@pytest.fixture
+def round_trips():
+    """Counts the batches of requests."""
+    with mock.patch.object(Transport, "fetch", autospec=True, side_effect=Transport.fetch) as spy:
+        yield spy

@@ -1,0 +1,337 @@
+"""Servers as they are: redirects, credentials, proxies, certificates and odd replies."""
+
+import gzip
+import os
+import ssl
+import time
+import traceback
+from base64 import b64encode
+from email.utils import formatdate
+from unittest import mock
+
+import aiohttp
+import pytest
+import trustme
+
+from fastnwb._remote import faults, replies
+from fastnwb._remote.client import as_written
+from tests.remote.conftest import ROWS, VALUES
+from tests.support import hdf5, tuning
+from tests.support.checks import assert_same
+
+BASIC = "Basic " + b64encode(b"me:hunter2").decode()
+
+
+@pytest.fixture(autouse=True)
+def _plain_environment(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.lower().endswith(("_proxy", "_ca_bundle", "ssl_cert_file", "ssl_cert_dir")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+
+
+def check(url, **options):
+    with hdf5.opened(url, **options) as data:
+        assert_same(data[ROWS], VALUES[ROWS])
+
+
+@pytest.fixture
+def archive(plain, serve):
+    """An API, and the storage on another origin that it redirects to."""
+    api, storage = serve(plain), serve(plain)
+    api.link_root = storage.root
+    return api, storage
+
+
+async def own_session(**options):
+    return aiohttp.ClientSession(headers={"Authorization": "hunter2"}, **options)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "options",
+    [
+        lambda: {"headers": {"Authorization": "token hunter2"}},
+        lambda: {"headers": {"X-Api-Key": "hunter2"}},
+        lambda: {"cookies": {"key": "hunter2"}},
+        lambda: {"params": {"key": "hunter2"}},
+        lambda: {"auth": aiohttp.BasicAuth("me", "hunter2")},
+        lambda: {"client_kwargs": {"auth": aiohttp.BasicAuth("me", "hunter2")}},
+        lambda: {"client_kwargs": {"headers": {"X-Key": "hunter2"}, "cookies": {"a": "hunter2"}}},
+        lambda: {"get_client": own_session},
+        dict,
+    ],
+)
+def test_the_api_is_asked_once_for_each_link_and_alone_gets_credentials(archive, options):
+    (api, storage), options = archive, options()
+    url = (
+        f"{api.root}/download" if options else f"{api.root}/download".replace("//", "//me:hunter2@")
+    )
+    options["headers"] = {"User-Agent": "our-lab", **options.get("headers", {})}
+    with hdf5.opened(url, **options) as data:
+        for signature in "123":
+            api.signature = storage.signature = signature
+            assert_same(data[ROWS + 2000 * int(signature)], VALUES[ROWS + 2000 * int(signature)])
+            assert api.requests == int(signature)
+    for server, expected in ((api, {True}), (storage, {False})):
+        seen = map("{} {}".format, server.targets, server.headers)
+        assert {"hunter2" in text or BASIC in text for text in seen} == expected
+    assert {headers["User-Agent"] for headers in storage.headers} == {"our-lab"}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_session_with_a_login_of_its_own_stays_at_its_origin(archive):
+    async def with_login(**options):
+        return aiohttp.ClientSession(auth=aiohttp.BasicAuth("me", "hunter2"), **options)
+
+    api, storage = archive
+    check(api.url, get_client=with_login)
+    with pytest.raises(PermissionError, match="would send its login"):
+        check(f"{api.root}/download", get_client=with_login)
+    assert storage.requests == 0
+
+
+def login_page(handler):
+    handler.reply(200, 5)
+    handler.wfile.write(b"<html")
+
+
+@pytest.mark.parametrize("fault", [404, 400, 503, "reset", "stall", login_page])
+def test_a_link_that_stops_working_is_replaced(archive, serve, plain, fault):
+    api, storage = archive
+    with hdf5.opened(f"{api.root}/download") as data, tuning.costs(silence_seconds=(0.2, 9)):
+        storage.fault, api.link_root = fault, serve(plain).root
+        assert_same(data[ROWS], VALUES[ROWS])
+    assert api.requests == 2
+
+
+def test_links_for_one_use(archive):
+    (api, storage), used = archive, set()
+
+    def give(handler):
+        handler.reply(307, Location=f"{storage.root}/{os.urandom(8).hex()}")
+
+    def take(handler):
+        handler.reply(403) if handler.path in used else handler.send_file()
+        used.add(handler.path)
+
+    api.fault, storage.fault = give, take
+    with hdf5.opened(api.url) as data:
+        assert_same(data[ROWS], VALUES[ROWS])
+        storage.reset()
+        assert_same(data[ROWS + 4000], VALUES[ROWS + 4000])
+    assert storage.requests == len(ROWS)
+
+
+@pytest.mark.parametrize("location", ["/file.nwb", "ftp://127.0.0.1/x", "file:///x", "http://"])
+def test_redirects_that_lead_nowhere(plain, serve, location):
+    server = serve(plain)
+    server.fault = lambda handler: handler.reply(302, Location=location)
+    with pytest.raises(OSError, match=r"TooManyRedirects|InvalidURL"):
+        check(server.url)
+
+
+@pytest.mark.parametrize("redirected", [False, True])
+def test_a_signed_link_is_sent_byte_for_byte(archive, redirected):
+    api, storage = archive
+    target = "/a%2Fb%7e.nwb?name=x%3B%20y%2A%3D%27%27z&key=K%2F2020&plain=/:~+&s=%2b%3D"
+    api.fault = lambda handler: handler.reply(302, Location=storage.root + target)
+    check(api.url if redirected else storage.root + target)
+    assert set(storage.targets) == {target}
+
+
+def test_what_cannot_stand_in_a_url_is_quoted():
+    assert str(as_written("HTTP://Bücher.test:80/a é/5%?q=a b#c")) == (
+        "http://xn--bcher-kva.test/a%20%C3%A9/5%25?q=a%20b"
+    )
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "all_proxy"])
+def test_a_proxy_is_used(plain, serve, monkeypatch, variable):
+    origin, proxy = serve(plain), serve(plain)
+    monkeypatch.setenv(variable, f"me:hunter2@127.0.0.1:{proxy.server_port}")
+    check(origin.url)
+    assert (origin.requests, set(proxy.targets)) == (0, {origin.url})
+    assert {headers["Proxy-Authorization"] for headers in proxy.headers} == {BASIC}
+
+
+@pytest.mark.parametrize("excluded", ["127.0.0.1", "a.test, 127.0.0.0/8", "*", None])
+def test_a_proxy_is_passed_by(plain, serve, monkeypatch, excluded):
+    origin, proxy = serve(plain), serve(plain)
+    monkeypatch.setenv("http_proxy", proxy.root)
+    monkeypatch.setenv("no_proxy", excluded or "")
+    check(origin.url, client_kwargs={"trust_env": bool(excluded)})
+    assert proxy.requests == 0
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
+def test_certificates(plain, serve, monkeypatch, tmp_path, variable):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    url = serve(plain, tls=tls).url
+    with pytest.raises(OSError, match="CertificateError"):
+        check(url)
+    monkeypatch.setenv(variable, str(tmp_path / "none.pem"))
+    with pytest.raises(OSError, match=r"cannot load the certificates in .*none\.pem"):
+        check(url)
+    monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
+    with hdf5.opened(url) as data:
+        assert_same(data[-1], VALUES[-1])
+
+
+@pytest.mark.parametrize(("entry", "sent"), [("machine 127.0.0.1", BASIC), ("default", None)])
+def test_netrc(plain, serve, tmp_path, entry, sent):
+    (tmp_path / "netrc").write_text(f"{entry} login me password hunter2")
+    check((server := serve(plain)).url)
+    assert {headers["Authorization"] for headers in server.headers} == {sent}
+
+
+def relabelled(status=None, edit=lambda text: text):
+    """The right bytes, under another status or Content-Range."""
+
+    def reply(handler):
+        send = handler.reply
+
+        def edited(code, length, **headers):
+            if "Content-Range" in headers:
+                code, headers["Content-Range"] = status or code, edit(headers["Content-Range"])
+            send(code, length, **headers)
+
+        with mock.patch.object(handler, "reply", edited):
+            handler.send_file()
+
+    return reply
+
+
+def compressing(handler):
+    start, last = map(int, handler.headers["Range"][6:].split("-"))
+    content = handler.server.path.read_bytes()
+    body = gzip.compress(part := content[start : last + 1], 0)
+    placed = f"bytes {start}-{start + len(part) - 1}/{len(content)}"
+    handler.reply(206, len(body), **{"Content-Range": placed, "Content-Encoding": "gzip"})
+    handler.wfile.write(body)
+
+
+def dating_each_reply(handler):
+    later = time.time() + handler.server.requests
+    handler.server.extra = {"ETag": None, "Last-Modified": formatdate(later, usegmt=True)}
+    handler.send_file()
+
+
+ODDITIES = {
+    **{
+        f"encoding {value}": {"extra": {"Content-Encoding": value}}
+        for value in ("aws-chunked", "UTF-8", "", "Identity")
+    },
+    "attachment": {"extra": {"Content-Disposition": "attachment", "Content-Type": "text/html"}},
+    "no validator": {"extra": {"ETag": None}},
+    "the time for a date": {"fault": dating_each_reply},
+    "short ranges": {"most_bytes": 100_000},
+    "unknown size": {"fault": relabelled(edit=lambda text: text.split("/")[0] + "/*")},
+    "other spelling": {"fault": relabelled(edit=lambda text: text.replace("bytes ", "Bytes="))},
+    "no Content-Range": {"fault": relabelled(edit=lambda text: None)},
+    "200 with Content-Range": {"fault": relabelled(200)},
+    "200 and just the range": {"fault": relabelled(200, lambda text: None)},
+    "compressed on the way": {"fault": compressing},
+}
+
+
+@pytest.mark.parametrize("oddity", ODDITIES)
+def test_harmless_oddities(plain, serve, oddity):
+    vars(server := serve(plain)).update(ODDITIES[oddity])
+    check(server.url)
+
+
+def test_a_tag_that_one_node_weakens(plain, serve):
+    server = serve(plain)
+    server.extra = {"ETag": '"a"'}
+    with hdf5.opened(server.url) as data:
+        server.extra = {"ETag": 'W/"a"'}
+        assert_same(data[ROWS], VALUES[ROWS])
+
+
+@pytest.mark.parametrize("first_age", [0, 100])
+def test_a_change_shows_in_the_date_alone(plain, serve, first_age):
+    server = serve(plain)
+    server.extra = {"ETag": None, "Last-Modified": formatdate(time.time() - first_age)}
+    with hdf5.opened(server.url) as data:
+        server.extra["Last-Modified"] = formatdate(time.time() - 50)
+        with pytest.raises(OSError, match="has changed"):
+            data[ROWS]
+
+
+def strict(handler):
+    beyond = (
+        int(handler.headers.get("Range", "-0").split("-")[1]) >= handler.server.path.stat().st_size
+    )
+    handler.reply(416) if beyond else handler.send_file()
+
+
+@pytest.mark.parametrize(("rows", "fault"), [(9, "no range"), (99_000, "no range"), (9, strict)])
+def test_a_small_file_needs_no_ranges(path, serve, rows, fault):
+    server = serve(hdf5.write(path, VALUES[:rows]))
+    server.fault = fault
+    with hdf5.opened(server.url) as data:
+        assert_same(data[:], VALUES[:rows])
+    assert server.requests == (3 if fault is strict else 1)
+
+
+def test_a_file_that_is_stored_compressed_is_named_as_such(plain, serve):
+    server = serve(plain)
+    server.extra = {"Content-Encoding": "gzip"}
+    with pytest.raises(OSError, match="a part of a compressed file"):
+        check(server.url)
+
+
+@pytest.mark.parametrize(
+    ("value", "seconds"),
+    [
+        ("7", 7), (" 0 ", 0), ("1.5", 1.5), ("-3", 0), ("nan", 0), ("soon", 0), ("", 0),
+        ("Sun, 06 Nov 1994 08:49:37 GMT", 7), ("Sunday, 06-Nov-94 08:49:37 GMT", 7),
+        ("Sun Nov  6 08:49:37 1994", 7), ("Sun, 06 Nov 99999999999999 08:49:37 GMT", 0),
+    ],
+)  # fmt: skip
+def test_forms_of_retry_after(value, seconds):
+    headers = {"Retry-After": value, "Date": "Sun, 06 Nov 1994 08:49:30 GMT"}
+    assert replies.error_for("f", 503, headers).retry_after_seconds == seconds
+
+
+def test_retry_after_is_obeyed_or_reported(plain, serve):
+    server = serve(plain)
+    server.faults = [lambda handler: handler.reply(429, **{"Retry-After": 40})] * 3
+    with mock.patch.object(faults.asyncio, "sleep", mock.AsyncMock()) as sleep:
+        with pytest.raises(OSError, match=r"HTTP 429.*asks to try again in 40 s"):
+            check(server.url)
+    assert (sleep.await_args_list, server.requests) == ([mock.call(40)], 2)
+
+
+@pytest.mark.parametrize("place", ["/file.nwb", "/download"])
+def test_a_stalled_server_gets_two_attempts_however_many_requests_wait(plain, serve, place):
+    server = serve(plain)
+    with hdf5.opened(server.root + place) as data, tuning.costs(silence_seconds=(0.1, 0.2)):
+        server.reset()
+        server.fault = "stall"
+        with pytest.raises(OSError, match="timed out, after 2 attempts"):
+            data[ROWS]
+    assert server.requests <= 2 * len(ROWS)
+
+
+def test_a_servers_own_words_are_not_repeated(plain, serve):
+    def refuse(handler):
+        handler.send_error(403, f"bad signature in {handler.path}")
+
+    server = serve(plain)
+    server.fault = refuse
+    with pytest.raises(PermissionError, match="HTTP 403 Forbidden") as caught:
+        check(server.url + "?sig=" + "hunter2")
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value, limit=0))
+
+
+@pytest.mark.parametrize("kind", ["simplecache", "filecache", "blockcache"])
+def test_fsspecs_caches(plain, serve, tmp_path, kind):
+    server = serve(plain)
+    for _ in range(2):
+        server.reset()
+        check(f"{kind}::{server.url}", **{kind: {"cache_storage": str(tmp_path)}})
+    assert server.nbytes == 0

@@ -1,36 +1,50 @@
-"""Reads over HTTP, from a server on loopback that delays each request."""
+"""Whole jobs over HTTP, opening included, from a server on loopback that delays each request."""
 
 import multiprocessing
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 import remfile
 from pynwb import NWBHDF5IO
 
-from benchmarks.cases import Case, Keys, windows
+import fastnwb
+from benchmarks.cases import Keys, windows
 from benchmarks.measure import Options
 from benchmarks.report import Table, mib, ms, require_same, times
-from fastnwb import FastNWBHDF5IO
 from tests.support.server import RangeServer
 
-# A typical round trip to an object store.
-DELAY_SECONDS = 0.03
+# A round trip to an object store from nearby, and a line from another continent.
+NETWORKS = {"30 ms a request": (0.03, None), "100 ms a request and 10 MB/s": (0.1, 10e6)}
 REPEATS = 3
-
-OPENERS: dict[str, Callable[[str], Any]] = {
-    "stock, remfile": lambda url: NWBHDF5IO(file=h5py.File(remfile.File(url), "r")),
-    "fastnwb, remfile": lambda url: FastNWBHDF5IO(file=h5py.File(remfile.File(url), "r")),
-    "fastnwb, URL": FastNWBHDF5IO,
-}
+# A side that takes this long is not repeated.
+LONG_SECONDS = 1.5
 
 
-def _serve(path: Path, pipe: Any) -> None:
-    server = RangeServer(path, DELAY_SECONDS)
+class Job(NamedTuple):
+    label: str
+    file: str
+    read: Callable[[Any], object]
+    only: str | None = None
+    from_disk: bool = False
+
+
+class Outcome(NamedTuple):
+    seconds: float
+    requests: int
+    nbytes: int
+    result: object
+
+
+def _serve(path: Path, network: str, pipe: Any) -> None:
+    delay_seconds, bytes_per_second = NETWORKS[network]
+    server = RangeServer(path, delay_seconds, bytes_per_second=bytes_per_second)
     pipe.send(server.url)
     while pipe.recv():
         pipe.send((server.requests, server.nbytes))
@@ -38,10 +52,12 @@ def _serve(path: Path, pipe: Any) -> None:
 
 
 @contextmanager
-def _server(path: Path) -> Iterator[tuple[str, Callable[[], tuple[int, int]]]]:
+def _server(path: Path, network: str) -> Iterator[tuple[str, Callable[[], tuple[int, int]]]]:
     """In a process of its own, so that it does not compete for the GIL."""
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=_serve, args=(path, theirs))
+    process = multiprocessing.get_context("spawn").Process(
+        target=_serve, args=(path, network, theirs)
+    )
     process.start()
 
     def traffic() -> tuple[int, int]:
@@ -55,39 +71,66 @@ def _server(path: Path) -> Iterator[tuple[str, Callable[[], tuple[int, int]]]]:
         process.join()
 
 
-def _once(case: Case, opener: Any, url: str, traffic: Any) -> tuple[float, int, int, Any]:
-    traffic()
-    start = time.perf_counter()
-    with opener(url) as io:
-        nwb = io.read()
-        if case.label != "open":
-            traffic()
-            start = time.perf_counter()
-        result = case.read(nwb)
-        return time.perf_counter() - start, *traffic(), result
+def _stock(job: Job, url: str) -> object:
+    with NWBHDF5IO(file=h5py.File(remfile.File(url), "r")) as io:
+        return job.read(io.read())
+
+
+def _fast(job: Job, url: str) -> object:
+    with fastnwb.FastNWBHDF5IO(url) as io:
+        return job.read(io.read(only=job.only))
+
+
+def _best(run: Callable[[], object], traffic: Callable[[], tuple[int, int]]) -> Outcome:
+    turns: list[Outcome] = []
+    while len(turns) < REPEATS and not (turns and turns[-1].seconds > LONG_SECONDS):
+        traffic()
+        start = time.perf_counter()
+        result = run()
+        turns.append(Outcome(time.perf_counter() - start, *traffic(), result))
+    return min(turns, key=lambda turn: turn.seconds)
+
+
+def _jobs(scale: int) -> list[Job]:
+    scattered = windows(np.random.default_rng(0), 800_000 * scale, 200)
+
+    def members(nwb: Any) -> object:
+        return nwb.all_children()
+
+    def two_trains(nwb: Any) -> object:
+        return nwb.units["spike_times"][[9, 700]]
+
+    def frame(nwb: Any) -> object:
+        return nwb.units.to_dataframe()
+
+    return [
+        Job("open a session", "neuropixels", members),
+        Job("open 600 series", "many_series", members),
+        Job("open 200 sweeps", "sweeps", members),
+        Job("one of the 600 series", "many_series", Keys("s300", [np.s_[:]]), "acquisition/s300"),
+        Job("spike times of two units", "neuropixels", two_trains),
+        Job("800 units as a frame", "neuropixels", frame),
+        Job("the same, from the disk cache", "neuropixels", frame, from_disk=True),
+        Job("200 windows of 11 rows", "lfp", Keys("narrow", [scattered])),
+        Job("gzip: 5 of 64 channels", "lfp_gzip", Keys("small_chunks", [np.s_[:99_999, 1:6]])),
+    ]
 
 
 def streaming(options: Options) -> None:
-    scattered = windows(np.random.default_rng(0), 800_000 * options.scale, 200)
-    headings = ("opened by".rjust(16), "ms", "gain", "requests", "MiB moved")
-    table = Table(f"streaming, at {DELAY_SECONDS * 1e3:.0f} ms a request", "read", *headings)
-    for case in (
-        Case("open", "neuropixels", lambda nwb: None),
-        Case("units: to_dataframe()", "neuropixels", lambda nwb: nwb.units.to_dataframe()),
-        Case("spike times of two units", "neuropixels", lambda n: n.units["spike_times"][[9, 700]]),
-        Case("200 windows of 11 rows", "lfp", Keys("narrow", [scattered])),
-        Case("100,000 samples of one channel", "lfp", Keys("lfp", [np.s_[:100_000, 7]])),
-        Case("gzip: 5 of 64 channels", "lfp_gzip", Keys("small_chunks", [np.s_[:99_999, 1:6]])),
-    ):
-        best: dict[str, tuple[float, int, int, Any]] = {}
-        with _server(options.path(case.file)) as (url, traffic):
-            for name, opener in list(OPENERS.items()) * REPEATS:
-                if name not in best or best[name][0] < 2:
-                    outcome = _once(case, opener, url, traffic)
-                    best[name] = min(best.get(name, outcome), outcome, key=lambda o: o[0])
-        require_same(case.label, [outcome[3] for outcome in best.values()])
-        for i, (name, (seconds, requests, nbytes, _)) in enumerate(best.items()):
-            gain = times(best["stock, remfile"][0] / seconds) if i else ""
-            table.row(
-                "" if i else case.label, name, ms(seconds), gain, f"{requests:,}", mib(nbytes)
-            )
+    headings = ("remfile ms", "requests", "MiB", "fastnwb ms", "requests", "MiB", "gain")
+    for network in NETWORKS:
+        table, by_stock = Table(f"streaming, at {network}", "job", *headings), {}
+        for job in _jobs(options.scale):
+            with (
+                _server(options.path(job.file), network) as (url, traffic),
+                tempfile.TemporaryDirectory() as folder,
+                fastnwb.configure(cache_dir=folder if job.from_disk else None),
+            ):
+                if job.from_disk:
+                    _fast(job, url)
+                else:
+                    by_stock[job.file] = _best(partial(_stock, job, url), traffic)
+                stock, fast = by_stock[job.file], _best(partial(_fast, job, url), traffic)
+            require_same(job.label, [stock.result, fast.result])
+            cells = [(ms(o.seconds), f"{o.requests:,}", mib(o.nbytes)) for o in (stock, fast)]
+            table.row(job.label, *cells[0], *cells[1], times(stock.seconds / fast.seconds))

@@ -235,10 +235,11 @@ def check_table(seed, folder):
             n = lengths[-1].sum()
         columns += builder.columns(f"c{i}", kind, *lengths, rows=rows)
     path = builder.save(Path(folder) / "table.nwb", columns, rng.permutation(rows) + 5)
+    mode = pick(rng, ("r", "r", "r+", "url"))
     for column in columns:
-        if column.name.endswith("_index") and rng.random() < 0.2:
+        if column.name.endswith("_index") and mode != "url" and rng.random() < 0.2:
             tables.make_virtual(path, f"acquisition/table/{column.name}")
-    with tables.both(path, pick(rng, ("r", "r", "r+"))) as files:
+    with tables.both(path, mode) as files:
         fast, stock = (nwb.acquisition["table"] for nwb in files)
         assert_same(fast.to_dataframe(), stock.to_dataframe(), f"seed {seed}: to_dataframe()")
         for _ in range(8):

@@ -70,8 +70,8 @@ def test_opening_takes_few_round_trips_and_few_bytes(scattered, serve, round_tri
 )
 def test_the_walk_finds_all_that_opening_reads(scattered, serve, only):
     with tuning.costs(block_bytes=64, **NO_GUESSES), spying(BlockCache, "read_into") as unforeseen:
-        described(FastNWBHDF5IO(serve(scattered).url), only=only)
-    # HDF5 reads ahead by itself, into what may be no part of the structure.
+        FastNWBHDF5IO.read_nwb(serve(scattered).url, only=only).read_io.close()
+    # HDF5 itself reads past the end of some structures. Without the walk there are thousands.
     assert unforeseen.call_count < 25
 
 

@@ -19,10 +19,12 @@ def pages(heavy):
 
 
 def run_page(page, demo, serve):
-    """In the current folder, with the demo as session.nwb and a server of ours as example.org."""
+    """In the current folder, with the demo as session.nwb and a server of ours for every host."""
     for name in ("session.nwb", "session2.nwb"):
         shutil.copy(demo, name)
-    text = page.read_text("utf-8").replace("https://example.org", serve(demo).root)
+    text = re.sub(
+        r"https://(example|api\.dandiarchive)\.org", serve(demo).root, page.read_text("utf-8")
+    )
     names = {"__name__": "__main__"}
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     for kind, code in BLOCK.findall(text):

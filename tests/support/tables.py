@@ -37,7 +37,8 @@ def save(nwb, path):
 @contextmanager
 def both(path, mode="r"):
     """The file as fastnwb reads it, and as stock does."""
-    with fastnwb.FastNWBHDF5IO(path, mode) as fast, NWBHDF5IO(path, mode) as stock:
+    source, mode = (path.as_uri(), "r") if mode == "url" else (path, mode)
+    with fastnwb.FastNWBHDF5IO(source, mode) as fast, NWBHDF5IO(path, mode) as stock:
         yield fast.read(), stock.read()
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from math import prod
-from typing import Any, cast
+from typing import Any
 
 import h5py
 import numpy as np
@@ -15,6 +15,7 @@ from fastnwb._arrays.protocols import ArrayReader, Values
 from fastnwb._counting import counters, record
 from fastnwb._hdf5.calls import MemoryType
 from fastnwb._hdf5.files import OpenFile
+from fastnwb._hdf5.prefetch.values import prefetch_index_roots, walk_in
 from fastnwb._hdf5.private import shape_of_blocks
 from fastnwb._hdf5.references import DatasetReferences
 from fastnwb._hdf5.storage import DatasetStorage
@@ -65,11 +66,16 @@ class DatasetReader:
     def prefetch(self, reads: Iterable[tuple[ArrayReader, Axis]]) -> None:
         if self.file.remote is None or settings.max_gap_bytes is not None:
             return
-        walk = self.storage().stored_values.new_walk()
-        for reader, rows in reads:
-            is_here = isinstance(reader, DatasetReader) and reader.file is self.file
-            if is_here and rows.count and rows.stop <= reader.shape[0]:
-                cast(DatasetReader, reader).storage().stored_values.want_rows(walk, rows)
+        here = [
+            (reader, rows)
+            for reader, rows in reads
+            if isinstance(reader, DatasetReader) and reader.file is self.file and rows.count
+        ]
+        prefetch_index_roots(self.file, [r.id for r, _ in here if r.lasting is None])
+        walk = walk_in(self.file)
+        for reader, rows in here:
+            if rows.stop <= reader.shape[0]:
+                reader.storage().stored_values.want_rows(walk, rows)
         walk.run()
 
     def references(self) -> DatasetReferences | None:

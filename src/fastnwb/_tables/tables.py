@@ -118,7 +118,7 @@ def first_reads(
             yield reader, axis
         takes_all_values = isinstance(column, VectorIndex) and axis.count == len(table)
         if takes_all_values and (reader := reader_of(unwrap(column.target.data))):
-            yield reader, Stride(0, reader.shape[0])
+            yield reader, Stride(0, len(column.target))
 
 
 def select(

@@ -26,6 +26,28 @@ from fastnwb._selection.grid import count_tiles, tiles
 from fastnwb._settings import settings
 
 
+def walk_in(file: OpenFile) -> Walk:
+    assert file.remote is not None
+    return Walk(file.remote, file.user_block_bytes)
+
+
+def prefetch_index_roots(file: OpenFile, datasets: Iterable[DatasetID]) -> None:
+    """Describing a dataset lists its chunks if they are few."""
+
+    def want_root(address: int) -> None:
+        if (placed := _placement(walk, address)).kind == indexes.CHUNKED:
+            find_chunks(walk, placed, [], None)
+
+    walk = walk_in(file)
+    for dataset in datasets if file.has_usual_sizes else ():
+        walk.then(want_root, address_of(dataset))
+    walk.run()
+
+
+def _placement(walk: Walk, address: int) -> indexes.Placement:
+    return indexes.placement(dict(parsing.messages_of(walk.read, address))[parsing.LAYOUT])
+
+
 class StoredValues:
     """How one dataset lies in its file."""
 
@@ -44,30 +66,25 @@ class StoredValues:
         self._debt = float(index_price(layout, settings.costs))
         self._latest_rows = range(0)
         if file.has_usual_sizes:
-            walk = self.new_walk()
+            walk = walk_in(self._file)
             walk.then(self._describe, walk, address_of(dataset))
             walk.run()
 
-    def new_walk(self) -> Walk:
-        assert self._file.remote is not None
-        return Walk(self._file.remote, self._file.user_block_bytes)
-
     def _describe(self, walk: Walk, address: int) -> None:
-        layout = dict(parsing.messages_of(walk.read, address))[parsing.LAYOUT]
-        self._placed = indexes.placement(layout)
+        self._placed = _placement(walk, address)
 
     def prefetch_index(self) -> None:
-        find_chunks(walk := self.new_walk(), self._placed, None, None)
+        find_chunks(walk := walk_in(self._file), self._placed, None, None)
         walk.run()
 
     def prefetch(self, selections: Iterable[Sequence[Axis]]) -> None:
-        walk = self.new_walk()
+        walk = walk_in(self._file)
         for axes in selections:
             self._want_tiles(walk, dict(tiles(axes, self._shape)))
         walk.run()
 
     def prefetch_chunks(self, origins: Sequence[ChunkOrigin]) -> None:
-        self._want_tiles(walk := self.new_walk(), dict.fromkeys(origins, ()))
+        self._want_tiles(walk := walk_in(self._file), dict.fromkeys(origins, ()))
         walk.run()
 
     def prefetch_points(self, coordinates: Indices) -> None:
@@ -81,7 +98,7 @@ class StoredValues:
         firsts = np.flatnonzero(np.diff(origins, axis=0, prepend=-1).any(axis=1))
         parts = zip(origins[firsts].tolist(), np.split(flat, firsts[1:]), strict=True)
         picks = {tuple(origin): (from_indices(part),) for origin, part in parts}
-        self._want_tiles(walk := self.new_walk(), picks)
+        self._want_tiles(walk := walk_in(self._file), picks)
         walk.run()
 
     def want_rows(self, walk: Walk, rows: Axis) -> None:

@@ -1,5 +1,7 @@
 """Fast reads of NWB files, with the results of stock pynwb."""
 
+from fastnwb._analysis.between import read_between
+from fastnwb._analysis.binning import bin_spikes
 from fastnwb._analysis.ragged import read_ragged
 from fastnwb._analysis.spikes import read_spikes
 from fastnwb._analysis.windows import read_windows
@@ -14,12 +16,14 @@ __version__ = "0.1.0"
 __all__ = [
     "FastHDF5IO",
     "FastNWBHDF5IO",
+    "bin_spikes",
     "configure",
     "count_reads",
     "disable",
     "enable",
     "explain",
     "is_enabled",
+    "read_between",
     "read_ragged",
     "read_spikes",
     "read_windows",

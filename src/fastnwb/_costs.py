@@ -135,5 +135,16 @@ class Costs:
     silence_seconds: tuple[float, ...] = (15, 60)
 
     # Searching times.
-    # Reading this many takes about as long as the probes that would skip them.
-    loaded_times: int = 2**14
+    # One more probe in a round of bisection takes as long as reading this much...
+    probe_bytes: int = 8 * KIB
+    # ...and one more round as long as this.
+    search_round_bytes: int = 64 * KIB
+    # The same from a URL, where a probe is a request and a round is a round trip.
+    remote_probe_bytes: int = 256 * KIB
+    remote_search_round_bytes: int = 4 * MIB
+    # Finding both ends of an interval and reading it takes about this many rounds.
+    interval_rounds: int = 8
+    # Times are loaded from a URL in batches of this size, which keeps all requests in flight.
+    remote_times_bytes: int = 64 * MIB
+    # Up to this many edges of bins, looking each up in a train takes less than binning its spikes.
+    searched_edges: int = 2048

@@ -5,14 +5,17 @@ from contextlib import ExitStack
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 from pynwb import NWBHDF5IO
 from pynwb.misc import Units
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO, read_ragged, read_spikes
+from fastnwb._arrays import memory
 from tests.support import tables, tuning
-from tests.support.checks import assert_same, bytes_kept_alive
+from tests.support.checks import assert_same, bytes_kept_alive, refusal
+from tests.support.timed import store_as, with_trains
 
 RNG = np.random.default_rng(0)
 TRAINS = [
@@ -63,22 +66,103 @@ def stock_loop(units, starts, stops, rows):
 
 
 @pytest.mark.parametrize("rows", [None, [5, 0, 0], np.s_[::-2], [], [True] + [False] * 6], ids=str)
-@pytest.mark.parametrize(
-    ("starts", "stops"), [(STARTS, STOPS), ([1.0], [1.1]), ([np.nan, 9.9], [0.1, np.nan]), ([], [])]
-)
+@pytest.mark.parametrize(("starts", "stops"), [(STARTS, STOPS), ([1.0], [1.1]), ([], [])])
 def test_read_spikes_equals_the_stock_loop(units, stock, starts, stops, rows):
     want = stock_loop(stock, starts, stops, np.arange(7)[slice(None) if rows is None else rows])
     assert_same(read_spikes(units, starts, stops, rows=rows), want)
+    with tuning.costs(tuning.SMALL, step_bytes=2**16, buffer_bytes=2**16, box_bytes=2**16):
+        assert_same(read_spikes(units, starts, stops, rows=rows), want)
 
 
-def test_read_spikes_works_in_bounded_batches(path):
-    nwb = tables.new_file()
-    times = tables.column("spike_times", np.tile(np.arange(20_000.0), 50))
-    nwb.units = Units(name="units", id=np.arange(50), columns=tables.ragged(times, [20_000] * 50))
-    with (
-        FastNWBHDF5IO(tables.save(nwb, path)) as io,
-        tuning.costs(step_bytes=2**19),
-    ):
+@pytest.mark.parametrize("stops", [[0.1, 2, np.nan], pd.Series([0.1, 2, None], dtype="Float64")])
+def test_an_interval_without_an_end_has_no_spikes(units, stock, stops):
+    none = np.empty(0)
+    want = [[none, *unit, none] for unit in stock_loop(stock, [1], [2], range(7))]
+    assert_same(read_spikes(units, [np.nan, 1, 9.9], stops), want)
+
+
+@pytest.mark.parametrize("by_url", [False, True])
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_every_search_finds_what_stock_does_in_any_train(path, serve, dtype, by_url):
+    rng = np.random.default_rng(1)
+    trains = [rng.integers(0, 100, count) / 10 for count in rng.integers(0, 200, 12)]
+    for train in trains[::2]:
+        train.sort()
+    trains[1][::7] = np.nan
+    tables.save(with_trains(trains), path)
+    store_as(path, "units/spike_times", dtype)
+    starts, stops = [0.7, 3.3, 9.0, np.float64(0.1), 4], [2.1, 3.3, 1.0, np.float64(8.1), 99]
+    rows = [*rng.permutation(12).tolist(), 3, -1]
+    with NWBHDF5IO(path) as stock_io, FastNWBHDF5IO(serve(path).url if by_url else path) as io:
+        stock, units = stock_io.read().units, io.read().units
+        with tuning.costs(tuning.SMALL), fastnwb.count_reads() as reads:
+            for pair in (*zip(starts, stops, strict=True), (np.nan, 5.0), (5.0, np.nan)):
+                for some in (rows, (0,), 2):
+                    got = units.get_unit_spike_times(some, in_interval=pair)
+                    assert_same(got, stock.get_unit_spike_times(some, in_interval=pair))
+            got = read_spikes(units, starts, stops, rows=rows)
+        assert_same(got, stock_loop(stock, starts, stops, rows))
+    assert reads["/units/spike_times"].calls > 100
+
+
+@pytest.fixture(scope="module")
+def long_trains(tmp_path_factory):
+    """50 units of 160 kB."""
+    nwb = with_trains([np.arange(20_000.0)] * 50)
+    return tables.save(nwb, tmp_path_factory.mktemp("long") / "long.nwb")
+
+
+ONE_INTERVAL = {
+    "stock's call": lambda units: units.get_unit_spike_times([*range(len(units))], (5, 6.5))[-1],
+    "read_spikes": lambda units: read_spikes(units, [5], [6.5])[-1][0],
+    "bin_spikes": lambda units: 5 + fastnwb.bin_spikes(units, [5], [0, 1, 2])[-1, 0].nonzero()[0],
+}
+
+
+@pytest.mark.parametrize("call", ONE_INTERVAL)
+def test_one_interval_reads_near_it_in_all_units_at_once(long_trains, call):
+    with FastNWBHDF5IO(long_trains) as io:
+        units = io.read().units
+        with fastnwb.count_reads() as reads:
+            assert ONE_INTERVAL[call](units).tolist() == [5, 6]
+    assert reads["/units/spike_times"].bytes < 50 * 160_000 / 5
+    assert reads["/units/spike_times"].calls < 16
+
+
+@pytest.mark.parametrize("call", ONE_INTERVAL)
+def test_by_url_short_trains_come_whole_and_a_long_one_in_few_rounds(
+    long_trains, path, serve, call
+):
+    with FastNWBHDF5IO((server := serve(long_trains)).url) as io:
+        units = io.read().units
+        server.reset()
+        with fastnwb.count_reads() as reads:
+            assert ONE_INTERVAL[call](units).tolist() == [5, 6]
+    assert reads["/units/spike_times"].calls == 1
+    assert server.requests <= 8
+
+    tables.save(with_trains([np.arange(500_000.0)]), path)
+    prices = {"remote_probe_bytes": 2**12, "remote_search_round_bytes": 2**17}
+    with FastNWBHDF5IO(serve(path).url) as io, tuning.costs(**prices):
+        units = io.read().units
+        with fastnwb.count_reads() as reads:
+            assert ONE_INTERVAL[call](units).tolist() == [5, 6]
+    assert reads["/units/spike_times"].calls <= 5
+    assert reads["/units/spike_times"].bytes < 4e6 / 10
+
+
+def test_spikes_that_cannot_fit_are_refused_before_they_are_kept(long_trains, monkeypatch):
+    monkeypatch.setattr(memory, "_memory_limit", lambda: 2**29)
+    with FastNWBHDF5IO(long_trains) as io:
+        units = io.read().units
+        error, peak = refusal(MemoryError, lambda: read_spikes(units, [0] * 100, [1e9] * 100))
+        assert "'units/spike_times': a result of 100000000 spikes" in error
+        assert peak < 20 * 2**20
+        assert len(read_spikes(units, [0] * 100, [1] * 100)[49][99]) == 2
+
+
+def test_read_spikes_works_in_bounded_batches(long_trains):
+    with FastNWBHDF5IO(long_trains) as io, tuning.costs(step_bytes=2**19, probe_bytes=2**19):
         units = io.read().units
         tracemalloc.start()
         with fastnwb.count_reads() as reads:
@@ -88,7 +172,7 @@ def test_read_spikes_works_in_bounded_batches(path):
     assert [part.tolist() for part in got[49]] == [[5, 6], [90]]
     assert bytes_kept_alive(got[49][0]) == 3 * 8
     assert peak < 2 * 2**20
-    assert reads["/units/spike_times"].calls == 15
+    assert reads["/units/spike_times"].calls == 17
 
 
 def test_bad_arguments(units):

@@ -3,14 +3,16 @@
 from contextlib import ExitStack
 
 import numpy as np
+import pandas as pd
 import pytest
 from pynwb import NWBHDF5IO, H5DataIO, TimeSeries
 from pynwb.ecephys import ElectricalSeries
 
 import fastnwb
-from fastnwb import FastNWBHDF5IO, read_windows
-from tests.support import tables
-from tests.support.checks import assert_fresh, assert_same
+from fastnwb import FastNWBHDF5IO, read_between, read_windows
+from tests.support import tables, tuning
+from tests.support.checks import assert_fresh, assert_same, refusal, with_peak
+from tests.support.timed import nearest, opened_series
 
 RNG = np.random.default_rng(0)
 DATA = RNG.integers(-999, 999, (5000, 4), "i2")
@@ -49,12 +51,13 @@ def series(request, tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["rate", "regular", "jittered"])
 @pytest.mark.parametrize("events", [0, 1, 500])
-def test_windows_surround_the_nearest_sample(series, name, events):
+def test_each_place_holds_the_nearest_sample(series, name, events):
     times = np.random.default_rng(events).uniform(2.01, 6.98, events)
     stamps = JITTERED if name == "jittered" else REGULAR
-    centres = np.abs(stamps - times[:, None]).argmin(axis=1)
-    got = read_windows(series[name], times, 0.005, 0.0071)
-    assert_same(got, DATA[centres[:, None] + np.arange(-5, 8)])
+    lags = np.arange(-5, 8) / 1000
+    got, got_lags = read_windows(series[name], times, 0.005, 0.0071, return_lags=True)
+    np.testing.assert_allclose(got_lags, lags, rtol=1e-3 if name == "jittered" else 1e-12)
+    assert_same(got, DATA[nearest(stamps, times[:, None] + got_lags)])
     assert_fresh(got)
 
 
@@ -124,6 +127,7 @@ def test_without_fill_the_first_bad_events_are_named(series, name, time):
         ((["a"], 0.1, 0.1), {}, TypeError), (([3], np.nan, 0), {}, ValueError),
         (([3], -0.2, 0.1), {}, ValueError), (([3], 0, 0), {"channels": 4}, IndexError),
         (([3], 0, 0), {"fill": [0]}, TypeError), (([3], 0, 0), {"fill": "x"}, TypeError),
+        (([3], 0, 0), {"method": "cubic"}, ValueError), (([3.0], 1e300, 1e308), {}, ValueError),
     ],
 )  # fmt: skip
 def test_bad_arguments(series, arguments, options, error):
@@ -171,3 +175,97 @@ def test_a_few_events_take_one_read_of_data_and_few_timestamps(path, kind):
     assert got[:, 1].tolist() == [900_000, 5, 650_000]
     assert reads["/acquisition/s/data"].calls == 1
     assert reads["/acquisition/s/timestamps"].bytes < stamps.nbytes / 50
+
+
+@pytest.mark.parametrize("name", ["rate", "regular", "gaps"])
+@pytest.mark.parametrize("method", ["nearest", "linear"])
+def test_no_result_depends_on_the_costs(series, name, method):
+    times = [2.9991, 2.0015, 3.2, np.nan, 6.9985, 2.5, 65.0045]
+    options = {"channels": [3, 1], "fill": np.nan, "method": method, "in_units": True}
+    want = read_windows(series[name], times, 0.02, 0.03, **options)
+    with tuning.costs(tuning.SMALL):
+        assert_same(read_windows(series[name], times, 0.02, 0.03, **options), want)
+
+
+@pytest.mark.parametrize("name", ["rate", "regular"])
+def test_an_event_half_way_between_samples_gets_consecutive_ones(series, name):
+    times = 2.0105 + np.arange(0, 4000, 7) / 1000
+    early = np.searchsorted(REGULAR, times) - 1
+    centres = early + (REGULAR[early + 1] - times < times - REGULAR[early])
+    if name == "rate":
+        centres = np.rint((times - 2) * 1000).astype(int)
+    want = DATA[centres[:, None] + np.arange(-5, 6)]
+    assert_same(read_windows(series[name], times, 0.005, 0.005), want)
+    for time, window in zip(times[:40], want, strict=False):
+        assert_same(read_windows(series[name], [time], 0.005, 0.005), window[None])
+
+
+@pytest.mark.parametrize("name", ["rate", "regular", "jittered"])
+def test_linear_interpolates_at_exactly_each_lag(series, name):
+    stamps = JITTERED if name == "jittered" else REGULAR
+    times = np.r_[np.random.default_rng(0).uniform(1.99, 7.01, 300), 2.0015, 6.9975]
+    got, lags = read_windows(
+        series[name], times, 0.004, 0.002, method="linear", fill=np.nan, return_lags=True
+    )
+    want = [np.interp(times[:, None] + lags, stamps, each, np.nan, np.nan) for each in DATA.T]
+    np.testing.assert_allclose(got, np.stack(want, axis=-1), atol=1e-6)
+    assert got.dtype == np.float64
+
+
+@pytest.mark.parametrize("clock", [{"rate": 10.0}, {"timestamps": np.arange(5) / 10}], ids=len)
+def test_linear_takes_a_sample_that_it_lands_on_as_it_is(path, clock):
+    data = np.array([1, np.nan, 3, np.inf, 5], "f4")
+    with opened_series(path, data, **clock) as series:
+        assert_same(read_windows(series, [0.3], 0.3, 0.1, method="linear"), data[None])
+        with pytest.raises(ValueError, match="lack samples of 's'"):
+            read_windows(series, [0.31], 0.3, 0.1, method="linear")
+
+
+def test_linear_bridges_no_gap(series):
+    got = read_windows(series["gaps"], [3.0005], 0.002, 0.003, method="linear", fill=np.nan)
+    assert np.isnan(got[0, :, 0]).tolist() == [False, True, True, True, True, False]
+
+
+@pytest.mark.parametrize("clock", ["rate", "timestamps"])
+def test_memory_stays_near_the_result(path, clock):
+    clock = {"rate": 1000.0} if clock == "rate" else {"timestamps": np.arange(200_000) / 1000}
+    small = {"step_bytes": 2**18, "batch_indices": 2**12}
+    with opened_series(path, np.ones(200_000, "i2"), **clock) as series, tuning.costs(**small):
+        times = np.r_[0, np.linspace(10, 190, 99)]
+        for options in ({"fill": 0}, {"fill": np.nan, "in_units": True}):
+            got, peak = with_peak(lambda o=options: read_windows(series, times, 10, 9, **o))
+            assert peak < got.nbytes + 2 * 2**20
+            assert np.nansum(got) == got.size - 10_000
+
+        error, peak = refusal(ValueError, lambda: read_windows(series, times, 200, 500))
+        assert "are in seconds" in error
+        assert peak < 2**19
+        error, peak = refusal(MemoryError, lambda: read_windows(series, times, 1e9, 0, fill=0))
+        assert "the windows of 's'" in error
+        assert peak < 2**19
+
+
+@pytest.mark.parametrize("stock", [False, True])
+def test_pandas_keys_that_would_pick_other_channels_are_refused(path, stock):
+    nwb = tables.new_file()
+    device = nwb.create_device(name="probe")
+    group = nwb.create_electrode_group(name="g", description="", location="CA1", device=device)
+    for i in range(8):
+        nwb.add_electrode(group=group, location="CA1" if i < 4 else "DG")
+    region = nwb.create_electrode_table_region([0, 2, 6, 4], "some")
+    nwb.add_acquisition(ElectricalSeries(name="e", data=DATA, electrodes=region, rate=1e3))
+    with tables.both(tables.save(nwb, path)) as files:
+        series = files[stock].acquisition["e"]
+        mask = series.electrodes[:].location == "CA1"
+        ids, reordered = mask.index[mask], mask.sort_values()
+        for read in (
+            lambda key: read_windows(series, [0], 0, 0, channels=key)[0],
+            lambda key: read_between(series, 0, 0, channels=key)[0],
+        ):
+            with pytest.raises(ValueError, match=r"holds ids.*series.electrodes\[:\].index"):
+                read(ids)
+            with pytest.raises(ValueError, match="order of the channels of 'e'"):
+                read(reordered)
+            index = series.electrodes[:].index
+            for key in (mask, reordered.loc[index], index.get_indexer(ids), pd.Series([0, 1])):
+                assert_same(read(key), DATA[:1, :2].copy())

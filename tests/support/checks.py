@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pytest
 
 from fastnwb._command.compare import difference
 
@@ -43,6 +44,17 @@ def with_peak(read):
         return read(), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def refusal(kind, read):
+    """The message of the error that ``read`` must raise, and the most memory that it took."""
+
+    def message():
+        with pytest.raises(kind) as caught:
+            read()
+        return str(caught.value)
+
+    return with_peak(message)
 
 
 def bytes_kept_alive(array):

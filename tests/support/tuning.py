@@ -49,7 +49,13 @@ SMALL = Costs(
     least_read_ahead_bytes=64,
     heap_strings=2,
     request_bytes=2048,
-    loaded_times=8,
+    probe_bytes=8,
+    search_round_bytes=16,
+    remote_probe_bytes=8,
+    remote_search_round_bytes=16,
+    interval_rounds=1,
+    remote_times_bytes=512,
+    searched_edges=2,
 )
 
 

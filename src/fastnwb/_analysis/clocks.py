@@ -1,156 +1,284 @@
-"""Find the samples around given times, from a rate or from timestamps."""
+"""Find the samples at given times, from a rate or from timestamps."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import cached_property
+from math import inf
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastnwb._analysis.sources import take_rows
+from fastnwb._analysis.series import Samples
+from fastnwb._analysis.sources import readable
+from fastnwb._analysis.steps import (
+    LONG_STEP_PERIODS,
+    NEIGHBOURS,
+    are_gaps,
+    estimate_period,
+    neighbourhoods,
+)
 from fastnwb._arrays.protocols import Indexable
-from fastnwb._selection.axes import Array, Indices, from_indices, from_runs
+from fastnwb._selection.axes import Array, Indices, Stride, from_runs
+from fastnwb._settings import settings
+from fastnwb._tables.intervals import TimeSearch, ascends
+from fastnwb._tables.taking import take_rows
 
-# Two timestamps further apart than this many periods have at least one sample missing.
-GAP_PERIODS = 1.5
 # The rate is estimated from this many timestamps at the start, the middle and the end.
 RATE_SAMPLE_TIMESTAMPS = 1024
-# Bounds the timestamps that are in memory at once.
-BATCH_TIMESTAMPS = 2**19
 # Far beyond any recording, and safe to add to in 64 bits.
 FAR_SAMPLES = 2**60
+# Times that differ by this share of a period, or by a few rounding errors, are the same.
+SAME_TIME_PERIODS = 1e-7
 
 
-class Placement(NamedTuple):
-    """Where the windows are.
+class Places(NamedTuple):
+    """What the places of some windows hold, each as an array of (events, places)."""
 
-    A whole window is the run of samples from ``firsts``. Each other one has a row in ``samples``,
-    which holds the sample for each of its places, or -1.
-    """
-
-    firsts: Indices
-    whole: Array
     samples: Indices
+    missing: Array
+    # To interpolate: how far each place is on the way to the next sample.
+    weights: Array | None = None
+
+
+def tiles(events: Indices, width: int, most: int) -> Iterator[tuple[Indices, slice]]:
+    """Some events and some of their places, with at most ``most`` places in all."""
+    step = max(1, most // width)
+    for first in range(0, len(events), step):
+        for place in range(0, width, most):
+            yield events[first : first + step], slice(place, min(place + most, width))
 
 
 def _to_samples(periods: Array) -> Indices:
-    bounded = np.nan_to_num(periods, nan=FAR_SAMPLES).clip(-FAR_SAMPLES, FAR_SAMPLES)
+    bounded = np.where(periods < FAR_SAMPLES, np.maximum(periods, -FAR_SAMPLES), FAR_SAMPLES)
     return np.rint(bounded).astype(np.int64)
 
 
-def _cropped(placement: Placement, skip: int, width: int) -> Placement:
-    firsts, whole = placement.firsts + skip, placement.whole.copy()
-    samples = placement.samples[:, skip : skip + width]
-    complete = (samples >= 0).all(axis=1)
-    mended = (~whole).nonzero()[0][complete]
-    firsts[mended], whole[mended] = samples[complete, 0], True
-    return Placement(firsts, whole, samples[~complete])
+def _slack(largest_time: float, rate: float) -> float:
+    """In periods."""
+    return SAME_TIME_PERIODS + 4 * float(np.spacing(largest_time)) * rate
 
 
 class RateClock:
-    """Places windows in a series that has a starting time and a rate."""
+    """The times of a series that has a starting time and a rate.
+
+    A window is given by its event and its ``lags``, which are counted in periods.
+    """
 
     def __init__(self, starting_time: float, rate: float, length: int) -> None:
         self.starting_time, self.rate, self.length = starting_time, rate, length
 
-    def place(self, times: Array, lead: int, width: int) -> Placement:
-        firsts = _to_samples((times - self.starting_time) * self.rate) - lead
-        whole = (firsts >= 0) & (firsts + width <= self.length)
-        if whole.all():
-            return Placement(firsts, whole, np.empty((0, width), np.int64))
-        samples = firsts[~whole, None] + np.arange(width)
-        samples[(samples < 0) | (samples >= self.length)] = -1
-        return Placement(firsts, whole, samples)
+    def times(self, firsts: Indices, counts: Indices) -> Array:
+        """The times of the runs, end to end, as ``get_timestamps`` gives them."""
+        times, done = np.empty(counts.sum()), 0
+        step = settings.costs.batch_indices
+        for first, stop in zip(firsts.tolist(), (firsts + counts).tolist(), strict=True):
+            for low in range(first, stop, step):
+                part = np.arange(low, min(low + step, stop))
+                times[done : (done := done + len(part))] = self._time_of(part)
+        return times
+
+    def _time_of(self, samples: Indices) -> Array:
+        return samples / self.rate + self.starting_time
+
+    def _periods(self, times: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return (times - self.starting_time) * self.rate
+
+    def count_before(self, times: Array) -> Indices:
+        """How many samples come before each time."""
+        counts = _to_samples(self._periods(times)).clip(0, self.length)
+        while (over := (counts > 0) & (self._time_of(counts - 1) >= times)).any():
+            counts -= over
+        while (under := (counts < self.length) & (self._time_of(counts) < times)).any():
+            counts += under
+        return counts
+
+    def runs_off(self, events: Array, lags: range, linear: bool) -> Array:
+        """Which windows reach beyond the data."""
+        missing = self.locate(events, np.array([lags[0], lags[-1]]), linear).missing
+        return missing[:, 0] | missing[:, 1]
+
+    def runs(self, events: Array, lags: range) -> tuple[Indices, Array]:
+        """The first sample of each window, and whether consecutive samples fill it from there."""
+        firsts = _to_samples(self._periods(events)) + lags[0]
+        return firsts, (firsts >= 0) & (firsts + len(lags) <= self.length)
+
+    def locate(self, events: Array, lags: Indices, linear: bool) -> Places:
+        periods = self._periods(events)[:, None]
+        centres = _to_samples(periods)
+        if not linear:
+            samples = centres + lags
+            return Places(samples, (samples < 0) | (samples >= self.length))
+        slack = _slack(abs(self.starting_time) + self.length / self.rate, self.rate)
+        offsets = periods - centres
+        offsets[~((np.abs(offsets) > slack) & (np.abs(offsets) <= 0.5))] = 0
+        samples = centres - (offsets < 0) + lags
+        missing = (samples < 0) | (samples + (offsets != 0) >= self.length)
+        return Places(samples, missing, np.broadcast_to(offsets % 1, samples.shape))
 
 
 class TimestampClock:
-    """Places windows in a series with timestamps, of which it reads only those near them."""
+    """The same for a series with timestamps, of which it reads only those near the times."""
 
-    def __init__(self, timestamps: Indexable, length: int, name: str) -> None:
-        self.timestamps, self.length, self.name = timestamps, length, name
-        if length < 2:
-            raise ValueError(f"'{name}' has too few timestamps to tell its sampling rate")
-        count = min(length, RATE_SAMPLE_TIMESTAMPS)
-        firsts = np.unique([0, (length - count) // 2, length - count])
-        sample = self._runs(firsts, count)
-        self._check_ascending(sample)
-        steps = np.diff(sample).ravel()
-        typical = np.median(steps)
-        if not typical > 0:
-            raise ValueError(f"the timestamps of '{name}' do not advance")
-        # The mean evens out jitter and rounding, once the median has told gaps apart.
-        self.rate = float(1 / steps[steps <= GAP_PERIODS * typical].mean())
-        self.first_time, self.last_time = sample[0, 0], sample[-1, -1]
+    def __init__(self, timestamps: Indexable, length: int, name: str, searches: int) -> None:
+        self.length, self.name = length, name
+        if TimeSearch(timestamps).is_short(length, searches):
+            timestamps = np.asarray(timestamps[:length])
+        self._timestamps, self._search = timestamps, TimeSearch(timestamps)
 
-    def _runs(self, firsts: Indices, count: int) -> Array:
-        runs = from_runs(firsts, np.full(len(firsts), count))
-        return np.asarray(take_rows(self.timestamps, runs), float).reshape(len(firsts), count)
+    def _disorder(self, _search: int = 0) -> ValueError:
+        return ValueError(f"the timestamps of '{self.name}' decrease (go backwards) or hold NaN")
 
-    def _check_ascending(self, stamps: Array) -> None:
-        if not (stamps[:, 1:] >= stamps[:, :-1]).all():
-            raise ValueError(f"the timestamps of '{self.name}' decrease or hold NaN")
+    def times(self, firsts: Indices, counts: Indices) -> Array:
+        """The timestamps of the runs, end to end."""
+        stamps = take_rows(self._timestamps, from_runs(firsts, counts), exact=True)
+        rising = np.ones(len(stamps), bool)
+        np.greater_equal(stamps[1:], stamps[:-1], out=rising[1:])
+        heads = (counts.cumsum() - counts)[counts > 0]
+        rising[heads] = stamps[heads] == stamps[heads]
+        if not rising.all():
+            raise self._disorder()
+        return stamps
 
-    def _bracket(self, times: Array) -> tuple[Indices, Array, Array]:
-        """For each time, the sample at or before it, its timestamp, and the next timestamp.
+    def _rows(self, firsts: Indices, count: int) -> Array:
+        stamps = self.times(firsts, np.full(len(firsts), count))
+        return stamps.astype(float, copy=False).reshape(len(firsts), count)
 
-        Each round reads a guess from the slope, which settles regular stretches at once, and
-        the middle, which bounds the number of rounds.
-        """
-        low, high = np.zeros(len(times), np.int64), np.full(len(times), self.length - 1)
-        early, late = np.full(len(times), self.first_time), np.full(len(times), self.last_time)
-        while len(open_ := (high - low > 1).nonzero()[0]):
-            a, b, time = low[open_], high[open_], times[open_]
-            with np.errstate(divide="ignore", invalid="ignore"):
-                share = np.nan_to_num((time - early[open_]) / (late[open_] - early[open_]))
-            guess = a + (share.clip(0, 1) * (b - a)).astype(np.int64)
-            probes = np.stack([guess - 1, guess, guess + 1, (a + b) // 2]).clip(a + 1, b - 1)
-            stamps = take_rows(self.timestamps, from_indices(probes.ravel())).reshape(probes.shape)
-            for probe, stamp in zip(probes, stamps, strict=True):
-                inside = (probe > low[open_]) & (probe < high[open_])
-                if not ((stamp >= early[open_]) & (stamp <= late[open_]))[inside].all():
-                    raise ValueError(f"the timestamps of '{self.name}' decrease or hold NaN")
-                up, down = inside & (stamp <= time), inside & (stamp > time)
-                low[open_[up]], early[open_[up]] = probe[up], stamp[up]
-                high[open_[down]], late[open_[down]] = probe[down], stamp[down]
-        return low, early, late
+    def count_before(self, times: Array) -> Indices:
+        whole = self._search.stretches([(0, self.length)], len(times))
+        return np.array(self._search.find(whole, times, disorder=self._disorder), np.int64)
 
-    def place(self, times: Array, lead: int, width: int) -> Placement:
-        # A window that lies to one side of its event is cut from one that reaches the event.
-        skip = max(0, -lead)
-        reach = max(skip + width, lead + 1)
-        step = max(1, BATCH_TIMESTAMPS // (2 * reach + 4))
-        batches = np.split(times, np.arange(step, len(times), step))
-        found = [_cropped(self._place(batch, lead + skip, reach), skip, width) for batch in batches]
-        return Placement(*map(np.concatenate, zip(*found, strict=True)))
+    @cached_property
+    def _sample(self) -> Array:
+        if self.length < 2:
+            raise ValueError(f"'{self.name}' has too few timestamps to tell its sampling rate")
+        count = min(self.length, RATE_SAMPLE_TIMESTAMPS)
+        spare = self.length - count
+        sample = self._rows(np.array(sorted({0, spare // 2, spare})), count)
+        if not (ascends(sample[:, 0]) and ascends(sample[:, -1])):
+            raise self._disorder()
+        if not np.isfinite(sample[[0, -1], [0, -1]]).all():
+            raise ValueError(f"the timestamps of '{self.name}' are not finite")
+        return sample
 
-    def _place(self, times: Array, lead: int, width: int) -> Placement:
-        within = np.nan_to_num(times, nan=self.first_time).clip(self.first_time, self.last_time)
-        low, early, late = self._bracket(within)
-        later = late - within < within - early
-        nearest = low + later
-        # In a gap or beyond an end, the centre is where a sample would have been.
-        adrift = (times != within) | ((late - early) * self.rate > GAP_PERIODS)
-        shifts = _to_samples((times - np.where(later, late, early)) * self.rate) * adrift
+    @cached_property
+    def _ends(self) -> tuple[float, float]:
+        return self._sample.item(0), self._sample.item(-1)
 
-        firsts = nearest - lead
-        whole = (shifts == 0) & (firsts >= 0) & (firsts + width <= self.length)
-        stamps = self._runs(firsts[whole], width)
-        self._check_ascending(stamps)
-        whole[whole] = (np.diff(stamps) * self.rate <= GAP_PERIODS).all(axis=1)
-        broken = ~whole
-        return Placement(
-            firsts, whole, self._samples(nearest[broken], lead - shifts[broken], width)
+    @cached_property
+    def rate(self) -> float:
+        period = estimate_period(self._sample)
+        if not period:
+            raise ValueError(f"the timestamps of '{self.name}' do not advance")
+        return 1 / period
+
+    @cached_property
+    def _slack(self) -> float:
+        return _slack(max(map(abs, self._ends)), self.rate)
+
+    def _beyond_ends(self, times: Array, linear: bool) -> Array:
+        reach = (self._slack + (0 if linear else 0.5)) / self.rate
+        return ~((times >= self._ends[0] - reach) & (times <= self._ends[1] + reach))
+
+    def runs_off(self, events: Array, lags: range, linear: bool) -> Array:
+        first, last = (events + lag / self.rate for lag in (lags[0], lags[-1]))
+        return self._beyond_ends(first, linear) | self._beyond_ends(last, linear)
+
+    def _step_of(self, times: Array) -> Indices:
+        """The sample that begins the step in which each time lies."""
+        return (self.count_before(times) - 1).clip(0, self.length - 2)
+
+    def _nearest(self, times: Array) -> Indices:
+        """For regular timestamps. Up to their first gap, the rate tells where a time is."""
+        steps = _to_samples((times - self._ends[0]) * self.rate - 0.5).clip(0, self.length - 2)
+        pairs = self._rows(steps, 2)
+        slack = self._slack / self.rate
+        if len(
+            wrong := ((times < pairs[:, 0] - slack) | (times > pairs[:, 1] + slack)).nonzero()[0]
+        ):
+            steps[wrong] = self._step_of(times[wrong])
+            pairs[wrong] = self._rows(steps[wrong], 2)
+        return steps + (pairs[:, 1] - times < times - pairs[:, 0])
+
+    def runs(self, events: Array, lags: range) -> tuple[Indices, Array]:
+        """Only regular timestamps make a run, which is then counted from the event's sample."""
+        firsts, regular = np.zeros(len(events), np.int64), np.zeros(len(events), bool)
+        width, period, slack = len(lags), 1 / self.rate, self._slack / self.rate
+        uneven = np.abs(np.diff(self._sample) - period) > slack
+        if 2 * np.count_nonzero(uneven) > uneven.size:
+            return firsts, regular
+        inside = (~self.runs_off(events, lags, False)).nonzero()[0]
+        firsts[inside] = self._nearest(events[inside]) + lags[0]
+        inside = inside[(firsts[inside] >= 0) & (firsts[inside] + width <= self.length)]
+        # A neighbour on each side shows that no sample outside the run is nearer.
+        count = min(width + 2, self.length)
+        lows = (firsts - 1).clip(0, self.length - count)
+        regular[inside] = True
+        for some, part in tiles(inside, count - 1, max(1, self._search.batch // 4)):
+            starts = lows[some] + part.start
+            stamps = self._rows(starts, part.stop - part.start + 1)
+            steps = np.diff(stamps)
+            regular[some] &= (steps.max(axis=1) <= period + slack) & (
+                steps.min(axis=1) >= period - slack
+            )
+            for end in (0, steps.shape[1]):
+                wanted = events[some] + (starts + end - firsts[some] + lags[0]) * period
+                regular[some] &= np.abs(stamps[:, end] - wanted) <= period / 2 + slack
+        return firsts, regular
+
+    def locate(self, events: Array, lags: Indices, linear: bool) -> Places:
+        times = events[:, None] + lags / self.rate
+        missing = self._beyond_ends(times, linear)
+        times = np.fmin(np.fmax(times, self._ends[0]), self._ends[1])
+        steps, early, late = self._brackets(times)
+        # In periods, from here on.
+        since, until, slack = (times - early) * self.rate, (late - times) * self.rate, self._slack
+        distance = np.minimum(since, until)
+        missing |= distance > 1 + slack
+        apart = distance > slack if linear else (since > 0.5 + slack) & (until > 0.5 - slack)
+        doubtful = apart & ~missing & (since + until > LONG_STEP_PERIODS)
+        missing[doubtful] = self._are_gaps(steps[doubtful])
+        if not linear:
+            return Places(steps + (until < since - slack), missing)
+        weights = np.divide(since, since + until, out=np.zeros_like(since), where=apart)
+        return Places(steps + (~apart & (until < since)), missing, weights)
+
+    def _brackets(self, times: Array) -> tuple[Indices, Array, Array]:
+        """For rows of ascending times: the step that each lies in, and the two ends of that."""
+        lows, highs = self._step_of(times[:, [0, -1]].ravel()).reshape(-1, 2).T
+        cover = from_runs(lows, np.maximum(highs - lows, 0) + 2).cover(0)
+        stamps = take_rows(self._timestamps, cover, exact=True).astype(float, copy=False)
+        if not ascends(stamps):
+            raise self._disorder()
+        places = (stamps.searchsorted(times) - 1).clip(0, len(stamps) - 2)
+        if isinstance(cover, Stride):
+            return places + cover.first, stamps[places], stamps[places + 1]
+        return (
+            places + (lows - cover.position_of(lows))[:, None],
+            stamps[places],
+            stamps[places + 1],
         )
 
-    def _samples(self, nearest: Indices, places: Indices, width: int) -> Indices:
-        """Lay out the samples around ``nearest``, which has place ``places`` in its window."""
-        count = min(2 * width + 1, self.length)
-        firsts = (nearest - width).clip(0, self.length - count)
-        stamps = self._runs(firsts, count)
-        self._check_ascending(stamps)
-        periods = np.diff(stamps) * self.rate
-        steps = np.where(periods > GAP_PERIODS, np.rint(periods.clip(0, 2**40)), 1)
-        at = np.zeros(stamps.shape, np.int64)
-        at[:, 1:] = steps.cumsum(axis=1)
-        at += (places - at[np.arange(len(at)), nearest - firsts])[:, None]
-        events, offsets = ((at >= 0) & (at < width)).nonzero()
-        samples = np.full((len(nearest), width), -1)
-        samples[events, at[events, offsets]] = firsts[events] + offsets
-        return samples
+    def _are_gaps(self, steps: Indices) -> Array:
+        distinct, inverse = np.unique(steps, return_inverse=True)
+        firsts, count = neighbourhoods(distinct, self.length)
+        gaps, most = np.empty(len(distinct), bool), settings.costs.batch_indices // NEIGHBOURS + 1
+        for some in (slice(i, i + most) for i in range(0, len(distinct), most)):
+            stamps = self._rows(firsts[some], count)
+            gaps[some] = are_gaps(stamps, (distinct - firsts)[some], 1 / self.rate)
+        return gaps[inverse]
+
+
+Clock: TypeAlias = RateClock | TimestampClock
+
+
+def clock_of(samples: Samples, searches: int) -> Clock:
+    """``searches`` tells about how many times will be looked for."""
+    series = samples.series
+    if (stored := series.timestamps) is None:
+        if (rate := series.rate) is None or not 0 < rate < inf:
+            raise ValueError(f"'{series.name}' has no timestamps, and its rate is {rate}")
+        return RateClock(float(series.starting_time or 0), float(rate), samples.length)
+    timestamps = readable(stored, series.name)
+    if len(timestamps) and not samples.length:
+        raise ValueError(f"'{series.name}' has timestamps but no data, which may be external")
+    return TimestampClock(timestamps, min(samples.length, len(timestamps)), series.name, searches)

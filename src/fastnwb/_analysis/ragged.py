@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from hdmf.common import VectorIndex
 
-from fastnwb._analysis.sources import readable, take_rows, take_values
+from fastnwb._analysis.sources import readable, take_values
 from fastnwb._arrays.protocols import reader_of
 from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_runs, offsets_of
 from fastnwb._selection.forms import AxisKey
 from fastnwb._tables.offsets import bounds, levels_of
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows, refuse_misleading
+from fastnwb._tables.taking import take_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ def read_ragged(column: VectorIndex, rows: object = None) -> Ragged:
     """Read a ragged column without making an object for each row.
 
     :param column: A ragged column of any depth, such as ``units["waveforms"]``.
-    :param rows: object key that selects rows, in the order wanted. All rows by default.
+    :param rows: A key that selects rows, in the order wanted. All rows by default.
     """
     if not isinstance(column, VectorIndex):
         raise TypeError(

@@ -1,7 +1,6 @@
 """One way to read from fast arrays, stock datasets, arrays in memory and lists."""
 
-from collections.abc import Collection
-from typing import TypeAlias, cast
+from typing import cast
 
 import numpy as np
 from hdmf.container import Data
@@ -10,13 +9,10 @@ from hdmf.term_set import TermSetWrapper
 
 from fastnwb._arrays.protocols import Indexable, reader_of
 from fastnwb._plugin.adoption import adopted
-from fastnwb._selection.axes import Array, Axis, Stride, requested_indices
+from fastnwb._selection.axes import Array, Axis
 from fastnwb._selection.forms import AxisKey
 from fastnwb._tables.columns import is_fast
-from fastnwb._tables.row_keys import Rows
-
-# A list, an array or a pandas column of times.
-Seconds: TypeAlias = Collection[float]
+from fastnwb._tables.taking import as_array, take_rows
 
 
 def readable(data: object, name: str) -> Indexable:
@@ -36,34 +32,9 @@ def _is_tuple_of_numbers(item: object) -> bool:
     return type(item) is tuple and all(isinstance(part, (int, float, np.number)) for part in item)
 
 
-def take_rows(
-    data: Indexable, rows: Axis, columns: Rows | None = None, exact: bool = False
-) -> Array:
-    """``data[rows]``, or ``data[rows, columns]``, as a new array."""
-    if reader := reader_of(data):
-        key = rows.source if isinstance(rows, Stride) else AxisKey(rows, exact)
-        return reader.read(key if columns is None else (key, columns))
-    indices = requested_indices(rows)
-    if isinstance(data, np.ndarray):
-        values = data[indices]
-    elif not len(indices):
-        values = _as_array(data[0:0])
-    else:
-        # Any other store takes at least slices.
-        starts, lengths = (cover := rows.cover(0)).runs()
-        spans = zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
-        values = np.concatenate([_as_array(data[a:b]) for a, b in spans])
-        values = values[cover.position_of(indices)]
-    return values if columns is None else np.ascontiguousarray(values[:, columns])
-
-
-def _as_array(values: Array | list[object]) -> Array:
-    return np.fromiter(values, object, len(values)) if isinstance(values, list) else values
-
-
 def take_values(column: Data, rows: Axis) -> Array:
     """The stored values of a column, with text decoded and references resolved."""
     data = readable(column.data, column.name)
     if is_fast(data) and reader_of(data) is None:
-        return _as_array(data[AxisKey(rows, exact=True)])
+        return as_array(data[AxisKey(rows, exact=True)])
     return take_rows(data, rows, exact=True)

@@ -1,19 +1,20 @@
 """The spikes of many units in many intervals."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import compress, islice, pairwise
 
 import numpy as np
-from hdmf.common import DynamicTable, VectorIndex
+from hdmf.common import DynamicTable
 
-from fastnwb._analysis.ragged import level_bounds, select_rows
-from fastnwb._analysis.sources import Seconds, readable, take_rows
-from fastnwb._arrays.protocols import Indexable
-from fastnwb._selection.axes import Array, Indices, expand, from_runs, offsets_of
+from fastnwb._analysis.arguments import Seconds, as_intervals
+from fastnwb._analysis.trains import Trains
+from fastnwb._arrays.memory import check_bytes_fit, fits
+from fastnwb._selection.axes import Array, Indices, expand, offsets_of
 from fastnwb._settings import settings
-from fastnwb._tables.intervals import times_between
-from fastnwb._tables.row_keys import refuse_misleading
+from fastnwb._tables.intervals import ascends, bisect_train
+
+# An array without its values, and its place in a list.
+ARRAY_BYTES = 120
 
 
 def read_spikes(
@@ -22,64 +23,86 @@ def read_spikes(
     """For each unit, a list with the spike times in each interval.
 
     ``result[u][i]`` equals ``units.get_unit_spike_times(row, in_interval=(starts[i], stops[i]))``
-    for the ``u``-th of ``rows``, so both ends of an interval are included.
+    for the ``u``-th of ``rows``, so both ends of an interval are included. An interval with a NaN
+    for an end has no spikes.
 
     :param units: A table with a ragged ``spike_times`` column.
     :param starts: When each interval starts, in seconds.
     :param stops: When each interval stops, in seconds.
-    :param rows: object key that selects rows, in the order wanted. All units by default.
-    """
-    column = units.get("spike_times") if hasattr(units, "colnames") else None
-    if not isinstance(column, VectorIndex):
-        raise TypeError("read_spikes needs a table with a ragged 'spike_times' column")
-    intervals = _Intervals(starts, stops)
-    refuse_misleading(rows, units)
-    firsts, counts = level_bounds(column, select_rows(rows, len(column)))
-    times = readable(column.target.data, column.target.name)
+    :param rows: A key that selects rows, in the order wanted. All units by default.
 
-    # A long train is not worth loading for a few intervals.
-    searched = counts > 2 * settings.costs.loaded_times * len(intervals.pairs)
-    loaded = _trains(times, firsts[~searched], counts[~searched])
+    >>> spikes = read_spikes(units, [5.0, 9.0, 12.0], [6.0, 9.5, 13.0], rows=[7, 2])
+    >>> len(spikes), len(spikes[0])
+    (2, 3)
+    """
+    trains = Trains(units, rows)
+    intervals = _Intervals(starts, stops, trains.name)
+    name, itemsize = f"'{trains.name}'", trains.search.times.dtype.itemsize
+    arrays = len(trains.spans) * len(intervals.real)
+    check_bytes_fit(name, f"{arrays} arrays", arrays * ARRAY_BYTES)
+
+    searched, long = trains.choose(len(intervals.pairs))
+    found = trains.search.between(long, intervals.pairs)
+    short = list(compress(trains.spans, [not chosen for chosen in searched]))
+
+    def located() -> Iterator[tuple[Array, Indices, Indices]]:
+        return ((train, *intervals.locate(train)) for train in trains.search.load(short))
+
+    spikes = sum(high - low for low, high in found)
+    most = spikes + intervals.depth() * sum(high - low for low, high in short)
+    if not fits(most * itemsize):
+        spikes += sum(int(counts.sum()) for _, _, counts in located())
+        check_bytes_fit(name, f"{spikes} spikes", spikes * itemsize)
+
+    parts, loaded = trains.search.load(found), located()
     return [
-        [np.array(times_between(times, first, first + count, *pair)) for pair in intervals.pairs]
-        if search
-        else intervals.cut(next(loaded))
-        for first, count, search in zip(firsts.tolist(), counts.tolist(), searched, strict=True)
+        intervals.spread([part.copy() for part in islice(parts, len(intervals.pairs))], trains)
+        if chosen
+        else intervals.spread(_cut(*next(loaded)), trains)
+        for chosen in searched
     ]
 
 
-def _trains(times: Indexable, firsts: Indices, counts: Indices) -> Iterator[Array]:
-    """Loads a bounded number of spikes at a time, unless one unit alone has more."""
-    batch_of = offsets_of(counts)[:-1] * times.dtype.itemsize // settings.costs.step_bytes
-    for batch in np.split(np.arange(len(counts)), np.diff(batch_of).nonzero()[0] + 1):
-        values = take_rows(times, from_runs(firsts[batch], counts[batch]), exact=True)
-        for start, stop in pairwise(offsets_of(counts[batch]).tolist()):
-            yield values[start:stop]
+def _cut(train: Array, firsts: Indices, counts: Indices) -> list[Array]:
+    """Views of one new array, which holds only the spikes in the intervals."""
+    offsets = offsets_of(counts).tolist()
+    if offsets[-1] > settings.costs.long_run_rows * len(counts):
+        spans = zip(firsts.tolist(), (firsts + counts).tolist(), strict=True)
+        kept = np.concatenate([train[low:high] for low, high in spans], dtype=train.dtype)
+    else:
+        kept = train[expand(firsts, counts)]
+    return [kept[start:stop] for start, stop in pairwise(offsets)]
 
 
 class _Intervals:
-    def __init__(self, starts: Seconds, stops: Seconds) -> None:
-        self.starts, self.stops = np.asarray(starts, float), np.asarray(stops, float)
-        if self.starts.ndim != 1 or self.starts.shape != self.stops.shape:
-            raise ValueError(
-                "starts and stops must be sequences of one length, not of shapes "
-                f"{self.starts.shape} and {self.stops.shape}"
-            )
-        # As they were given, since NumPy compares a Python float in the precision of the times.
-        self.pairs = list(zip(starts, stops, strict=True))
-        self.has_nan = bool(np.isnan(self.starts).any() or np.isnan(self.stops).any())
+    """The intervals that have both ends."""
 
-    def cut(self, train: Array) -> list[Array]:
-        """Views of one new array, which holds only the spikes in the intervals."""
-        ascending = (train[1:] >= train[:-1]).all() and not np.isnan(train[:1]).any()
-        if ascending and train.dtype == np.float64 and not self.has_nan:
+    def __init__(self, starts: Seconds, stops: Seconds, name: str) -> None:
+        firsts, lasts = as_intervals(starts, stops, name)
+        self.real = ~(np.isnan(firsts) | np.isnan(lasts))
+        self.starts, self.stops = firsts[self.real], lasts[self.real]
+        # As they were given, since NumPy compares a Python float in the precision of the times.
+        self.pairs = list(compress(zip(starts, stops, strict=True), self.real))
+
+    def depth(self) -> int:
+        """The most intervals that one spike can lie in."""
+        real = self.starts <= self.stops
+        ended = np.sort(self.stops[real]).searchsorted(np.sort(self.starts[real]))
+        return int((np.arange(1, len(ended) + 1) - ended).max(initial=0))
+
+    def locate(self, train: Array) -> tuple[Indices, Indices]:
+        """The first spike of each interval, and how many it has."""
+        if len(self.pairs) > 1 and train.dtype == np.float64 and ascends(train):
             firsts = train.searchsorted(self.starts, "left")
-            counts = np.maximum(train.searchsorted(self.stops, "right") - firsts, 0)
-        else:
-            # Only the very comparisons that pynwb makes are sure to give its result.
-            firsts, counts = np.empty((2, len(self.pairs)), np.int64)
-            for i, (start, stop) in enumerate(self.pairs):
-                first = firsts[i] = bisect_left(train, start)
-                counts[i] = bisect_right(train, stop, first) - first
-        kept = train[expand(firsts, counts)]
-        return [kept[start:stop] for start, stop in pairwise(offsets_of(counts).tolist())]
+            return firsts, np.maximum(train.searchsorted(self.stops, "right") - firsts, 0)
+        # Only the very comparisons that pynwb makes are sure to give its result.
+        spans = np.array([bisect_train(train, *pair) for pair in self.pairs], np.int64)
+        firsts, ends = spans.reshape(-1, 2).T
+        return firsts, ends - firsts
+
+    def spread(self, parts: list[Array], trains: Trains) -> list[Array]:
+        """Put in an empty array for each interval that lacks an end."""
+        if len(parts) == len(self.real):
+            return parts
+        rest, dtype = iter(parts), trains.search.times.dtype
+        return [next(rest) if real else np.empty(0, dtype) for real in self.real.tolist()]

@@ -1,36 +1,35 @@
 """Windows of a series around events."""
 
-from collections.abc import Mapping
 from math import isfinite
-from typing import Any, Protocol, TypeAlias
+from typing import Literal, TypeAlias, overload
 
 import numpy as np
 
-from fastnwb._analysis.clocks import Placement, RateClock, TimestampClock
-from fastnwb._analysis.sources import Seconds, readable, take_rows
-from fastnwb._arrays.protocols import Indexable
-from fastnwb._selection.axes import Array, from_indices, from_runs
-from fastnwb._tables.row_keys import Rows, parse_rows
+from fastnwb._analysis.arguments import Fill, Seconds, as_seconds, holding
+from fastnwb._analysis.clocks import FAR_SAMPLES, Clock, Places, RateClock, clock_of, tiles
+from fastnwb._analysis.series import Samples, Series
+from fastnwb._arrays.memory import check_fits
+from fastnwb._selection.axes import Array, Indices, from_indices, from_runs
+from fastnwb._settings import settings
 
 # Enough to see a pattern in an error message.
 NAMED_EVENTS = 3
 
-Fill: TypeAlias = complex | str | bytes | np.generic
+Method: TypeAlias = Literal["nearest", "linear"]
 
 
-class Series(Protocol):
-    """What is read of a ``TimeSeries``, whose fields hdmf makes at run time."""
-
-    name: str
-    data: object
-    timestamps: object
-    starting_time: float | None
-    rate: float | None
-    conversion: float
-    offset: float
-    fields: Mapping[str, object]
-
-
+@overload
+def read_windows(
+    series: Series, times: Seconds, before: float, after: float, *, channels: object = None,
+    in_units: bool = False, fill: Fill | None = None, method: Method = "nearest",
+    return_lags: Literal[False] = False,
+) -> Array: ...  # fmt: skip
+@overload
+def read_windows(
+    series: Series, times: Seconds, before: float, after: float, *, channels: object = None,
+    in_units: bool = False, fill: Fill | None = None, method: Method = "nearest",
+    return_lags: Literal[True],
+) -> tuple[Array, Array]: ...  # fmt: skip
 def read_windows(
     series: Series,
     times: Seconds,
@@ -40,11 +39,13 @@ def read_windows(
     channels: object = None,
     in_units: bool = False,
     fill: Fill | None = None,
-) -> Array:
+    method: Method = "nearest",
+    return_lags: bool = False,
+) -> Array | tuple[Array, Array]:
     """An array of (events, samples, ...) with the samples around each of ``times``.
 
-    The centre of a window is the sample nearest to its time. ``round(before * rate)`` samples
-    precede it, and ``round(after * rate)`` follow.
+    The places of a window are a period apart. ``round(before * rate)`` of them precede the event,
+    and ``round(after * rate)`` follow.
 
     :param series: A ``TimeSeries`` with a rate or with timestamps.
     :param times: The events, in seconds, in the order wanted. Windows may overlap.
@@ -54,104 +55,166 @@ def read_windows(
     :param in_units: Apply conversion, channel conversion and offset.
     :param fill: The value for samples that do not exist. Without it, a NaN time or a window that
         runs off the data or across a gap in the timestamps is a ``ValueError``.
+    :param method: ``"nearest"`` gives each place the sample nearest to its time, and ``"linear"``
+        interpolates at exactly that time.
+    :param return_lags: Return ``(windows, lags)``, with the seconds from the event to each place.
+
+    >>> windows, lags = read_windows(lfp, [5.0, 9.5], 0.001, 0.002, channels=0, return_lags=True)
+    >>> windows.shape, lags.tolist()
+    ((2, 4), [-0.001, 0.0, 0.001, 0.002])
     """
-    if not (hasattr(series, "data") and hasattr(series, "timestamps")):
-        raise TypeError(f"read_windows needs a TimeSeries, not {type(series).__name__}")
-    data = readable(series.data, series.name)
-    events = _seconds(times)
+    samples = Samples(series, channels, in_units)
+    if method not in ("nearest", "linear"):
+        raise ValueError(f"method for '{series.name}' is 'nearest' or 'linear', not {method!r}")
+    time = _only_time(times)
+    events = None if time is not None else as_seconds(times, "times", series.name)
+    clock = clock_of(samples, 1 if events is None else len(events))
+    lags = _lags(series, before, after, clock.rate)
+    windows = None
+    if time is not None and method == "nearest" and type(clock) is RateClock:
+        windows = _one_window(samples, clock, time, lags, fill)
+    if windows is None:
+        events = np.array([time]) if events is None else events.astype(float, copy=False)
+        windows = _Windows(samples, clock, events, lags, method == "linear", fill).read()
+    if not return_lags:
+        return windows
+    check_fits(f"the lags of '{series.name}'", (len(lags),), np.dtype(float))
+    seconds = np.arange(lags.start, lags.stop, dtype=float)
+    seconds /= clock.rate
+    return windows, seconds
+
+
+def _only_time(times: Seconds) -> float | None:
+    if type(times) is np.ndarray and times.shape == (1,) and times.dtype.kind in "iuf":
+        return float(times[0])
+    if (type(times) is list or type(times) is tuple) and len(times) == 1:
+        return float(times[0]) if isinstance(times[0], float) else None
+    return None
+
+
+def _lags(series: Series, before: float, after: float, rate: float) -> range:
+    """In periods."""
     if not (isfinite(before) and isfinite(after)):
-        raise ValueError(f"before and after must be finite, not {before} and {after}")
-    if fill is not None and np.ndim(fill):
-        raise TypeError("fill must be a single value")
-    columns = None
-    if channels is not None:
-        if len(data.shape) < 2:
-            raise ValueError(f"'{series.name}' has one dimension, and so no channels")
-        columns = parse_rows(channels, data.shape[1])
-
-    clock = _clock(series, data.shape[0])
-    lead = round(float(before) * clock.rate)
-    width = lead + round(float(after) * clock.rate) + 1
-    if width < 1:
-        raise ValueError(f"a window from {-before} s to {after} s holds no sample")
-    placement = clock.place(events, lead, width)
-    if len(placement.samples) and fill is None:
-        raise _incomplete(series.name, events, placement)
-
-    windows = _read(data, placement, width, columns)
-    if in_units:
-        windows = _in_units(series, windows, columns)
-    if fill is not None:
-        windows = windows.astype(_holding(windows.dtype, fill), copy=False)
-        broken, places = (placement.samples < 0).nonzero()
-        windows[(~placement.whole).nonzero()[0][broken], places] = fill
-    return windows
+        raise ValueError(
+            f"before and after for '{series.name}' must be finite, not {before} and {after}"
+        )
+    lead, trail = float(before) * rate, float(after) * rate
+    if abs(lead) + abs(trail) < FAR_SAMPLES and (lags := range(-round(lead), round(trail) + 1)):
+        return lags
+    fault = "holds no sample of" if trail <= -lead else "reaches far beyond"
+    raise ValueError(f"a window from {-before} s to {after} s {fault} '{series.name}'")
 
 
-def _seconds(times: Seconds) -> Array:
-    events = np.asarray(times)
-    if events.dtype.kind not in "iufO":
-        raise TypeError(f"times must be numbers of seconds, not {events.dtype}")
-    if events.ndim != 1:
-        raise ValueError(f"times must be a sequence of seconds, not of shape {events.shape}")
-    return events.astype(float, copy=False)
+def _one_window(
+    samples: Samples, clock: RateClock, time: float, lags: range, fill: Fill | None
+) -> Array | None:
+    """A whole window without array arithmetic, which would take longer than the read."""
+    periods = (time - clock.starting_time) * clock.rate
+    if not isfinite(periods):
+        return None
+    first = round(periods) + lags.start
+    if not 0 <= first <= clock.length - len(lags):
+        return None
+    window = samples.run(first, len(lags))[None]
+    if fill is None:
+        return window
+    return window.astype(holding(window.dtype, fill, "fill", samples.series.name), copy=False)
 
 
-def _clock(series: Series, length: int) -> RateClock | TimestampClock:
-    if series.timestamps is not None:
-        timestamps = readable(series.timestamps, series.name)
-        return TimestampClock(timestamps, min(length, len(timestamps)), series.name)
-    if series.rate is None or not 0 < series.rate < float("inf"):
-        raise ValueError(f"'{series.name}' has no timestamps, and its rate is {series.rate}")
-    return RateClock(float(series.starting_time or 0), float(series.rate), length)
+class _Windows:
+    """Reads runs of samples where they fill a window, and the other windows place by place."""
 
+    def __init__(
+        self,
+        samples: Samples,
+        clock: Clock,
+        events: Array,
+        lags: range,
+        linear: bool,
+        fill: Fill | None,
+    ) -> None:
+        self.samples, self.clock, self.events, self.lags = samples, clock, events, lags
+        self.linear, self.fill, self.name = linear, fill, samples.series.name
 
-def _incomplete(name: str, events: Array, placement: Placement) -> ValueError:
-    broken = (~placement.whole).nonzero()[0]
-    named = ", ".join(f"event {i} at {events[i]} s" for i in broken[:NAMED_EVENTS])
-    return ValueError(
-        f"{len(broken)} of {len(events)} windows lack samples of '{name}', starting with {named}: "
-        "the time is NaN, or the window runs off the data or across a gap in the timestamps; "
-        "pass fill= to get a value for the missing samples"
-    )
+    def read(self) -> Array:
+        clock, events, lags, like = self.clock, self.events, self.lags, self.samples.nothing()
+        dtype = self._dtype(like)
+        if self.fill is None and (off := clock.runs_off(events, lags, self.linear)).any():
+            raise self._incomplete(off.nonzero()[0])
+        shape = (len(events), len(lags), *like.shape[1:])
+        check_fits(f"the windows of '{self.name}'", shape, dtype)
+        if self.linear:
+            firsts, whole = np.zeros(len(events), np.int64), np.zeros(len(events), bool)
+        else:
+            firsts, whole = clock.runs(events, lags)
+        if whole.all() and dtype == like.dtype and not self.samples.in_units:
+            return self._runs(firsts, len(lags))
 
+        windows = np.empty(shape, dtype)
+        # In the order of storage, so that no chunk is decoded twice.
+        order, costs = events.argsort(kind="stable"), settings.costs
+        most = max(1, costs.step_bytes // max(1, windows[:1, :1].nbytes))
+        scattered = min(most // (1 + self.linear) + 1, costs.batch_indices)
+        for some, part in tiles(order[~whole[order]], len(lags), scattered):
+            places = clock.locate(
+                events[some], np.arange(part.start, part.stop) + lags[0], self.linear
+            )
+            if self.fill is None and places.missing.any():
+                raise self._incomplete(np.sort(some[places.missing.any(axis=1)]))
+            windows[some, part] = self._gather(places, windows)
+        for some, part in tiles(order[whole[order]], len(lags), most):
+            windows[some, part] = self._runs(firsts[some] + part.start, part.stop - part.start)
+        return windows
 
-def _read(data: Indexable, placement: Placement, width: int, channels: Rows | None) -> Array:
-    firsts, whole, samples = placement
-    if not len(samples):
-        rows = from_runs(firsts, np.full(len(firsts), width))
-    else:
-        indices = firsts[:, None] + np.arange(width)
-        indices[~whole] = samples
-        present = indices[indices >= 0]
-        if not len(present):
-            empty = take_rows(data, from_indices(present), channels)
-            return np.zeros((len(firsts), width, *empty.shape[1:]), empty.dtype)
-        # A sample that is read anyway stands in for each missing one.
-        rows = from_indices(np.where(indices < 0, present[0], indices).ravel())
-    values = take_rows(data, rows, channels)
-    return values.reshape(len(firsts), width, *values.shape[1:])
+    def _dtype(self, like: Array) -> np.dtype[np.generic]:
+        dtype = like.dtype
+        if self.linear and dtype.kind not in "fc":
+            if dtype.kind not in "biu":
+                raise TypeError(f"'{self.name}' holds {dtype}, which cannot be interpolated")
+            dtype = np.dtype(float)
+        return dtype if self.fill is None else holding(dtype, self.fill, "fill", self.name)
 
+    def _runs(self, firsts: Indices, width: int) -> Array:
+        values = self.samples.take(from_runs(firsts, np.full(len(firsts), width)))
+        return values.reshape(len(firsts), width, *values.shape[1:])
 
-def _in_units(series: Series, windows: Array, channels: Rows | None) -> Array:
-    scale: float | Array = series.conversion
-    if "channel_conversion" in series.fields:
-        each = series.conversion * np.asarray(series.fields["channel_conversion"])
-        scale = each if channels is None else each[channels]
-        if np.ndim(scale) and windows.ndim > 3:
-            scale = np.reshape(scale, (-1, *[1] * (windows.ndim - 3)))
-    return windows * scale + series.offset
+    def _gather(self, places: Places, like: Array) -> Array:
+        samples, missing, weights = places
+        present = ~missing
+        if weights is None:
+            values = self.samples.take(from_indices(samples[present]))
+        else:
+            values = self._interpolate(samples[present], weights[present])
+        if len(values) == missing.size:
+            return values.reshape(missing.shape + like.shape[2:])
+        tile = np.empty(missing.shape + like.shape[2:], like.dtype)
+        tile[present], tile[missing] = values, self.fill
+        return tile
 
+    def _interpolate(self, samples: Indices, weights: Array) -> Array:
+        between = weights > 0
+        if not between.any():
+            return self.samples.take(from_indices(samples))
+        cover = from_runs(samples, 1 + between).cover(0)
+        block, at = self.samples.take(cover), cover.position_of(samples)
+        block = block.astype(np.result_type(block, np.float64), copy=False)
+        weights = weights.reshape(-1, *[1] * (block.ndim - 1))
+        values, later = block[at], block[at + between]
+        # A place that lies on a sample is that sample, even if that is infinite.
+        with np.errstate(invalid="ignore"):
+            later -= values
+            later *= weights
+            later[~between] = 0
+            values += later
+        return values
 
-def _holding(dtype: np.dtype[Any], fill: Fill) -> np.dtype[Any]:
-    """``dtype`` if it can hold ``fill``, and else the smallest that holds both."""
-    value = np.asarray(fill)
-    if value.dtype.kind not in "biufc" or dtype.kind not in "biuf":
-        if dtype.kind in "biufc" and value.dtype.kind not in "biufc":
-            raise TypeError(f"fill must be a number for data of {dtype}, not {fill!r}")
-        return dtype
-    if dtype.kind == "f" and value.dtype.kind != "c":
-        return dtype
-    with np.errstate(invalid="ignore"):
-        fits = value.dtype.kind != "c" and value.astype(dtype) == value
-    return dtype if fits else np.promote_types(dtype, value.dtype)
+    def _incomplete(self, broken: Indices) -> ValueError:
+        named = ", ".join(f"event {i} at {self.events[i]} s" for i in broken[:NAMED_EVENTS])
+        # The search for gaps ends with the first that are found.
+        count = f"{'' if type(self.clock) is RateClock else 'at least '}{len(broken)}"
+        return ValueError(
+            f"{count} of {len(self.events)} windows lack samples of '{self.name}', starting with "
+            f"{named}: the time is NaN, or the window runs off the data or across a gap in the "
+            "timestamps; check that times, before and after are in seconds, or pass fill= to get "
+            "a value for the missing samples"
+        )

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +19,36 @@ def allocate(storage: Storage, shape: tuple[int, ...]) -> Array:
     # HDF5 may leave the place of a missing chunk as it finds it. Addressable data lacks none.
     make = np.empty if storage.layout.addressable else np.zeros
     nbytes = prod(shape) * storage.dtype.itemsize
-    # Systems that overcommit would grant the memory, and kill the process as it is filled.
-    if nbytes < CHECKED_RESULT_BYTES or nbytes <= _memory_limit():
+    if fits(nbytes):
         with suppress(MemoryError):
             return make(shape, storage.dtype)
-    raise MemoryError(
-        f"{storage.name} in {storage.file_name}: a result of shape {shape} needs "
-        f"{nbytes / 2**30:,.1f} GiB ({nbytes} bytes), which does not fit in memory; "
-        "read it in parts"
+    raise _too_large(f"{storage.name} in {storage.file_name}", f"shape {shape}", nbytes)
+
+
+def fits(nbytes: int) -> bool:
+    # Systems that overcommit would grant the memory, and kill the process as it is filled.
+    return nbytes < CHECKED_RESULT_BYTES or nbytes <= _memory_limit()
+
+
+def check_fits(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    check_bytes_fit(name, f"shape {shape}", prod(shape) * dtype.itemsize)
+
+
+def check_bytes_fit(name: str, size: str, nbytes: int) -> None:
+    """For a result that is put together from several reads."""
+    if nbytes < CHECKED_RESULT_BYTES:
+        return
+    if fits(nbytes):
+        with suppress(MemoryError):
+            np.empty(nbytes, np.uint8)  # touches no page, but meets the limits of the process
+            return
+    raise _too_large(name, size, nbytes)
+
+
+def _too_large(name: str, size: str, nbytes: int) -> MemoryError:
+    return MemoryError(
+        f"{name}: a result of {size} needs {nbytes / 2**30:,.1f} GiB ({nbytes} bytes), "
+        "which does not fit in memory; read it in parts"
     )
 
 

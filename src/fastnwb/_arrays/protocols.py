@@ -65,6 +65,9 @@ class ArrayReader(Protocol):
     def explain(self, key: object) -> Explanation:
         """How `read` would go about it."""
 
+    def storage(self) -> "Storage":
+        """For its layout, from which a search tells what a read costs."""
+
     def check_open(self) -> None:
         """Raise if the file is closed."""
 

@@ -8,12 +8,12 @@ from hdmf.common import VectorData, VectorIndex
 from pynwb.base import TimeSeriesReferenceVectorData
 from pynwb.misc import Units
 
-from fastnwb._arrays.protocols import Values, reader_of
+from fastnwb._arrays.protocols import ArrayReader, Values, reader_of
 from fastnwb._selection.keys import position_in
 from fastnwb._tables.columns import Stock, is_fast, takes_axis_key
-from fastnwb._tables.intervals import times_between
-from fastnwb._tables.offsets import offsets_reader, row_bounds
-from fastnwb._tables.row_keys import parse_rows
+from fastnwb._tables.intervals import Span, times_between
+from fastnwb._tables.offsets import bounds_and_damage, offsets_reader, row_bounds
+from fastnwb._tables.row_keys import axis_of_rows, parse_rows
 from fastnwb._tables.tables import is_fast_table
 
 
@@ -41,7 +41,7 @@ def get_unit_spike_times(stock: Stock, units: Units, *args: Any, **kwargs: Any) 
     if isinstance(index, np.ndarray) and index.ndim == 1 and is_fast_table(units):
         if interval is not None:
             rows = np.asarray(parse_rows(index, len(column))).tolist()
-            return stock(units, rows, in_interval=interval)
+            return get_unit_spike_times(stock, units, rows, interval)
         # Stock makes one array of the trains, and fails if their lengths differ.
         trains = column[index]
         with suppress(ValueError):
@@ -49,11 +49,26 @@ def get_unit_spike_times(stock: Stock, units: Units, *args: Any, **kwargs: Any) 
         return trains
     offsets = offsets_reader(column)
     times = reader_of(column.target.data) if type(column.target) is VectorData else None
-    if offsets and times and interval is not None and isinstance(index, (int, np.integer)):
-        low, high = row_bounds(column, offsets.read, position_in(int(index), offsets.shape[0]))
-        if len(shape := times.shape) == 1 and 0 <= low <= high <= shape[0]:
-            return times_between(column.target.data, low, high, *interval)
+    if offsets and times and interval is not None and len(shape := times.shape) == 1:
+        if isinstance(index, (int, np.integer)):
+            low, high = row_bounds(column, offsets.read, position_in(int(index), offsets.shape[0]))
+            if 0 <= low <= high <= shape[0]:
+                return times_between(column.target.data, [(low, high)], *interval)[0]
+        elif spans := _spans(column, offsets, index):
+            return times_between(column.target.data, spans, *interval)
     return stock(units, *args, **kwargs)
+
+
+def _spans(column: VectorIndex, offsets: ArrayReader, index: object) -> list[Span] | None:
+    """Where the trains of a plain list of units are. Stock takes any other unit by unit."""
+    if not (type(index) is list or type(index) is tuple) or not index:
+        return None
+    if not all(type(row) is int or isinstance(row, np.integer) for row in index):
+        return None
+    length = offsets.shape[0]
+    rows = axis_of_rows(parse_rows(index, length), length)
+    firsts, counts, damaged = bounds_and_damage(column, offsets.read, rows)
+    return None if damaged else list(zip(firsts.tolist(), (firsts + counts).tolist(), strict=True))
 
 
 def _arguments(

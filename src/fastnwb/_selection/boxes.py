@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_indices
+from fastnwb._selection.flags import looks_like_flags
 from fastnwb._selection.keys import as_part, in_range, is_mask
 
 
@@ -88,6 +89,8 @@ def _other_part(part: object, extent: range, max_listed: int) -> int | range | P
         picks = picks.nonzero()[0]
     if not 0 < len(picks) <= max_listed:
         return None if len(picks) or max_listed < 0 else range(0)
+    if len(picks) == len(extent) and looks_like_flags(picks, len(extent)):
+        return None  # `parse_key` warns
     # If the indices do not descend, then all are in range when both ends are.
     if picks.item(0) < 0 or not 0 <= picks.item(-1) < len(extent):
         picks = in_range(picks, len(extent))

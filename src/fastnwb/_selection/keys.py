@@ -8,6 +8,7 @@ import numpy as np
 
 from fastnwb._errors import KeyShapeError, MaskLengthError, OutOfRangeError
 from fastnwb._selection.axes import Array, Axis, Indices, Stride
+from fastnwb._selection.flags import looks_like_flags, warn_of_flags
 from fastnwb._selection.forms import AxisKey, Listed, Pairs, Selection, from_start
 
 # What a key may say about one axis, and about any number of them.
@@ -20,12 +21,15 @@ def parse_key(key: object, shape: tuple[int, ...]) -> Selection | Pairs:
 
     One array leaves its axes in place, as in h5py. With several, NumPy's rules hold.
     """
-    written = [as_part(part) for part in (key if isinstance(key, tuple) else (key,))]
+    given = key if isinstance(key, tuple) else (key,)
+    written = [as_part(part) for part in given]
     parts, written_at = _one_for_each_axis(written, shape)
     listed = [dim for dim, part in enumerate(parts) if isinstance(part, (np.ndarray, range))]
     for dim in listed:
         if isinstance(picks := parts[dim], range):
             parts[dim] = spell_out(picks, shape[dim], dim, may_slice=len(listed) == 1)
+        elif len(listed) == 1 and looks_like_flags(np.asarray(picks), shape[dim]):
+            warn_of_flags(given[written_at[dim]])
     return _product(parts, shape) if len(listed) < 2 else _paired(parts, written_at, shape)
 
 

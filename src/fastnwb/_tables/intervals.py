@@ -1,36 +1,192 @@
-"""Find an interval in a stretch of ascending times."""
+"""Search stored times for many values at once, with one read for each round of bisection."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from math import inf
+from typing import NamedTuple, TypeAlias
 
-from fastnwb._arrays.protocols import Indexable
-from fastnwb._selection.axes import Array
+import numpy as np
+
+from fastnwb._arrays.protocols import Indexable, reader_of
+from fastnwb._selection.axes import Array, from_indices
 from fastnwb._settings import settings
+from fastnwb._tables.taking import take_each, take_rows
+
+# From one index up to another.
+Span: TypeAlias = tuple[int, int]
+# Makes the error for a search, given by its number, that has met times out of order or NaN.
+Disorder: TypeAlias = Callable[[int], Exception]
 
 
-def times_between(times: Indexable, low: int, high: int, start: float, stop: float) -> Array:
-    """``times[low:high]`` from ``start`` to ``stop``, both included.
+class Stretch(NamedTuple):
+    """Where some searches are known to end, and the times that were seen on either side."""
 
-    This makes the very comparisons that pynwb makes, so unsorted times give its result too.
-    """
-    if high - low <= settings.costs.loaded_times:
-        loaded = times[low:high]
-        first = bisect_left(loaded, start)
-        return loaded[first : bisect_right(loaded, stop, first)].copy()
-    first = _bisect(times, low, high, lambda time: time < start, bisect_left, start)
-    last = _bisect(times, first, high, lambda time: not stop < time, bisect_right, stop)
-    return times[first:last]
+    low: int
+    high: int
+    searches: Sequence[int]
+    floor: float = -inf
+    ceiling: float = inf
 
 
-def _bisect(
-    times: Indexable,
-    low: int,
-    high: int,
-    lies_before: Callable[[float], bool],
-    finish: Callable[[Array, float], int],
-    value: float,
-) -> int:
-    while high - low > settings.costs.loaded_times // 4:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if lies_before(times[middle]) else (low, middle)
-    return low + finish(times[low:high], value)
+def ascends(times: Array) -> bool:
+    """False also if there is a NaN."""
+    return bool((times[1:] >= times[:-1]).all()) and not (len(times) and times[0] != times[0])
+
+
+class TimeSearch:
+    """Searches one array. Prices are in the times that could be read instead."""
+
+    def __init__(self, times: Indexable) -> None:
+        self.times, costs, reader = times, settings.costs, reader_of(times)
+        layout = reader.storage().layout if reader else None
+        probe, round_, batch = costs.probe_bytes, costs.search_round_bytes, costs.step_bytes
+        self._probes_at_once = 1
+        if layout and layout.medium != "local":
+            round_, batch = costs.remote_search_round_bytes, costs.remote_times_bytes
+            probe = round_
+            if layout.medium == "url":
+                probe, self._probes_at_once = costs.remote_probe_bytes, costs.requests_in_flight
+        if layout and layout.filtered:
+            probe = max(probe, layout.chunk_bytes)
+        itemsize = layout.itemsize if layout else times.dtype.itemsize
+        self._probe_price, self._round_price = probe // itemsize, round_ // itemsize
+        # The most times to hold at once.
+        self.batch = max(1, batch // itemsize)
+
+    def worth_searching(self, spans: Sequence[Span], intervals: int) -> list[bool]:
+        """For each span, whether finding so many intervals in it beats reading all of it."""
+        rounds = settings.costs.interval_rounds
+        price = 2 * rounds * self._probe_price * intervals
+        savings = [high - low - price for low, high in spans]
+        pays = sum(saving for saving in savings if saving > 0) > rounds * self._round_price
+        return [pays and saving > 0 for saving in savings]
+
+    def is_short(self, length: int, searches: int) -> bool:
+        """Whether these searches would read about all of so many times, and at once."""
+        return length <= min(self.batch, 2 * (self._round_price + searches * self._probe_price))
+
+    def load(self, spans: Sequence[Span]) -> Iterator[Array]:
+        return take_each(self.times, spans, self.batch)
+
+    def between(self, spans: Sequence[Span], intervals: Sequence[Sequence[float]]) -> list[Span]:
+        """For each span and then each interval, where its times are, with both ends included.
+
+        This makes the very comparisons that pynwb makes, so unsorted times give its result too.
+        """
+        count = len(intervals)
+        starts, stops = ([interval[end] for interval in intervals] * len(spans) for end in (0, 1))
+        firsts = self.find(self.stretches(spans, count), starts)
+        rests = [Stretch(first, spans[i // count][1], [i]) for i, first in enumerate(firsts)]
+        return list(zip(firsts, self.find(rests, stops, right=True), strict=True))
+
+    @staticmethod
+    def stretches(spans: Sequence[Span], count: int) -> list[Stretch]:
+        """``count`` searches in each span, numbered span by span."""
+        return [Stretch(*span, range(i * count, (i + 1) * count)) for i, span in enumerate(spans)]
+
+    def find(
+        self,
+        stretches: list[Stretch],
+        values: Sequence[float] | Array,
+        right: bool = False,
+        disorder: Disorder | None = None,
+    ) -> list[int]:
+        """What `bisect_left` or `bisect_right` gives for each value, in its stretch.
+
+        With ``disorder``, all the times that are read must ascend.
+        """
+        short: list[Stretch] = []
+        while stretches:
+            if sum(s.high - s.low for s in stretches) <= min(self._round_price, self.batch):
+                break
+            long: list[Stretch] = []
+            for stretch in stretches:
+                most = min(self.batch, 2 * self._probe_price * len(stretch.searches))
+                (long if stretch.high - stretch.low > most else short).append(stretch)
+            stretches = self._round(long, values, right, disorder) if long else []
+        short = sorted((s for s in short + stretches if s.searches), key=lambda s: s.low)
+
+        found, finish = [0] * len(values), bisect_right if right else bisect_left
+        for stretch, times in zip(short, self.load([s[:2] for s in short]), strict=True):
+            low, _, searches, floor, ceiling = stretch
+            if disorder and len(times):
+                if not (floor <= times[0] and times[-1] <= ceiling and ascends(times)):
+                    raise disorder(searches[0])
+                wanted = [values[i] for i in searches]
+                places = times.searchsorted(wanted, "right" if right else "left").tolist()
+            else:
+                places = [finish(times, values[i]) for i in searches]
+            for i, place in zip(searches, places, strict=True):
+                found[i] = low + place
+        return found
+
+    def _round(
+        self,
+        stretches: list[Stretch],
+        values: Sequence[float] | Array,
+        right: bool,
+        disorder: Disorder | None,
+    ) -> list[Stretch]:
+        """Halve each stretch, and several times over if further probes go out for free."""
+        depth = max(1, (self._probes_at_once // len(stretches) + 1).bit_length() - 1)
+        probed = self._probe(sorted({i for s in stretches for i in _middles(s[0], s[1], depth)}))
+        for _ in range(depth):
+            halves = []
+            for stretch in stretches:
+                low, high, searches, floor, ceiling = stretch
+                if low == high:
+                    halves.append(stretch)
+                    continue
+                time = probed[middle := (low + high) // 2]
+                if disorder and not floor <= time <= ceiling:
+                    raise disorder(searches[0])
+                earlier: list[int] = []
+                later: list[int] = []
+                for i in searches:
+                    beyond = not values[i] < time if right else time < values[i]
+                    (later if beyond else earlier).append(i)
+                if earlier:
+                    halves.append(Stretch(low, middle, earlier, floor, time))
+                if later:
+                    halves.append(Stretch(middle + 1, high, later, time, ceiling))
+            stretches = halves
+        return stretches
+
+    def _probe(self, indices: list[int]) -> dict[int, float]:
+        if len(indices) == 1:
+            return {indices[0]: self.times[indices[0]]}
+        key, reader = np.array(indices), reader_of(self.times)
+        times = reader.read(key) if reader else take_rows(self.times, from_indices(key))
+        return dict(zip(indices, times, strict=True))
+
+
+def _middles(low: int, high: int, depth: int) -> list[int]:
+    """Every index that ``depth`` steps of bisection may look at."""
+    if low == high:
+        return []
+    middle = (low + high) // 2
+    if depth == 1:
+        return [middle]
+    return [*_middles(low, middle, depth - 1), middle, *_middles(middle + 1, high, depth - 1)]
+
+
+def bisect_train(train: Array, start: float, stop: float) -> Span:
+    """`TimeSearch.between` for times that are in memory."""
+    first = bisect_left(train, start)
+    return first, bisect_right(train, stop, first)
+
+
+def times_between(
+    times: Indexable, spans: Sequence[Span], start: float, stop: float
+) -> list[Array]:
+    """For each span, a new array of what pynwb finds from ``start`` to ``stop``."""
+    search = TimeSearch(times)
+    searched = search.worth_searching(spans, 1)
+    if any(searched):
+        long = [span for span, chosen in zip(spans, searched, strict=True) if chosen]
+        found = iter(search.between(long, [(start, stop)]))
+        spans = [next(found) if chosen else s for s, chosen in zip(spans, searched, strict=True)]
+    return [
+        (train if chosen else train[slice(*bisect_train(train, start, stop))]).copy()
+        for train, chosen in zip(search.load(spans), searched, strict=True)
+    ]

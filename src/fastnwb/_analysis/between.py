@@ -1,0 +1,65 @@
+"""The samples of a series from one time to another."""
+
+from itertools import pairwise
+from typing import overload
+
+import numpy as np
+
+from fastnwb._analysis.arguments import Seconds, as_intervals
+from fastnwb._analysis.clocks import clock_of
+from fastnwb._analysis.series import Samples, Series
+from fastnwb._arrays.memory import check_bytes_fit
+from fastnwb._selection.axes import Array, from_runs, offsets_of
+
+
+@overload
+def read_between(
+    series: Series, start: float, stop: float, *, channels: object = None, in_units: bool = False
+) -> tuple[Array, Array]: ...
+@overload
+def read_between(
+    series: Series, start: Seconds, stop: Seconds, *, channels: object = None,
+    in_units: bool = False,
+) -> tuple[list[Array], list[Array]]: ...  # fmt: skip
+def read_between(
+    series: Series,
+    start: float | Seconds,
+    stop: float | Seconds,
+    *,
+    channels: object = None,
+    in_units: bool = False,
+) -> tuple[Array, Array] | tuple[list[Array], list[Array]]:
+    """``(values, times)`` of the samples with ``start <= time <= stop``.
+
+    Sequences of starts and stops give two lists, with an array for each range. A range without
+    samples, or with a NaN for an end, gives empty arrays.
+
+    :param series: A ``TimeSeries`` with a rate or with timestamps, which may be irregular.
+    :param start: When the range starts, or each range, in seconds.
+    :param stop: When it stops.
+    :param channels: A key for the second axis of the data. All channels by default.
+    :param in_units: Apply conversion, channel conversion and offset.
+
+    >>> values, times = read_between(lfp, 5.0, 5.002, channels=[0, 15])
+    >>> values.shape, times.tolist()
+    ((3, 2), [5.0, 5.001, 5.002])
+    """
+    samples = Samples(series, channels, in_units)
+    name = series.name
+    single = np.ndim(start) == np.ndim(stop) == 0  # type: ignore[arg-type]
+    starts, stops = as_intervals([start] if single else start, [stop] if single else stop, name)
+    like, real = samples.nothing(), starts <= stops
+    clock = clock_of(samples, 2 * len(starts))
+    firsts, ends = bounds = np.zeros((2, len(starts)), np.int64)
+    # What is not after the stop is before the next number, so one search finds both ends.
+    limits = np.concatenate([starts[real], np.nextafter(stops[real], np.inf)])
+    bounds[:, real] = clock.count_before(limits).reshape(2, -1)
+    counts = ends - firsts
+    total, sample_bytes = sum(counts.tolist()), int(np.prod(like.shape[1:])) * like.itemsize
+    check_bytes_fit(f"'{name}'", f"{total} samples", total * (sample_bytes + 8))
+
+    times, values = clock.times(firsts, counts), samples.take(from_runs(firsts, counts))
+    if single:
+        return values, times
+    parts = [slice(*span) for span in pairwise(offsets_of(counts).tolist())]
+    return [values[part] for part in parts], [times[part] for part in parts]

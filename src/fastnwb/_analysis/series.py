@@ -1,0 +1,102 @@
+"""The samples of a series: some channels of them, as stored or in units."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+from hdmf.common import DynamicTableRegion
+
+from fastnwb._analysis.sources import readable
+from fastnwb._arrays.memory import check_fits
+from fastnwb._arrays.protocols import Indexable, reader_of
+from fastnwb._selection.axes import Array, Axis, Indices, Stride
+from fastnwb._settings import settings
+from fastnwb._tables.row_keys import Labels, Rows, parse_rows, refuse_mislabelled
+from fastnwb._tables.taking import take_rows
+
+
+class Series(Protocol):
+    """What is read of a ``TimeSeries``, whose fields hdmf makes at run time."""
+
+    name: str
+    data: object
+    timestamps: object
+    starting_time: float | None
+    rate: float | None
+    conversion: float
+    offset: float
+    fields: Mapping[str, object]
+
+
+class Samples:
+    """Reads rows of a series."""
+
+    def __init__(self, series: Series, channels: object, in_units: bool) -> None:
+        if not hasattr(series, "timestamps"):
+            raise TypeError(f"expected a TimeSeries, not {type(series).__name__}")
+        self.series, self.in_units = series, in_units
+        data = series.data
+        if (reader := reader_of(data)) is None:
+            reader = reader_of(data := readable(data, series.name))
+        self._data: Indexable = data  # type: ignore[assignment]
+        self._reader = reader
+        shape = (self._reader or self._data).shape
+        self.length = shape[0]
+        self._columns = None if channels is None else _parse_channels(series, channels, shape)
+
+    def run(self, first: int, count: int) -> Array:
+        """Consecutive samples. A loop over events spends its time here."""
+        if self._reader and self._columns is None and not self.in_units:
+            return self._reader.read(slice(first, first + count))
+        return self.take(Stride(first, count))
+
+    def take(self, rows: Axis) -> Array:
+        if not self._reader or self.in_units:
+            like = self.nothing()
+            check_fits(f"'{self.series.name}'", (rows.count, *like.shape[1:]), like.dtype)
+        stored = take_rows(self._data, rows, self._columns)
+        if not self.in_units:
+            return stored
+        values = stored if like.dtype == stored.dtype else np.empty(stored.shape, like.dtype)
+        step = max(1, settings.costs.buffer_bytes // max(1, values[:1].nbytes))
+        scale = self._scale(stored.ndim)
+        for first in range(0, len(stored), step):
+            values[first : first + step] = stored[first : first + step] * scale + self.series.offset
+        return values
+
+    def nothing(self) -> Array:
+        """No samples, in the shape and the dtype that samples have."""
+        stored = take_rows(self._data, Stride(0, 0), self._columns)
+        if not self.in_units:
+            return stored
+        if stored.dtype.kind not in "biufc":
+            raise TypeError(f"'{self.series.name}' holds {stored.dtype}, which has no units")
+        return stored * self._scale(stored.ndim) + self.series.offset
+
+    def _scale(self, ndim: int) -> float | Array:
+        series = self.series
+        if "channel_conversion" not in series.fields:
+            return series.conversion
+        each = series.conversion * np.asarray(series.fields["channel_conversion"])
+        scale = each if self._columns is None else each[self._columns]
+        return np.reshape(scale, (-1, *[1] * (ndim - 2))) if np.ndim(scale) else scale
+
+
+def _parse_channels(series: Series, channels: object, shape: tuple[int, ...]) -> Rows:
+    if len(shape) < 2:
+        raise ValueError(f"'{series.name}' has one dimension, and so no channels")
+    if isinstance(channels, (pd.Series, pd.Index)):
+        field, ids = _channel_ids(series, shape[1])
+        code = f"series.{field}[:].index" if field else "ids_of_channels"
+        labels = Labels(series.name, "channels", shape[1], "id", lambda: ids, "channels={}", code)
+        refuse_mislabelled(channels, labels)
+    return parse_rows(channels, shape[1])
+
+
+def _channel_ids(series: Series, count: int) -> tuple[str | None, Indices]:
+    """The region of electrodes or ROIs that the channels stand for, and their ids."""
+    for name, field in series.fields.items():
+        if isinstance(field, DynamicTableRegion) and len(field) == count:
+            return name, np.asarray(field.table.id[:])[np.asarray(field.data[:])]
+    return None, np.arange(count)

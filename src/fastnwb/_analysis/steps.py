@@ -1,0 +1,83 @@
+"""Tell from the steps between timestamps what the period is, and where samples are missing."""
+
+from math import log
+
+import numpy as np
+
+from fastnwb._selection.axes import Array, Indices
+
+# Only a step of more than this many periods can be a gap. The excess is for rounding errors.
+LONG_STEP_PERIODS = 1.5 + 1e-6
+# A long step is judged by this many timestamps around it...
+NEIGHBOURS = 64
+# ...of which this many on each side tell how late the clock runs.
+SIDE = 7
+# Over this many steps, jitter and rounding hardly change the mean step.
+SMOOTHING_STEPS = 8
+# Steps and periods that differ by less than this share count as equal.
+SAME_PERIOD = 0.03
+
+
+def neighbourhoods(steps: Indices, length: int) -> tuple[Indices, int]:
+    """Where the timestamps that `are_gaps` needs start for each step, and how many they are."""
+    count = min(NEIGHBOURS, length)
+    return (steps + 1 - count // 2).clip(0, length - count), count
+
+
+def are_gaps(stamps: Array, steps: Indices, period: float) -> Array:
+    """For each row of ``stamps``, whether samples are missing after the one at ``steps``.
+
+    After a gap, all timestamps are late by the missing periods. Jitter and rounding make a long
+    step too, but its neighbours make up for it.
+    """
+    count = stamps.shape[1]
+    lag = min(SMOOTHING_STEPS, max(1, count // 8))
+    local = np.median(stamps[:, lag:] - stamps[:, :-lag], axis=1) / lag
+    # Frequent gaps would pass for a lower rate, but most steps then still have the period.
+    steady = np.median(np.abs(np.diff(stamps) - period), axis=1) < SAME_PERIOD * period
+    local[steady] = period
+    sides = (steps[:, None] + np.arange(1 - SIDE, 1 + SIDE)).clip(0, count - 1)
+    lateness = np.take_along_axis(stamps, sides, 1) - stamps[:, :1] - sides * local[:, None]
+    before, after = np.median(lateness.reshape(-1, 2, SIDE), axis=2).T
+    return after - before > period / 2
+
+
+def estimate_period(runs: Array) -> float:
+    """From rows of consecutive timestamps. 0 if they do not advance."""
+    steps = np.diff(runs)
+    if steps.max() < (1 + SAME_PERIOD) * steps.min():
+        return float(steps.ravel().mean())
+    plain = np.array([_plain_steps(run) for run in runs])
+    periods = (steps * plain).sum(axis=1) / plain.sum(axis=1)
+    # A row at another rate is outvoted.
+    typical = np.sort(periods)[(len(periods) - 1) // 2]
+    plain[np.abs(periods - typical) > SAME_PERIOD * typical] = False
+    return float(steps[plain].mean())
+
+
+def _plain_steps(run: Array) -> Array:
+    """A mask of the steps that are no gaps."""
+    steps = np.diff(run)
+    period = _first_guess(run, float(np.sort(steps)[(len(steps) - 1) // 2]))
+    plain = steps <= LONG_STEP_PERIODS * period
+    if period and len(long := (~plain).nonzero()[0]):
+        firsts, count = neighbourhoods(long, len(run))
+        plain[long] = ~are_gaps(run[firsts[:, None] + np.arange(count)], long - firsts, period)
+    return plain
+
+
+def _first_guess(run: Array, median: float) -> float:
+    """The median step, unless that is merely what the timestamps were rounded to.
+
+    800 Hz rounded to milliseconds has steps of 1, 1, 1, 2. Unlike dropped frames, the long steps
+    are both frequent and evenly spread.
+    """
+    lag = 2 * SMOOTHING_STEPS
+    if not median or len(run) < NEIGHBOURS:
+        return median
+    # Rounding to decimals leaves a power of 10, and a passage through float32 a power of 2.
+    is_round = any(abs(median / base ** round(log(median, base)) - 1) < 1e-3 for base in (10, 2))
+    spans = (run[lag:] - run[:-lag]) / median
+    least, most = np.percentile(spans, (10, 90))
+    rounded = is_round and most - least < 1.5 and least > lag + 1.5
+    return median * float(spans[spans < most + 0.5].mean()) / lag if rounded else median

@@ -1,5 +1,6 @@
 """The manual's examples run, and it names what there is."""
 
+import doctest
 import re
 
 import pytest
@@ -20,6 +21,18 @@ def test_examples(page, demo, serve, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize(
+    "name", ["bin_spikes", "read_between", "read_ragged", "read_spikes", "read_windows"]
+)
+def test_the_example_in_a_docstring(name, demo):
+    with fastnwb.FastNWBHDF5IO(demo) as io:
+        nwb, call = io.read(), getattr(fastnwb, name)
+        names = {name: call, "units": nwb.units, "lfp": nwb.acquisition["lfp"]}
+        example = doctest.DocTestParser().get_doctest(call.__doc__, names, name, None, 0)
+        result = doctest.DocTestRunner().run(example)
+    assert result.attempted > result.failed == 0
 
 
 def test_the_reference_has_every_public_name():

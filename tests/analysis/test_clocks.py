@@ -76,7 +76,10 @@ def test_dropped_frames_and_pauses_are_gaps(path, name):
     rng, (rate, clock) = np.random.default_rng(1), CLOCKS[name]
     lost = np.r_[150:5900:211, 700:702, 2000:2005, 4000:4100]
     kept = np.delete(FRAMES, lost)
-    check(path, clock(rng)[kept], rate, (np.diff(kept) > 1).nonzero()[0], rng)
+    stamps = clock(rng)[kept]
+    # Jitter can hide a dropped frame, which then leaves no place far from a sample.
+    gaps = (np.diff(kept) > 1) & (np.diff(stamps) > 1.5 / rate)
+    check(path, stamps, rate, gaps.nonzero()[0], rng)
 
 
 @pytest.mark.parametrize("name", ["regular", "float32"])

@@ -200,6 +200,17 @@ def test_an_event_half_way_between_samples_gets_consecutive_ones(series, name):
         assert_same(read_windows(series[name], [time], 0.005, 0.005), window[None])
 
 
+@pytest.mark.parametrize("name", ["rate", "regular", "gaps"])
+def test_half_way_events_at_an_end_or_a_gap_get_each_sample_once(series, name):
+    times = np.r_[1.9965:2.004:0.001, 2.9965:3.006:0.001, 6.9955:7.004:0.001]
+    got = read_windows(series[name], times, 0.008, 0.008, channels=[0, 1], fill=np.nan)
+    timeline = np.full((70_000, 2), np.nan)
+    timeline[(SLOTS if name == "gaps" else np.arange(5000)) + 100] = DATA[:, :2]
+    for window, slot in zip(got, np.floor((times - 2) * 1000).astype(int) + 100, strict=True):
+        either = timeline[slot - 8 : slot + 9], timeline[slot - 7 : slot + 10]
+        assert any(np.array_equal(window, want, equal_nan=True) for want in either)
+
+
 @pytest.mark.parametrize("name", ["rate", "regular", "jittered"])
 def test_linear_interpolates_at_exactly_each_lag(series, name):
     stamps = JITTERED if name == "jittered" else REGULAR

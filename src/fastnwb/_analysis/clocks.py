@@ -187,27 +187,42 @@ class TimestampClock:
         """The sample that begins the step in which each time lies."""
         return (self.count_before(times) - 1).clip(0, self.length - 2)
 
-    def _nearest(self, times: Array) -> Indices:
-        """For regular timestamps. Up to their first gap, the rate tells where a time is."""
+    @cached_property
+    def _is_regular(self) -> bool:
+        uneven = np.abs(np.diff(self._sample) * self.rate - 1) > self._slack
+        return bool(2 * np.count_nonzero(uneven) <= uneven.size)
+
+    def _nearest(self, times: Array) -> tuple[Indices, Array]:
+        """The sample nearest to each time, and the timestamps of the step that the time is in."""
+        # Up to the first gap in regular timestamps, the rate tells where a time is.
         steps = _to_samples((times - self._ends[0]) * self.rate - 0.5).clip(0, self.length - 2)
-        pairs = self._rows(steps, 2)
-        slack = self._slack / self.rate
-        if len(
-            wrong := ((times < pairs[:, 0] - slack) | (times > pairs[:, 1] + slack)).nonzero()[0]
-        ):
+        pairs, slack = self._rows(steps, 2), self._slack / self.rate
+        wrong = ((times < pairs[:, 0] - slack) | (times > pairs[:, 1] + slack)).nonzero()[0]
+        if len(wrong):
             steps[wrong] = self._step_of(times[wrong])
             pairs[wrong] = self._rows(steps[wrong], 2)
-        return steps + (pairs[:, 1] - times < times - pairs[:, 0])
+        return steps + (pairs[:, 1] - times < times - pairs[:, 0]), pairs
+
+    def _untied(self, events: Array) -> Array:
+        """Move events that are half way between two samples a little, so all places tip one way."""
+        within = np.fmin(np.fmax(events, self._ends[0]), self._ends[1])
+        early, late = self._nearest(within)[1].T
+        periods = (events - np.where(late - within < within - early, late, early)) * self.rate
+        # In a gap or beyond an end, the event's sample is where one would have been.
+        adrift = (events != within) | ((late - early) * self.rate > LONG_STEP_PERIODS)
+        offsets = periods - _to_samples(periods) * adrift
+        tied = np.abs(np.abs(offsets) - 0.5) <= self._slack
+        return events - np.where(tied, np.sign(offsets), 0) * 4 * self._slack / self.rate
 
     def runs(self, events: Array, lags: range) -> tuple[Indices, Array]:
         """Only regular timestamps make a run, which is then counted from the event's sample."""
         firsts, regular = np.zeros(len(events), np.int64), np.zeros(len(events), bool)
         width, period, slack = len(lags), 1 / self.rate, self._slack / self.rate
-        uneven = np.abs(np.diff(self._sample) - period) > slack
-        if 2 * np.count_nonzero(uneven) > uneven.size:
+        if not self._is_regular:
             return firsts, regular
-        inside = (~self.runs_off(events, lags, False)).nonzero()[0]
-        firsts[inside] = self._nearest(events[inside]) + lags[0]
+        recorded = (events >= self._ends[0]) & (events <= self._ends[1])
+        inside = (recorded & ~self.runs_off(events, lags, False)).nonzero()[0]
+        firsts[inside] = self._nearest(events[inside])[0] + lags[0]
         inside = inside[(firsts[inside] >= 0) & (firsts[inside] + width <= self.length)]
         # A neighbour on each side shows that no sample outside the run is nearer.
         count = min(width + 2, self.length)
@@ -226,6 +241,8 @@ class TimestampClock:
         return firsts, regular
 
     def locate(self, events: Array, lags: Indices, linear: bool) -> Places:
+        if self._is_regular and not linear:
+            events = self._untied(events)
         times = events[:, None] + lags / self.rate
         missing = self._beyond_ends(times, linear)
         times = np.fmin(np.fmax(times, self._ends[0]), self._ends[1])
@@ -279,6 +296,7 @@ def clock_of(samples: Samples, searches: int) -> Clock:
             raise ValueError(f"'{series.name}' has no timestamps, and its rate is {rate}")
         return RateClock(float(series.starting_time or 0), float(rate), samples.length)
     timestamps = readable(stored, series.name)
-    if len(timestamps) and not samples.length:
+    if timestamps.shape[0] and not samples.length:
         raise ValueError(f"'{series.name}' has timestamps but no data, which may be external")
-    return TimestampClock(timestamps, min(samples.length, len(timestamps)), series.name, searches)
+    length = min(samples.length, timestamps.shape[0])
+    return TimestampClock(timestamps, length, series.name, searches)

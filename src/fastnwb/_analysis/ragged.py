@@ -29,6 +29,10 @@ def read_ragged(column: VectorIndex, rows: object = None) -> Ragged:
 
     :param column: A ragged column of any depth, such as ``units["waveforms"]``.
     :param rows: A key that selects rows, in the order wanted. All rows by default.
+
+    >>> ragged = read_ragged(units["spike_times"], rows=[7, 2])
+    >>> len(ragged.offsets[0]), int(ragged.offsets[0][-1]) == len(ragged.values)
+    (3, True)
     """
     if not isinstance(column, VectorIndex):
         raise TypeError(

@@ -34,10 +34,14 @@ def are_gaps(stamps: Array, steps: Indices, period: float) -> Array:
     lag = min(SMOOTHING_STEPS, max(1, count // 8))
     local = np.median(stamps[:, lag:] - stamps[:, :-lag], axis=1) / lag
     # Frequent gaps would pass for a lower rate, but most steps then still have the period.
-    steady = np.median(np.abs(np.diff(stamps) - period), axis=1) < SAME_PERIOD * period
-    local[steady] = period
+    lengths = np.diff(stamps)
+    local[np.median(np.abs(lengths - period), axis=1) < SAME_PERIOD * period] = period
+    # A longer step nearby answers for its own delay.
+    longer = lengths > np.take_along_axis(lengths, steps[:, None], 1)
+    due = np.zeros(stamps.shape)
+    due[:, 1:] = np.where(longer, lengths, local[:, None]).cumsum(axis=1)
     sides = (steps[:, None] + np.arange(1 - SIDE, 1 + SIDE)).clip(0, count - 1)
-    lateness = np.take_along_axis(stamps, sides, 1) - stamps[:, :1] - sides * local[:, None]
+    lateness = np.take_along_axis(stamps - stamps[:, :1] - due, sides, 1)
     before, after = np.median(lateness.reshape(-1, 2, SIDE), axis=2).T
     return after - before > period / 2
 

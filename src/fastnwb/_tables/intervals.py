@@ -156,7 +156,10 @@ class TimeSearch:
         if len(indices) == 1:
             return {indices[0]: self.times[indices[0]]}
         key, reader = np.array(indices), reader_of(self.times)
-        times = reader.read(key) if reader else take_rows(self.times, from_indices(key))
+        if reader and len(key) <= settings.costs.plan_reads:
+            times = reader.read(key)
+        else:
+            times = take_rows(self.times, from_indices(key), exact=True)
         return dict(zip(indices, times, strict=True))
 
 

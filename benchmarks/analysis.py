@@ -1,84 +1,199 @@
-"""The three analysis calls, each against what it replaces or the least that it has to do."""
+"""The analysis calls, each against the best code that a user of stock pynwb would write."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
+import pynapple
 from pynwb import NWBHDF5IO
 
 import fastnwb
-from benchmarks.cases import Keys, opened
-from benchmarks.measure import Options, side_by_side
+from benchmarks.cases import Read, opened
+from benchmarks.measure import Options, Side, side_by_side
 from benchmarks.report import Table, ms, require_same, times
 
-# The whole stock loop takes about half a minute, so only this share of the units is timed.
-STOCK_LOOP_EVERY = 40
+ONSETS, EDGES = np.linspace(5, 3590, 500), np.linspace(-0.5, 1.5, 101)
+TRIALS = np.linspace(10, 3500, 200)
+# Events for series of at least 300 s at 1 kHz, and the samples on each side of one.
+EVENTS, REACH = np.random.default_rng(0).uniform(1, 299, 2500), 5
 
-fast = partial(opened, fastnwb.FastNWBHDF5IO)
+
+class Comparison(NamedTuple):
+    label: str
+    file: str
+    stock: Read
+    ours: Read
+    with_opening: bool = False
+
+
+def _count(nwb: Any) -> Any:
+    grid = ONSETS[:, None] + EDGES
+    trains = nwb.units["spike_times"][:]
+    counts = np.empty((len(trains), len(ONSETS), len(EDGES) - 1), np.int32)
+    for out, train in zip(counts, trains, strict=True):
+        out[:] = np.diff(np.searchsorted(train, grid))
+    return counts
+
+
+def _between(nwb: Any) -> Any:
+    series = nwb.acquisition["stamped"]
+    stamps = series.timestamps[:]
+    rows = slice(np.searchsorted(stamps, 300.0), np.searchsorted(stamps, 310.0, "right"))
+    return series.data[rows], stamps[rows]
+
+
+def _cut(starts: np.ndarray, stops: np.ndarray, nwb: Any) -> Any:
+    spikes = []
+    for train in nwb.units["spike_times"][:]:
+        firsts, ends = train.searchsorted(starts), train.searchsorted(stops, "right")
+        spikes.append([train[a:b] for a, b in zip(firsts.tolist(), ends.tolist(), strict=True)])
+    return spikes
+
+
+def _spikes(label: str, starts: np.ndarray, stops: np.ndarray) -> Comparison:
+    def ours(nwb: Any) -> Any:
+        return fastnwb.read_spikes(nwb.units, starts, stops)
+
+    return Comparison(f"read_spikes: {label}", "neuropixels", partial(_cut, starts, stops), ours)
+
+
+def _centres(series: Any, events: np.ndarray) -> np.ndarray:
+    if series.timestamps is None:
+        return np.rint((events - series.starting_time) * series.rate).astype(int)
+    stamps = series.timestamps[:]
+    later = stamps.searchsorted(events)
+    return later - (events - stamps[later - 1] <= stamps[later] - events)
+
+
+def _windows(label: str, file: str, name: str, events: np.ndarray) -> Comparison:
+    def stock(nwb: Any) -> Any:
+        series = nwb.acquisition[name]
+        data, centres = series.data, _centres(series, events)
+        if data.compression:  # a slice for each event would inflate the same chunks again
+            return data[: centres.max() + REACH + 1][
+                centres[:, None] + np.arange(-REACH, REACH + 1)
+            ]
+        return np.stack([data[c - REACH : c + REACH + 1] for c in centres.tolist()])
+
+    def ours(nwb: Any) -> Any:
+        return fastnwb.read_windows(nwb.acquisition[name], events, REACH / 1000, REACH / 1000)
+
+    return Comparison(f"read_windows: 2,500, {label}", file, stock, ours)
+
+
+def _waveforms(nwb: Any) -> Any:
+    outer = nwb.units["waveforms"]
+    values, *_ = [column.data[:] for column in (outer.target.target, outer.target, outer)]
+    return values
+
+
+COMPARISONS = [
+    Comparison(
+        "bin_spikes: 800 x 500 x 100",
+        "neuropixels",
+        _count,
+        lambda nwb: fastnwb.bin_spikes(nwb.units, ONSETS, EDGES),
+        with_opening=True,
+    ),
+    Comparison(
+        "read_between: 10 s, timestamps",
+        "stamped",
+        _between,
+        lambda nwb: fastnwb.read_between(nwb.acquisition["stamped"], 300, 310),
+        with_opening=True,
+    ),
+    _spikes("800 units, 200 trials", TRIALS, TRIALS + 2),
+    _spikes("800 units, one second", np.array([5.0]), np.array([6.0])),
+    _windows("contiguous", "lfp", "lfp", EVENTS),
+    _windows("gzip", "lfp_gzip", "big_chunks", EVENTS * 2),
+    _windows("timestamps", "stamped", "stamped", EVENTS * 12),
+    Comparison(
+        "read_ragged: all waveforms",
+        "waveforms",
+        _waveforms,
+        lambda nwb: fastnwb.read_ragged(nwb.units["waveforms"]).values,
+    ),
+]
 
 
 @contextmanager
-def _raw_waveforms(path: Path) -> Iterator[Callable[[], Any]]:
-    with h5py.File(path) as file:
-        datasets = [file[f"units/waveforms{level}"] for level in ("", "_index", "_index_index")]
-        yield lambda: [dataset[:] for dataset in datasets]
+def _with_opening(kind: type, path: Path, read: Read) -> Iterator[Callable[[], Any]]:
+    def job() -> Any:
+        with kind(path, "r") as io:
+            return read(io.read())
+
+    yield job
 
 
-def _ragged(options: Options) -> tuple[float, float]:
-    path = options.path("waveforms")
-    ours = partial(fast, path, lambda nwb: fastnwb.read_ragged(nwb.units["waveforms"]))
-    raw, call = side_by_side(partial(_raw_waveforms, path), ours, path=path, cold=options.cold)
-    require_same("read_ragged", [raw.result[0], call.result.values])
-    return raw.seconds, call.seconds
+def _against_stock(options: Options) -> None:
+    table = Table("analysis", "call", "opening", "stock ms", "fastnwb ms", "gain")
+    for label, file, stock_read, our_read, with_opening in COMPARISONS:
+        path, side = options.path(file), _with_opening if with_opening else opened
+        stock, ours = side_by_side(
+            partial(side, NWBHDF5IO, path, stock_read),
+            partial(side, fastnwb.FastNWBHDF5IO, path, our_read),
+            path=path,
+            cold=options.cold,
+        )
+        require_same(label, [stock.result, ours.result])
+        cells = ms(stock.seconds), ms(ours.seconds), times(stock.seconds / ours.seconds)
+        table.row(label, "included" if with_opening else "", *cells)
 
 
-def _spikes(options: Options) -> tuple[float, float]:
-    path, starts = options.path("neuropixels"), np.linspace(10, 3500, 200)
+def _each_event(options: Options) -> None:
+    path, events = options.path("lfp"), EVENTS.tolist()
 
-    def loop(nwb: Any) -> list[Any]:
-        read = nwb.units.get_unit_spike_times
-        rows = range(0, 800, STOCK_LOOP_EVERY)
-        return [[read(row, in_interval=(a, a + 2)) for a in starts] for row in rows]
+    def slices(nwb: Any) -> Any:
+        series = nwb.acquisition["lfp"]
+        data, start, rate = series.data, float(series.starting_time), float(series.rate)
+        return [data[(c := round((t - start) * rate)) - REACH : c + REACH + 1] for t in events]
 
-    def ours(nwb: Any) -> list[Any]:
-        return fastnwb.read_spikes(nwb.units, starts, starts + 2, rows=np.s_[:800])
+    def calls(nwb: Any) -> Any:
+        series, reach = nwb.acquisition["lfp"], REACH / 1000
+        return [fastnwb.read_windows(series, [t], reach, reach)[0] for t in events]
 
-    sides = partial(opened, NWBHDF5IO, path, loop), partial(fast, path, ours)
-    stock, call = side_by_side(*sides, path=path, cold=options.cold)
-    require_same("read_spikes", [stock.result, call.result[::STOCK_LOOP_EVERY]])
-    return stock.seconds * STOCK_LOOP_EVERY, call.seconds
+    fast = partial(opened, fastnwb.FastNWBHDF5IO, path)
+    sides: list[Side] = [partial(opened, NWBHDF5IO, path, slices), partial(fast, slices)]
+    *plain, ours = side_by_side(*sides, partial(fast, calls), path=path, cold=options.cold)
+    require_same("one call for each event", [timing.result for timing in (*plain, ours)])
+    title = "read_windows, called once for each of 2,500 events"
+    table = Table(title, "against", "slices ms", "calls ms", "ratio".rjust(10))
+    for reader, timing in zip(("stock", "fastnwb"), plain, strict=True):
+        ratio = f"{ours.seconds / timing.seconds:.2f} of it"
+        table.row(f"plain slices by {reader}", ms(timing.seconds), ms(ours.seconds), ratio)
 
 
-def _windows(options: Options, file: str, series: str, length: int) -> tuple[float, float]:
-    path = options.path(file)
-    centres = np.random.default_rng(0).choice(length * options.scale - 20, 2500, replace=False) + 9
-    rows, places = np.unique((centres[:, None] + np.arange(-5, 6)).ravel(), return_inverse=True)
+def _beside_pynapple(options: Options) -> None:
+    path = options.path("neuropixels")
+
+    def theirs(nwb: Any) -> Any:
+        trains = nwb.units["spike_times"][:]
+        group = pynapple.TsGroup({unit: pynapple.Ts(train) for unit, train in enumerate(trains)})
+        trials = pynapple.IntervalSet(ONSETS + EDGES[0], ONSETS + EDGES[-1])
+        return group.trial_count(trials, bin_size=float(EDGES[-1] - EDGES[0]) / (len(EDGES) - 1))
 
     def ours(nwb: Any) -> Any:
-        return fastnwb.read_windows(nwb.acquisition[series], centres / 1000, 0.005, 0.005)
+        return fastnwb.bin_spikes(nwb.units, ONSETS, EDGES)
 
-    sides = partial(fast, path, Keys(series, [rows])), partial(fast, path, ours)
-    plain, call = side_by_side(*sides, path=path, cold=options.cold)
-    require_same("read_windows", [plain.result[0][places.reshape(-1, 11)], call.result])
-    return plain.seconds, call.seconds
+    # The best turn counts, so the first, in which numba compiles, does not.
+    peer, call = side_by_side(
+        partial(_with_opening, NWBHDF5IO, path, theirs),
+        partial(_with_opening, fastnwb.FastNWBHDF5IO, path, ours),
+        path=path,
+        cold=options.cold,
+    )
+    # pynapple rounds times to nanoseconds, which can move a spike across an edge.
+    differing = np.count_nonzero(peer.result != call.result)
+    headings = "pynapple ms", "fastnwb ms", "gain", "bins that differ"
+    table = Table("binning beside pynapple, with opening", "job", *headings)
+    cells = ms(peer.seconds), ms(call.seconds), times(peer.seconds / call.seconds)
+    table.row(f"{len(call.result)} units x 500 x 100", *cells, str(differing))
 
 
 def analysis(options: Options) -> None:
-    table = Table("analysis", "call", "ms", "against".rjust(38), "ms", "ratio".rjust(10))
-    raw, call = _ragged(options)
-    against = "the three datasets, raw by h5py"
-    table.row("read_ragged: all waveforms", ms(call), against, ms(raw), f"{call / raw:.2f} of it")
-    loop, call = _spikes(options)
-    against = f"stock loop, timed on 1 unit in {STOCK_LOOP_EVERY}"
-    table.row("read_spikes: 800 units, 200 trials", ms(call), against, ms(loop), times(loop / call))
-    for label, *where in (
-        ("contiguous", "lfp", "lfp", 300_000),
-        ("gzip", "lfp_gzip", "big_chunks", 600_000),
-    ):
-        plain, call = _windows(options, *where)
-        against, share = "the same rows, sorted, by fastnwb", f"{call / plain:.2f} of it"
-        table.row(f"read_windows: 2,500, {label}", ms(call), against, ms(plain), share)
+    _against_stock(options)
+    _each_event(options)
+    _beside_pynapple(options)

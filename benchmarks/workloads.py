@@ -187,6 +187,15 @@ def sweeps(nwb: NWBFile, rng: Rng, scale: int) -> None:
         nwb.add_intracellular_recording(electrode=pipette, stimulus=pair[0], response=pair[1])
 
 
+def stamped(nwb: NWBFile, rng: Rng, scale: int) -> None:
+    """An hour of 8 channels at 1 kHz, with a timestamp for each sample."""
+    rows = 3_600_000 * scale
+    data = rng.integers(-999, 999, (rows, 8), dtype="i2")
+    nwb.add_acquisition(
+        TimeSeries(name="stamped", data=data, unit="volts", timestamps=np.arange(rows) / 1000)
+    )
+
+
 BUILDERS: list[Callable[[NWBFile, Rng, int], None]] = [
     lfp,
     lfp_gzip,
@@ -196,6 +205,7 @@ BUILDERS: list[Callable[[NWBFile, Rng, int], None]] = [
     rois,
     many_series,
     sweeps,
+    stamped,
 ]
 
 

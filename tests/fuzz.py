@@ -192,6 +192,7 @@ def check_dataset(seed, folder):
     with h5py.File(path) as file:
         # HDF5 would look for the sources through the same driver.
         how = "r" if file["x"].is_virtual and how in ("fileobj", "url") else how
+        how = "r" if file["x"].external and how == "url" else how
     with tuning.costs(pick(rng, (None, tuning.SMALL))), hdf5.opened(path, how) as dataset:
         for _ in range(25):
             if how == "r+" and rng.random() < 0.2:

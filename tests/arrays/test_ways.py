@@ -226,3 +226,11 @@ def test_explain_takes_stock_datasets_and_refuses_arrays(files):
         assert type(dataset) is h5py.Dataset
     with pytest.raises(TypeError, match="not ndarray"):
         fastnwb.explain(MATRIX, 0)
+
+
+def test_a_sparse_list_is_not_left_to_hdf5(path):
+    values, rows = np.arange(2_000_000.0), np.arange(150) * 13_001 + np.arange(150) % 7
+    with hdf5.opened(hdf5.write(path, values)) as dataset:
+        got, count = hdf5.explained(dataset, rows)
+    assert_same(got, values[rows])
+    assert count.ways == {"pread"}

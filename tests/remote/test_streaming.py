@@ -11,6 +11,7 @@ import fsspec
 import h5py
 import numpy as np
 import pytest
+from hdmf.backends.warnings import BrokenLinkWarning
 from pynwb import NWBHDF5IO, H5DataIO, TimeSeries
 from pynwb.misc import Units
 
@@ -246,6 +247,26 @@ def test_export_from_a_url(demo, serve, path):
         assert_same(
             copy.read().acquisition["lfp"].data[:], original.read().acquisition["lfp"].data[:]
         )
+
+
+def test_no_other_file_is_mistaken_for_this_one(path, serve):
+    other = str(hdf5.write(path.with_name("other.h5"), [9, 9, 9]))
+    with h5py.File(hdf5.write(path, [1, 2, 3]), "r+") as file:
+        file["a/b/link"], file["a/near"] = h5py.ExternalLink(other, "/x"), h5py.SoftLink("/x")
+        file["a/lost"], file["a/same"] = (h5py.ExternalLink(other, p) for p in ("/y", "/a/same"))
+        for name, source in (("virtual", other), ("inner", ".")):
+            layout = h5py.VirtualLayout((3,), "i8")
+            layout[:] = h5py.VirtualSource(source, "x", (3,))
+            file.create_virtual_dataset(name, layout)
+        file.create_dataset("raw", (3,), "u1", external=[(other, 0, 3)])
+    with fastnwb.FastHDF5IO(serve(path).url, "r") as io:
+        with pytest.warns(BrokenLinkWarning) as caught:
+            root = io.read_builder()
+        assert (len(caught), list(root["a"].links), root["a/b"].links) == (3, ["near"], {})
+        assert root["inner"].data[:].tolist() == [1, 2, 3]
+        for name in ("virtual", "raw"):
+            with pytest.raises(OSError, match=f"/{name}: its data is in other files"):
+                root[name].data[:]
 
 
 def test_misuse(session, serve, path):

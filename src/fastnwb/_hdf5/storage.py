@@ -9,7 +9,7 @@ from math import inf, prod
 from typing import Any
 
 import numpy as np
-from h5py import h5d, h5t
+from h5py import h5d, h5p, h5t
 from h5py.h5i import get_name
 
 from fastnwb._arrays.cache import ArrayCache, ChunkOrigin
@@ -72,6 +72,11 @@ class DatasetStorage:
         chunks = creation.get_chunk() if kind == h5d.CHUNKED else None
         pipeline = [creation.get_filter(i) for i in range(creation.get_nfilters() if chunks else 0)]
         self.is_elsewhere: bool = kind == h5d.VIRTUAL or creation.get_external_count() > 0
+        if file.remote is not None and self.is_elsewhere and _names_other_files(creation):
+            raise OSError(
+                f"cannot read {self.name}: its data is in other files, which HDF5 cannot reach "
+                f"from {file.name}; download the files together"
+            )
         self._filters = tuple(code for code, *_ in pipeline)
         layout = self.layout = Layout(
             shape,
@@ -281,3 +286,10 @@ class DatasetStorage:
         extent = extent_at(origin, layout.chunk_shape, layout.shape)
         values = read_chunk(self.id, origin, extent, self.memory_type)
         return lambda: values
+
+
+def _names_other_files(creation: h5p.PropDCID) -> bool:
+    """For a file object, HDF5 would take the file itself for each source, or a local file."""
+    if creation.get_layout() != h5d.VIRTUAL:
+        return True
+    return any(creation.get_virtual_filename(i) != "." for i in range(creation.get_virtual_count()))

@@ -5,14 +5,15 @@ from copy import copy
 from operator import is_
 from typing import Any, TypeVar
 
-from hdmf.build import ObjectMapper, TypeMap
-from hdmf.build.classgenerator import ClassGeneratorManager
+from hdmf.build import ObjectMapper, TypeMap, classgenerator
 from hdmf.spec import NamespaceCatalog
 from hdmf.term_set import TypeConfigurator
 
 # What a type map has to itself. It shares specifications and classes with every other.
 CONTAINERS = frozenset([dict, OrderedDict, list])
-OWNED = CONTAINERS | {TypeMap, NamespaceCatalog, ClassGeneratorManager, TypeConfigurator}
+# Old releases lack this one, and their type maps are never cloned.
+GENERATORS = getattr(classgenerator, "ClassGeneratorManager", TypeMap)
+OWNED = CONTAINERS | {TypeMap, NamespaceCatalog, GENERATORS, TypeConfigurator}
 
 T = TypeVar("T")
 

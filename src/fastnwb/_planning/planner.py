@@ -38,7 +38,9 @@ def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
             )
             if layout.row_major and lean and _takes_few_calls(rows, layout, settings):
                 return "pread" if layout.medium == "local" else "fetch"
-            if layout.medium == "url":
+            # HDF5 would fill its buffer anew for each of many far rows.
+            far = isinstance(rows, Picks) and len(rows.span) * layout.row_bytes > costs.box_bytes
+            if layout.medium == "url" or (far and count > costs.plan_reads):
                 return None
     if layout.medium != "local" and is_fetched_in_parts(layout, costs):
         # Each stretch of bytes is a call, so join close ones.

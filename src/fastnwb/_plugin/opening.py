@@ -120,6 +120,8 @@ def read_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> GroupBu
             if part is not None:
                 part.prune(root)
         del handles
+        if facts.remote is not None:
+            urls.drop_external_links(root, metadata.root)
         adopt_builders(root, facts)
     vars(io)["_fastnwb_adopted"] = True
     return root

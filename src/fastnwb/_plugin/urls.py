@@ -6,8 +6,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import h5py
+import h5py.h5o as h5o
 import pynwb
 from hdmf.backends.hdf5 import HDF5IO
+from hdmf.backends.warnings import BrokenLinkWarning
+from hdmf.build import GroupBuilder
 
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._opening.parts import METADATA_PATTERNS
@@ -53,6 +56,18 @@ def remote_of(io: HDF5IO) -> RemoteFile | None:
 def reporting_faults(io: HDF5IO) -> AbstractContextManager[None]:
     remote = remote_of(io)
     return nullcontext() if remote is None else remote.reporting_faults()
+
+
+def drop_external_links(group: GroupBuilder, handle: h5py.h5g.GroupID) -> None:
+    """For a file object, HDF5 takes the file itself for any other, and so finds wrong targets."""
+    for key, link in list(group.links.items()):
+        if h5o.open(handle, link.name.encode()).fileno != handle.fileno:
+            del group.links[key], group.obj_type[key]
+            message = f"{link.path} is left out, as a URL cannot follow a link to another file"
+            warnings.warn(message, BrokenLinkWarning, stacklevel=1)
+    for name, inner in group.groups.items():
+        if (inner.links or inner.groups) and name.encode() in handle:
+            drop_external_links(inner, h5py.h5g.open(handle, name.encode()))
 
 
 def can_open(

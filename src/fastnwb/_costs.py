@@ -121,6 +121,8 @@ class Costs:
     read_behind_bytes: int = 192 * KIB
     # However many objects are missed at once, the rest of each mostly follows within this much.
     least_read_ahead_bytes: int = 4 * KIB
+    # This many more go with a round trip that is made anyway, and hardly make it longer.
+    guessed_requests: int = 16
     # This many strings in a row mostly lie in one heap, or within the read-ahead from it.
     heap_strings: int = 64
     # hdmf checks the ids and regions of a table as it opens. Longer ones are a request or two.

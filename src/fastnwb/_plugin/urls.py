@@ -38,7 +38,7 @@ def opening_url(
     file = None
     try:
         with remote.reporting_faults():
-            prefetch_objects(remote, METADATA_PATTERNS)
+            prefetch_objects(remote, METADATA_PATTERNS, likely=["**"])
             file = arguments["file"] = remote.open_hdf5()
             arguments["path"] = file.filename
             yield

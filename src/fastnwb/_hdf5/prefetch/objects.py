@@ -1,6 +1,6 @@
 """The metadata of objects, and the small datasets that are read as a file opens."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from struct import iter_unpack
 from typing import TypeAlias
 
@@ -20,18 +20,23 @@ INTEGER, REFERENCE, VARIABLE_LENGTH = 0, 7, 9
 MAX_ROUTE_NAMES = 32
 
 
-def prefetch_objects(source: RemoteSource, patterns: Iterable[str]) -> None:
+def prefetch_objects(source: RemoteSource, patterns: Iterable[str], likely: Sequence[str] = ()) -> None:
     """Objects by their paths, in which "*" is any name and a last "**" is all that lies below.
 
-    What they link to and what their attributes refer to is taken whole.
+    What they link to and what their attributes refer to is taken whole. ``likely`` ones
+    are fetched only as far as that costs no round trip.
     """
     # A user block is 512 bytes, or a power of two above.
     bases = (base for base in (0, *(2**n for n in range(9, 24))) if base < source.size)
     base = next((b for b in bases if source.read_bytes(b, 8) == indexes.SIGNATURE), None)
     if base is not None:
-        walk = Walk(source, base)
-        walk.then(_Objects(walk).start, [_route(pattern.encode()) for pattern in patterns])
-        walk.run()
+        needed, rider = Walk(source, base), Walk(source, base)
+        for walk, some in ((needed, patterns), (rider, likely)):
+            walk.then(_Objects(walk).start, [_route(pattern.encode()) for pattern in some])
+        if likely:  # the schema is written last, and other metadata just before
+            tail_bytes = min(settings.costs.read_ahead_bytes, source.size - base)
+            rider.then(rider.read, source.size - base - tail_bytes, tail_bytes)
+        needed.run(rider)
 
 
 def _route(path: bytes) -> Route:

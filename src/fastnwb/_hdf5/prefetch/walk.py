@@ -58,19 +58,27 @@ class Walk:
         if start.startswith(b"GCOL"):
             self.want(address, min(int.from_bytes(start[8:16], "little"), 8 * MAX_METADATA_BYTES))
 
-    def run(self) -> None:
+    def run(self, rider: "Walk | None" = None) -> None:
+        """Some of what ``rider`` lacks goes with each round trip, but it causes none itself."""
         while (self._steps or self._ranges) and self._room_bytes > 0 and self._work_bytes > 0:
-            waiting, missed = [], []
-            while self._steps and self._work_bytes > 0:
-                step = self._steps.pop()
-                try:
-                    step()
-                except Missing as missing:
-                    waiting.append(step)
-                    missed.append(missing.args)
-                except (Unsupported, struct.error, LookupError, ValueError):
-                    continue  # HDF5 will read it, and say so if it is damaged
-            ranges, self._ranges, self._steps = self._ranges, [], waiting
+            missed, ranges = self._advance()
+            if missed and rider is not None:
+                missed += rider._advance()[0][: settings.costs.guessed_requests]
             # More tends to lie around metadata. Around data it does only for a loop.
             guess = bool(missed) or len(ranges) == 1
             self._room_bytes -= self._source.prefetch([*missed, *ranges], guess, self._room_bytes)
+
+    def _advance(self) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
+        """Run each step that can be run. Returns what the others lack, and what is wanted."""
+        waiting, missed = [], []
+        while self._steps and self._work_bytes > 0:
+            step = self._steps.pop()
+            try:
+                step()
+            except Missing as missing:
+                waiting.append(step)
+                missed.append(missing.args)
+            except (Unsupported, struct.error, LookupError, ValueError):
+                continue  # HDF5 will read it, and say so if it is damaged
+        ranges, self._ranges, self._steps = self._ranges, [], waiting
+        return missed, ranges

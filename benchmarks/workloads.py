@@ -9,6 +9,7 @@ from hdmf.common import DynamicTableRegion, VectorData, VectorIndex
 from pynwb import NWBHDF5IO, H5DataIO, NWBFile, TimeSeries
 from pynwb.base import TimeSeriesReferenceVectorData
 from pynwb.epoch import TimeIntervals
+from pynwb.file import Subject
 from pynwb.icephys import CurrentClampSeries, CurrentClampStimulusSeries
 from pynwb.misc import Units
 from pynwb.ophys import ImageSegmentation, OpticalChannel, PlaneSegmentation
@@ -209,16 +210,37 @@ BUILDERS: list[Callable[[NWBFile, Rng, int], None]] = [
 ]
 
 
-def write(folder: Path, name: str, scale: int = 1) -> Path:
-    """Return the path of the named file, writing it first if it is missing."""
-    path = folder / (f"{name}.nwb" if scale == 1 else f"{name}_x{scale}.nwb")
+def session(nwb: NWBFile, rng: Rng, scale: int) -> None:
+    """One file of a survey: a subject, 300 units with 15 scalar columns, and 10 series."""
+    nwb.subject = Subject(subject_id=f"m{rng.integers(99)}", species="Mus musculus")
+    count = 300 * scale
+    spikes = rng.integers(100, 6000, count)
+    times = column("spike_times", np.concatenate([np.sort(rng.random(n)) * 3600 for n in spikes]))
+    quality = column("quality", rng.choice(["good", "mua", "noise"], count).tolist())
+    metrics = [column(f"metric_{i}", rng.random(count)) for i in range(14)]
+    columns = [times, index(times, spikes), quality, *metrics]
+    nwb.units = Units(name="units", id=np.arange(count), columns=columns)
+    for i in range(10):
+        add_series(nwb, f"s{i}", rng.random(25_000, dtype="f4"))
+
+
+def _save(path: Path, build: Callable[[NWBFile, Rng, int], None], seed: int, scale: int) -> Path:
+    """Return the path, after writing the file if it is missing."""
     if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        nwb = NWBFile(name, name, datetime(2024, 1, 1, tzinfo=timezone.utc))
-        build = next(b for b in BUILDERS if b.__name__ == name)
-        build(nwb, np.random.default_rng(923), scale)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        nwb = NWBFile(path.stem, path.stem, datetime(2024, 1, 1, tzinfo=timezone.utc))
+        build(nwb, np.random.default_rng(seed), scale)
         partial = path.with_name("partial_" + path.name)
         with NWBHDF5IO(partial, "w") as io:
             io.write(nwb)
         partial.rename(path)
     return path
+
+
+def write(folder: Path, name: str, scale: int = 1) -> Path:
+    path = folder / (f"{name}.nwb" if scale == 1 else f"{name}_x{scale}.nwb")
+    return _save(path, next(b for b in BUILDERS if b.__name__ == name), 923, scale)
+
+
+def write_sessions(folder: Path, count: int) -> list[str]:
+    return [str(_save(folder / f"session{i:02}.nwb", session, i, 1)) for i in range(count)]

@@ -11,6 +11,7 @@ from pynwb import NWBHDF5IO
 import fastnwb
 from fastnwb._command.main import main
 from fastnwb._command.reads import containers
+from tests.support import surveys
 from tests.support.checks import assert_same
 from tests.support.opened import containers as described
 from tests.support.opened import outcome
@@ -31,7 +32,10 @@ def test_the_results_are_stocks(file, capsys):
             assert main([str(file)]) == 2
             return
         fast = containers(fast_io.read(), fast_io.manager)
+        surveys.check_session(file, stock_io.read())
         for name, table in stock.items():
+            if isinstance(table, DynamicTable):
+                surveys.check_table(file, table, stock_io)
             if isinstance(table, DynamicTable) and len(table):
                 for key in (0, len(table) - 1, np.arange(len(table))[:40:3].tolist()):
                     assert_same(fast[name][key], table[key], f"{name}[{key}]")

@@ -8,9 +8,14 @@ from fastnwb._analysis.windows import read_windows
 from fastnwb._counting import count_reads
 from fastnwb._dask.array import to_dask
 from fastnwb._explain import explain
+from fastnwb._places import pickling as _pickling
 from fastnwb._plugin.io import FastHDF5IO, FastNWBHDF5IO
 from fastnwb._plugin.switch import disable, enable, is_enabled
 from fastnwb._settings import configure
+from fastnwb._surveys.sessions import read_sessions
+from fastnwb._surveys.tables import read_table
+
+_pickling.register()
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,7 +30,9 @@ __all__ = [
     "is_enabled",
     "read_between",
     "read_ragged",
+    "read_sessions",
     "read_spikes",
+    "read_table",
     "read_windows",
     "to_dask",
 ]

@@ -131,6 +131,8 @@ class Costs:
     request_bytes: int = 2 * MIB
     # Hides the latency of an object store without tripping its rate limits.
     requests_in_flight: int = 64
+    # A survey reads this many URLs at once, each of which mostly waits for one or two requests.
+    files_in_flight: int = 16
     # Doubles with each attempt, so that the pauses of one request add up to three seconds.
     first_retry_seconds: float = 0.2
     # The silence that ends an attempt: first that of a dead connection, then of a slow server.

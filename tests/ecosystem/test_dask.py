@@ -61,7 +61,7 @@ def test_an_array_pickles_outlives_the_file_and_leaves_it_free(file):
 
 
 def start_counting():
-    from fastnwb._dask import reopening
+    from fastnwb._places import reopening
 
     reopening.Reopened = mock.Mock(
         wraps=getattr(reopening.Reopened, "_mock_wraps", reopening.Reopened)
@@ -71,7 +71,7 @@ def start_counting():
 
 
 def stop_counting():
-    from fastnwb._dask import reopening
+    from fastnwb._places import reopening
 
     sys.counting.__exit__(None, None, None)
     return reopening.Reopened.call_count, sys.reads.total
@@ -178,3 +178,11 @@ def test_data_that_is_not_numbers_in_a_file(demo):
         with mock.patch.dict(sys.modules, {"dask.array": None}):
             with pytest.raises(ImportError, match=r"fastnwb\[dask\]"):
                 to_dask(nwb.acquisition["lfp"].data)
+
+
+def test_a_survey_on_the_cluster(client, demo):
+    question = {"columns": ["spike_times", "electrodes.location"], "where": "quality == 'good'"}
+    with fastnwb.count_reads() as reads:
+        got = fastnwb.read_table([demo] * 4, "units", **question, executor=client.get_executor())
+    assert not reads
+    assert_same(got, fastnwb.read_table([demo] * 4, "units", **question))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hdmf.common import VectorIndex
 
 from fastnwb._analysis.sources import readable, take_values
-from fastnwb._arrays.protocols import reader_of
+from fastnwb._arrays.protocols import Values, reader_of
 from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_runs, offsets_of
 from fastnwb._selection.forms import AxisKey
 from fastnwb._tables.offsets import bounds, levels_of
@@ -22,6 +22,23 @@ class Ragged:
 
     values: Array
     offsets: tuple[Indices, ...]
+
+    def __len__(self) -> int:
+        return len(self.offsets[0]) - 1
+
+    def __getitem__(self, key: object) -> Values:
+        """A row as the column gives it, with views of ``values``; or a list of several rows."""
+        rows = parse_rows(key, len(self))
+        if isinstance(rows, int):
+            return self._row(0, rows)
+        listed = range(len(self))[rows] if isinstance(rows, slice) else rows.tolist()
+        return [self._row(0, row) for row in listed]
+
+    def _row(self, level: int, row: int) -> Values:
+        start, stop = self.offsets[level][row : row + 2].tolist()
+        if level + 1 == len(self.offsets):
+            return self.values[start:stop]
+        return [self._row(level + 1, inner) for inner in range(start, stop)]
 
 
 def read_ragged(column: VectorIndex, rows: object = None) -> Ragged:

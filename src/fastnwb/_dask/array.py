@@ -3,17 +3,17 @@
 import os
 import socket
 import weakref
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
-from uuid import uuid4
 
 import numpy as np
 from hdmf.container import Data
 
 from fastnwb._arrays.protocols import Values
-from fastnwb._dask.reopening import check_unchanged, reopened
 from fastnwb._hdf5.dataset import FastDataset, adopted_copy
 from fastnwb._identity import FileIdentity
+from fastnwb._places.pickling import place_of
+from fastnwb._places.reopening import check_unchanged, reopened
 
 if TYPE_CHECKING:
     import dask.array
@@ -62,6 +62,11 @@ def to_dask(data: object, chunks: object = "auto") -> "dask.array.Array":
 
     :param data: A dataset of numbers in a read-only file, such as ``series.data``.
     :param chunks: Anything that Dask takes for chunks. Sizes are rounded up to storage chunks.
+
+    Example::
+
+        lfp = fastnwb.to_dask(nwb.acquisition["lfp"].data)
+        spread = lfp.std(axis=0).compute()
     """
     try:
         import dask.array
@@ -76,12 +81,7 @@ def to_dask(data: object, chunks: object = "auto") -> "dask.array.Array":
         raise TypeError(
             f"to_dask needs an HDF5 dataset of numbers, such as series.data, not {data!r:.80}"
         )
-    reader = dataset._fastnwb_reader
-    reader.check_open()
-    stored, identity = reader.storage(), reader.file.identity()
-    if stored.is_elsewhere:
-        # The values are in other files, whose changes this one's version does not show.
-        identity = replace(identity, nonce=uuid4().hex)
+    identity, stored = place_of(dataset)[0], dataset._fastnwb_reader.storage()
     _sources[identity, stored.name] = dataset
     shape, unit = stored.layout.shape, stored.layout.chunks
     # Contiguous data is cut into whole rows, which are one stretch of the file each.

@@ -67,7 +67,7 @@ class OpenFile:
         if self.remote is not None:
             return self.remote.identity
         if not self.immutable:
-            raise ValueError(f"{self.name} may still change; open it with mode 'r' for Dask")
+            raise ValueError(f"{self.name} may still change; open it with mode 'r' to pass it on")
         if self.driver not in ("sec2", "windows"):
             raise ValueError(
                 f"a worker cannot reopen {self.name}, which uses the driver "

@@ -8,12 +8,13 @@ from hdmf.common import AlignedDynamicTable, DynamicTable
 from fastnwb._arrays.protocols import Values
 from fastnwb._tables.columns import Stock
 from fastnwb._tables.row_keys import refuse_misleading
-from fastnwb._tables.tables import is_fast_table, is_names, table_rows
+from fastnwb._tables.tables import is_fast_table, is_names, table_rows, with_all_rows
 
 
 def get(stock: Stock, table: AlignedDynamicTable, item: object, **kwargs: Any) -> Values:
     if item is None or isinstance(item, str) or not is_fast_table(table):
         return stock(table, item, **kwargs)
+    item = with_all_rows(item)
     if not isinstance(item, tuple):
         return stock(table, table_rows(table, item), **kwargs)
     if len(item) not in (2, 3):

@@ -21,13 +21,19 @@ OPAQUE = (np.ndarray, list, tuple, pd.DataFrame, AbstractContainer)
 
 def one_row(table: DynamicTable, identifier: object, cells: dict[str, object]) -> pd.DataFrame:
     columns = {name: _cell(cell) for name, cell in cells.items()}
-    return _frame(table, np.array([identifier]), columns)
+    return _named(_frame(np.array([identifier]), columns, table.id.name), table)
 
 
 def many_rows(
     table: DynamicTable, ids: Array | list[int], cells: dict[str, object]
 ) -> pd.DataFrame:
-    return _frame(table, ids, {name: _column(values) for name, values in cells.items()})
+    return _named(from_cells(ids, cells, table.id.name), table)
+
+
+def from_cells(
+    ids: Array | list[int], cells: dict[str, object], id_name: str = "id"
+) -> pd.DataFrame:
+    return _frame(ids, {name: _column(values) for name, values in cells.items()}, id_name)
 
 
 def slices(frame: pd.DataFrame, starts: Iterable[int], stops: Iterable[int]) -> list[pd.DataFrame]:
@@ -58,11 +64,13 @@ def _objects(items: list[object]) -> Array:
     return np.fromiter(items, object, len(items))
 
 
-def _frame(table: DynamicTable, ids: Array | list[int], columns: dict[str, object]) -> pd.DataFrame:
-    index: pd.Index[Any] = pd.Index(np.asarray(ids, np.int64), name=table.id.name, copy=False)
+def _frame(ids: Array | list[int], columns: dict[str, object], id_name: str) -> pd.DataFrame:
+    index: pd.Index[Any] = pd.Index(np.asarray(ids, np.int64), name=id_name, copy=False)
     frame = _from_blocks(columns, index)
-    if frame is None:
-        frame = pd.DataFrame(columns, index=index)
+    return pd.DataFrame(columns, index=index) if frame is None else frame
+
+
+def _named(frame: pd.DataFrame, table: DynamicTable) -> pd.DataFrame:
     # `frame.name = ...` would overwrite a column of that name, and first build a table of names.
     vars(frame)["name"] = table.name
     return frame

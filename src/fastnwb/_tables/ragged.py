@@ -21,6 +21,7 @@ from fastnwb._selection.axes import (
 from fastnwb._selection.forms import AxisKey
 from fastnwb._tables import frames
 from fastnwb._tables.columns import Stock, has_known_get, is_fast, key_for, takes_axis_key
+from fastnwb._tables.dotted import follow, region_of
 from fastnwb._tables.offsets import bounds, levels_of, offsets_reader, report_damage, row_bounds
 from fastnwb._tables.regions import first_target_row
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows
@@ -34,6 +35,13 @@ def get(stock: Stock, column: VectorIndex, arg: object, **kwargs: Any) -> Values
     offsets = offsets_reader(column)
     if offsets is None:
         return stock(column, arg.indices() if isinstance(arg, AxisKey) else arg, **kwargs)
+    if (
+        type(arg) is tuple
+        and len(arg) == 2
+        and isinstance(arg[1], str)
+        and region_of(column) is not None
+    ):
+        return follow(column, arg[0], arg[1])
     target: VectorData = column.target
     if isinstance(arg, AxisKey):
         rows = arg.axis

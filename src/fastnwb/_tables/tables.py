@@ -12,6 +12,7 @@ from fastnwb._errors import OutOfRangeError, RowKeyError
 from fastnwb._selection.axes import Axis, Stride
 from fastnwb._tables import frames
 from fastnwb._tables.columns import Stock, is_fast, unwrap
+from fastnwb._tables.dotted import follow, has_column, split_name
 from fastnwb._tables.row_keys import Rows, axis_of_rows, parse_rows, refuse_misleading
 
 
@@ -40,6 +41,13 @@ def is_names(part: object) -> TypeGuard[Sequence[str]]:
     return isinstance(part, sequences) and all(isinstance(name, str) for name in part)
 
 
+def with_all_rows(key: object) -> object:
+    """A list of names stands for all rows of those columns."""
+    if isinstance(key, (list, np.ndarray, pd.Index)) and getattr(key, "ndim", 1) == 1:
+        return (slice(None), key) if len(key) and is_names(key) else key
+    return key
+
+
 def get(
     stock: Stock,
     table: DynamicTable,
@@ -51,6 +59,7 @@ def get(
 ) -> Values:
     if isinstance(key, str) or not (df or index) or not is_fast_table(table):
         return stock(table, key, default, df, index, **kwargs)
+    key = with_all_rows(key)
     if not isinstance(key, tuple):
         return _all_columns(table, table_rows(table, key), df, index, **kwargs)
     if len(key) < 2:
@@ -63,11 +72,13 @@ def get(
     if not isinstance(names, str):
         return stock(table, key, default, df, index, **kwargs)
     _check_names(table, [names])
+    if followed := split_name(table, names):
+        return follow(followed[0], table_rows(table, rows), followed[1])
     return stock(table, names)[rows]
 
 
 def _check_names(table: DynamicTable, names: Sequence[str]) -> None:
-    unknown = [str(name) for name in names if name != "id" and name not in table.colnames]
+    unknown = [str(name) for name in names if not has_column(table, name)]
     if unknown:
         raise KeyError(
             f"{type(table).__name__} '{table.name}' has no column {', '.join(map(repr, unknown))}; "
@@ -113,7 +124,8 @@ def first_reads(
 ) -> Iterator[tuple[ArrayReader, Axis]]:
     """What these cells are known to need before anything has been read."""
     axis = Stride(rows, 1) if isinstance(rows, int) else axis_of_rows(rows, len(table))
-    for column in (table.id, *(DynamicTable.get(table, name) for name in names)):
+    own = (DynamicTable.get(table, name) for name in names if name in table.colnames)
+    for column in (table.id, *own):
         if reader := reader_of(unwrap(column.data)):
             yield reader, axis
         takes_all_values = isinstance(column, VectorIndex) and axis.count == len(table)
@@ -136,6 +148,9 @@ def select(
     ids = table.id[rows]
     cells = {}
     for name in names:
+        if followed := split_name(table, name):
+            cells[name] = follow(followed[0], rows, followed[1])
+            continue
         column = DynamicTable.get(table, name)
         if column is table.id:
             cells[name] = ids

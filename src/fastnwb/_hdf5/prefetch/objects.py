@@ -20,7 +20,12 @@ INTEGER, REFERENCE, VARIABLE_LENGTH = 0, 7, 9
 MAX_ROUTE_NAMES = 32
 
 
-def prefetch_objects(source: RemoteSource, patterns: Iterable[str], likely: Sequence[str] = ()) -> None:
+def prefetch_objects(
+    source: RemoteSource,
+    patterns: Iterable[str],
+    likely: Sequence[str] = (),
+    follow_references: bool = True,
+) -> None:
     """Objects by their paths, in which "*" is any name and a last "**" is all that lies below.
 
     What they link to and what their attributes refer to is taken whole. ``likely`` ones
@@ -32,7 +37,10 @@ def prefetch_objects(source: RemoteSource, patterns: Iterable[str], likely: Sequ
     if base is not None:
         needed, rider = Walk(source, base), Walk(source, base)
         for walk, some in ((needed, patterns), (rider, likely)):
-            walk.then(_Objects(walk).start, [_route(pattern.encode()) for pattern in some])
+            walk.then(
+                _Objects(walk, follow_references).start,
+                [_route(pattern.encode()) for pattern in some],
+            )
         if likely:  # the schema is written last, and other metadata just before
             tail_bytes = min(settings.costs.read_ahead_bytes, source.size - base)
             rider.then(rider.read, source.size - base - tail_bytes, tail_bytes)
@@ -44,10 +52,10 @@ def _route(path: bytes) -> Route:
 
 
 class _Objects:
-    def __init__(self, walk: Walk) -> None:
+    def __init__(self, walk: Walk, follows_references: bool) -> None:
         self.walk, self.read, self.root = walk, walk.read, 0
         self._names: dict[int, bytes] = {}
-        self._takes_all = False
+        self._follows_references, self._takes_all = follows_references, False
 
     def start(self, routes: list[Route]) -> None:
         self.root = indexes.root_address(self.read(0, 96))
@@ -80,7 +88,7 @@ class _Objects:
         datatype, data = parsing.attribute_contents(message)
         if datatype[0] & 15 == VARIABLE_LENGTH:
             self.strings(data)
-        elif datatype[0] & 15 == REFERENCE:
+        elif datatype[0] & 15 == REFERENCE and self._follows_references:
             self.walk.once(self.visit, indexes.number(data, 0, 8), (ALL,), False)
         return datatype[0] & 15 == REFERENCE
 

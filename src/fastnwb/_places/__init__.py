@@ -1,0 +1,1 @@
+"""Files and datasets by their place: a path or a URL, in this process or another."""

@@ -1,0 +1,184 @@
+"""The columns of one file's table. Plain ones are read as stored, and any other through pynwb."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+import pandas as pd
+from h5py import h5d, h5g
+from hdmf.common import DynamicTable, VectorData, VectorIndex
+from hdmf.container import AbstractContainer
+
+from fastnwb._arrays.protocols import Values, reader_of
+from fastnwb._hdf5.metadata.objects import address_of, high_level
+from fastnwb._hdf5.prefetch.objects import prefetch_objects
+from fastnwb._opening.parts import METADATA_PATTERNS
+from fastnwb._plugin.io import FastNWBHDF5IO
+from fastnwb._plugin.seams import install
+from fastnwb._selection.axes import Array, Indices
+from fastnwb._surveys.members import Member, Members, texts
+from fastnwb._tables import frames
+from fastnwb._tables.columns import unwrap
+from fastnwb._tables.dotted import has_column
+from fastnwb._tables.row_keys import axis_of_rows
+
+# The schema of any other table may make dates of a text column.
+KNOWN_NAMESPACES = ("core", "hdmf-common")
+
+
+class Column(NamedTuple):
+    """``levels`` are its values, and then its indexes from the inside out."""
+
+    levels: list[Member]
+    is_scalar: bool
+    is_plain: bool
+    is_region: bool
+    # In an aligned table: the category that it belongs to.
+    category: str | None
+
+
+class StoredTable:
+    def __init__(self, members: Members, path: str, group: Member) -> None:
+        self._members, self._path = members, path
+        self.columns = self._columns_in(group, None)
+        for category in texts(members.attributes(group).get("categories")):
+            if (inner := members.at(group.handle, category)) is not None:
+                for name, column in self._columns_in(inner, category).items():
+                    self.columns.setdefault(f"{category}.{name}", column)
+        ids = members.at(group.handle, "id")
+        self._ids = self._pynwbs.id.data if ids is None else members.scalar_or_array(ids)
+        self.length = len(self._ids)
+
+    @classmethod
+    def at(cls, members: Members, path: str) -> "StoredTable | None":
+        group = members.at(members.root, path)
+        if group is None or not isinstance(group.handle, h5g.GroupID):
+            return None
+        return cls(members, path, group) if "colnames" in members.attributes(group) else None
+
+    def _columns_in(self, group: Member, category: str | None) -> dict[str, Column]:
+        members, own = self._members, self._members.attributes(group)
+        listed = ((name, members.at(group.handle, name)) for name in members.names_in(group.handle))
+        stored = {n: m for n, m in listed if m and isinstance(m.handle, h5d.DatasetID)}
+        attributes = {name: members.attributes(member) for name, member in stored.items()}
+        index_of = {
+            _address(stored[name], found["target"]): name
+            for name, found in attributes.items()
+            if "target" in found
+        }
+        columns = {}
+        for name in texts(own["colnames"]):
+            if name not in stored:
+                raise OSError(f"table '{self._path}' lacks its column '{name}'")
+            chain = [name]
+            while (outer := index_of.pop(address_of(stored[chain[-1]].handle), None)) is not None:
+                chain.append(outer)
+            dtype, shape = members.dtype_and_shape(stored[name])
+            is_text, is_region = h5py.check_string_dtype(dtype), "table" in attributes[name]
+            is_simple = bool(is_text or dtype.kind in "biufc") and not is_region
+            kinds = [attributes[level].get("neurodata_type") for level in chain]
+            is_plain = (
+                is_simple
+                and kinds == ["VectorData", *["VectorIndex"] * (len(chain) - 1)]
+                and (not is_text or own.get("namespace") in KNOWN_NAMESPACES)
+            )
+            is_scalar = is_simple and len(chain) == len(shape) == 1
+            levels = [stored[level] for level in chain]
+            columns[name] = Column(levels, is_scalar, is_plain, is_region, category)
+        return columns
+
+    def has(self, name: str) -> bool:
+        if name == "id" or name in self.columns:
+            return True
+        regions = (head for head, column in self.columns.items() if column.is_region)
+        through = any(name.startswith(f"{head}.") for head in regions)
+        return through and has_column(*self._in_pynwb(name))
+
+    def read(self, rows: slice | Indices, names: list[str]) -> pd.DataFrame:
+        plain = {
+            name: [self._members.scalar_or_array(level) for level in self.columns[name].levels]
+            for name in names
+            if name in self.columns and self.columns[name].is_plain
+        }
+        outermost = [self._ids, *(levels[-1] for levels in plain.values())]
+        if any(len(data) != self.length for data in outermost):
+            raise OSError(f"the columns of table '{self._path}' differ in length")
+        if ids_reader := reader_of(self._ids):
+            axis, readers = axis_of_rows(rows, self.length), map(reader_of, map(unwrap, outermost))
+            ids_reader.prefetch((reader, axis) for reader in readers if reader)
+        ids = (self._ids if ids_reader else np.asarray(self._ids))[rows]
+        cells: dict[str, object] = {}
+        for name in names:
+            if name in plain:
+                cells[name] = _read_plain(name, plain[name], rows)
+            else:
+                cells[name] = ids if name == "id" else self._read_through_pynwb(name, rows)
+        return frames.from_cells(ids, cells)
+
+    @cached_property
+    def _io(self) -> FastNWBHDF5IO:
+        file = self._members.file
+        if file.remote is not None:
+            prefetch_objects(file.remote, METADATA_PATTERNS)
+        io = FastNWBHDF5IO(file=file.file)
+        vars(io)["_fastnwb_remote"] = file.remote
+        file.closers.append(io.close)
+        io.read(only=[self._path])
+        return io
+
+    @cached_property
+    def _pynwbs(self) -> DynamicTable:
+        return self._io.get_container(self._members.file.file[self._path])
+
+    def _in_pynwb(self, name: str) -> tuple[DynamicTable, str]:
+        heads = (c for head, c in self.columns.items() if f"{name}.".startswith(f"{head}."))
+        category = (self.columns.get(name) or next(heads)).category
+        if category is None:
+            return self._pynwbs, name
+        return self._pynwbs.get_category(category), name.removeprefix(f"{category}.")
+
+    def _read_through_pynwb(self, name: str, rows: slice | Indices) -> object:
+        table, inner = self._in_pynwb(name)
+        values = DynamicTable.get(table, (rows, [inner]), index=False)[inner]
+        return self._detached(values.to_numpy()) if values.dtype.kind in "OV" else values.array
+
+    def _detached(self, value: Values) -> Values:
+        """With a path in place of each container, which would hold the file."""
+        if isinstance(value, AbstractContainer):
+            return self._io.manager.get_builder(value).path.removeprefix("root") or "/"
+        if isinstance(value, (list, tuple)):
+            return (list if isinstance(value, list) else tuple)(map(self._detached, value))
+        if isinstance(value, pd.DataFrame):
+            value = value.copy()
+            for i in np.flatnonzero(value.dtypes == object).tolist():  # noqa: E721
+                value.isetitem(i, self._detached(value.iloc[:, i].to_numpy()))
+        elif isinstance(value, (np.ndarray, np.void)) and value.dtype.hasobject:
+            return self._detached_array(np.array(value))[()]
+        return value
+
+    def _detached_array(self, values: Array) -> Array:
+        for field in values.dtype.names or ():
+            if values.dtype[field].hasobject:
+                values[field] = self._detached_array(values[field])
+        if values.dtype.names is not None:
+            return values
+        return np.fromiter(map(self._detached, values.flat), object, values.size).reshape(
+            values.shape
+        )
+
+
+def _address(holder: Member, target: object) -> int:
+    if isinstance(target, int):
+        return target
+    return address_of(high_level(holder.handle).file[target].id)
+
+
+def _read_plain(name: str, levels: list[Values], rows: slice | Indices) -> object:
+    install()
+    if len(levels) == 1:
+        return levels[0][rows]
+    column = VectorData(name=name, description="", data=levels[0])
+    for offsets in levels[1:]:
+        column = VectorIndex(name=f"{column.name}_index", data=offsets, target=column)
+    return column[rows]

@@ -1,0 +1,63 @@
+"""Names such as "electrodes.location", which follow a region to a column of its table."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pandas as pd
+from hdmf.common import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
+
+from fastnwb._arrays.protocols import Values
+from fastnwb._selection.axes import Array, Indices
+from fastnwb._tables import frames
+from fastnwb._tables.offsets import levels_of
+
+
+def region_of(column: VectorData) -> DynamicTableRegion | None:
+    values = levels_of(column)[1] if isinstance(column, VectorIndex) else column
+    return values if isinstance(values, DynamicTableRegion) else None
+
+
+def has_column(table: DynamicTable, name: str) -> bool:
+    return name == "id" or name in table.colnames or split_name(table, name) is not None
+
+
+def split_name(table: DynamicTable, name: str) -> tuple[VectorData, str] | None:
+    """The column of the region, and the rest of the name. None for a column of the table's own."""
+    if "." not in name or name in table.colnames:
+        return None
+    for head in sorted(table.colnames, key=len, reverse=True):
+        if name.startswith(f"{head}."):
+            column, rest = DynamicTable.get(table, head), name[len(head) + 1 :]
+            if (region := region_of(column)) is not None and has_column(region.table, rest):
+                return column, rest
+    return None
+
+
+def follow(column: VectorData, rows: object, name: str) -> Values:
+    """What these rows of a region point at, in the form of its row numbers."""
+    region = region_of(column)
+    assert region is not None
+    numbers = column.get(rows, index=True, df=False)
+    distinct = np.unique(np.concatenate([np.zeros(0, np.int64), *_leaves(numbers)]))
+    values = _as_array(
+        DynamicTable.get(region.table, (distinct if len(distinct) else slice(0), name))
+    )
+    return _rebuilt(numbers, lambda some: values[distinct.searchsorted(some)])
+
+
+def _leaves(numbers: object) -> Iterator[Indices]:
+    if isinstance(numbers, list):
+        for inner in numbers:
+            yield from _leaves(inner)
+    else:
+        yield np.array(numbers, np.int64, ndmin=1)
+
+
+def _rebuilt(numbers: Values, pick: Callable[[Indices], Values]) -> Values:
+    return [_rebuilt(n, pick) for n in numbers] if isinstance(numbers, list) else pick(numbers)
+
+
+def _as_array(values: Values) -> Array:
+    if isinstance(values, pd.DataFrame):
+        values = frames.slices(values, range(len(values)), range(1, len(values) + 1))
+    return values if isinstance(values, np.ndarray) else np.fromiter(values, object, len(values))

@@ -1,0 +1,65 @@
+"""A dataset travels as its place."""
+
+import gc
+import multiprocessing
+import os
+import pickle
+from concurrent.futures import ProcessPoolExecutor
+from operator import getitem
+
+import h5py
+import numpy as np
+import pytest
+from pynwb import NWBHDF5IO
+
+import fastnwb
+from tests.support import hdf5
+from tests.support.checks import assert_same
+
+VALUES = np.arange(200_000).reshape(-1, 4)
+
+
+def test_a_spawned_worker_reads_series_and_text(demo, serve):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+        for source in (demo, serve(demo).url):
+            with fastnwb.FastNWBHDF5IO(source) as io:
+                nwb = io.read()
+                for data in (nwb.acquisition["lfp"].data, nwb.units.quality.data):
+                    assert len(pickle.dumps(data)) < 1000
+                    assert_same(worker.submit(getitem, data, [9, 2]).result(), data[[9, 2]])
+
+
+def test_a_copy_outlives_the_file_and_frees_it_when_dropped(path):
+    with hdf5.opened(hdf5.write(path, VALUES)) as data:
+        copies = [pickle.loads(pickle.dumps(data)) for _ in range(2)]
+    got, count = hdf5.counted(pickle.loads(pickle.dumps(copies[1])), [7, 3])
+    assert_same(got, VALUES[[7, 3]])
+    assert (count.ways, copies[0].name) == ({"pread"}, "/x")
+    del copies
+    gc.collect()
+    h5py.File(path, "r+").close()
+
+
+@pytest.mark.parametrize("by_url", [False, True])
+def test_a_changed_file_is_an_error(path, serve, by_url):
+    hdf5.write(path, VALUES)
+    with hdf5.opened(serve(path).url if by_url else path) as data:
+        place = pickle.dumps(data)
+    os.utime(hdf5.write(path, -VALUES), (0, 0))
+    with pytest.raises(OSError, match="has changed since"):
+        pickle.loads(place)
+
+
+@pytest.mark.parametrize(("how", "cause"), [("r+", "may still change"), ("fileobj", "driver")])
+def test_what_has_no_place_does_not_pickle(path, how, cause):
+    with hdf5.opened(hdf5.write(path, VALUES), how) as data:
+        with pytest.raises(TypeError, match=f"cannot be pickled.*{cause}"):
+            pickle.dumps(data)
+
+
+def test_stock_datasets_still_do_not(demo):
+    with NWBHDF5IO(demo) as io:
+        units = io.read().units
+        for data in (units.spike_times.data, units.quality.data):
+            with pytest.raises(TypeError, match="cannot be pickled"):
+                pickle.dumps(data)

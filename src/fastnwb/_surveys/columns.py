@@ -41,6 +41,7 @@ class Column(NamedTuple):
 class StoredTable:
     def __init__(self, members: Members, path: str, group: Member) -> None:
         self._members, self._path = members, path
+        self._paths: dict[int, str] = {}
         self.columns = self._columns_in(group, None)
         for category in texts(members.attributes(group).get("categories")):
             if (inner := members.at(group.handle, category)) is not None:
@@ -78,14 +79,15 @@ class StoredTable:
             is_text, is_region = h5py.check_string_dtype(dtype), "table" in attributes[name]
             is_simple = bool(is_text or dtype.kind in "biufc") and not is_region
             kinds = [attributes[level].get("neurodata_type") for level in chain]
+            is_flat = len(chain) == len(shape) == 1
+            refers = is_flat and h5py.check_ref_dtype(dtype) is h5py.Reference
             is_plain = (
-                is_simple
+                (is_simple or (refers and stored[name].address is not None))
                 and kinds == ["VectorData", *["VectorIndex"] * (len(chain) - 1)]
                 and (not is_text or own.get("namespace") in KNOWN_NAMESPACES)
             )
-            is_scalar = is_simple and len(chain) == len(shape) == 1
             levels = [stored[level] for level in chain]
-            columns[name] = Column(levels, is_scalar, is_plain, is_region, category)
+            columns[name] = Column(levels, is_simple and is_flat, is_plain, is_region, category)
         return columns
 
     def has(self, name: str) -> bool:
@@ -111,10 +113,21 @@ class StoredTable:
         cells: dict[str, object] = {}
         for name in names:
             if name in plain:
-                cells[name] = _read_plain(name, plain[name], rows)
+                cells[name] = self._read_plain(name, plain[name], rows)
             else:
                 cells[name] = ids if name == "id" else self._read_through_pynwb(name, rows)
         return frames.from_cells(ids, cells)
+
+    def _read_plain(self, name: str, levels: list[Values], rows: slice | Indices) -> object:
+        install()
+        if len(levels) == 1:
+            reader = reader_of(levels[0])
+            references = reader.references() if reader and reader.dtype.hasobject else None
+            return self._members.paths_at(references.read(rows)) if references else levels[0][rows]
+        column = VectorData(name=name, description="", data=levels[0])
+        for offsets in levels[1:]:
+            column = VectorIndex(name=f"{column.name}_index", data=offsets, target=column)
+        return column[rows]
 
     @cached_property
     def _io(self) -> FastNWBHDF5IO:
@@ -146,7 +159,9 @@ class StoredTable:
     def _detached(self, value: Values) -> Values:
         """With a path in place of each container, which would hold the file."""
         if isinstance(value, AbstractContainer):
-            return self._io.manager.get_builder(value).path.removeprefix("root") or "/"
+            if id(value) not in self._paths:
+                self._paths[id(value)] = self._io.manager.get_builder(value).path
+            return self._paths[id(value)].removeprefix("root") or "/"
         if isinstance(value, (list, tuple)):
             return (list if isinstance(value, list) else tuple)(map(self._detached, value))
         if isinstance(value, pd.DataFrame):
@@ -172,13 +187,3 @@ def _address(holder: Member, target: object) -> int:
     if isinstance(target, int):
         return target
     return address_of(high_level(holder.handle).file[target].id)
-
-
-def _read_plain(name: str, levels: list[Values], rows: slice | Indices) -> object:
-    install()
-    if len(levels) == 1:
-        return levels[0][rows]
-    column = VectorData(name=name, description="", data=levels[0])
-    for offsets in levels[1:]:
-        column = VectorIndex(name=f"{column.name}_index", data=offsets, target=column)
-    return column[rows]

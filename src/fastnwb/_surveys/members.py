@@ -1,5 +1,6 @@
 """The members of groups, without builders or containers."""
 
+from functools import partial
 from typing import NamedTuple
 
 import h5py
@@ -14,7 +15,9 @@ from fastnwb._hdf5.files import OpenFile
 from fastnwb._hdf5.metadata.file import Metadata, read_scalar
 from fastnwb._hdf5.metadata.objects import ObjectID, address_of, links_of
 from fastnwb._hdf5.metadata.parsing import Header
+from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._places.opened import Opened
+from fastnwb._selection.axes import Array
 
 
 class Member(NamedTuple):
@@ -28,8 +31,9 @@ class Member(NamedTuple):
 class Members:
     def __init__(self, file: Opened) -> None:
         self.file = file
-        self._metadata = Metadata(file.file.id, file.facts, b"/", before_search=lambda: None)
+        self._metadata = Metadata(file.file.id, file.facts, b"/general", partial(_fetch_all, file))
         self.root = self._metadata.root
+        self._metadata.paths.known[address_of(self.root)] = b"/"
 
     def at(self, group: h5g.GroupID, path: str) -> Member | None:
         """None if there is none, or the link to it is broken."""
@@ -63,9 +67,22 @@ class Members:
         adopt_in_place(dataset, self.file.facts if is_here else OpenFile(dataset.file), dtype)
         return StrDataset(dataset, None) if h5py.check_vlen_dtype(dtype) is str else dataset
 
+    def paths_at(self, addresses: Array) -> Array:
+        """The targets of object references."""
+        distinct, inverse = np.unique(addresses, return_inverse=True)
+        paths = [self._metadata.paths.at(address) for address in distinct.tolist()]
+        if None in paths:
+            raise OSError("it has a null reference, or one to an object without a path")
+        return np.array([decoded(path) for path in paths], object)[inverse]
+
     def dtype_and_shape(self, member: Member) -> tuple[np.dtype[np.generic], tuple[int, ...]]:
         dtype, shape, _, _ = self._metadata.describe(member.handle, member.header)
         return dtype, shape or ()
+
+
+def _fetch_all(file: Opened) -> None:
+    if file.remote is not None:
+        prefetch_objects(file.remote, ["**"])
 
 
 def decoded(value: object) -> object:

@@ -28,7 +28,7 @@ def main() -> None:
         "--folder",
         type=Path,
         default=Path(tempfile.gettempdir()) / "fastnwb-benchmarks",
-        help="where the files are written and kept: 600 MB times the scale",
+        help="where the files are written and kept: about 800 MB times the scale",
     )
     parser.add_argument("--scale", type=int, default=1, help="multiplies the rows of each file")
     parser.add_argument("--cold", action="store_true", help="empty the page cache for each read")

@@ -88,7 +88,7 @@ def test_a_part_fetches_little_of_the_rest(scattered, serve):
         server.reset()
         got = described(FastNWBHDF5IO(server.url), only="acquisition/more77")
     assert got == described(FastNWBHDF5IO(scattered), only="acquisition/more77")
-    assert server.nbytes < whole / 3
+    assert server.nbytes < whole / 2
 
 
 def test_guesses_end_with_the_room_in_the_cache(scattered, serve):

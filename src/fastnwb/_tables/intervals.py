@@ -50,6 +50,8 @@ class TimeSearch:
             probe = max(probe, layout.chunk_bytes)
         itemsize = layout.itemsize if layout else times.dtype.itemsize
         self._probe_price, self._round_price = probe // itemsize, round_ // itemsize
+        # Closer probes would be fetched with all that lies between them.
+        self._least_spacing = costs.stream_gap_bytes // itemsize + 2
         # The most times to hold at once.
         self.batch = max(1, batch // itemsize)
 
@@ -128,7 +130,8 @@ class TimeSearch:
         disorder: Disorder | None,
     ) -> list[Stretch]:
         """Halve each stretch, and several times over if further probes go out for free."""
-        depth = max(1, (self._probes_at_once // len(stretches) + 1).bit_length() - 1)
+        room = min(s.high - s.low for s in stretches) // self._least_spacing
+        depth = max(1, min(self._probes_at_once // len(stretches) + 1, room).bit_length() - 1)
         probed = self._probe(sorted({i for s in stretches for i in _middles(s[0], s[1], depth)}))
         for _ in range(depth):
             halves = []

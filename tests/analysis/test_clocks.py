@@ -8,7 +8,7 @@ import fastnwb
 from fastnwb import FastNWBHDF5IO, read_between, read_windows
 from tests.support import tables
 from tests.support.checks import assert_same
-from tests.support.timed import nearest, opened_series
+from tests.support.timed import nearest, opened_series, with_trains
 
 FRAMES = np.arange(6000)
 
@@ -118,3 +118,38 @@ def test_timestamps_that_go_backwards_where_they_are_read(path, length, fault):
         ):
             with pytest.raises(ValueError, match=r"timestamps of 's' decrease .* or hold NaN"):
                 read()
+
+
+@pytest.mark.parametrize("zeroed", [np.s_[50_000], np.s_[49_500:50_500], np.s_[25_000], None])
+def test_a_wrong_time_at_a_probe_does_not_lead_the_search_astray(path, zeroed):
+    stamps = np.arange(100_000) / 1000 % (50 if zeroed is None else np.inf)
+    stamps[zeroed or 0] = 0
+    with opened_series(path, np.arange(len(stamps)), timestamps=stamps) as series:
+        with pytest.raises(ValueError, match="decrease"):
+            read_between(series, 5, 6)
+    with FastNWBHDF5IO(tables.save(with_trains([stamps]), path)) as io:
+        with pytest.raises(ValueError, match="decrease"):
+            fastnwb.bin_spikes(io.read().units, [5], [0, 1])
+
+
+@pytest.mark.parametrize("share", [0.05, 0.1])
+def test_frequent_drops_with_jitter(path, share):
+    rng = np.random.default_rng(3)
+    kept = FRAMES[rng.random(len(FRAMES)) > share]
+    stamps = (kept + jitter(rng, 0.03)[kept]) / 30
+    check(path, stamps, 30, (np.diff(kept) > 1).nonzero()[0], rng)
+
+
+@pytest.mark.parametrize("stamps", [np.round(FRAMES / 30, 6), (FRAMES / 30).astype("f4")])
+def test_a_regular_clock_that_was_rounded_gives_consecutive_samples(path, stamps):
+    with opened_series(path, FRAMES, timestamps=stamps.astype(float)) as series:
+        windows = read_windows(series, (FRAMES[100:5900:37] + 0.5) / 30, 0.5, 0.5)
+    assert (np.diff(windows) == 1).all()
+
+
+def test_none_is_no_time(path):
+    with opened_series(path, FRAMES, rate=30.0) as series:
+        with pytest.raises(TypeError, match=r"'s' must be seconds; an open end is np\.inf"):
+            read_between(series, 1, None)
+        with pytest.raises(TypeError, match="before and after for 's' must be seconds"):
+            read_windows(series, [1], None, 1)

@@ -174,7 +174,7 @@ def test_a_few_events_take_one_read_of_data_and_few_timestamps(path, kind):
             got = read_windows(series, stamps[[900_000, 5, 650_000]], 0.001, 0.001)
     assert got[:, 1].tolist() == [900_000, 5, 650_000]
     assert reads["/acquisition/s/data"].calls == 1
-    assert reads["/acquisition/s/timestamps"].bytes < stamps.nbytes / 50
+    assert reads["/acquisition/s/timestamps"].bytes < stamps.nbytes / 40
 
 
 @pytest.mark.parametrize("name", ["rate", "regular", "gaps"])

@@ -64,10 +64,12 @@ def test_ways_to_name_files(files, monkeypatch):
         read_sessions([3])
 
 
-@pytest.mark.parametrize("kind", ["missing", "text", "not NWB", "truncated", "URL"])
+@pytest.mark.parametrize("kind", ["missing", "folder", "text", "not NWB", "truncated", "URL"])
 def test_a_bad_file_is_named(files, path, serve, kind):
     bad = path
-    if kind == "text":
+    if kind == "folder":
+        path.mkdir()
+    elif kind == "text":
         path.write_text("hello")
     elif kind == "not NWB":
         hdf5.write(path, [1])

@@ -89,6 +89,13 @@ def test_other_columns_are_read_for_matching_rows_only(demo):
         ("subject.genotype.str.contains('w')", 6),
         ("file.str.endswith('0.nwb')", 3),
         ("snr > 99", 0),
+        ("subject.genotype.str.contains('x') or snr > 2", 2),
+        ("~subject.genotype.str.contains('x')", 6),
+        ("subject.date_of_birth.dt.year > 2019 or sqrt(peak.time) > 0.1", 3),
+        ("(lab) or snr > 2", 2),
+        ("not lab", 0),
+        ("peak.time != 0.5 and lab != 'x'", 6),
+        ("electrodes.location.str[0] == 'CA1' and spike_times.str.len() == 2", 3),
     ],
 )
 def test_where_on_what_some_files_lack(three, where, count):
@@ -137,6 +144,10 @@ def test_files_without_the_table_get_one_warning(files):
         ({"columns": ["electrodes.area"]}, KeyError, "has 'electrodes.area'"),
         ({"where": "nsr > 2"}, KeyError, "has 'nsr'"),
         ({"where": "snr >"}, ValueError, "cannot evaluate where='snr >'"),
+        ({"where": "~nsr"}, KeyError, "has 'nsr'"),
+        ({"where": "electrodes.location == 'CA1'"}, ValueError, r"location\.str\[0\]"),
+        ({"where": "'CA1' in electrodes.location"}, ValueError, "several values"),
+        ({"where": "file_create_date.isin([1])"}, ValueError, "several values"),
         ({"where": "snr + 1"}, ValueError, "not True or False"),
         ({"where": "snr > @nothing"}, NameError, "@nothing"),
         ({"session": "genotype"}, KeyError, "subject.genotype"),
@@ -147,6 +158,17 @@ def test_files_without_the_table_get_one_warning(files):
 def test_bad_questions_are_never_skipped(three, arguments, kind, message):
     with pytest.raises(kind, match=message):
         read_table(three, "units", errors="skip", **arguments)
+
+
+def test_a_column_is_never_taken_for_a_field_and_bytes_are_text(files, path):
+    nwb = tables.new_file()
+    nwb.add_unit_column("session_id", "")
+    nwb.add_unit(session_id=b"s0")
+    tables.save(nwb, path)
+    assert len(read_table(path, "units", where="session_id == 's0'")) == 1
+    for given, more in (([files[0], path], {}), (path, {"session": "session_id"})):
+        with pytest.raises(ValueError, match="both a column of 'units' and a field"):
+            read_table(given, "units", columns=["id"], where="session_id == 's0'", **more)
 
 
 def test_a_column_of_another_length_is_an_error(files, path):

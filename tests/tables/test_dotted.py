@@ -56,6 +56,8 @@ def test_a_real_column_wins_and_an_unknown_one_is_named(pair):
         fast[["many.area"]]
     with pytest.raises(KeyError, match="'target' has no column 'area'"):
         fast["many"][:, "area"]
+    with pytest.raises(ValueError, match="not in the order of the rows"):
+        fast["many"][(fast[["flat"]].flat > 1)[::-1], "place"]
 
 
 @pytest.mark.parametrize("kind", [list, np.array])

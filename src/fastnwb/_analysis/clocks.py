@@ -28,6 +28,9 @@ RATE_SAMPLE_TIMESTAMPS = 1024
 FAR_SAMPLES = 2**60
 # Times that differ by this share of a period, or by a few rounding errors, are the same.
 SAME_TIME_PERIODS = 1e-7
+# A regular clock is off by the first share of a period if it was rounded to microseconds, and
+# by up to the second if it went through float32.
+REGULAR_PERIODS = 1e-4, 1e-2
 
 
 class Places(NamedTuple):
@@ -168,7 +171,9 @@ class TimestampClock:
     def rate(self) -> float:
         period = estimate_period(self._sample)
         if not period:
-            raise ValueError(f"the timestamps of '{self.name}' do not advance")
+            raise ValueError(
+                f"the timestamps of '{self.name}' do not advance from most samples to the next"
+            )
         return 1 / period
 
     @cached_property
@@ -188,8 +193,15 @@ class TimestampClock:
         return (self.count_before(times) - 1).clip(0, self.length - 2)
 
     @cached_property
+    def _evenness(self) -> float:
+        """In periods: how far the timestamps of a regular clock are off, as they were stored."""
+        single = self._sample.astype(np.float32)
+        rounding = 2 * float(np.spacing(np.abs(single).max())) * (single == self._sample).all()
+        return max(self._slack, float(np.clip(rounding * self.rate, *REGULAR_PERIODS)))
+
+    @cached_property
     def _is_regular(self) -> bool:
-        uneven = np.abs(np.diff(self._sample) * self.rate - 1) > self._slack
+        uneven = np.abs(np.diff(self._sample) * self.rate - 1) > self._evenness
         return bool(2 * np.count_nonzero(uneven) <= uneven.size)
 
     def _nearest(self, times: Array) -> tuple[Indices, Array]:
@@ -217,7 +229,7 @@ class TimestampClock:
     def runs(self, events: Array, lags: range) -> tuple[Indices, Array]:
         """Only regular timestamps make a run, which is then counted from the event's sample."""
         firsts, regular = np.zeros(len(events), np.int64), np.zeros(len(events), bool)
-        width, period, slack = len(lags), 1 / self.rate, self._slack / self.rate
+        width, period, slack = len(lags), 1 / self.rate, self._evenness / self.rate
         if not self._is_regular:
             return firsts, regular
         recorded = (events >= self._ends[0]) & (events <= self._ends[1])

@@ -35,7 +35,7 @@ def are_gaps(stamps: Array, steps: Indices, period: float) -> Array:
     local = np.median(stamps[:, lag:] - stamps[:, :-lag], axis=1) / lag
     # Frequent gaps would pass for a lower rate, but most steps then still have the period.
     lengths = np.diff(stamps)
-    local[np.median(np.abs(lengths - period), axis=1) < SAME_PERIOD * period] = period
+    local[np.abs(np.median(lengths, axis=1) - period) < 2 * SAME_PERIOD * period] = period
     # A longer step nearby answers for its own delay.
     longer = lengths > np.take_along_axis(lengths, steps[:, None], 1)
     due = np.zeros(stamps.shape)

@@ -94,7 +94,13 @@ def _only_time(times: Seconds) -> float | None:
 
 def _lags(series: Series, before: float, after: float, rate: float) -> range:
     """In periods."""
-    if not (isfinite(before) and isfinite(after)):
+    try:
+        is_finite = isfinite(before) and isfinite(after)
+    except TypeError:
+        raise TypeError(
+            f"before and after for '{series.name}' must be seconds, not {before!r} and {after!r}"
+        ) from None
+    if not is_finite:
         raise ValueError(
             f"before and after for '{series.name}' must be finite, not {before} and {after}"
         )

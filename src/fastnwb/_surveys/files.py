@@ -121,6 +121,8 @@ def _answer(
     question: Question[Answer], place: str, name: str, options: Mapping[str, object]
 ) -> Answer | OSError:
     try:
+        if os.path.isdir(place):
+            raise OSError("it is a folder, which is searched only if it is given alone")
         with (
             closing(Opened(place, options, needed=question.patterns)) as file,
             nullcontext() if file.remote is None else file.remote.reporting_faults(),

@@ -16,7 +16,7 @@ from fastnwb._places.opened import Opened
 from fastnwb._selection.axes import Indices
 from fastnwb._surveys import sessions
 from fastnwb._surveys.columns import StoredTable
-from fastnwb._surveys.files import BadQuestionError, Errors, Files, ask, shown
+from fastnwb._surveys.files import Errors, Files, ask, shown
 from fastnwb._surveys.members import Members
 from fastnwb._surveys.queries import Query
 
@@ -69,6 +69,12 @@ def read_table(
             f"no file's table '{table}' has {', '.join(map(repr, sorted(absent)))}; "
             f"there are: {', '.join(('id', *present))}"
         )
+    as_columns = {name for _, answer in found for name in answer.as_columns}
+    if both := sorted({name for _, answer in found for name in answer.as_fields} & as_columns):
+        raise ValueError(
+            f"{both} would be both a column of '{table}' and a field of a session; "
+            "ask for one of the two in a call of its own, with the files that have it"
+        )
     return _joined([(name, answer.frame) for name, answer in found], wanted, fields)
 
 
@@ -86,6 +92,9 @@ class _Answer(NamedTuple):
     # All that the table has, and what was named that it has not.
     columns: list[str]
     lacking: set[str]
+    # The names that were taken for columns, and for fields of the session.
+    as_columns: set[str]
+    as_fields: set[str]
 
 
 @dataclass(frozen=True)
@@ -109,18 +118,19 @@ class _Rows:
         scalars = [name for name, column in table.columns.items() if column.is_scalar]
         wanted = scalars if self.columns is None else self.columns
         lacking = {name for name in wanted if not table.has(name)}
-        if both := [field for field in self.fields if field in wanted and field not in lacking]:
-            raise BadQuestionError(f"{both} would be both a column and a field of the session")
         rows: slice | Indices = slice(None)
+        named, as_fields = set(wanted) - lacking, set(self.fields)
         if self.query is not None:
-            others = {name for name in self.query.names if not table.has(name)}
-            tested = table.read(rows, [name for name in self.query.names if name not in others])
+            own = [column for column in self.query.names if table.has(column)]
+            others = set(self.query.names) - set(own)
             known = sessions.read_fields(members, others & sessions.PLACES.keys()) | {"file": name}
+            values = {n: known[n] for n in others if known.get(n) is not None}
+            rows = self.query.matches(_with(table.read(rows, own), values), shown(name))
             lacking |= others - known.keys()
-            rows = self.query.matches(_with(tested, {n: known[n] for n in others & known.keys()}))
-        frame = table.read(rows, [name for name in wanted if name not in lacking])
+            named, as_fields = named | set(own), as_fields | values.keys()
+        frame = table.read(rows, [column for column in wanted if column not in lacking])
         frame = _with(frame, sessions.read_fields(members, self.fields)) if self.fields else frame
-        return _Answer(frame, list(table.columns), lacking)
+        return _Answer(frame, list(table.columns), lacking, named, as_fields)
 
 
 def _with(frame: pd.DataFrame, fields: Mapping[str, object]) -> pd.DataFrame:

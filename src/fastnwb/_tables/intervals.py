@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from math import inf
+from operator import le
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -102,7 +103,7 @@ class TimeSearch:
             if sum(s.high - s.low for s in stretches) <= min(self._round_price, self.batch):
                 break
             long: list[Stretch] = []
-            for stretch in stretches:
+            for stretch in (s for s in stretches if s.searches):
                 most = min(self.batch, 2 * self._probe_price * len(stretch.searches))
                 (long if stretch.high - stretch.low > most else short).append(stretch)
             stretches = self._round(long, values, right, disorder) if long else []
@@ -132,7 +133,19 @@ class TimeSearch:
         """Halve each stretch, and several times over if further probes go out for free."""
         room = min(s.high - s.low for s in stretches) // self._least_spacing
         depth = max(1, min(self._probes_at_once // len(stretches) + 1, room).bit_length() - 1)
-        probed = self._probe(sorted({i for s in stretches for i in _middles(s[0], s[1], depth)}))
+        depth = depth if disorder is None else max(depth, 2)
+        places = [_middles(low, high, depth) for low, high, *_ in stretches]
+        if disorder:
+            # One wrong time would send the search astray, and only others can show it up.
+            places = [
+                sorted({s.low, s.high - 1, *middles, *(max(i - 1, s.low) for i in middles)})
+                for s, middles in zip(stretches, places, strict=True)
+            ]
+        probed = self._probe(sorted({i for some in places for i in some}))
+        for stretch, some in zip(stretches, places, strict=True) if disorder else ():
+            seen = [stretch.floor, *map(probed.__getitem__, some), stretch.ceiling]
+            if disorder and not all(map(le, seen, seen[1:])):
+                raise disorder(stretch.searches[0])
         for _ in range(depth):
             halves = []
             for stretch in stretches:
@@ -141,8 +154,6 @@ class TimeSearch:
                     halves.append(stretch)
                     continue
                 time = probed[middle := (low + high) // 2]
-                if disorder and not floor <= time <= ceiling:
-                    raise disorder(searches[0])
                 earlier: list[int] = []
                 later: list[int] = []
                 for i in searches:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from hdmf.common import DynamicTableRegion, VectorData, VectorIndex
+from hdmf.common import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
 
 from fastnwb._arrays.protocols import Values
 from fastnwb._selection.axes import (
@@ -24,7 +24,7 @@ from fastnwb._tables.columns import Stock, has_known_get, is_fast, key_for, take
 from fastnwb._tables.dotted import follow, region_of
 from fastnwb._tables.offsets import bounds, levels_of, offsets_reader, report_damage, row_bounds
 from fastnwb._tables.regions import first_target_row
-from fastnwb._tables.row_keys import axis_of_rows, parse_rows
+from fastnwb._tables.row_keys import axis_of_rows, parse_rows, refuse_misleading
 
 # What the `get` of a column gives for several rows.
 Cells = Array | pd.DataFrame | Sequence[object]
@@ -41,6 +41,8 @@ def get(stock: Stock, column: VectorIndex, arg: object, **kwargs: Any) -> Values
         and isinstance(arg[1], str)
         and region_of(column) is not None
     ):
+        if isinstance(column.parent, DynamicTable):
+            refuse_misleading(arg[0], column.parent)
         return follow(column, arg[0], arg[1])
     target: VectorData = column.target
     if isinstance(arg, AxisKey):

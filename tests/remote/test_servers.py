@@ -7,6 +7,7 @@ import time
 import traceback
 from base64 import b64encode
 from email.utils import formatdate
+from types import SimpleNamespace
 from unittest import mock
 
 import aiohttp
@@ -18,6 +19,7 @@ from fastnwb._remote.client import as_written
 from tests.remote.conftest import ROWS, VALUES
 from tests.support import hdf5, tuning
 from tests.support.checks import assert_same
+from tests.support.process import run_python
 
 BASIC = "Basic " + b64encode(b"me:hunter2").decode()
 
@@ -85,10 +87,32 @@ def test_a_session_with_a_login_of_its_own_stays_at_its_origin(archive):
         return aiohttp.ClientSession(auth=aiohttp.BasicAuth("me", "hunter2"), **options)
 
     api, storage = archive
-    check(api.url, get_client=with_login)
-    with pytest.raises(PermissionError, match="would send its login"):
-        check(f"{api.root}/download", get_client=with_login)
-    assert storage.requests == 0
+    check(f"{api.root}/download", get_client=with_login)
+    assert [{h["Authorization"] for h in s.headers} for s in archive] == [{BASIC}, {None}]
+    assert storage.requests > len(ROWS)
+
+
+def test_a_session_is_not_changed_and_may_be_a_wrapper(archive):
+    made = []
+
+    async def wrapped(**options):
+        made.append(session := await own_session(**options))
+        return SimpleNamespace(get=session.get, close=session.close)
+
+    check(f"{archive[0].root}/download", get_client=wrapped)
+    assert [{h["Authorization"] for h in s.headers} for s in archive] == [{"hunter2"}, {None}]
+    assert made[0].headers["Authorization"] == "hunter2"
+
+
+def test_requests_are_spelled_as_other_clients_spell_them(plain, serve, monkeypatch):
+    server = serve(plain)
+    monkeypatch.setenv("all_proxy", "socks5" + serve(plain).root.removeprefix("http"))
+    options = {"cookies": {"a": "1"}, "client_kwargs": {"cookies": {"b": "2"}}, "auth": None}
+    check(server.root.replace("//", "//u:%C3%A4@") + "/x/../a|[b].nwb?c=[1]", **options)
+    assert set(server.targets) == {"/a%7C%5Bb%5D.nwb?c=[1]"}
+    sent = server.headers[0]
+    assert (sent["Authorization"], sent["Cookie"]) == ("Basic dTrk", "a=1; b=2")
+    check(f"{server.root}/download", max_redirects=0)
 
 
 def login_page(handler):
@@ -213,12 +237,6 @@ def compressing(handler):
     handler.wfile.write(body)
 
 
-def dating_each_reply(handler):
-    later = time.time() + handler.server.requests
-    handler.server.extra = {"ETag": None, "Last-Modified": formatdate(later, usegmt=True)}
-    handler.send_file()
-
-
 ODDITIES = {
     **{
         f"encoding {value}": {"extra": {"Content-Encoding": value}}
@@ -226,7 +244,6 @@ ODDITIES = {
     },
     "attachment": {"extra": {"Content-Disposition": "attachment", "Content-Type": "text/html"}},
     "no validator": {"extra": {"ETag": None}},
-    "the time for a date": {"fault": dating_each_reply},
     "short ranges": {"most_bytes": 100_000},
     "unknown size": {"fault": relabelled(edit=lambda text: text.split("/")[0] + "/*")},
     "other spelling": {"fault": relabelled(edit=lambda text: text.replace("bytes ", "Bytes="))},
@@ -256,7 +273,7 @@ def test_a_change_shows_in_the_date_alone(plain, serve, first_age):
     server = serve(plain)
     server.extra = {"ETag": None, "Last-Modified": formatdate(time.time() - first_age)}
     with hdf5.opened(server.url) as data:
-        server.extra["Last-Modified"] = formatdate(time.time() - 50)
+        server.extra["Last-Modified"] = formatdate(time.time() + 1)
         with pytest.raises(OSError, match="has changed"):
             data[ROWS]
 
@@ -335,3 +352,48 @@ def test_fsspecs_caches(plain, serve, tmp_path, kind):
         server.reset()
         check(f"{kind}::{server.url}", **{kind: {"cache_storage": str(tmp_path)}})
     assert server.nbytes == 0
+
+
+def test_a_chain_leaves_the_loops_threads_free_to_look_up_hosts(plain, serve, tmp_path):
+    server = serve(plain)
+    server.extra = {"Connection": "close"}
+    run_python(
+        """
+        import aiohttp
+
+        async def get_client(**options):
+            return aiohttp.ClientSession(connector=aiohttp.TCPConnector(use_dns_cache=False))
+
+        options = {"blockcache": {"cache_storage": folder}, "http": {"get_client": get_client}}
+        with hdf5.opened(f"blockcache::{url}", **options) as data:
+            assert_same(data[20_000::4000], h5py.File(path)["x"][20_000::4000])
+        """,
+        url=server.url.replace("127.0.0.1", "localhost"),
+        folder=tmp_path,
+        path=plain,
+    )
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_the_end_of_a_child_or_of_the_main_thread_breaks_nothing(plain, serve):
+    done = run_python(
+        """
+        from tests.support import tuning
+
+        def read(source):
+            with hdf5.opened(source) as data:
+                print(len(data[20_000::9000]), flush=True)
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        read(url)
+        if not os.fork():
+            sys.exit(0)
+        os.wait()
+        with tuning.costs(silence_seconds=(5,)):
+            read(url)
+        threading.Thread(target=lambda: (threading.main_thread().join(), read(path))).start()
+        """,
+        url=serve(plain).url,
+        path=plain.as_uri(),
+    )
+    assert (done.stderr, done.stdout.split().count("32")) == ("", 3)

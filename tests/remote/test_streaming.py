@@ -321,3 +321,16 @@ def test_threads_and_forks_share_a_url(session, serve):
         path=session,
         url=serve(session).url,
     )
+
+
+def test_a_file_that_is_still_open_at_exit(session, serve):
+    run_python(
+        """
+        def hold(nwb):
+            time.sleep(999)
+
+        nwb = fastnwb.FastNWBHDF5IO.read_nwb(url)
+        threading.Thread(target=hold, args=[nwb], daemon=True).start()
+        """,
+        url=serve(session).url,
+    )

@@ -2,16 +2,18 @@
 
 import asyncio
 import atexit
+import ctypes
 import os
 import re
 import weakref
 from base64 import b64encode
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import quote, urljoin
 
 import aiohttp
+from aiohttp import ClientSession as Session
 from fsspec.implementations.http import HTTPFileSystem, get_client
 from multidict import CIMultiDict
 from yarl import URL
@@ -24,7 +26,7 @@ MAX_REDIRECTS = 30
 MAX_CONNECTIONS = 128
 
 PUBLIC_HEADERS = ("User-Agent", "Accept", "Accept-Language", "Cache-Control")
-PRIVATE_OPTIONS = ("auth", "cookies", "middlewares", "server_hostname")
+PRIVATE_OPTIONS = ("auth", "middlewares", "server_hostname")
 
 
 def as_written(text: str) -> URL:
@@ -32,12 +34,22 @@ def as_written(text: str) -> URL:
     parts = re.match(r"([^/]*//[^/?#]*)([^#]*)", text)
     if parts is None or (start := URL(parts[1])).scheme not in ("http", "https") or not start.host:
         raise aiohttp.InvalidURL("")
-    rest = re.sub(
-        r'[^!-~]|["<>]|%(?![0-9A-Fa-f]{2})',
-        lambda character: quote(character[0], errors="surrogateescape"),
-        parts[2],
-    )
+    path, mark, query = parts[2].partition("?")
+    rest = _quoted(path, r'["<>|{}^\[\]\\`]') + mark + _quoted(query, r'["<>]')
     return URL(str(start).rstrip("/") + rest, encoded=True)
+
+
+def _quoted(text: str, forbidden: str) -> str:
+    pattern = rf"[^!-~]|{forbidden}|%(?![0-9A-Fa-f]{{2}})"
+    return re.sub(pattern, lambda found: quote(found[0], errors="surrogateescape"), text)
+
+
+def _resolved(text: str) -> URL:
+    """Without the segments "." and ".." in its path."""
+    url = as_written(text)
+    if {".", ".."}.isdisjoint(url.raw_path.split("/")):
+        return url
+    return as_written(urljoin(str(url), f"/.{url.raw_path_qs}"))
 
 
 class Client:
@@ -51,28 +63,32 @@ class Client:
         self._trusts_environment = self._session_options.pop("trust_env", True)
         self._params = self._options.pop("params", None)
         follows = self._options.pop("allow_redirects", True)
-        self._max_redirects = self._options.pop("max_redirects", MAX_REDIRECTS) * follows
+        self._max_redirects = (self._options.pop("max_redirects", 0) or MAX_REDIRECTS) * follows
         # A session would send its own to every origin.
         self._headers: CIMultiDict[str] = CIMultiDict()
         self._private: dict[str, Any] = {}
         for given in (self._session_options, self._options):
             self._headers.update(given.pop("headers", None) or {})
-            self._private |= {name: given.pop(name) for name in PRIVATE_OPTIONS if name in given}
-        self._by_origin: dict[URL, dict[str, Any]] = {}
-        self._session: asyncio.Future[aiohttp.ClientSession] | None = None
-        self._close = lambda: None
+            if cookies := given.pop("cookies", None):
+                self._private.setdefault("cookies", {}).update(cookies)
+            taken = {name: given.pop(name, None) for name in PRIVATE_OPTIONS}
+            self._private |= {name: value for name, value in taken.items() if value is not None}
+        self._by_origin: dict[URL, tuple[Session, dict[str, Any]]] = {}
+        # The user's, and if that has credentials of its own, a plain one for other origins.
+        self._sessions: asyncio.Future[tuple[Session, Session]] | None = None
+        self._closers: list[Callable[[], object]] = []
 
     @asynccontextmanager
     async def get(
         self, link: URL | None, byte_range: tuple[int, int] | None, silence_seconds: float
     ) -> AsyncIterator[tuple[aiohttp.ClientResponse, URL | None]]:
         """The reply from a link or else from the user's URL, and where that redirected to."""
-        self._session = self._session or asyncio.ensure_future(self._new_session())
-        session = await asyncio.shield(self._session)
-        url, redirected_to = link or as_written(self._url), None
+        self._sessions = self._sessions or asyncio.ensure_future(self._new_sessions())
+        sessions = await asyncio.shield(self._sessions)
+        url, redirected_to = link or _resolved(self._url), None
         params = None if link else self._params
         for _ in range(self._max_redirects + 1):
-            options = self._options_for(url, session)
+            session, options = self._way_to(url, sessions)
             if byte_range is not None:
                 options["headers"]["Range"] = f"bytes={byte_range[0]}-{byte_range[1] - 1}"
             if "timeout" not in options and "timeout" not in self._session_options:
@@ -84,36 +100,35 @@ class Client:
                 if reply.status not in REDIRECTS or "Location" not in reply.headers:
                     yield reply, redirected_to
                     return
-            url = redirected_to = as_written(urljoin(str(target), reply.headers["Location"]))
+            url = redirected_to = _resolved(urljoin(str(target), reply.headers["Location"]))
             params = None
         raise aiohttp.TooManyRedirects(reply.request_info, ())
 
-    def _options_for(self, url: URL, session: aiohttp.ClientSession) -> dict[str, Any]:
+    def _way_to(
+        self, url: URL, sessions: tuple[Session, Session]
+    ) -> tuple[Session, dict[str, Any]]:
         origin = url.origin()
         if origin not in self._by_origin:
-            self._by_origin[origin] = self._first_options_for(origin, session)
-        options = self._by_origin[origin]
+            home = self._home_if_trusted(origin)
+            session = sessions[home is None]
+            self._by_origin[origin] = session, self._options_for(origin, home, session)
+        session, options = self._by_origin[origin]
         headers = options["headers"].copy()
         if url.raw_user and "auth" not in options:
             headers.setdefault("Authorization", _basic(url.user or "", url.password or ""))
-        return {**options, "headers": headers}
+        return session, {**options, "headers": headers}
 
-    def _first_options_for(self, origin: URL, session: aiohttp.ClientSession) -> dict[str, Any]:
+    def _options_for(self, origin: URL, home: URL | None, session: Session) -> dict[str, Any]:
         options = {**self._options, "allow_redirects": False, "raise_for_status": False}
         login = environment.login_for(origin) if self._trusts_environment else None
-        if home := self._home_if_trusted(origin):
+        if home is not None:
             headers, options = self._headers.copy(), options | self._private
             login = (home.user or "", home.password or "") if home.raw_user else login
-        elif session.auth is not None:
-            raise PermissionError(
-                f"the session from get_client would send its login to {origin}; "
-                "give auth or headers as storage options instead"
-            )
         else:
             headers = CIMultiDict(
                 {n: self._headers[n] for n in PUBLIC_HEADERS if n in self._headers}
             )
-        if login and not options.get("auth") and session.auth is None:
+        if login and not options.get("auth") and not _has_login(session):
             headers.setdefault("Authorization", _basic(*login))
         headers["Accept-Encoding"] = "identity"
         if self._trusts_environment:
@@ -143,31 +158,43 @@ class Client:
         """Whether the connections are ours to make."""
         return self._system.get_client is get_client and "connector" not in self._session_options
 
-    async def _new_session(self) -> aiohttp.ClientSession:
+    async def _new_sessions(self) -> tuple[Session, Session]:
         loop, options = asyncio.get_running_loop(), self._session_options
         if self._is_plain:
-            # "Unsafe" is to take cookies from a server that has an address and no name.
-            jar = aiohttp.CookieJar(unsafe=True, quote_cookie=False)
-            options = {"cookie_jar": jar, **options, "connector_owner": False}
-            options["connector"] = _shared_connector()
-        session: aiohttp.ClientSession = await self._system.get_client(loop=loop, **options)
-        self._headers = CIMultiDict({**session.headers, **self._headers})
-        session.headers.clear()
-        if self._is_plain:
-            self._close = weakref.finalize(self, session.detach)
-        else:
-            self._close = weakref.finalize(self, HTTPFileSystem.close_session, loop, session)
+            session = self._plain_session(options)
+            return session, session
+        session = await self._system.get_client(loop=loop, **options)
+        self._closers.append(weakref.finalize(self, HTTPFileSystem.close_session, loop, session))
+        # A wrapper of a session may hold anything.
+        is_bare = isinstance(session, Session) and not session.headers and session.auth is None
+        return session, session if is_bare else self._plain_session({})
+
+    def _plain_session(self, options: Mapping[str, Any]) -> Session:
+        # "Unsafe" is to take cookies from a server that has an address and no name.
+        jar = aiohttp.CookieJar(unsafe=True, quote_cookie=False)
+        shared = {"connector": _shared_connector(), "connector_owner": False}
+        session = Session(**{"cookie_jar": jar, **options, **shared})
+        self._closers.append(weakref.finalize(self, session.detach))
         return session
 
     def close(self) -> None:
-        self._close()
+        for close in self._closers:
+            close()
+
+
+def _has_login(session: Session) -> bool:
+    return bool(getattr(session, "auth", None)) or "Authorization" in getattr(
+        session, "headers", ()
+    )
 
 
 def _basic(user: str, password: str) -> str:
-    return "Basic " + b64encode(f"{user}:{password}".encode()).decode()
+    """In Latin-1 where that can be, as requests and aiohttp send it."""
+    login = f"{user}:{password}"
+    return "Basic " + b64encode(login.encode("latin-1" if max(login) <= "ÿ" else "utf-8")).decode()
 
 
-# By process. Those of a parent stay here, so that its connections are not closed from a child.
+# By process.
 _connectors: dict[int, tuple[aiohttp.TCPConnector, asyncio.AbstractEventLoop]] = {}
 
 
@@ -177,6 +204,16 @@ def _shared_connector() -> aiohttp.TCPConnector:
         connector = aiohttp.TCPConnector(limit=MAX_CONNECTIONS)
         _connectors[os.getpid()] = connector, asyncio.get_running_loop()
     return _connectors[os.getpid()][0]
+
+
+def _leave_to_parent() -> None:
+    """Never finalise them in a child: that would take their sockets off the parent's loop too."""
+    for inherited in _connectors.values():
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 @atexit.register

@@ -19,7 +19,7 @@ BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 def proxy_for(url: URL) -> str | None:
     proxies = getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(f"{url.host}:{url.port}"):
+    if not proxy or proxy.lower().startswith("socks") or proxy_bypass(f"{url.host}:{url.port}"):
         return None
     for entry in proxies.get("no", "").split(","):
         with suppress(ValueError):  # one of the two is a name

@@ -1,8 +1,10 @@
 """A remote file: a file object for HDF5's metadata, and a source of byte ranges for data."""
 
+import atexit
 import io
 import os
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -23,6 +25,16 @@ from fastnwb._urls import display_name, without_signature
 
 if TYPE_CHECKING:
     from fastnwb._remote.transport import Transport
+
+
+_open_files: "weakref.WeakValueDictionary[int, h5py.File]" = weakref.WeakValueDictionary()
+
+
+@atexit.register
+def _close_open_files() -> None:
+    """HDF5 would close them once Python has ended, and crash as it calls the file object."""
+    for file in list(_open_files.values()):
+        file.close()
 
 
 class NotHDF5Error(OSError):
@@ -105,9 +117,10 @@ class RemoteFile(io.RawIOBase):
 
     def open_hdf5(self) -> h5py.File:
         try:
-            return h5py.File(self, "r")
+            file = _open_files[id(self)] = h5py.File(self, "r")
         except OSError as error:
             raise NotHDF5Error(f"cannot open {self.name} as an HDF5 file: {error}") from None
+        return file
 
     def peek(self, offset: int, size: int) -> bytes | None:
         return self.blocks.peek(offset, size)

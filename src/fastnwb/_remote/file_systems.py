@@ -3,9 +3,13 @@
 import asyncio
 import io
 import threading
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import IO, Any
+from datetime import datetime
+from functools import partial
+from typing import IO, Any, TypeVar
 
 import fsspec
 from fsspec.implementations.cached import CachingFileSystem
@@ -18,6 +22,8 @@ from fastnwb._urls import redact
 # The entries of `info` by which file systems tell versions of a file apart.
 VERSION_KEYS = ("ETag", "etag", "generation", "VersionId", "LastModified", "mtime")
 
+Result = TypeVar("Result")
+
 
 class FileSystemTransport(Transport):
     """Requests go together if the file system is asynchronous, and else through one open file."""
@@ -28,7 +34,8 @@ class FileSystemTransport(Transport):
         # Such a one answers from its own copy, whatever has become of the original.
         self._is_cache = isinstance(self._system, CachingFileSystem)
         self._file: IO[bytes] | None = None
-        self._lock = threading.Lock()
+        # A call goes on after its request was cancelled, so there is one lock for each.
+        self._turn, self._lock = asyncio.Lock(), threading.Lock()
 
     @staticmethod
     def is_served_by(scheme: str, package: str) -> bool:
@@ -43,7 +50,7 @@ class FileSystemTransport(Transport):
             if self._system.async_impl and not self._is_cache:
                 body: bytes = await self._system._cat_file(self._path, start=start, end=stop)
             else:
-                body = await asyncio.to_thread(self._read, start, stop)
+                body = await self._in_turn(partial(self._read, start, stop))
         if len(body) != stop - start:
             await self._look_at_version()
             raise faults.TransientError(f"{len(body)} bytes came in place of {stop - start}")
@@ -54,25 +61,43 @@ class FileSystemTransport(Transport):
 
     async def _look_at_version(self) -> bytes:
         with self._translating():
-            version = await asyncio.to_thread(self._current_version)
+            version = await self._in_turn(self._current_version)
         self.check_version(version)
-        self.validator = version.tag
         return b""
 
     def _current_version(self) -> RemoteVersion:
-        with self._lock:
-            if self._is_cache:
-                return RemoteVersion(self._opened().seek(0, io.SEEK_END))
-            self._system.invalidate_cache(self._path)
-            info = self._system.info(self._path)
+        if self._is_cache:
+            return RemoteVersion(self._opened().seek(0, io.SEEK_END))
+        self._system.invalidate_cache(self._path)
+        info = self._system.info(self._path)
         marks = [str(info[key]) for key in VERSION_KEYS if info.get(key) is not None]
-        return RemoteVersion(info["size"], " ".join(marks) or None)
+        tag, modified = " ".join(marks) or None, info.get("mtime")
+        # It could change again within the second that its date tells.
+        seconds = modified.timestamp() if isinstance(modified, datetime) else modified
+        is_recent = isinstance(seconds, (int, float)) and time.time() < seconds + 2
+        self.validator = None if is_recent else tag
+        return RemoteVersion(info["size"], tag)
 
     def _read(self, start: int, stop: int) -> bytes:
-        with self._lock:
-            file = self._opened()
-            file.seek(start)
-            return file.read(stop - start)
+        file = self._opened()
+        file.seek(start)
+        return file.read(stop - start)
+
+    async def _in_turn(self, call: Callable[[], Result]) -> Result:
+        """Not on the loop's own threads, which a chained file system needs to look up hosts."""
+        outcome: Future[Result] = Future()
+
+        def run() -> None:
+            with self._lock:
+                if outcome.set_running_or_notify_cancel():
+                    try:
+                        outcome.set_result(call())
+                    except Exception as error:
+                        outcome.set_exception(error)
+
+        async with self._turn:
+            threading.Thread(target=run, name="fastnwb-read", daemon=True).start()
+            return await asyncio.wrap_future(outcome)
 
     def _opened(self) -> IO[bytes]:
         if self._file is None:

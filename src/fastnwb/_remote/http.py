@@ -33,8 +33,6 @@ class HTTPTransport(Transport):
         self._gives_links = False
         self._useless_links = 0
         self._renewal: asyncio.Future[bytes] | None = None
-        # Some servers give the time of the request for that of the last change.
-        self._tells_dates = False
         self._whole_file: bytes | None = None
 
     def _new_client(self, url: str, options: Mapping[str, Any]) -> Client:
@@ -156,11 +154,8 @@ class HTTPTransport(Transport):
     def _check(self, size: int, headers: Mapping[str, str]) -> None:
         tag, modified = replies.entity_tag(headers), headers.get("Last-Modified")
         if self.version is None:
-            self._tells_dates = replies.has_strong_date(headers)
-            dated = modified if self._tells_dates else None
+            dated = modified if replies.has_strong_date(headers) else None
             self.validator = tag if replies.has_strong_tag(headers) else dated
-        elif modified != self.version.modified and not self._tells_dates:
-            modified = modified if replies.has_strong_date(headers) else None
         self.check_version(RemoteVersion(size, tag, modified))
 
     @contextmanager

@@ -42,7 +42,7 @@ def has_strong_tag(headers: Mapping[str, str]) -> bool:
 
 
 def has_strong_date(headers: Mapping[str, str]) -> bool:
-    """Not if the file may change again within that second, or the server just tells the time."""
+    """Not if the file may change again within that second."""
     modified = _timestamp(headers.get("Last-Modified", ""))
     return modified is not None and modified + 1 < _now(headers)
 

@@ -16,6 +16,7 @@ import fastnwb
 from fastnwb import FastNWBHDF5IO
 from fastnwb._opening import private
 from tests.opening.conftest import write_session
+from tests.support import tables
 from tests.support.checks import assert_same
 from tests.support.opened import builders, containers, needs_known_hdmf, outcome
 
@@ -203,6 +204,9 @@ def test_opens_from_several_threads(session):
 
 @pytest.mark.parametrize("job", ["append", "export", "copying export"])
 def test_what_is_written_is_what_stock_writes(session, tmp_path, job):
+    if job == "copying export" and tables.OLD_HDMF:
+        pytest.skip("old hdmf cannot copy text")
+
     def write(kind):
         source, target = shutil.copy(session, tmp_path / "a.nwb"), tmp_path / "b.nwb"
         with kind(source, "r+" if job == "append" else "r") as io:

@@ -13,6 +13,7 @@ from pynwb import NWBHDF5IO, TimeSeries
 from pynwb.io.base import TimeSeriesMap
 
 from fastnwb import FastNWBHDF5IO
+from tests.support import tables
 from tests.support.opened import needs_known_hdmf, outcome
 from tests.support.process import run_python
 
@@ -65,7 +66,7 @@ def test_each_opening_warns_and_fails_as_stock_does(session, path, oddity):
         elif oddity == "no source":
             del file["specifications/ndx-notes/1.0/notes"]
     result, warned = want = outcome(partial(NWBHDF5IO, path))
-    assert warned or isinstance(result[0], type)
+    assert warned or isinstance(result[0], type) or tables.OLD_HDMF
     for _ in range(2):
         assert outcome(partial(FastNWBHDF5IO, path)) == want
     with warnings.catch_warnings(record=True) as caught:

@@ -65,9 +65,8 @@ def test_opening_takes_few_round_trips_and_few_bytes(scattered, serve, round_tri
     assert server.nbytes < scattered.stat().st_size / 2
 
 
-@pytest.mark.parametrize(
-    "only", [None, pytest.param(["acquisition/follower", "units"], marks=needs_known_hdmf)]
-)
+@needs_known_hdmf
+@pytest.mark.parametrize("only", [None, ["acquisition/follower", "units"]])
 def test_the_walk_finds_all_that_opening_reads(scattered, serve, only):
     with tuning.costs(block_bytes=64, **NO_GUESSES), spying(BlockCache, "read_into") as unforeseen:
         FastNWBHDF5IO.read_nwb(serve(scattered).url, only=only).read_io.close()

@@ -268,6 +268,8 @@ class DatasetStorage:
         layout = self.layout
         if self.file.remote is not None:
             self._credit(index_credit(len(origins), layout, settings.costs))
+            if not (self._has_any_chunk or hasattr(self.id, "chunk_iter")) and layout.decodable:
+                self.stored_values.prefetch_index()  # all of which old HDF5 goes through below
             if self._index is None and len(origins) > 1:
                 self.stored_values.prefetch_chunks(origins)
         # Without any chunk, HDF5 would report a garbage size for the one we ask for.

@@ -14,6 +14,7 @@ from hdmf.build import GroupBuilder
 
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._opening.parts import METADATA_PATTERNS
+from fastnwb._opening.private import is_known
 from fastnwb._plugin.seams import install
 from fastnwb._remote.file import NotHDF5Error, RemoteFile
 from fastnwb._tables.columns import Stock
@@ -38,7 +39,9 @@ def opening_url(
     file = None
     try:
         with remote.reporting_faults():
-            prefetch_objects(remote, METADATA_PATTERNS, likely=["**"])
+            # Stock's way to the schema has HDF5 search the whole file.
+            needed = METADATA_PATTERNS if is_known("type maps") else ["**"]
+            prefetch_objects(remote, needed, likely=["**"])
             file = arguments["file"] = remote.open_hdf5()
             arguments["path"] = file.filename
             yield

@@ -27,6 +27,7 @@ def test_damaged_metadata(tmp_path):
         from tests.fuzz_metadata import check
 
         failed, results = check(range(48), folder)
+        failed += check(range(2096, 2097), folder)[0]  # a heap in which HDF5 hangs
         assert not failed and 10 < results < 54, (failed, results)
         """,
         folder=tmp_path,

@@ -187,6 +187,8 @@ class Heap:
             starts[index] = at
             at += words[at + 1] + 23 >> 3
         # The size of the free space includes its own two words.
+        if at <= last and not words[at + 1]:  # HDF5 would stay at this place for ever
+            raise OSError(f"the file is damaged: the heap of strings at byte {address} has no end")
         if at > len(words) or (at <= last and 8 * at + words[at + 1] != size):
             raise Unsupported
 

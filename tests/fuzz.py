@@ -267,7 +267,7 @@ def stock_rows(table, key, **options):
 
 
 def _check_all(cases, connection):
-    warnings.filterwarnings("ignore", "EnumData is experimental")
+    warnings.filterwarnings("ignore", "EnumData is experimental|this key has a 0 or a 1")
     with tempfile.TemporaryDirectory() as folder:
         for check, seed in cases:
             try:

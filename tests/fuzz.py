@@ -5,10 +5,8 @@ The cases run in a child process, where a crash is a failure like any other.
 For a long run: python -m tests.fuzz --seconds 600 [--first-seed N]
 """
 
-import argparse
 import multiprocessing
 import tempfile
-import time
 import traceback
 import warnings
 from itertools import pairwise
@@ -22,6 +20,7 @@ from fastnwb._selection.axes import expand, from_runs
 from fastnwb._selection.forms import AxisKey
 from tests.support import hdf5, tables, tuning
 from tests.support.checks import assert_fresh, assert_same, numpy_answer
+from tests.support.long_run import long_run
 
 DTYPES = (
     "u1", "i2", ">i2", "i4", "f4", ">f8", "f8", "f2", "c16", "?", "S3", "S6", "text",
@@ -297,19 +296,11 @@ def check_in_child(cases):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--first-seed", type=int, default=0)
-    arguments = parser.parse_args()
-    deadline, stop, failures = time.monotonic() + arguments.seconds, arguments.first_seed, []
-    while time.monotonic() < deadline and not failures:
-        seeds = range(stop, stop := stop + 200)
+    def check(seeds):
         cases = [(check_dataset, s) for s in seeds] + [(check_table, s) for s in seeds[::10]]
-        failures = check_in_child(cases)[1]
-    print(
-        *failures, f"seeds {arguments.first_seed} to {stop - 1}: {len(failures)} failed", sep="\n"
-    )
-    return bool(failures)
+        return check_in_child(cases)[1]
+
+    return long_run(__doc__, check, most_failures=1)
 
 
 if __name__ == "__main__":

@@ -4,14 +4,12 @@ fastnwb must give an error, what stock gives, or what the sound file gives.
 For a long run: python -m tests.fuzz_metadata --seconds 600 [--first-seed N]
 """
 
-import argparse
 import os
 import pickle
 import re
 import resource
 import signal
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
@@ -20,6 +18,7 @@ import numpy as np
 from hdmf.backends.hdf5 import HDF5IO
 
 from fastnwb import FastHDF5IO
+from tests.support.long_run import long_run
 from tests.support.opened import builders
 
 SECONDS_PER_OPEN = 3
@@ -84,16 +83,8 @@ def check(seeds, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--first-seed", type=int, default=0)
-    arguments = parser.parse_args()
-    deadline, stop, failed = time.monotonic() + arguments.seconds, arguments.first_seed, []
     with tempfile.TemporaryDirectory() as folder:
-        while time.monotonic() < deadline and len(failed) < 10:
-            failed += check(range(stop, stop := stop + 200), folder)[0]
-    print(f"seeds {arguments.first_seed} to {stop - 1}: {len(failed)} failed", *failed)
-    return bool(failed)
+        return long_run(__doc__, lambda seeds: check(seeds, folder)[0], most_failures=10)
 
 
 if __name__ == "__main__":

@@ -28,3 +28,8 @@ class OutOfRangeError(IndexError):
 
     def __str__(self) -> str:
         return "index {} is out of range for length {} (axis {})".format(*self.args)
+
+
+def cause_of(error: BaseException) -> str:
+    """hdmf puts the whole builder into its errors, and the cause after it."""
+    return error.args[-1] if error.args and isinstance(error.args[-1], str) else str(error)

@@ -11,6 +11,7 @@ from pynwb import NWBHDF5IO
 
 from fastnwb._command import reads
 from fastnwb._command.compare import difference
+from fastnwb._errors import cause_of
 from fastnwb._plugin.io import FastNWBHDF5IO
 
 # Each side is timed on this many opens of the file, so neither pays alone for a cold disk.
@@ -42,9 +43,7 @@ class Opened(NamedTuple):
 
 
 def one_line(error: BaseException) -> str:
-    # hdmf puts the whole builder into its errors, and the cause after it.
-    cause = error.args[-1] if error.args and isinstance(error.args[-1], str) else str(error)
-    return f"{type(error).__name__}: {' '.join(cause.split())}"[:300]
+    return f"{type(error).__name__}: {' '.join(cause_of(error).split())}"[:300]
 
 
 def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from pynwb import NWBHDF5IO
 from fastnwb._gc_pause import collection_paused
 from fastnwb._hdf5.files import OpenFile, is_hdf5
 from fastnwb._hdf5.metadata.file import Metadata
-from fastnwb._hdf5.prefetch.objects import prefetch_objects
+from fastnwb._hdf5.prefetch.objects import prefetch_all, prefetch_objects
 from fastnwb._hdf5.streamed import open_without_chunk_cache
 from fastnwb._opening.arguments import quick_checks
 from fastnwb._opening.builders import BuilderReader
@@ -95,18 +95,13 @@ def read_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> GroupBu
     facts = OpenFile(file, urls.remote_of(io))
     # A subclass of File may hand out objects of its own.
     is_fast = is_known("builders") and type(file) is h5py.File and file not in ReaderState(io).roots
-
-    @cache
-    def prefetch_all() -> None:
-        if facts.remote is not None:
-            prefetch_objects(facts.remote, ["**"])
-
+    prefetch_all_once = cache(partial(prefetch_all, facts.remote))
     with urls.reporting_faults(io), _opening():
         if only is None or not is_fast:
-            prefetch_all()
+            prefetch_all_once()
         elif facts.remote is not None:
             prefetch_objects(facts.remote, [f"{path}/**" for path in paths_of(only)])
-        metadata = Metadata(file.id, facts, b"/general", before_search=prefetch_all)
+        metadata = Metadata(file.id, facts, b"/general", before_search=prefetch_all_once)
         part = None if only is None else Part(only, metadata, io.manager.namespace_catalog)
         streamed = facts.immutable and facts.medium != "local"
         names = None if part is None else part.datasets

@@ -39,13 +39,15 @@ class Column(NamedTuple):
 
 
 class StoredTable:
-    def __init__(self, members: Members, path: str, group: Member) -> None:
+    def __init__(self, members: Members, path: str, group: Member, own: dict[str, object]) -> None:
         self._members, self._path = members, path
         self._paths: dict[int, str] = {}
-        self.columns = self._columns_in(group, None)
-        for category in texts(members.attributes(group).get("categories")):
+        self.columns = self._columns_in(group, own, None)
+        for category in texts(own.get("categories")):
             if (inner := members.at(group.handle, category)) is not None:
-                for name, column in self._columns_in(inner, category).items():
+                for name, column in self._columns_in(
+                    inner, members.attributes(inner), category
+                ).items():
                     self.columns.setdefault(f"{category}.{name}", column)
         ids = members.at(group.handle, "id")
         self._ids = self._pynwbs.id.data if ids is None else members.scalar_or_array(ids)
@@ -56,10 +58,14 @@ class StoredTable:
         group = members.at(members.root, path)
         if group is None or not isinstance(group.handle, h5g.GroupID):
             return None
-        return cls(members, path, group) if "colnames" in members.attributes(group) else None
+        own = members.attributes(group)
+        return cls(members, path, group, own) if "colnames" in own else None
 
-    def _columns_in(self, group: Member, category: str | None) -> dict[str, Column]:
-        members, own = self._members, self._members.attributes(group)
+    def _columns_in(
+        self, group: Member, own: dict[str, object], category: str | None
+    ) -> dict[str, Column]:
+        """``own`` are the attributes of the group."""
+        members = self._members
         listed = ((name, members.at(group.handle, name)) for name in members.names_in(group.handle))
         stored = {n: m for n, m in listed if m and isinstance(m.handle, h5d.DatasetID)}
         attributes = {name: members.attributes(member) for name, member in stored.items()}

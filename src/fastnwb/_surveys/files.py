@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
+from fastnwb._errors import cause_of
 from fastnwb._places.opened import Opened
 from fastnwb._plugin.urls import is_nwb
 from fastnwb._settings import settings
@@ -133,10 +134,7 @@ def _answer(
     except (BadQuestionError, ImportError, MemoryError):
         raise
     except Exception as error:  # h5py and pynwb raise all kinds for a file that they do not take
-        # hdmf puts the whole builder into its errors, and the cause after it.
-        last = error.args[-1] if error.args else None
-        cause = redact(last if isinstance(last, str) else str(error))
-        cause = cause.removeprefix(f"cannot read {shown(name)}: ")
+        cause = redact(cause_of(error)).removeprefix(f"cannot read {shown(name)}: ")
         kinds = (FileNotFoundError, PermissionError)
         kind = next((kind for kind in kinds if isinstance(error, kind)), OSError)
         return kind(f"cannot read {shown(name)}: {cause}")

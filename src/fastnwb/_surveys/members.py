@@ -15,7 +15,7 @@ from fastnwb._hdf5.files import OpenFile
 from fastnwb._hdf5.metadata.file import Metadata, read_scalar
 from fastnwb._hdf5.metadata.objects import ObjectID, address_of, links_of
 from fastnwb._hdf5.metadata.parsing import Header
-from fastnwb._hdf5.prefetch.objects import prefetch_objects
+from fastnwb._hdf5.prefetch.objects import prefetch_all
 from fastnwb._places.opened import Opened
 from fastnwb._selection.axes import Array
 
@@ -31,7 +31,9 @@ class Member(NamedTuple):
 class Members:
     def __init__(self, file: Opened) -> None:
         self.file = file
-        self._metadata = Metadata(file.file.id, file.facts, b"/general", partial(_fetch_all, file))
+        self._metadata = Metadata(
+            file.file.id, file.facts, b"/general", partial(prefetch_all, file.remote)
+        )
         self.root = self._metadata.root
         self._metadata.paths.known[address_of(self.root)] = b"/"
 
@@ -78,11 +80,6 @@ class Members:
     def dtype_and_shape(self, member: Member) -> tuple[np.dtype[np.generic], tuple[int, ...]]:
         dtype, shape, _, _ = self._metadata.describe(member.handle, member.header)
         return dtype, shape or ()
-
-
-def _fetch_all(file: Opened) -> None:
-    if file.remote is not None:
-        prefetch_objects(file.remote, ["**"])
 
 
 def decoded(value: object) -> object:

@@ -59,5 +59,5 @@ def _rebuilt(numbers: Values, pick: Callable[[Indices], Values]) -> Values:
 
 def _as_array(values: Values) -> Array:
     if isinstance(values, pd.DataFrame):
-        values = frames.slices(values, range(len(values)), range(1, len(values) + 1))
+        values = frames.single_rows(values)
     return values if isinstance(values, np.ndarray) else np.fromiter(values, object, len(values))

@@ -43,6 +43,10 @@ def slices(frame: pd.DataFrame, starts: Iterable[int], stops: Iterable[int]) -> 
     return [cut(frame, some) for some in rows] if cut else [frame.iloc[some] for some in rows]
 
 
+def single_rows(frame: pd.DataFrame) -> list[pd.DataFrame]:
+    return slices(frame, range(len(frame)), range(1, len(frame) + 1))
+
+
 def _cell(cell: object) -> object:
     if isinstance(cell, (np.integer, np.floating, np.bool_)):
         return np.array([cell])
@@ -51,7 +55,7 @@ def _cell(cell: object) -> object:
 
 def _column(values: object) -> object:
     if isinstance(values, pd.DataFrame):
-        values = slices(values, range(len(values)), range(1, len(values) + 1))
+        values = single_rows(values)
     elif isinstance(values, np.ndarray) and values.ndim > 1:
         values = list(values)
     if type(values) is list and values and isinstance(values[0], OPAQUE):

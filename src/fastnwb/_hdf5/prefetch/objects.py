@@ -47,6 +47,12 @@ def prefetch_objects(
         needed.run(rider)
 
 
+def prefetch_all(source: RemoteSource | None) -> None:
+    """All the metadata, if the file is behind a URL."""
+    if source is not None:
+        prefetch_objects(source, ["**"])
+
+
 def _route(path: bytes) -> Route:
     return tuple(name for name in path.split(b"/") if name not in (b"", b"."))
 

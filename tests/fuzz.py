@@ -222,34 +222,43 @@ def change(rng, dataset, array):
     return h5py.Dataset(dataset.id)[...]
 
 
-def check_table(seed, folder):
-    rng = np.random.default_rng(seed)
+def write_random_table(rng, path, kinds=tables.KINDS):
+    """Returns its columns."""
     builder, rows = tables.Builder(rng, compress=rng.random() < 0.3), int(rng.integers(1, 12))
     columns = []
     for i in range(rng.integers(1, 6)):
-        kind, lengths, n = pick(rng, tables.KINDS), [], rows
+        kind, lengths, n = pick(rng, kinds), [], rows
         flat_only = kind in ("enum", "big_endian")
         for _ in range(0 if flat_only else rng.integers(kind.endswith("compound"), 4)):
             lengths.append(rng.integers(0, pick(rng, (2, 4, 4)), n) + (rng.random() < 0.2))
             lengths[-1][rng.integers(n)] += 1
             n = lengths[-1].sum()
         columns += builder.columns(f"c{i}", kind, *lengths, rows=rows)
-    path = builder.save(Path(folder) / "table.nwb", columns, rng.permutation(rows) + 5)
+    builder.save(path, columns, rng.permutation(rows) + 5)
+    return columns
+
+
+def check_table(seed, folder):
+    rng, path = np.random.default_rng(seed), Path(folder) / "table.nwb"
+    columns = write_random_table(rng, path)
     mode = pick(rng, ("r", "r", "r+", "url"))
     for column in columns:
         if column.name.endswith("_index") and mode != "url" and rng.random() < 0.2:
             tables.make_virtual(path, f"acquisition/table/{column.name}")
     with tables.both(path, mode) as files:
-        fast, stock = (nwb.acquisition["table"] for nwb in files)
-        assert_same(fast.to_dataframe(), stock.to_dataframe(), f"seed {seed}: to_dataframe()")
-        for _ in range(8):
-            key, index = random_rows(rng, rows), bool(rng.integers(2))
-            want = stock_rows(stock, key, index=index)
-            with (
-                tuning.costs(pick(rng, (None, tuning.SMALL))),
-                fastnwb.configure(**pick(rng, SETTINGS)),
-            ):
-                assert_same(fast.get(key, index=index), want, f"seed {seed}: get({key}, {index})")
+        check_rows(rng, *(nwb.acquisition["table"] for nwb in files), f"seed {seed}")
+
+
+def check_rows(rng, fast, stock, label):
+    assert_same(fast.to_dataframe(), stock.to_dataframe(), f"{label}: to_dataframe()")
+    for _ in range(8):
+        key, index = random_rows(rng, len(stock)), bool(rng.integers(2))
+        want = stock_rows(stock, key, index=index)
+        with (
+            tuning.costs(pick(rng, (None, tuning.SMALL))),
+            fastnwb.configure(**pick(rng, SETTINGS)),
+        ):
+            assert_same(fast.get(key, index=index), want, f"{label}: get({key}, {index})")
 
 
 def stock_rows(table, key, **options):

@@ -91,6 +91,8 @@ class Costs:
     chunks_per_step: int = 1024
     # Ctrl-C waits for the end of a call of HDF5, which decodes this much in well under a second.
     decoded_bytes_per_read: int = 64 * MIB
+    # However large they are: zarr 3 fetches and decodes this many chunks of a call side by side.
+    chunks_per_call: int = 10
 
     # The gather.
     # From this many rows in a run, one slice copy beats an index for each row.

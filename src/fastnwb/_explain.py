@@ -6,7 +6,7 @@ from hdmf.query import HDMFDataset
 
 from fastnwb._arrays.explanation import Explanation
 from fastnwb._arrays.protocols import ArrayReader, reader_of
-from fastnwb._hdf5.dataset import adopted_copy
+from fastnwb._plugin.adoption import adopted
 from fastnwb._selection.axes import from_runs
 from fastnwb._tables.columns import is_fast, key_for, unwrap
 from fastnwb._tables.offsets import bounds_and_damage, levels_of
@@ -41,9 +41,9 @@ def _explain_flat(data: object, key: object) -> Explanation:
 
 def _reader(data: object) -> ArrayReader:
     array = unwrap(data.data if isinstance(data, Data) else data)
-    reader = reader_of(adopted_copy(array))
+    reader = reader_of(adopted(array))
     if reader is None:
         raise TypeError(
-            f"explain needs a dataset or a column in an HDF5 file, not {type(array).__name__}"
+            f"explain needs a dataset or a column in a file or a store, not {type(array).__name__}"
         )
     return reader

@@ -26,7 +26,8 @@ OVERRIDES = [
     if callable(value) and hasattr(stock, name)
 ] + [
     (stand_in, getattr(getattr(import_module(module), owner), name), 1)
-    for module, owner, name, stand_in in SEAMS
+    for module, owner, name, stand_in in SEAMS.seams
+    if stand_in
 ]
 RELEASED = {
     "configure": "(*, direct=<unchanged>, max_gap_bytes=<unchanged>, threads=<unchanged>, "

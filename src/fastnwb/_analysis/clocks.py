@@ -16,7 +16,7 @@ from fastnwb._analysis.steps import (
     estimate_period,
     neighbourhoods,
 )
-from fastnwb._arrays.protocols import Indexable
+from fastnwb._arrays.protocols import Indexable, read_from
 from fastnwb._selection.axes import Array, Indices, Stride, from_runs
 from fastnwb._settings import settings
 from fastnwb._tables.intervals import TimeSearch, ascends
@@ -125,7 +125,7 @@ class TimestampClock:
     def __init__(self, timestamps: Indexable, length: int, name: str, searches: int) -> None:
         self.length, self.name = length, name
         if TimeSearch(timestamps).is_short(length, searches):
-            timestamps = np.asarray(timestamps[:length])
+            timestamps = np.asarray(read_from(timestamps, slice(length)))
         self._timestamps, self._search = timestamps, TimeSearch(timestamps)
 
     def _disorder(self, _search: int = 0) -> ValueError:

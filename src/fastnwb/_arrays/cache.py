@@ -5,10 +5,11 @@ made on probation first, so a scan of any length passes by the chunks that are i
 """
 
 import os
+import sys
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
@@ -18,10 +19,16 @@ from fastnwb._settings import on_change, settings
 
 # What Python needs to hold one entry, counted so that tiny chunks cannot outgrow the bound.
 ENTRY_OVERHEAD_BYTES = 512
+# Weighing every string of a chunk would take longer than decoding it.
+WEIGHED_OBJECTS = 64
 
 # The first index of a chunk along each axis.
 ChunkOrigin: TypeAlias = tuple[int, ...]
 Key: TypeAlias = tuple["ArrayCache", ChunkOrigin]
+# Gives something that is another once the stored chunk has changed.
+VersionOf: TypeAlias = Callable[[ChunkOrigin], Hashable]
+# A decoded chunk, and the version that it had before it was loaded.
+Decoded: TypeAlias = tuple[ChunkOrigin, Array, Hashable]
 
 
 @dataclass(slots=True)
@@ -32,6 +39,7 @@ class Entry:
     nbytes: int
     # The number of the latest read of its array that wanted it.
     last_read: int
+    version: Hashable
     protected: bool = False
     # Wanted again since it was protected, or since it last came up for demotion.
     used: bool = False
@@ -44,7 +52,8 @@ class Owner(Protocol):
 class ArrayCache:
     """The entries of one array. They go when their owner is closed or collected."""
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: Owner, version_of: VersionOf | None = None) -> None:
+        self.version_of = version_of
         self.entries: dict[ChunkOrigin, Entry] = {}
         self.reads = 0
         self._owner = weakref.ref(owner, lambda _: cache.sweep(wait=False))
@@ -95,6 +104,11 @@ class ChunkCache:
             entry = array.entries.get(origin)
             if entry is None:
                 continue
+            if array.version_of and array.version_of(origin) != entry.version:
+                with self._changing():
+                    if array.entries.get(origin) is entry:
+                        self._drop(array, origin)
+                continue
             # Reads in direct succession are how a scan moves through a chunk, and count as one.
             if read - entry.last_read > 1:
                 if entry.protected:
@@ -125,18 +139,18 @@ class ChunkCache:
         self._protected_bytes -= entry.nbytes
         self._probation[key] = entry
 
-    def keep(
-        self, array: ArrayCache, chunks: Sequence[tuple[ChunkOrigin, Array]], may_evict: bool
-    ) -> None:
+    def keep(self, array: ArrayCache, chunks: Sequence[Decoded], may_evict: bool) -> None:
         with self._changing():
-            for origin, chunk in chunks:
-                nbytes = chunk.nbytes + ENTRY_OVERHEAD_BYTES
+            for origin, chunk, version in chunks:
+                nbytes = chunk.nbytes + _object_bytes(chunk) + ENTRY_OVERHEAD_BYTES
                 room = settings.cache_bytes - (0 if may_evict else self.nbytes)
                 if nbytes > room or origin in array.entries:
                     continue
                 self._shrink_to(settings.cache_bytes - nbytes)
                 self._arrays.add(array)
-                entry = array.entries[origin] = Entry(chunk, nbytes, array.reads)
+                # A part of a larger block would keep all of that alive.
+                own = chunk if getattr(chunk.base, "nbytes", 0) <= chunk.nbytes else chunk.copy()
+                entry = array.entries[origin] = Entry(own, nbytes, array.reads, version)
                 self._probation[array, origin] = entry
                 self.nbytes += nbytes
 
@@ -168,6 +182,15 @@ class ChunkCache:
                     for origin in list(array.entries):
                         self._drop(array, origin)
                     self._arrays.discard(array)
+
+
+def _object_bytes(chunk: Array) -> int:
+    if not chunk.dtype.hasobject:
+        return 0
+    if chunk.dtype.names:
+        return sum(_object_bytes(chunk[name]) for name in chunk.dtype.names)
+    sample = chunk.flat[:: -(-chunk.size // WEIGHED_OBJECTS)]
+    return sum(map(sys.getsizeof, sample)) * chunk.size // len(sample)
 
 
 cache = ChunkCache()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fastnwb._planning.plan import Way
 
 MEANINGS: dict[Way, str] = {
-    "hyperslabs": "just what is wanted, through HDF5",
+    "hyperslabs": "just what is wanted, through HDF5 or zarr",
     "points": "single elements, through HDF5",
     "spans": "covering spans through HDF5, gathered in memory",
     "pread": "byte ranges of the file",

@@ -1,6 +1,6 @@
 """The interfaces on both sides of the engine: what tables see, and what a format supplies."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -32,22 +32,28 @@ class Indexable(Protocol):
     def __getitem__(self, key: Any, /) -> Values: ...
 
 
+# For each way of resolving references: what the callers have made of each token.
+KnownTargets: TypeAlias = dict[Hashable, dict[Hashable, tuple[object, object]]]
+
+
 class References(Protocol):
-    """The object references in an array, each as a number that stands for its target."""
+    """The object references in an array, each as a hashable token that stands for its target."""
 
     # The fields of a compound that hold them, or None if the elements are references.
     fields: tuple[str, ...] | None
-    # Shared by the arrays of one open file, for what callers have made of the numbers.
-    known: dict[Hashable, dict[int, tuple[object, object]]]
+    # Of the elements, once there is an object in place of each reference.
+    dtype: np.dtype[Any]
+    # Shared by the arrays of one open file.
+    known: KnownTargets
 
     def read(self, key: object) -> Array:
-        """The elements, with a number in place of each reference."""
+        """The elements, with a token in place of each reference."""
 
     def explain(self, key: object) -> Explanation:
         """How `read` would go about it."""
 
-    def open(self, reference: object) -> object:
-        """The stored object that an element of an ordinary read points at."""
+    def targets(self, rows: Mapping[Hashable, int], field: str | None) -> Iterator[object]:
+        """The stored object for each token, which comes with a row that holds it."""
 
 
 class ArrayReader(Protocol):
@@ -83,6 +89,12 @@ def reader_of(data: object) -> ArrayReader | None:
     # Not getattr, which hdmf's wrappers would pass on to the array inside them.
     reader: ArrayReader | None = getattr(data, "__dict__", {}).get("_fastnwb_reader")
     return reader
+
+
+def read_from(data: Indexable, key: object) -> Values:
+    """``data[key]``. An adopted array need not go through its reader when it is indexed."""
+    reader = reader_of(data)
+    return data[key] if reader is None else reader.read(key)
 
 
 class ByteSource(Protocol):

@@ -31,6 +31,12 @@ WAYS: dict[Way, StepsOf] = {
 }
 
 
+def read(storage: Storage, key: object) -> Values:
+    """``array[key]``."""
+    values = read_small(storage, key)
+    return read_planned(storage, key) if values is None else values
+
+
 def read_small(storage: Storage, key: object) -> Values | None:
     """The small path. None unless the key is a box that is not worth a plan."""
     layout = storage.layout

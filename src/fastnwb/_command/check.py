@@ -12,6 +12,7 @@ from pynwb import NWBHDF5IO
 from fastnwb._command import reads
 from fastnwb._command.compare import difference
 from fastnwb._errors import cause_of
+from fastnwb._places.stores import is_store, open_store, read_fast
 from fastnwb._plugin.io import FastNWBHDF5IO
 
 # Each side is timed on this many opens of the file, so neither pays alone for a cold disk.
@@ -57,11 +58,11 @@ def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:
         with ExitStack() as files:
             progress("opening")
             try:
-                stock = _open(files, NWBHDF5IO, path)
+                stock = _open(files, path, fast=False)
             except Exception as error:  # pynwb raises all kinds for a file that it does not take
                 raise CannotOpenError(one_line(error)) from None
             try:
-                fast = _open(files, FastNWBHDF5IO, path)
+                fast = _open(files, path, fast=True)
             except Exception as error:
                 return [Outcome(OPENING, None, f"only fastnwb fails ({one_line(error)})")]
             found = difference(fast.members, stock.members, "objects")
@@ -76,10 +77,14 @@ def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:
     return [*outcomes.values(), Outcome(WHOLE_JOB, (stock_seconds, fast_seconds))]
 
 
-def _open(files: ExitStack, kind: type[NWBHDF5IO], path: str) -> Opened:
+def _open(files: ExitStack, path: str, fast: bool) -> Opened:
     start = time.perf_counter()
-    io = files.enter_context(kind(path, "r"))
-    nwb = io.read()
+    if is_store(path):
+        io = files.enter_context(open_store(path))
+        nwb = read_fast(io) if fast else io.read()
+    else:
+        io = files.enter_context((FastNWBHDF5IO if fast else NWBHDF5IO)(path, "r"))
+        nwb = io.read()
     seconds = time.perf_counter() - start
     # Keeps the collector from going over this file in the middle of a later timing.
     gc.collect()

@@ -12,6 +12,7 @@ from pathlib import Path
 from fastnwb import __version__
 from fastnwb._command.check import WHOLE_JOB, CannotOpenError, Outcome, check_file
 from fastnwb._command.demo import write_demo
+from fastnwb._places.stores import is_store
 from fastnwb._urls import display_name, is_url
 
 ALL_SAME, DIFFERENT, CANNOT_OPEN, INTERRUPTED = 0, 1, 2, 130
@@ -24,7 +25,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         epilog="Exits with 0 if all results are the same, with 1 if one differs, "
         "and otherwise with 2 if a file cannot be opened.",
     )
-    parser.add_argument("files", nargs="*", metavar="FILE", help="NWB files; none runs a demo")
+    parser.add_argument(
+        "files", nargs="*", metavar="FILE", help="NWB files or Zarr stores; none runs a demo"
+    )
     parser.add_argument("--version", action="version", version=f"fastnwb {__version__}")
     parser.add_argument("--save-demo", metavar="PATH", type=Path, help="only write the demo file")
     options = parser.parse_args(arguments)
@@ -53,7 +56,7 @@ def _check(path: str, title: str) -> int:
         if is_url(path):
             title = display_name(path)
             raise CannotOpenError("stock pynwb needs a local file to compare on")
-        if not Path(path).is_file():
+        if not (Path(path).is_file() or is_store(path)):
             raise CannotOpenError("it is a folder" if Path(path).is_dir() else "no such file")
         with warnings.catch_warnings(record=True) as caught:
             # pynwb's remarks on the schema would bury the table.

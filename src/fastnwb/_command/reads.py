@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import h5py
 import numpy as np
 from hdmf.build import BuildManager
 from hdmf.common import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
 from hdmf.container import Container
-from pynwb import NWBFile, TimeSeries
+from pynwb import TimeSeries
 
+from fastnwb._arrays.protocols import Indexable, read_from
 from fastnwb._selection.axes import Indices
 from fastnwb._tables.columns import unwrap
+from fastnwb._zarr.library import is_array
 
 # Stock loads a ragged column whole whatever the rows, and spends some 10 microseconds on each
 # of its offsets, so larger columns are left out.
@@ -36,7 +38,7 @@ class Read(NamedTuple):
     note: str = ""
 
 
-def containers(nwb: NWBFile, manager: BuildManager) -> dict[str, Container]:
+def containers(nwb: Container, manager: BuildManager) -> dict[str, Container]:
     """The tables and series of a file, by their paths in it."""
     found = {}
     for container in nwb.all_children():
@@ -53,9 +55,13 @@ def plan(path: str, container: Container) -> Read:
     return _series(path, container)
 
 
+def _is_stored(data: object) -> TypeGuard[Indexable]:
+    return isinstance(data, h5py.Dataset) or is_array(data)
+
+
 def _nbytes(data: object) -> int:
     dataset = unwrap(data)
-    if not isinstance(dataset, h5py.Dataset):
+    if not _is_stored(dataset):
         return 0
     return prod(dataset.shape) * (
         OBJECT_BYTES if dataset.dtype.hasobject else dataset.dtype.itemsize
@@ -103,7 +109,7 @@ def _table(path: str, table: DynamicTable) -> Read:
 
 def _series(path: str, series: TimeSeries) -> Read:
     data = unwrap(series.data)
-    if not isinstance(data, h5py.Dataset) or not data.shape or not data.size:
+    if not _is_stored(data) or not data.shape or not all(data.shape):
         return Read(path, None, "no samples in the file")
     row_bytes = _nbytes(data) // len(data)
     if row_bytes > MAX_SAMPLE_BYTES:
@@ -116,4 +122,5 @@ def _series(path: str, series: TimeSeries) -> Read:
 
 
 def _sample(rows: Indices, series: TimeSeries) -> object:
-    return series.data[rows]
+    # A Zarr array stays stock's, so fastnwb's side reads it as `read_windows` does.
+    return read_from(series.data, rows)

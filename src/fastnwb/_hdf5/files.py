@@ -1,13 +1,13 @@
 """What an open file allows."""
 
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import Protocol, TypeGuard
 
 import h5py
 
 from fastnwb._arrays.local_bytes import LocalBytes
-from fastnwb._arrays.protocols import ByteSource
+from fastnwb._arrays.protocols import ByteSource, KnownTargets
 from fastnwb._identity import FileIdentity, local_version
 from fastnwb._planning.layout import Medium
 from fastnwb._urls import redact
@@ -55,7 +55,7 @@ class OpenFile:
         elif self.immutable and self.driver == "sec2" and hasattr(os, "preadv"):
             # HDF5's own descriptor. Opening the path again could reach another file.
             self.local = LocalBytes(file.id.get_vfd_handle())
-        self.reference_targets: dict[Hashable, dict[int, tuple[object, object]]] = {}
+        self.reference_targets: KnownTargets = {}
 
     def refresh(self) -> None:
         """Another process may have changed the size of the file."""

@@ -1,5 +1,6 @@
 """Object references, read as the file addresses that they are."""
 
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import h5py
@@ -8,7 +9,7 @@ from h5py import h5s, h5t
 from h5py.h5d import DatasetID
 
 from fastnwb._arrays.explanation import Explanation
-from fastnwb._arrays.reading import explain, read_planned, read_small
+from fastnwb._arrays.reading import explain, read
 from fastnwb._hdf5.calls import MemoryType
 from fastnwb._hdf5.storage import DatasetStorage
 from fastnwb._selection.axes import Array
@@ -21,8 +22,8 @@ class DatasetReferences:
 
     def __init__(self, storage: DatasetStorage, memory_type: MemoryType) -> None:
         self.fields = _reference_fields(storage.dtype) if storage.dtype.names else None
-        self.known = storage.file.reference_targets
-        self._storage = storage.converted(memory_type)
+        self.dtype, self.known = storage.dtype, storage.file.reference_targets
+        self._stored, self._storage = storage, storage.converted(memory_type)
 
     @classmethod
     def of(cls, storage: DatasetStorage) -> "DatasetReferences | None":
@@ -33,13 +34,18 @@ class DatasetReferences:
         return cls(storage, _with_addresses(dtype, dtype.names))
 
     def read(self, key: object) -> Array:
-        values: Array | None = read_small(self._storage, key)
-        return read_planned(self._storage, key) if values is None else values
+        values: Array = read(self._storage, key)
+        return values
 
     def explain(self, key: object) -> Explanation:
         return explain(self._storage, key)
 
-    def open(self, reference: object) -> object:
+    def targets(self, rows: Mapping[Hashable, int], field: str | None) -> Iterator[object]:
+        # An address cannot be made into a reference again, so read one row that holds each.
+        holders = read(self._stored, list(rows.values()))
+        return map(self._open, holders[field] if field else holders)
+
+    def _open(self, reference: object) -> object:
         dataset_id = self._storage.id
         target = h5py.h5r.dereference(reference, dataset_id) if reference else None
         if isinstance(target, h5py.h5g.GroupID):

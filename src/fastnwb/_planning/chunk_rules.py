@@ -82,3 +82,15 @@ def decoding_threads(chunks: int, layout: Layout, settings: Settings) -> int:
     large = layout.chunk_bytes >= costs.threaded_chunk_bytes
     enough = chunks * layout.chunk_bytes >= costs.threaded_call_bytes
     return settings.threads if layout.decodable and large and enough else 1
+
+
+def group_sizes(chunks: int, threads: int, layout: Layout, settings: Settings) -> tuple[int, int]:
+    """How many chunks make a job, and how many are loaded together."""
+    costs, chunk_bytes = settings.costs, layout.chunk_bytes
+    per_job = max(1, min(chunks // threads, costs.job_bytes // chunk_bytes))
+    if layout.only_slices and not layout.decodable:
+        nbytes = costs.decoded_bytes_per_read if layout.medium == "url" else costs.step_bytes
+        return per_job, max(costs.chunks_per_call, nbytes // chunk_bytes)
+    if layout.medium == "url":
+        return per_job, max(settings.threads, costs.step_bytes // chunk_bytes)
+    return per_job, per_job

@@ -26,12 +26,14 @@ class Layout:
     quick_calls: bool = True
     # Made of other arrays, of any layout. HDF5 crashes on some lists of points in such a one.
     virtual: bool = False
+    # The library takes only slices, decodes each chunk that one touches, and keeps none.
+    only_slices: bool = False
     # The size of the library's own cache of chunks.
     library_cache_bytes: int = 0
     # The file offset of every element is known, and the bytes there are the value.
     addressable: bool = False
     mappable: bool = False
-    # fastnwb can undo the filters itself, on any thread.
+    # fastnwb's own threads can undo the filters.
     decodable: bool = False
     # Whole chunks go to fastnwb's cache.
     cached: bool = False

@@ -23,6 +23,8 @@ def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
     count = 1 if isinstance(rows, int) else len(rows)
     whole_rows = box[1:] == layout.row_extents
     nbytes = count * layout.row_bytes if whole_rows else box_size(box) * layout.itemsize
+    if layout.only_slices and nbytes:
+        return _way_with_only_slices(box, nbytes, layout, settings)
     if not 0 < nbytes <= costs.box_bytes:
         return None if nbytes else "nothing"
     if settings.direct:
@@ -73,6 +75,17 @@ def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
     return "hyperslabs"
 
 
+def _way_with_only_slices(box: Box, nbytes: int, layout: Layout, settings: Settings) -> Way | None:
+    """Going chunk by chunk costs a copy, which pays for a slice only if the chunks are kept."""
+    costs, chunks = settings.costs, count_box_chunks(box, layout.chunk_shape)
+    fits = 2 * chunks * layout.chunk_bytes <= settings.cache_bytes
+    kept = layout.cached and settings.direct and fits
+    if kept and nbytes <= costs.box_bytes and chunks <= costs.box_chunks:
+        return "chunks"
+    in_one_call = box == layout.extents if kept else Picks not in map(type, box)
+    return "hyperslabs" if in_one_call else None
+
+
 def rows_to_read(picks: Picks, layout: Layout, settings: Settings) -> range | Picks:
     """For the listed rows of a box: all from the first to the last, if they are close."""
     costs, span = settings.costs, picks.span
@@ -97,6 +110,9 @@ def _takes_few_calls(rows: int | range | Picks, layout: Layout, settings: Settin
 def plan_read(axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact: bool) -> Plan:
     """Plan to read ``axes``, none of which is empty. ``exact`` forgoes gaps in local files."""
     costs = settings.costs
+    if layout.only_slices:
+        touched = count_tiles(axes, layout.chunk_shape)
+        return Plan("chunks", axes, layout, decoding_threads(touched, layout, settings))
     gap_bytes = costs.stream_gap_bytes
     if settings.max_gap_bytes is not None:
         gap_bytes = min(gap_bytes, settings.max_gap_bytes)

@@ -6,15 +6,18 @@ from typing import Any, cast
 import numpy as np
 from hdmf.build import DatasetBuilder, GroupBuilder
 
+from fastnwb._arrays.protocols import reader_of
 from fastnwb._hdf5.dataset import adopt_in_place, adopted_copy, is_stock
 from fastnwb._hdf5.files import OpenFile
 from fastnwb._plugin.seams import install
 from fastnwb._tables.columns import unwrap
+from fastnwb._zarr.library import is_array
+from fastnwb._zarr.reader import stand_in_for
 
 
 def adopt_builders(root: GroupBuilder, file: OpenFile) -> None:
     files = {root.source: file}
-    for builder in _dataset_builders(root):
+    for builder in dataset_builders(root):
         dataset = unwrap(builder.data)
         if is_stock(dataset):
             # An external link leads to a file of its own.
@@ -26,12 +29,14 @@ def adopt_builders(root: GroupBuilder, file: OpenFile) -> None:
 
 
 def adopted(data: object) -> object:
-    """For a stock dataset, one that reads it through fastnwb. Anything else as it is."""
+    """For an array that stock has opened, one that reads through fastnwb. Any other as it is."""
+    if is_array(data):
+        return data if reader_of(data) else stand_in_for(data)
     # The seams see to it that closing the file empties the cache of its chunks.
     return adopted_copy(data) if is_stock(data) and install() else data
 
 
-def _dataset_builders(root: GroupBuilder) -> Iterator[DatasetBuilder]:
+def dataset_builders(root: GroupBuilder) -> Iterator[DatasetBuilder]:
     """Links and references can lead to builders that are nowhere below the root."""
     pending: list[Any] = [root]
     seen: set[int] = set()

@@ -30,7 +30,7 @@ from fastnwb._tables.columns import Stock
 
 
 @contextmanager
-def _opening() -> Iterator[None]:
+def building() -> Iterator[None]:
     # All that is made here stays alive, so collecting would only go over it again and again.
     with quick_checks(), collection_paused():
         yield
@@ -43,7 +43,7 @@ def init(stock: Stock, io: NWBHDF5IO, *args: Any, **kwargs: Any) -> None:
     if len(given) < len(args) + len(kwargs):  # which stock refuses
         stock(io, *args, **kwargs)
         return
-    with urls.opening_url(io, given), _opening(), ExitStack() as held:
+    with urls.opening_url(io, given), building(), ExitStack() as held:
         schema = _schema(held, **given)
         if schema is not None:
             given["manager"] = BuildManager(schema.new_type_map())
@@ -82,7 +82,7 @@ def _schema(
 def read(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> Container:
     schema: Schema | None = vars(io).pop("_fastnwb_schema", None)
     sharing = schema.sharing_with(io.manager.type_map) if schema else nullcontext()
-    with urls.reporting_faults(io), _opening(), sharing:
+    with urls.reporting_faults(io), building(), sharing:
         return stock(io, *args, **kwargs)
 
 
@@ -96,7 +96,7 @@ def read_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> GroupBu
     # A subclass of File may hand out objects of its own.
     is_fast = is_known("builders") and type(file) is h5py.File and file not in ReaderState(io).roots
     prefetch_all_once = cache(partial(prefetch_all, facts.remote))
-    with urls.reporting_faults(io), _opening():
+    with urls.reporting_faults(io), building():
         if only is None or not is_fast:
             prefetch_all_once()
         elif facts.remote is not None:

@@ -3,8 +3,9 @@
 import functools
 import threading
 import warnings
+from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeAlias
 
 from hdmf.build import ObjectMapper
 from hdmf.common import ElementIdentifiers, VectorData
@@ -14,6 +15,47 @@ from fastnwb._hdf5.dataset import FastDataset
 from fastnwb._plugin import nwb_types
 from fastnwb._tables import aligned, columns, ragged, references, regions, tables, text
 from fastnwb._tables.columns import Stock
+
+# A module, a class, a method, and its stand-in unless the method is only called. They are named
+# rather than imported, so that a release without one of them is no reason to fail.
+Seam: TypeAlias = tuple[str, str, str, Stock | None]
+
+
+class Seams:
+    """The methods of a library that fastnwb stands in for."""
+
+    def __init__(self, library: str, *seams: Seam, then: Callable[[], None] = lambda: None) -> None:
+        self.library, self.seams, self._then = library, seams, then
+        self._lock = threading.Lock()
+        self._installed: bool | None = None
+
+    def install(self) -> bool:
+        """Whether all are in place. If one is missing, none is touched."""
+        if self._installed is None:
+            with self._lock:
+                if self._installed is None:
+                    missing = self._install()
+                    self._installed = not missing
+                    if missing:
+                        warnings.warn(
+                            f"this version of {self.library} lacks {', '.join(missing)}, so "
+                            "fastnwb reads as stock pynwb does; a newer fastnwb may support it",
+                            RuntimeWarning,
+                            stacklevel=2,
+                        )
+        return bool(self._installed)
+
+    def _install(self) -> list[str]:
+        found = [(_find(seam[0], seam[1]), *seam[1:]) for seam in self.seams]
+        missing = [
+            f"{name}.{method}" for owner, name, method, _ in found if not hasattr(owner, method)
+        ]
+        if not missing:
+            for owner, _, method, stand_in in found:
+                if stand_in is not None:
+                    setattr(owner, method, wrap(getattr(owner, method), stand_in))
+            self._then()
+        return missing
 
 
 def _close(stock: Stock, io: object, *args: Any, **kwargs: Any) -> object:
@@ -35,9 +77,17 @@ def _export(stock: Stock, io: object, *args: Any, **kwargs: Any) -> object:
     return stock(io, *args, **kwargs)
 
 
+def _prepare_classes() -> None:
+    ObjectMapper.no_convert(FastDataset)
+    for kind in (VectorData, ElementIdentifiers):
+        if not hasattr(kind, "__array__"):
+            setattr(kind, "__array__", columns.ArrayProtocol())  # noqa: B010
+
+
 _WRAPPERS = "hdmf.backends.hdf5.h5_utils"
-# Named rather than imported, so that a release without one of them is no reason to fail.
-SEAMS: list[tuple[str, str, str, Stock]] = [
+SEAMS = Seams(
+    "hdmf or pynwb",
+    ("hdmf.build", "ObjectMapper", "no_convert", None),
     ("hdmf.backends.hdf5", "HDF5IO", "close", _close),
     ("hdmf.backends.io", "HDMFIO", "export", _export),
     ("hdmf.container", "Data", "get", columns.data_get),
@@ -54,48 +104,9 @@ SEAMS: list[tuple[str, str, str, Stock]] = [
     (_WRAPPERS, "AbstractH5TableDataset", "__getitem__", references.compound_getitem),
     ("pynwb.base", "TimeSeriesReferenceVectorData", "get", nwb_types.series_references_get),
     ("pynwb.misc", "Units", "get_unit_spike_times", nwb_types.get_unit_spike_times),
-]
-
-_lock = threading.Lock()
-_installed: bool | None = None
-
-
-def install() -> bool:
-    """Whether all seams are in place. If one is missing, none is touched."""
-    global _installed
-    if _installed is None:
-        with _lock:
-            if _installed is None:
-                missing = _install()
-                _installed = not missing
-                if missing:
-                    warnings.warn(
-                        f"this version of hdmf or pynwb lacks {', '.join(missing)}, so fastnwb "
-                        "reads as stock pynwb does; a newer fastnwb may support it",
-                        RuntimeWarning,
-                        stacklevel=2,
-                    )
-    return bool(_installed)
-
-
-def _install() -> list[str]:
-    owners = [_find(module, name) for module, name, _, _ in SEAMS]
-    missing = [
-        f"{name}.{method}"
-        for owner, (_, name, method, _) in zip(owners, SEAMS, strict=True)
-        if owner is None or not hasattr(owner, method)
-    ]
-    if not hasattr(ObjectMapper, "no_convert"):
-        missing.append("ObjectMapper.no_convert")
-    if missing:
-        return missing
-    ObjectMapper.no_convert(FastDataset)
-    for owner, (_, _, method, stand_in) in zip(owners, SEAMS, strict=True):
-        setattr(owner, method, wrap(getattr(owner, method), stand_in))
-    for kind in (VectorData, ElementIdentifiers):
-        if not hasattr(kind, "__array__"):
-            setattr(kind, "__array__", columns.ArrayProtocol())  # noqa: B010
-    return []
+    then=_prepare_classes,
+)
+install = SEAMS.install
 
 
 def _find(module: str, name: str) -> type | None:

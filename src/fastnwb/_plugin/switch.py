@@ -1,4 +1,4 @@
-"""Turn fastnwb on for every HDF5IO in the process."""
+"""Turn fastnwb on for every IO of HDF5 and of Zarr in the process."""
 
 import inspect
 from contextlib import AbstractContextManager
@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from hdmf.backends.hdf5 import HDF5IO
+from hdmf.backends.io import HDMFIO
 from pynwb import NWBHDF5IO
 
-from fastnwb._plugin import opening, urls
+from fastnwb._plugin import opening, stores, urls
 from fastnwb._plugin.seams import wrap
 from fastnwb._settings import Change, on_change, settings
 from fastnwb._tables.columns import Stock
@@ -17,13 +18,14 @@ STAND_INS: list[tuple[type, str, Stock]] = [
     (NWBHDF5IO, "__init__", opening.init),
     (HDF5IO, "read", opening.read),
     (HDF5IO, "read_builder", opening.read_builder),
+    (HDMFIO, "read", stores.read),
     (NWBHDF5IO, "can_read", urls.can_read),
     (NWBHDF5IO, "read_nwb", urls.read_nwb),
 ]
 
 _was_enabled = False
 # For each method: what it was, and the wrapper that took its place.
-_patches: dict[str, tuple[Stock, Stock]] = {}
+_patches: dict[tuple[type, str], tuple[Stock, Stock]] = {}
 
 
 def enable() -> AbstractContextManager[None]:
@@ -54,15 +56,16 @@ def _follow_the_setting() -> None:
     for owner, name, stand_in in STAND_INS:
         # As the class holds it, which for a static method is not what it hands out.
         current = inspect.getattr_static(owner, name)
-        is_ours = name in _patches and current is _patches[name][1]
+        method = owner, name
+        is_ours = method in _patches and current is _patches[method][1]
         if settings.enabled and not _was_enabled and not is_ours:
             wrapper = wrap(getattr(owner, name), partial(_if_enabled, stand_in))
             is_static = isinstance(current, staticmethod)
-            _patches[name] = current, staticmethod(wrapper) if is_static else wrapper
-            setattr(owner, name, _patches[name][1])
+            _patches[method] = current, staticmethod(wrapper) if is_static else wrapper
+            setattr(owner, name, _patches[method][1])
         # If someone has wrapped our wrapper since, it stays in place and does nothing.
         elif not settings.enabled and is_ours:
-            setattr(owner, name, _patches.pop(name)[0])
+            setattr(owner, name, _patches.pop(method)[0])
     _was_enabled = settings.enabled
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 from math import prod
-from operator import sub
-from typing import TypeAlias
+from operator import add, sub
+from typing import NamedTuple, TypeAlias
 
 from fastnwb._selection.axes import Axis, Stride, expand
 
@@ -33,6 +33,34 @@ def grid_shape(shape: Sequence[int], cell: Sequence[int]) -> tuple[int, ...]:
 def extent_at(origin: Sequence[int], cell: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
     """The shape of the part of a cell that lies within ``shape``."""
     return tuple(map(min, cell, map(sub, shape, origin)))
+
+
+def block_of(origin: Sequence[int], cell: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(map(slice, origin, map(add, origin, cell)))
+
+
+class Block(NamedTuple):
+    """Cells that make up one box."""
+
+    key: tuple[slice, ...]
+    origins: list[tuple[int, ...]]
+
+
+def adjacent_blocks(origins: Sequence[tuple[int, ...]], cell: Sequence[int]) -> list[Block]:
+    """Join cells that follow each other, in the list and along an axis. Their order stays."""
+    blocks = [Block(block_of(origin, cell), [origin]) for origin in origins]
+    for dim in reversed(range(len(cell))):
+        joined = blocks[:1]
+        for key, members in blocks[1:]:
+            last, head, tail = joined[-1], key[:dim], key[dim + 1 :]
+            if last.key == (*head, slice(last.key[dim].start, key[dim].start), *tail):
+                last.origins.extend(members)
+                span = slice(last.key[dim].start, key[dim].stop)
+                joined[-1] = Block((*head, span, *tail), last.origins)
+            else:
+                joined.append(Block(key, members))
+        blocks = joined
+    return blocks
 
 
 def count_tiles(axes: Sequence[Axis], cell: Sequence[int]) -> int:

@@ -1,4 +1,4 @@
-"""The columns of one file's table. Plain ones are read as stored, and any other through pynwb."""
+"""The columns of a table in HDF5. Plain ones are read as stored, and any other through pynwb."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -7,8 +7,7 @@ import h5py
 import numpy as np
 import pandas as pd
 from h5py import h5d, h5g
-from hdmf.common import DynamicTable, VectorData, VectorIndex
-from hdmf.container import AbstractContainer
+from hdmf.common import VectorData, VectorIndex
 
 from fastnwb._arrays.protocols import Values, reader_of
 from fastnwb._hdf5.metadata.objects import address_of, high_level
@@ -16,11 +15,11 @@ from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._opening.parts import METADATA_PATTERNS
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.seams import install
-from fastnwb._selection.axes import Array, Indices
+from fastnwb._selection.axes import Indices
+from fastnwb._surveys.built import BuiltTable
 from fastnwb._surveys.members import Member, Members, texts
 from fastnwb._tables import frames
 from fastnwb._tables.columns import unwrap
-from fastnwb._tables.dotted import has_column
 from fastnwb._tables.row_keys import axis_of_rows
 
 # The schema of any other table may make dates of a text column.
@@ -34,23 +33,19 @@ class Column(NamedTuple):
     is_scalar: bool
     is_plain: bool
     is_region: bool
-    # In an aligned table: the category that it belongs to.
-    category: str | None
 
 
 class StoredTable:
     def __init__(self, members: Members, path: str, group: Member, own: dict[str, object]) -> None:
         self._members, self._path = members, path
-        self._paths: dict[int, str] = {}
-        self.columns = self._columns_in(group, own, None)
+        self.columns = self._columns_in(group, own)
         for category in texts(own.get("categories")):
             if (inner := members.at(group.handle, category)) is not None:
-                for name, column in self._columns_in(
-                    inner, members.attributes(inner), category
-                ).items():
+                for name, column in self._columns_in(inner, members.attributes(inner)).items():
                     self.columns.setdefault(f"{category}.{name}", column)
+        self.is_scalar = {name: column.is_scalar for name, column in self.columns.items()}
         ids = members.at(group.handle, "id")
-        self._ids = self._pynwbs.id.data if ids is None else members.scalar_or_array(ids)
+        self._ids = self._built.table.id.data if ids is None else members.scalar_or_array(ids)
         self.length = len(self._ids)
 
     @classmethod
@@ -61,9 +56,7 @@ class StoredTable:
         own = members.attributes(group)
         return cls(members, path, group, own) if "colnames" in own else None
 
-    def _columns_in(
-        self, group: Member, own: dict[str, object], category: str | None
-    ) -> dict[str, Column]:
+    def _columns_in(self, group: Member, own: dict[str, object]) -> dict[str, Column]:
         """``own`` are the attributes of the group."""
         members = self._members
         listed = ((name, members.at(group.handle, name)) for name in members.names_in(group.handle))
@@ -93,7 +86,7 @@ class StoredTable:
                 and (not is_text or own.get("namespace") in KNOWN_NAMESPACES)
             )
             levels = [stored[level] for level in chain]
-            columns[name] = Column(levels, is_simple and is_flat, is_plain, is_region, category)
+            columns[name] = Column(levels, is_simple and is_flat, is_plain, is_region)
         return columns
 
     def has(self, name: str) -> bool:
@@ -101,7 +94,7 @@ class StoredTable:
             return True
         regions = (head for head, column in self.columns.items() if column.is_region)
         through = any(name.startswith(f"{head}.") for head in regions)
-        return through and has_column(*self._in_pynwb(name))
+        return through and self._built.has(name)
 
     def read(self, rows: slice | Indices, names: list[str]) -> pd.DataFrame:
         plain = {
@@ -121,7 +114,7 @@ class StoredTable:
             if name in plain:
                 cells[name] = self._read_plain(name, plain[name], rows)
             else:
-                cells[name] = ids if name == "id" else self._read_through_pynwb(name, rows)
+                cells[name] = ids if name == "id" else self._built.cells(name, rows)
         return frames.from_cells(ids, cells)
 
     def _read_plain(self, name: str, levels: list[Values], rows: slice | Indices) -> object:
@@ -136,7 +129,7 @@ class StoredTable:
         return column[rows]
 
     @cached_property
-    def _io(self) -> FastNWBHDF5IO:
+    def _built(self) -> BuiltTable:
         file = self._members.file
         if file.remote is not None:
             prefetch_objects(file.remote, METADATA_PATTERNS)
@@ -144,49 +137,7 @@ class StoredTable:
         vars(io)["_fastnwb_remote"] = file.remote
         file.closers.append(io.close)
         io.read(only=[self._path])
-        return io
-
-    @cached_property
-    def _pynwbs(self) -> DynamicTable:
-        return self._io.get_container(self._members.file.file[self._path])
-
-    def _in_pynwb(self, name: str) -> tuple[DynamicTable, str]:
-        heads = (c for head, c in self.columns.items() if f"{name}.".startswith(f"{head}."))
-        category = (self.columns.get(name) or next(heads)).category
-        if category is None:
-            return self._pynwbs, name
-        return self._pynwbs.get_category(category), name.removeprefix(f"{category}.")
-
-    def _read_through_pynwb(self, name: str, rows: slice | Indices) -> object:
-        table, inner = self._in_pynwb(name)
-        values = DynamicTable.get(table, (rows, [inner]), index=False)[inner]
-        return self._detached(values.to_numpy()) if values.dtype.kind in "OV" else values.array
-
-    def _detached(self, value: Values) -> Values:
-        """With a path in place of each container, which would hold the file."""
-        if isinstance(value, AbstractContainer):
-            if id(value) not in self._paths:
-                self._paths[id(value)] = self._io.manager.get_builder(value).path
-            return self._paths[id(value)].removeprefix("root") or "/"
-        if isinstance(value, (list, tuple)):
-            return (list if isinstance(value, list) else tuple)(map(self._detached, value))
-        if isinstance(value, pd.DataFrame):
-            value = value.copy()
-            for i in np.flatnonzero(value.dtypes == object).tolist():  # noqa: E721
-                value.isetitem(i, self._detached(value.iloc[:, i].to_numpy()))
-        elif isinstance(value, (np.ndarray, np.void)) and value.dtype.hasobject:
-            return self._detached_array(np.array(value))[()]
-        return value
-
-    def _detached_array(self, values: Array) -> Array:
-        for field in values.dtype.names or ():
-            if values.dtype[field].hasobject:
-                values[field] = self._detached_array(values[field])
-        if values.dtype.names is not None:
-            return values
-        return np.fromiter(map(self._detached, values.flat), object, values.size).reshape(
-            values.shape
-        )
+        return BuiltTable(io.get_container(file.file[self._path]), io.manager)
 
 
 def _address(holder: Member, target: object) -> int:

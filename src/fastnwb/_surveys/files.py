@@ -7,14 +7,14 @@ import sys
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
 from fastnwb._errors import cause_of
-from fastnwb._places.opened import Opened
-from fastnwb._plugin.urls import is_nwb
+from fastnwb._places.stores import is_store
 from fastnwb._settings import settings
+from fastnwb._surveys.sources import Source, opened
 from fastnwb._urls import display_name, is_url, redact
 
 Location: TypeAlias = "str | os.PathLike[str]"
@@ -37,7 +37,7 @@ class Question(Protocol[Answer]):
     def patterns(self) -> Sequence[str]:
         """The objects that it needs, for a URL to fetch ahead."""
 
-    def __call__(self, file: Opened, name: str) -> Answer: ...
+    def __call__(self, file: Source, name: str) -> Answer: ...
 
 
 def listed(files: Files) -> list[str]:
@@ -48,16 +48,27 @@ def listed(files: Files) -> list[str]:
             raise TypeError(f"files must be paths or URLs, not {files!r:.80}") from None
     given = os.fspath(files)
     path = given if os.path.lexists(given) else os.path.expanduser(given)
-    if os.path.isdir(path):
-        # As a pattern leaves out hidden files, it also leaves out git-annex's second copies.
-        pattern = os.path.join(glob.escape(path), "**", "*.nwb")
+    if os.path.isdir(path) and not is_store(path):
+        found = sorted(_files_below(path, set()))
     elif is_url(path) or os.path.lexists(path) or glob.escape(path) == path:
         return [path]
     else:
-        pattern = path
-    if not (found := sorted(glob.glob(pattern, recursive=True))):
+        found = sorted(glob.glob(path, recursive=True))
+    if not found:
         raise FileNotFoundError(f"no NWB file was found for {given}")
     return found
+
+
+def _files_below(folder: str, above: set[str]) -> Iterator[str]:
+    """No store is entered, as it may hold millions of chunks."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    # As a pattern leaves out hidden files, it also leaves out git-annex's second copies.
+    for path in glob.iglob(os.path.join(glob.escape(folder), "*")):
+        if os.path.isdir(path) and not is_store(path):
+            yield from _files_below(path, above | {real})
+        elif path.endswith((".nwb", ".nwb.zarr")):
+            yield path
 
 
 def shown(name: str) -> str:
@@ -122,14 +133,7 @@ def _answer(
     question: Question[Answer], place: str, name: str, options: Mapping[str, object]
 ) -> Answer | OSError:
     try:
-        if os.path.isdir(place):
-            raise OSError("it is a folder, which is searched only if it is given alone")
-        with (
-            closing(Opened(place, options, needed=question.patterns)) as file,
-            nullcontext() if file.remote is None else file.remote.reporting_faults(),
-        ):
-            if not is_nwb(file.file):
-                raise OSError("it is no NWB file of version 2 or later")
+        with opened(place, options, question.patterns) as file:
             return question(file, name)
     except (BadQuestionError, ImportError, MemoryError):
         raise

@@ -12,13 +12,11 @@ import numpy as np
 import pandas as pd
 
 from fastnwb._opening.parts import paths_of
-from fastnwb._places.opened import Opened
 from fastnwb._selection.axes import Indices
-from fastnwb._surveys import sessions
-from fastnwb._surveys.columns import StoredTable
+from fastnwb._surveys.fields import PATTERNS, PLACES
 from fastnwb._surveys.files import Errors, Files, ask, shown
-from fastnwb._surveys.members import Members
 from fastnwb._surveys.queries import Query
+from fastnwb._surveys.sources import Source
 
 
 def read_table(
@@ -55,8 +53,8 @@ def read_table(
         None if where is None else Query.parse(where, ChainMap(caller.f_locals, caller.f_globals))
     )
     wanted, fields = _names("columns", columns), _names("session", session) or []
-    if unknown := [name for name in fields if name not in sessions.PLACES]:
-        raise KeyError(f"a session has no {unknown}; its fields are: {', '.join(sessions.PLACES)}")
+    if unknown := [name for name in fields if name not in PLACES]:
+        raise KeyError(f"a session has no {unknown}; its fields are: {', '.join(PLACES)}")
     question = _Rows(paths_of([table.strip("/")])[0], wanted, query, fields)
     answers = ask(question, files, storage_options, errors, executor)
     if lacking := [shown(name) for name, answer in answers if answer is None]:
@@ -107,15 +105,15 @@ class _Rows:
     @property
     def patterns(self) -> Sequence[str]:
         named = [*self.fields, *(self.query.names if self.query else ())]
-        of_session = sessions.PATTERNS if sessions.PLACES.keys() & named else ()
+        of_session = PATTERNS if PLACES.keys() & named else ()
         return (f"{self.path}/**", *of_session)
 
-    def __call__(self, file: Opened, name: str) -> _Answer | None:
-        members = Members(file)
-        table = StoredTable.at(members, self.path)
+    def __call__(self, file: Source, name: str) -> _Answer | None:
+        table = file.table(self.path)
         if table is None:
             return None
-        scalars = [name for name, column in table.columns.items() if column.is_scalar]
+        present = table.is_scalar
+        scalars = [name for name, is_scalar in present.items() if is_scalar]
         wanted = scalars if self.columns is None else self.columns
         lacking = {name for name in wanted if not table.has(name)}
         rows: slice | Indices = slice(None)
@@ -123,14 +121,14 @@ class _Rows:
         if self.query is not None:
             own = [column for column in self.query.names if table.has(column)]
             others = set(self.query.names) - set(own)
-            known = sessions.read_fields(members, others & sessions.PLACES.keys()) | {"file": name}
+            known = file.fields(others & PLACES.keys()) | {"file": name}
             values = {n: known[n] for n in others if known.get(n) is not None}
             rows = self.query.matches(_with(table.read(rows, own), values), shown(name))
             lacking |= others - known.keys()
             named, as_fields = named | set(own), as_fields | values.keys()
         frame = table.read(rows, [column for column in wanted if column not in lacking])
-        frame = _with(frame, sessions.read_fields(members, self.fields)) if self.fields else frame
-        return _Answer(frame, list(table.columns), lacking, named, as_fields)
+        frame = _with(frame, file.fields(self.fields)) if self.fields else frame
+        return _Answer(frame, list(present), lacking, named, as_fields)
 
 
 def _with(frame: pd.DataFrame, fields: Mapping[str, object]) -> pd.DataFrame:

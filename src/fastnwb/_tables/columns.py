@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from hdmf.common import DynamicTableRegion, VectorData, VectorIndex
+from hdmf.common import DynamicTableRegion, EnumData, VectorData, VectorIndex
 from hdmf.container import Data
 from hdmf.query import HDMFDataset
 from hdmf.utils import StrDataset
@@ -50,10 +50,19 @@ def key_for(axis: Axis) -> slice | AxisKey:
 
 
 def data_get(stock: Stock, container: Data, args: object) -> Values:
+    if (reader := reader_of(container.data)) is not None:
+        return reader.read(args)
     # Stock turns an array into a list, which takes longer than the read.
     if isinstance(args, np.ndarray) and is_fast(container.data):
         return container.data[args]
     return stock(container, args)
+
+
+def enum_get(stock: Stock, column: EnumData, arg: object, *args: Any, **kwargs: Any) -> Values:
+    """Stock indexes the array itself, which need not go through its reader."""
+    if (reader := reader_of(column.data)) is None:
+        return stock(column, arg, *args, **kwargs)
+    return column._get_helper(reader.read(arg), *args, **kwargs)
 
 
 class ArrayProtocol:

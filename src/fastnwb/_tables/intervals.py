@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastnwb._arrays.protocols import Indexable, reader_of
+from fastnwb._arrays.protocols import Indexable, read_from, reader_of
 from fastnwb._selection.axes import Array, from_indices
 from fastnwb._settings import settings
 from fastnwb._tables.taking import take_each, take_rows
@@ -168,7 +168,7 @@ class TimeSearch:
 
     def _probe(self, indices: list[int]) -> dict[int, float]:
         if len(indices) == 1:
-            return {indices[0]: self.times[indices[0]]}
+            return {indices[0]: read_from(self.times, indices[0])}
         key, reader = np.array(indices), reader_of(self.times)
         if reader and len(key) <= settings.costs.plan_reads:
             times = reader.read(key)

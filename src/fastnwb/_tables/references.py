@@ -75,7 +75,7 @@ def compound_getitem(stock: Stock, wrapper: Wrapper, arg: object) -> Values:
         values = reader.read(key)
     else:
         raw = references.read(key)
-        values = np.zeros(len(raw), reader.dtype)
+        values = np.zeros(len(raw), references.dtype)
         for name in reader.dtype.names:
             if name in (references.fields or ()):
                 objects = _resolve(wrapper, reader, references, key, raw[name], name)
@@ -113,28 +113,27 @@ def _resolve(
     reader: ArrayReader,
     references: References,
     key: slice | Indices | AxisKey,
-    numbers: Array,
+    tokens: Array,
     field: str | None,
 ) -> list[object]:
     """The containers, or the builders, that the references at ``key`` stand for."""
     manager = wrapper.io.manager
     known = references.known.setdefault(type(wrapper).get_object, {})
-    listed = numbers.tolist()
+    listed = tokens.tolist()
     objects, unknown = {}, {}
-    for number, position in dict(zip(listed, range(len(listed)), strict=True)).items():
-        objects[number], builder = known.get(number, (None, None))
+    for token, position in dict(zip(listed, range(len(listed)), strict=True)).items():
+        objects[token], builder = known.get(token, (None, None))
         # An export empties the manager, which from then on hands out new containers.
-        stale = builder is not None and manager.get_builder(objects[number]) is not builder
-        if stale or number not in known:
-            unknown[number] = position
+        stale = builder is not None and manager.get_builder(objects[token]) is not builder
+        if stale or token not in known:
+            unknown[token] = position
     if unknown:
-        # A number cannot be made into a reference again, so read one row that holds each.
         rows = _rows_of(key, reader.shape[0])
-        holders = reader.read([rows[i] for i in unknown.values()])
-        for number, reference in zip(unknown, holders[field] if field else holders, strict=True):
-            found = objects[number] = wrapper.get_object(references.open(reference))
+        holders = {token: int(rows[position]) for token, position in unknown.items()}
+        for token, target in zip(unknown, references.targets(holders, field), strict=True):
+            found = objects[token] = wrapper.get_object(target)
             builder = manager.get_builder(found) if isinstance(found, AbstractContainer) else None
-            known[number] = found, builder
+            known[token] = found, builder
     return list(map(objects.__getitem__, listed))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from hdmf.common import DynamicTable, DynamicTableRegion, VectorIndex
 
-from fastnwb._arrays.protocols import ArrayReader, Values, reader_of
+from fastnwb._arrays.protocols import ArrayReader, Values, read_from, reader_of
 from fastnwb._errors import OutOfRangeError, RowKeyError
 from fastnwb._selection.axes import Axis, Stride
 from fastnwb._tables import frames
@@ -99,7 +99,7 @@ def region_to_dataframe(stock: Stock, region: DynamicTableRegion, **kwargs: Any)
     plain = type(table).to_dataframe is DynamicTable.to_dataframe and _are_frame_options(kwargs)
     if not (plain and is_fast(region.data) and is_fast_table(table) and len(region.data)):
         return stock(region, **kwargs)
-    distinct, inverse = np.unique(region.data[:], return_inverse=True)
+    distinct, inverse = np.unique(read_from(region.data, slice(None)), return_inverse=True)
     rows = table_rows(table, distinct)
     return _all_columns(table, rows, True, **{"index": False, **kwargs}).iloc[inverse]
 

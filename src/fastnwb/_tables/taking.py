@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastnwb._arrays.protocols import Indexable, reader_of
+from fastnwb._arrays.protocols import Indexable, read_from, reader_of
 from fastnwb._selection.axes import Array, Axis, Stride, from_runs, requested_indices
 from fastnwb._selection.forms import AxisKey
 from fastnwb._selection.gather import gather
@@ -57,7 +57,7 @@ def take_each(data: Indexable, spans: Sequence[tuple[int, int]], most: int) -> I
         while last < len(spans) and (count := count + spans[last][1] - spans[last][0]) <= most:
             last += 1
         if last == first + 1:
-            yield as_array(data[slice(*spans[first])])
+            yield as_array(read_from(data, slice(*spans[first])))
         else:
             lows, highs = np.array(spans[first:last], np.int64).T
             values, done = take_rows(data, from_runs(lows, highs - lows), exact=True), 0

@@ -1,6 +1,6 @@
 """Chunk by chunk: from the cache, or loaded by the format and decoded on the pool."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from itertools import islice
 from math import prod
@@ -9,8 +9,7 @@ from fastnwb._arrays import pool
 from fastnwb._arrays.cache import ChunkOrigin, cache
 from fastnwb._arrays.faults import closed
 from fastnwb._arrays.protocols import Job, ReadCost, Step, Storage
-from fastnwb._planning.chunk_rules import decoding_threads
-from fastnwb._planning.layout import Layout
+from fastnwb._planning.chunk_rules import decoding_threads, group_sizes
 from fastnwb._planning.plan import Plan
 from fastnwb._selection.axes import Array, Axis
 from fastnwb._selection.gather import gather
@@ -27,7 +26,7 @@ def steps(storage: Storage, plan: Plan) -> Iterator[Step]:
     each = tiles(plan.axes, layout.chunk_shape)
     while picks := dict(islice(each, settings.costs.chunks_per_step)):
         start = partial(_gather_all, storage, picks, touched * layout.chunk_bytes, plan.threads)
-        cached = len(picks.keys() & storage.cache.entries.keys())
+        cached = len(picks.keys() & storage.cache.entries.keys()) * settings.direct
         yield Step(ReadCost(len(picks), len(picks) * layout.chunk_bytes, cached), start)
 
 
@@ -42,13 +41,14 @@ def _gather_all(
     # A scan uses only free room, and does not keep chunks that it has copied out whole.
     may_evict = 2 * touched_bytes <= settings.cache_bytes
     keeps_all = 8 * touched_bytes <= settings.cache_bytes
+    caches = layout.cached and settings.direct
 
     def use(origin: ChunkOrigin, chunk: Array) -> bool:
         gather(chunk, picks[origin], out, costs)
         size = prod(extent_at(origin, layout.chunk_shape, layout.shape))
-        return keeps_all or prod(axis.count for axis in picks[origin]) < size
+        return caches and (keeps_all or prod(axis.count for axis in picks[origin]) < size)
 
-    found = cache.use(storage.cache, picks)
+    found = cache.use(storage.cache, picks) if caches else {}
     missing = [origin for origin in picks if origin not in found]
     while found:
         origin, chunk = found.popitem()
@@ -76,21 +76,15 @@ def _decoding_jobs(
 ) -> Iterator[Job]:
     """Loads the chunks on the calling thread, each just before its job is wanted."""
 
-    def decode(loaded: list[tuple[ChunkOrigin, Callable[[], Array]]]) -> None:
-        chunks = ((origin, decoder()) for origin, decoder in loaded)
-        cache.keep(storage.cache, [chunk for chunk in chunks if use(*chunk)], may_evict)
+    def decode(loaded: list[tuple[ChunkOrigin, Hashable, Callable[[], Array]]]) -> None:
+        chunks = ((origin, decoder(), version) for origin, version, decoder in loaded)
+        cache.keep(storage.cache, [chunk for chunk in chunks if use(*chunk[:2])], may_evict)
 
-    per_job, per_load = _group_sizes(len(origins), threads, storage.layout)
+    version_of = storage.cache.version_of
+    per_job, per_load = group_sizes(len(origins), threads, storage.layout, settings)
     for first in range(0, len(origins), per_load):
         wanted = origins[first : first + per_load]
-        loaded = list(zip(wanted, storage.load_chunks(wanted), strict=True))
+        versions = [version_of and version_of(origin) for origin in wanted]
+        loaded = list(zip(wanted, versions, storage.load_chunks(wanted), strict=True))
         for start in range(0, len(loaded), per_job):
             yield partial(decode, loaded[start : start + per_job])
-
-
-def _group_sizes(chunks: int, threads: int, layout: Layout) -> tuple[int, int]:
-    """How many chunks make a job, and how many are loaded together."""
-    per_job = max(1, min(chunks // threads, settings.costs.job_bytes // layout.chunk_bytes))
-    if layout.medium == "url":
-        return per_job, max(settings.threads, settings.costs.step_bytes // layout.chunk_bytes)
-    return per_job, per_job

@@ -1,0 +1,141 @@
+"""A Zarr array as an `ArrayReader`. The array itself stays as stock gives it."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastnwb._arrays import reading
+from fastnwb._arrays.explanation import Explanation
+from fastnwb._arrays.protocols import ArrayReader, KnownTargets, Values
+from fastnwb._selection.axes import Axis
+from fastnwb._selection.forms import AxisKey
+from fastnwb._selection.grid import count_tiles
+from fastnwb._settings import settings
+from fastnwb._zarr.library import Store, ZarrArray, store_of
+from fastnwb._zarr.references import Resolve, ZarrReferences
+from fastnwb._zarr.storage import ZarrStorage, together
+
+UNCHANGING = frozenset([str, bytes, int, float, bool, type(None)])
+
+
+class _LeftBehind:
+    """zarr 3 pickles all attributes of an array, and that must load without fastnwb."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+class ZarrReader(_LeftBehind):
+    """Describes its array at the first read, and again whenever that has changed."""
+
+    def __init__(self, array: ZarrArray, read_only: bool) -> None:
+        self._array, self._read_only = array, read_only
+        self._store: Store | None = None
+        self._storage: ZarrStorage | None = None
+        self._references: ZarrReferences | None = None
+        self._closed = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.storage().dtype
+
+    def storage(self) -> ZarrStorage:
+        array, storage = self._array, self._storage
+        store = self._store = self._store or store_of(array)
+        # Once the IO is closed, a store is likely to be written to, and only files show that.
+        cached = self._read_only and array.read_only and not (self._closed and not store.version_of)
+        if storage is None or (storage.layout.cached, storage.layout.shape) != (
+            cached,
+            array.shape,
+        ):
+            storage = self._storage = ZarrStorage(array, store, cached)
+        return storage
+
+    def release(self) -> None:
+        """The IO has closed. Its chunks go with the storage that owns them."""
+        self._closed, self._storage = True, None
+
+    def check_open(self) -> None:
+        """As in stock, an array outlives its IO."""
+
+    def read(self, key: object) -> Values:
+        if any(isinstance(part, str) for part in (key if isinstance(key, tuple) else (key,))):
+            return self._array[key]  # the fields of a compound
+        storage = self.storage()
+        values = reading.read(storage, key)
+        shares = storage.layout.cached and storage.layout.has_objects and _may_change(values)
+        return deepcopy(values) if shares else values
+
+    def explain(self, key: object) -> Explanation:
+        return reading.explain(self.storage(), key)
+
+    def prefetch(self, reads: Iterable[tuple[ArrayReader, Axis]]) -> None:
+        layout = self.storage().layout
+        if layout.medium != "url" or not (layout.cached and settings.direct):
+            return
+        # So little that each chunk is kept, and is still there when its turn comes.
+        room, wanted = settings.cache_bytes // 8, []
+        for reader, rows in reads:
+            if not (isinstance(reader, ZarrReader) and rows.count and rows.stop <= reader.shape[0]):
+                continue
+            own = (storage := reader.storage()).layout
+            nbytes = count_tiles([rows], own.chunk_shape[:1]) * own.chunk_shape[0] * own.row_bytes
+            if own.cached and nbytes <= min(room, settings.costs.box_bytes):
+                room -= nbytes
+                wanted.append(partial(reading.read, storage, AxisKey(rows)))
+        together(wanted)
+
+    def holds_references(
+        self, fields: tuple[str, ...] | None, resolve: Resolve, known: KnownTargets
+    ) -> None:
+        self._references = ZarrReferences(self.storage, self._array.dtype, fields, resolve, known)
+
+    def references(self) -> ZarrReferences | None:
+        return self._references
+
+
+class StandIn(_LeftBehind):
+    """For an array that stock has opened, whose tables must not notice."""
+
+    def __init__(self, array: ZarrArray) -> None:
+        self._fastnwb_reader = ZarrReader(array, read_only=True)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._fastnwb_reader.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._fastnwb_reader.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: object) -> Values:
+        return self._fastnwb_reader.read(key)
+
+
+def _may_change(values: Values) -> bool:
+    """Whether one is a list or a dict, through which a caller could reach the cache."""
+    if not isinstance(values, np.ndarray):
+        return type(values) not in UNCHANGING
+    return values.dtype.names is not None or not UNCHANGING.issuperset(map(type, values.flat))
+
+
+def adopt_in_place(array: ZarrArray, read_only: bool) -> ZarrReader:
+    reader = vars(array)["_fastnwb_reader"] = ZarrReader(array, read_only)
+    return reader
+
+
+def stand_in_for(array: ZarrArray) -> StandIn:
+    """The same at each call, so that a loop of them finds its chunks in the cache."""
+    if vars(array).get("_fastnwb_stand_in") is None:
+        vars(array)["_fastnwb_stand_in"] = StandIn(array)
+    return vars(array)["_fastnwb_stand_in"]

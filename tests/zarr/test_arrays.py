@@ -1,0 +1,96 @@
+"""Any key on any Zarr array gives NumPy's answer."""
+
+import numpy as np
+import pytest
+import zarr
+
+import fastnwb
+from fastnwb._arrays.cache import cache
+from fastnwb._zarr.reader import stand_in_for
+from tests import fuzz
+from tests.support import stores, tuning
+from tests.support.checks import assert_same, numpy_answer
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+DTYPES = ("u1", "i2", ">i4", "f8", "c16", "?", "S3", "U3", [("a", "u1"), ("b", "f8")])
+
+
+def write(rng, folder, values):
+    chunks = tuple(int(rng.integers(1, n + 3)) for n in values.shape)
+    options = {"store": folder, "shape": values.shape, "dtype": values.dtype, "chunks": chunks}
+    if stores.ZARR_2:
+        spelling = {"dimension_separator": fuzz.pick(rng, "./"), "order": fuzz.pick(rng, "CF")}
+        array = zarr.create(**options, **spelling, compressor=fuzz.pick(rng, ("default", None)))
+    else:
+        shards = fuzz.pick(rng, (None, tuple(2 * n for n in chunks)))
+        array = zarr.create_array(**options, shards=shards)
+    written = slice(fuzz.pick(rng, (0, 0, len(values) // 2)), None)
+    array[written] = values[written]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_keys(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    shape = (rng.integers(1, 40), *rng.integers(1, 6, rng.integers(3)))
+    write(rng, str(tmp_path), rng.integers(0, 99, shape).astype(fuzz.pick(rng, DTYPES)))
+    array = zarr.open(str(tmp_path), mode=fuzz.pick(rng, ("r", "r", "r+")))
+    values, fast = array[:], stand_in_for(array)
+    for _ in range(12):
+        key = fuzz.random_key(rng, array.shape)
+        costs, settings = fuzz.pick(rng, (None, tuning.SMALL)), fuzz.pick(rng, fuzz.SETTINGS)
+        with tuning.costs(costs), fastnwb.configure(**settings), fastnwb.count_reads() as reads:
+            plan, got = fastnwb.explain(array, key), fast[key]
+        assert_same(got, numpy_answer(values, key), f"x[{key}]")
+        assert reads.total.ways == {plan.way} - {"nothing"}
+        assert reads.total.reads <= plan.reads
+
+
+def test_a_result_shares_nothing_with_the_cache(tmp_path):
+    zarr.save_array(str(tmp_path), np.arange(10))
+    fast = stand_in_for(zarr.open(str(tmp_path), mode="r"))
+    for key in (np.s_[:], np.s_[2:4], [3, 2]):
+        fast[key][...] = -1
+    assert fast[:].tolist() == list(range(10))
+
+
+@pytest.mark.skipif(not stores.ZARR_2, reason="zarr 3 stores no Python objects")
+def test_nor_does_an_element_that_is_a_list(tmp_path):
+    lists = np.fromiter([[1], [2, 3]], object)
+    zarr.array(lists, store=str(tmp_path), dtype=object, object_codec=stores.numcodecs.JSON())
+    fast = stand_in_for(zarr.open(str(tmp_path), mode="r"))
+    with stores.loaded_chunks() as loaded:
+        fast[0].clear()
+        fast[:][1].clear()
+        assert fast[:].tolist() == [[1], [2, 3]]
+    assert loaded == {"0": 1}
+
+
+@pytest.mark.skipif(not stores.ZARR_2, reason="zarr 3 stores no Python objects")
+def test_a_refusal_to_unpickle_stays_as_it_is(tmp_path):
+    zarr.array(
+        ["a", "b"], store=str(tmp_path), dtype=object, object_codec=stores.numcodecs.Pickle()
+    )
+    array = zarr.open(str(tmp_path), mode="r")
+
+    def outcome(data):
+        try:
+            return data[:].tolist()
+        except RuntimeError as error:
+            return type(error), str(error)
+
+    assert outcome(stand_in_for(array)) == outcome(array)
+
+
+def test_text_counts_with_its_length_in_the_cache(tmp_path):
+    array = zarr.open(str(tmp_path), mode="w", shape=(40,), chunks=(10,), dtype=str)
+    array[:] = np.array([f"{i:10000}" for i in range(40)], object)
+    fast, before = stand_in_for(zarr.open(str(tmp_path), mode="r")), cache.nbytes
+    with fastnwb.configure(cache_bytes=before + 2**20):
+        assert [int(text) for text in fast[[0, 39]]] == [0, 39]
+        assert 200_000 < cache.nbytes - before < 220_000
+
+
+def test_a_result_that_cannot_fit_is_refused(tmp_path):
+    zarr.open(str(tmp_path), mode="w", shape=(2**40,), chunks=(2**20,), dtype="f8")
+    with pytest.raises(MemoryError, match="does not fit"):
+        stand_in_for(zarr.open(str(tmp_path), mode="r"))[:]

@@ -15,9 +15,9 @@ from benchmarks.measure import Options
 
 COMPARISONS = ("tables", "datasets", "guards", "gzip")
 # Imported when they are run, as some need the dependency group "benchmarks".
-OTHERS = {name: name for name in ("layouts", "analysis", "streaming", "surveys", "peers")} | {
-    "growth": "local"
-}
+OTHERS = {
+    name: name for name in ("layouts", "analysis", "streaming", "surveys", "stores", "peers")
+} | {"growth": "local"}
 
 
 def main() -> None:

@@ -93,6 +93,8 @@ class Costs:
     decoded_bytes_per_read: int = 64 * MIB
     # However large they are: zarr 3 fetches and decodes this many chunks of a call side by side.
     chunks_per_call: int = 10
+    # Keeping the chunks of a shorter sweep over an array costs less than one call of zarr.
+    sweep_bytes: int = 256 * KIB
 
     # The gather.
     # From this many rows in a run, one slice copy beats an index for each row.

@@ -12,7 +12,7 @@ import pytest
 from fastnwb import FastNWBHDF5IO
 from fastnwb._command.compare import difference
 from fastnwb._command.main import main
-from fastnwb._hdf5.dataset import FastDataset
+from fastnwb._hdf5.reader import DatasetReader
 from tests.support import hdf5, tables
 
 
@@ -54,12 +54,13 @@ def small(path):
 
 @pytest.mark.parametrize("fault", [lambda values: values + 1, lambda values: 1 / 0])
 def test_a_difference_exits_with_1(small, capsys, fault):
-    read = FastDataset.__getitem__
+    read = DatasetReader.read
 
-    def faulty(dataset, key):
-        return fault(read(dataset, key)) if dataset.name.endswith("big") else read(dataset, key)
+    def faulty(reader, key):
+        values = read(reader, key)
+        return fault(values) if reader.storage().name.endswith("big") else values
 
-    with mock.patch.object(FastDataset, "__getitem__", faulty):
+    with mock.patch.object(DatasetReader, "read", faulty):
         assert main([small, "missing.nwb"]) == 1
     out = capsys.readouterr().out
     assert out.count("DIFFERENT") == 1

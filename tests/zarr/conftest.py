@@ -15,8 +15,7 @@ from tests.support.tables import column, new_file, ragged
 UNITS = 12
 
 
-@pytest.fixture(scope="session")
-def store(tmp_path_factory):
+def write_session(store):
     """A session in many small chunks."""
     rng, nwb = np.random.default_rng(0), new_file()
     nwb.experimenter, nwb.keywords, nwb.lab = ("a", "b"), ["x", "é"], "lab"
@@ -50,7 +49,12 @@ def store(tmp_path_factory):
     nwb.add_acquisition(TimeSeries(name="stamped", data=lfp, unit="V", timestamps=stamps))
     for start in range(5):
         nwb.add_trial(start_time=float(start), stop_time=start + 0.5)
-    return stores.save(nwb, tmp_path_factory.mktemp("stores") / "session.nwb.zarr")
+    return stores.save(nwb, store)
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    return write_session(tmp_path_factory.mktemp("stores") / "session.nwb.zarr")
 
 
 @pytest.fixture

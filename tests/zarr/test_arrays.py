@@ -94,3 +94,15 @@ def test_a_result_that_cannot_fit_is_refused(tmp_path):
     zarr.open(str(tmp_path), mode="w", shape=(2**40,), chunks=(2**20,), dtype="f8")
     with pytest.raises(MemoryError, match="does not fit"):
         stand_in_for(zarr.open(str(tmp_path), mode="r"))[:]
+
+
+@pytest.mark.parametrize("key", [np.s_[:], np.s_[5:-5], np.s_[::7]], ids=str)
+def test_a_sweep_leaves_its_chunks_only_if_it_is_not_the_first_read(tmp_path, key):
+    values = np.arange(40_000)
+    zarr.open(str(tmp_path), mode="w", shape=values.shape, chunks=(9000,), dtype="i8")[:] = values
+    fast, loads = stand_in_for(zarr.open(str(tmp_path), mode="r")), []
+    for _ in range(3):
+        with stores.loaded_chunks() as loaded:
+            assert_same(fast[key], values[key])
+        loads.append(loaded.total())
+    assert loads == [5, 5, 0]

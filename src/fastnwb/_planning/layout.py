@@ -37,6 +37,8 @@ class Layout:
     decodable: bool = False
     # Whole chunks go to fastnwb's cache.
     cached: bool = False
+    # Told only where the library takes only slices.
+    read_before: bool = False
 
     # The rest follows from the above, and is worked out once since each small read needs it.
     # Contiguous data counts as one chunk.

@@ -77,12 +77,18 @@ def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
 
 def _way_with_only_slices(box: Box, nbytes: int, layout: Layout, settings: Settings) -> Way | None:
     """Going chunk by chunk costs a copy, which pays for a slice only if the chunks are kept."""
-    costs, chunks = settings.costs, count_box_chunks(box, layout.chunk_shape)
+    costs, rows, sliced = settings.costs, box[0], Picks not in map(type, box)
+    # A sweep over an array is seldom followed by another read, so the first leaves no chunks.
+    swept_rows = len(rows) * rows.step if sliced and isinstance(rows, range) else 0
+    sweeps = 2 * swept_rows > layout.shape[0] and swept_rows * layout.row_bytes > costs.sweep_bytes
+    if sweeps and not layout.read_before:
+        return "hyperslabs"
+    chunks = count_box_chunks(box, layout.chunk_shape)
     fits = 2 * chunks * layout.chunk_bytes <= settings.cache_bytes
     kept = layout.cached and settings.direct and fits
     if kept and nbytes <= costs.box_bytes and chunks <= costs.box_chunks:
         return "chunks"
-    in_one_call = box == layout.extents if kept else Picks not in map(type, box)
+    in_one_call = box == layout.extents if kept else sliced
     return "hyperslabs" if in_one_call else None
 
 

@@ -126,7 +126,9 @@ def _may_change(values: Values) -> bool:
     """Whether one is a list or a dict, through which a caller could reach the cache."""
     if not isinstance(values, np.ndarray):
         return type(values) not in UNCHANGING
-    return values.dtype.names is not None or not UNCHANGING.issuperset(map(type, values.flat))
+    if values.dtype.kind != "O":
+        return values.dtype.names is not None
+    return not UNCHANGING.issuperset(map(type, values.flat))
 
 
 def adopt_in_place(array: ZarrArray, read_only: bool) -> ZarrReader:

@@ -29,7 +29,7 @@ class ZarrStorage:
 
     source: ByteSource | None = None
     addresses: Indices | None = None
-    watches_reads = False
+    watches_reads = True
 
     def __init__(self, array: ZarrArray, store: Store, cached: bool) -> None:
         self._array, self._store = array, store
@@ -58,7 +58,7 @@ class ZarrStorage:
         return self.layout
 
     def note_read(self, row: int) -> None:
-        """The layout never changes."""
+        self.layout.read_before, self.watches_reads = True, False
 
     def prefetch(self, selections: Sequence[Sequence[Axis]]) -> None:
         """zarr keeps nothing that was fetched ahead."""

@@ -1,12 +1,16 @@
 """The manual's examples run, and it names what there is."""
 
-import doctest
+import inspect
 import re
+from operator import attrgetter
 
 import pytest
 
 import fastnwb
 from tests.support import docs
+
+METHODS = ("FastNWBHDF5IO.read", "FastNWBHDF5IO.read_nwb", "FastNWBHDF5IO.can_read")
+CALLS = [*fastnwb.__all__, *METHODS, "FastHDF5IO.can_read"]
 
 
 @pytest.mark.parametrize("page", docs.pages(heavy=False), ids=lambda page: page.name)
@@ -23,16 +27,18 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
-@pytest.mark.parametrize(
-    "name", ["bin_spikes", "read_between", "read_ragged", "read_spikes", "read_windows"]
-)
-def test_the_example_in_a_docstring(name, demo):
-    with fastnwb.FastNWBHDF5IO(demo) as io:
-        nwb, call = io.read(), getattr(fastnwb, name)
-        names = {name: call, "units": nwb.units, "lfp": nwb.acquisition["lfp"]}
-        example = doctest.DocTestParser().get_doctest(call.__doc__, names, name, None, 0)
-        result = doctest.DocTestRunner().run(example)
-    assert result.attempted > result.failed == 0
+@pytest.mark.parametrize("name", [name for name in CALLS if name != "to_dask"])
+def test_the_example_in_a_docstring(name, demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    docs.run_docstring(attrgetter(name)(fastnwb), demo)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_docstring_tells_of_each_argument(name):
+    call = attrgetter(name)(fastnwb)
+    given = inspect.signature(call).parameters.values()
+    names = [p.name for p in given if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    assert [n for n in names if f":param {n}:" not in call.__doc__ and n != "self"] == []
 
 
 def test_the_reference_has_every_public_name():

@@ -17,7 +17,7 @@ from fastnwb._surveys.tables import read_table
 
 _pickling.register()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "FastHDF5IO",
     "FastNWBHDF5IO",

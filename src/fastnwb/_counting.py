@@ -72,7 +72,16 @@ def record(path: str, way: str, reads: int, nbytes: int) -> None:
 
 @contextmanager
 def count_reads() -> Iterator[ReadCounts]:
-    """Count what fastnwb reads during a ``with`` block, on any thread."""
+    """Count what fastnwb reads during a ``with`` block, on any thread.
+
+    Gives a mapping from the path of each dataset that was read to its ``calls``, ``reads``,
+    ``bytes`` and ``ways``. Its ``total`` adds them up. What stock reads is not counted.
+
+    >>> with count_reads() as reads:
+    ...     trains = units["spike_times"][[7, 2]]
+    >>> sorted(reads), reads.total.calls
+    (['/units/spike_times', '/units/spike_times_index'], 2)
+    """
     counter = ReadCounts()
     counters[id(counter)] = counter
     try:

@@ -17,8 +17,16 @@ from fastnwb._tables.row_keys import axis_of_rows, parse_rows
 def explain(data: object, key: object = slice(None)) -> Explanation:
     """Tell how ``data[key]`` would be read, without reading it.
 
-    :param data: An HDF5 dataset, such as ``series.data``, or a column of a table. For a ragged
-        column the offsets are read, and the plan is that of its values.
+    The plan has the ``dataset``, the ``shape`` of the result, the ``way`` of reading, and the
+    numbers ``runs``, ``reads``, ``bytes_wanted`` and ``bytes_to_read``.
+
+    :param data: An HDF5 dataset or a Zarr array, such as ``series.data``, or a column of a table.
+        For a ragged column the offsets are read, and the plan is that of its values.
+    :param key: Any key that ``data`` takes. All of it by default.
+
+    >>> plan = explain(lfp.data, [5, 6, 150_000])
+    >>> plan.way, plan.reads, plan.bytes_wanted
+    ('chunks', 2, 96)
     """
     if not isinstance(data, VectorIndex):
         return _explain_flat(data, key)

@@ -99,8 +99,8 @@ def configure(
 ) -> AbstractContextManager[None]:
     """Change settings for the whole process, or for the length of a ``with`` block.
 
-    :param direct: ``False`` reads through ``H5Dread`` only: no bytes by offset, no inflating by
-        fastnwb and no chunk cache.
+    :param direct: ``False`` reads through ``H5Dread`` or zarr only: no bytes by offset, no
+        inflating by fastnwb and no chunk cache.
     :param max_gap_bytes: The longest stretch of unwanted bytes that may be read to save a call.
         ``0`` never reads an element that was not asked for. ``None`` lets the planner choose.
     :param threads: How many threads may inflate and copy. ``None`` is the number of CPUs that
@@ -110,10 +110,9 @@ def configure(
         fetch, for later processes. ``None`` keeps nothing on disk.
     :param cache_dir_bytes: The bound on what is kept there. The default is 10 GiB.
 
-    Example::
-
-        with fastnwb.configure(cache_dir="~/.cache/nwb", threads=4):
-            nwb = fastnwb.FastNWBHDF5IO.read_nwb(url)
+    >>> with configure(threads=1, cache_bytes=64 * 2**20):
+    ...     lfp.data[:, 3].shape
+    (200000,)
     """
     changes: dict[str, object] = {}
     if direct is not _UNCHANGED:

@@ -6,7 +6,7 @@ import pytest
 from pynwb import NWBHDF5IO
 
 import fastnwb
-from tests.support import docs
+from tests.support import docs, stores
 from tests.support.checks import assert_same
 
 matplotlib.use("agg")
@@ -19,10 +19,17 @@ def run(demo, serve, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", docs.pages(heavy=True), ids=lambda page: page.name)
-def test_examples(run, page):
+def test_examples(run, page, demo):
+    if page.stem == "zarr":
+        stores.export(demo, "session.nwb.zarr")
     with fastnwb.count_reads() as reads:
         run(page)
     assert reads
+
+
+def test_the_example_of_to_dask(demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    docs.run_docstring(fastnwb.to_dask, demo)
 
 
 def test_the_worked_analysis_finds_what_the_demo_holds(run, demo, tmp_path):

@@ -2,6 +2,8 @@
 
 import shutil
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import dask.array
 import h5py
@@ -11,6 +13,7 @@ import pynapple
 import pynwb
 import pytest
 import remfile
+import spikeinterface.extractors
 import zarr
 from hdmf_zarr import NWBZarrIO
 from nwbinspector import inspect_nwbfile
@@ -161,6 +164,42 @@ def test_pynapple(file):
         assert kinds.items() <= got[0].items()
 
 
+def test_pynapple_takes_a_file_that_fastnwb_opened(demo, serve):
+    with fastnwb.FastNWBHDF5IO(serve(demo).url) as io, fastnwb.count_reads() as reads:
+        got = pynapple.NWBFile(io.read(only="units"))["units"][7].t
+    with NWBHDF5IO(demo) as io:
+        assert_same(got, pynapple.NWBFile(io.read())["units"][7].t)
+    assert "/units/spike_times" in reads
+
+
+@pytest.mark.parametrize("use_pynwb", [True, False])
+def test_spikeinterface_gains_only_with_use_pynwb(demo, use_pynwb):
+    def read():
+        extractors, options = spikeinterface.extractors, {"use_pynwb": use_pynwb}
+        recording = extractors.read_nwb_recording(demo, **options)
+        sorting = extractors.read_nwb_sorting(demo, t_start=0.0, sampling_frequency=1e3, **options)
+        channels = recording.channel_ids[[9, 2]]
+        return recording.get_traces(channel_ids=channels), sorting.get_unit_spike_train(7)
+
+    want = read()
+    with fastnwb.enable(), fastnwb.count_reads() as reads:
+        assert_same(read(), want)
+    served = {"/acquisition/lfp/data", "/units/spike_times"} & set(reads)
+    assert len(served) == 2 * use_pynwb
+
+
+def test_h5py_by_itself_is_untouched(demo):
+    with fastnwb.enable(), fastnwb.count_reads() as reads, h5py.File(demo) as file:
+        assert file["acquisition/lfp/data"][:9].shape == (9, 16)
+    assert not reads
+
+
+@pytest.mark.parametrize("initializer", [None, fastnwb.enable])
+def test_a_spawned_worker_needs_its_own_enable(initializer):
+    with fastnwb.enable(), ProcessPoolExecutor(1, get_context("spawn"), initializer) as pool:
+        assert pool.submit(fastnwb.is_enabled).result() == (initializer is not None)
+
+
 def test_dask_from_array(demo):
     def compute(_):
         with NWBHDF5IO(demo) as io:
@@ -205,5 +244,6 @@ def test_a_lindi_file_reads_as_in_stock(demo):
 
     want = read(NWBHDF5IO)
     assert_same(read(fastnwb.FastNWBHDF5IO), want)
-    with fastnwb.enable():
+    with fastnwb.enable(), fastnwb.count_reads() as reads:
         assert_same(read(NWBHDF5IO), want)
+    assert not reads

@@ -5,10 +5,12 @@ import re
 import shutil
 from pathlib import Path
 
+import fastnwb
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-HEAVY = re.compile(r"\b(awkward|dask|matplotlib|pyarrow|remfile)\b")
+HEAVY = re.compile(r"\b(awkward|dask|matplotlib|hdmf_zarr|pyarrow|remfile|spikeinterface)\b")
 
 
 def pages(heavy):
@@ -35,3 +37,13 @@ def run_page(page, demo, serve):
             assert runner.run(example, clear_globs=False).failed == 0
             names.update(example.globs)
     return names
+
+
+def run_docstring(call, demo):
+    """In the current folder, with the public names, and the demo's ``units`` and ``lfp``."""
+    with fastnwb.FastNWBHDF5IO(shutil.copy(demo, "session.nwb")) as io:
+        nwb = io.read()
+        names = {**vars(fastnwb), "units": nwb.units, "lfp": nwb.acquisition["lfp"]}
+        example = doctest.DocTestParser().get_doctest(call.__doc__, names, call.__name__, None, 0)
+        result = doctest.DocTestRunner().run(example)
+    assert result.attempted > result.failed == 0

@@ -14,7 +14,9 @@ from tests.support.checks import assert_same
 WRITER = os.environ.get("FASTNWB_ZARR_2_PYTHON")
 pytestmark = [
     pytest.mark.filterwarnings("ignore"),
-    pytest.mark.skipif(stores.ZARR_2 or not WRITER, reason="needs zarr 3, and a Python with zarr 2"),
+    pytest.mark.skipif(
+        stores.ZARR_2 or not WRITER, reason="needs zarr 3, and a Python with zarr 2"
+    ),
 ]
 
 

@@ -5,6 +5,7 @@ import pickle
 from unittest.mock import patch
 
 import numpy as np
+import pynwb
 import pytest
 import zarr
 from hdmf.common import AlignedDynamicTable, DynamicTable
@@ -92,6 +93,14 @@ def test_data_stays_the_array_that_stock_gives(store):
         assert b"fastnwb." not in pickle.dumps(data)
         for same in (pickle.loads(pickle.dumps(data)), copy.deepcopy(data)):
             assert_same(same[5:9], stocks[5:9])
+
+
+def test_pynwbs_own_read_nwb(store):
+    with fastnwb.enable(), fastnwb.count_reads() as reads:
+        nwb = pynwb.read_nwb(store)
+        assert nwb.units[[7, 2], "id"].tolist() == [107, 102]
+    nwb.read_io.close()
+    assert "/units/id" in reads
 
 
 def test_without_enable_a_store_is_read_by_stock(store):

@@ -60,13 +60,11 @@ def to_dask(data: object, chunks: object = "auto") -> "dask.array.Array":
 
     Its tasks pickle: a worker reopens the file by its path or URL, once, and reads with fastnwb.
 
-    :param data: A dataset of numbers in a read-only file, such as ``series.data``.
+    :param data: A dataset of numbers in a read-only HDF5 file, such as ``series.data``.
     :param chunks: Anything that Dask takes for chunks. Sizes are rounded up to storage chunks.
 
-    Example::
-
-        lfp = fastnwb.to_dask(nwb.acquisition["lfp"].data)
-        spread = lfp.std(axis=0).compute()
+    >>> to_dask(lfp.data).std(axis=0).compute().shape
+    (16,)
     """
     try:
         import dask.array

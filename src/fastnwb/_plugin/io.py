@@ -28,7 +28,17 @@ _ONLY = {
 
 
 class FastHDF5IO(HDF5IO):
-    """hdmf's ``HDF5IO``, with fast reads. ``path`` may also be an fsspec URL."""
+    """hdmf's ``HDF5IO``, with fast reads. It takes all the arguments of that class.
+
+    :param path: A path, or any fsspec URL.
+    :param mode: As in stock. A URL takes only ``"r"``.
+    :param storage_options: Options for the fsspec file system of a URL.
+
+    >>> from pynwb import get_manager
+    >>> with FastHDF5IO("session.nwb", "r", manager=get_manager()) as io:
+    ...     io.read().units[[7, 2], "id"].tolist()
+    [7, 2]
+    """
 
     @docval(*get_docval(HDF5IO.__init__), _STORAGE_OPTIONS)
     def __init__(self, **kwargs: Any) -> None:
@@ -37,7 +47,14 @@ class FastHDF5IO(HDF5IO):
 
     @staticmethod
     def can_read(path: str, storage_options: Mapping[str, object] | None = None) -> bool:
-        """Whether there is an HDF5 file at a path or a URL."""
+        """Whether there is an HDF5 file at a path or a URL.
+
+        :param path: A path or a URL. One that cannot be reached gives ``False`` and a warning.
+        :param storage_options: Options for the fsspec file system of a URL.
+
+        >>> FastHDF5IO.can_read("session.nwb")
+        True
+        """
         if is_url(path):
             return urls.can_open(path, storage_options, lambda file: True)
         return HDF5IO.can_read(path)
@@ -54,7 +71,16 @@ class FastHDF5IO(HDF5IO):
 
 
 class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
-    """pynwb's ``NWBHDF5IO``, with fast reads. ``path`` may also be an fsspec URL."""
+    """pynwb's ``NWBHDF5IO``, with fast reads. It takes all the arguments of that class.
+
+    :param path: A path, or any fsspec URL.
+    :param mode: As in stock. A URL takes only ``"r"``.
+    :param storage_options: Options for the fsspec file system of a URL.
+
+    >>> with FastNWBHDF5IO("session.nwb") as io:
+    ...     len(io.read().units.to_dataframe())
+    40
+    """
 
     @docval(*get_docval(NWBHDF5IO.__init__), _STORAGE_OPTIONS)
     def __init__(self, **kwargs: Any) -> None:
@@ -63,14 +89,27 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
 
     @staticmethod
     def can_read(path: str, storage_options: Mapping[str, object] | None = None) -> bool:
-        """Whether there is an NWB file of version 2 or later at a path or a URL."""
+        """Whether there is an NWB file of version 2 or later at a path or a URL.
+
+        :param path: A path or a URL. One that cannot be reached gives ``False`` and a warning.
+        :param storage_options: Options for the fsspec file system of a URL.
+
+        >>> FastNWBHDF5IO.can_read("session.nwb")
+        True
+        """
         if is_url(path):
             return urls.can_open(path, storage_options, urls.is_nwb)
         return NWBHDF5IO.can_read(path)
 
     @docval(*get_docval(NWBHDF5IO.read), _ONLY)
     def read(self, **kwargs: Any) -> NWBFile:
-        """Read the file, or with ``only`` a part of it, and return its ``NWBFile``."""
+        """Read the file, or with ``only`` a part of it, and return its ``NWBFile``.
+
+        >>> with FastNWBHDF5IO("session.nwb") as io:
+        ...     part = io.read(only=["units", "acquisition/lfp"])
+        >>> list(part.acquisition), part.trials
+        (['lfp'], None)
+        """
         with opening.choosing_part(self, kwargs.pop("only")):
             return super().read(**kwargs)
 
@@ -84,7 +123,16 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         """Open a file, and return its ``NWBFile``.
 
         Takes ``path`` and ``file`` as stock does, or the arguments of the class, with a mode that
-        neither creates nor truncates. ``only`` is as for `read`.
+        neither creates nor truncates.
+
+        :param path: A path, or any fsspec URL.
+        :param only: The paths to read, or ``units``, ``trials``, ``epochs`` and ``electrodes``.
+            All of the file by default.
+
+        >>> nwb = FastNWBHDF5IO.read_nwb("session.nwb", only="trials")
+        >>> len(nwb.trials)
+        180
+        >>> nwb.read_io.close()
         """
         if args and not isinstance(args[0], str):
             if len(args) > 1 or "file" in kwargs:

@@ -29,21 +29,38 @@ _patches: dict[tuple[type, str], tuple[Stock, Stock]] = {}
 
 
 def enable() -> AbstractContextManager[None]:
-    """Read every HDF5 file from now on through fastnwb, whichever IO class opens it.
+    """Read every HDF5 file and Zarr store from now on through fastnwb, whichever IO opens it.
 
-    In a ``with`` block, the earlier state returns on exit, or when the last block ends if those
-    of several threads overlap.
+    It lasts until `disable`. In a ``with`` block, the earlier state returns on exit, or when the
+    last block ends if those of several threads overlap.
+
+    >>> from pynwb import NWBHDF5IO
+    >>> with enable(), NWBHDF5IO("session.nwb") as io:
+    ...     io.read().trials[[2, 0]].index.tolist()
+    [2, 0]
     """
     return Change("<fastnwb enabled>", enabled=True)
 
 
 def disable() -> None:
-    """Undo `enable`. Files that have already been read stay fast."""
+    """Undo `enable`. Files that have already been read stay fast.
+
+    >>> enable()
+    <fastnwb enabled>
+    >>> disable()
+    >>> is_enabled()
+    False
+    """
     Change(enabled=False)
 
 
 def is_enabled() -> bool:
-    """Whether `enable` is in force."""
+    """Whether `enable` is in force.
+
+    >>> with enable():
+    ...     is_enabled()
+    True
+    """
     return settings.enabled
 
 

@@ -33,6 +33,11 @@ def test_the_example_in_a_docstring(name, demo, tmp_path, monkeypatch):
     docs.run_docstring(attrgetter(name)(fastnwb), demo)
 
 
+def test_the_example_of_the_package(demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    docs.run_docstring(fastnwb, demo)
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_a_docstring_tells_of_each_argument(name):
     call = attrgetter(name)(fastnwb)

@@ -1,4 +1,14 @@
-"""Fast reads of NWB files, with the results of stock pynwb."""
+"""Open and read NWB files sooner, with the results that pynwb gives by itself.
+
+Use `FastNWBHDF5IO` in place of ``NWBHDF5IO``, or call `enable` once above existing code.
+
+The examples of the calls read the file that ``python -m fastnwb --save-demo session.nwb`` writes:
+
+>>> from fastnwb import *
+>>> nwb = FastNWBHDF5IO.read_nwb("session.nwb")
+>>> units, lfp = nwb.units, nwb.acquisition["lfp"]
+>>> nwb.read_io.close()  # once you are done
+"""
 
 from fastnwb._analysis.between import read_between
 from fastnwb._analysis.binning import bin_spikes

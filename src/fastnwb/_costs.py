@@ -93,6 +93,8 @@ class Costs:
     decoded_bytes_per_read: int = 64 * MIB
     # However large they are: zarr 3 fetches and decodes this many chunks of a call side by side.
     chunks_per_call: int = 10
+    # zarr 3 takes as long over a list of this many rows as over one more call.
+    listed_rows: int = 32768
     # Keeping the chunks of a shorter sweep over an array costs less than one call of zarr.
     sweep_bytes: int = 256 * KIB
 

@@ -149,7 +149,7 @@ def test_a_regular_clock_that_was_rounded_gives_consecutive_samples(path, stamps
 
 def test_none_is_no_time(path):
     with opened_series(path, FRAMES, rate=30.0) as series:
-        with pytest.raises(TypeError, match=r"'s' must be seconds; an open end is np\.inf"):
+        with pytest.raises(TypeError, match=r"'s' must be seconds; open ends are -np\.inf and"):
             read_between(series, 1, None)
         with pytest.raises(TypeError, match="before and after for 's' must be seconds"):
             read_windows(series, [1], None, 1)

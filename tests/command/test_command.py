@@ -41,6 +41,9 @@ def test_the_demo_can_be_saved_but_overwrites_nothing(path, capsys):
         main(["--save-demo", str(path)])
     assert "a new file" in capsys.readouterr().err
     assert path.read_bytes() == saved
+    with pytest.raises(SystemExit, match="2"):
+        main(["--save-demo", f"{path}.zarr"])
+    assert "writes an HDF5 file" in capsys.readouterr().err
 
 
 @pytest.fixture

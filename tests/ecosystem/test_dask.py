@@ -175,6 +175,8 @@ def test_data_that_is_not_numbers_in_a_file(demo):
         for data in (DATA, nwb.units["quality"].data, nwb.acquisition["lfp"]):
             with pytest.raises(TypeError, match="dataset of numbers"):
                 to_dask(data)
+        with pytest.raises(TypeError, match="'spike_times_index' holds offsets"):
+            to_dask(nwb.units["spike_times"])
         with mock.patch.dict(sys.modules, {"dask.array": None}):
             with pytest.raises(ImportError, match=r"fastnwb\[dask\]"):
                 to_dask(nwb.acquisition["lfp"].data)

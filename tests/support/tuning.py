@@ -36,6 +36,7 @@ SMALL = Costs(
     step_bytes=200,
     chunks_per_step=3,
     decoded_bytes_per_read=256,
+    listed_rows=8,
     long_run_rows=3,
     narrow_row_bytes=32,
     threaded_copy_bytes=256,

@@ -132,7 +132,7 @@ def test_files_without_the_table_get_one_warning(files):
     with pytest.warns(UserWarning, match=r"2 of 5 files have no table 'units': .*ses2") as caught:
         got = read_table([*files, files[2]], "units")
     assert (len(caught), len(got)) == (1, 9)
-    with pytest.warns(UserWarning, match="1 of 1 files have no table 'general'"):
+    with pytest.warns(UserWarning, match="1 of 1 files have no table 'general'.*its path"):
         empty = read_table(files[0], "general", columns=["a"])
     assert (empty.shape, empty.index.names) == ((0, 1), ["file", "id"])
 
@@ -152,6 +152,7 @@ def test_files_without_the_table_get_one_warning(files):
         ({"where": "snr > @nothing"}, NameError, "@nothing"),
         ({"session": "genotype"}, KeyError, "subject.genotype"),
         ({"columns": [1]}, TypeError, "list of names"),
+        ({"session": True}, TypeError, "list of names"),
         ({"where": True}, TypeError, "must be text"),
     ],
 )

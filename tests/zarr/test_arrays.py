@@ -1,5 +1,7 @@
 """Any key on any Zarr array gives NumPy's answer."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import zarr
@@ -106,3 +108,37 @@ def test_a_sweep_leaves_its_chunks_only_if_it_is_not_the_first_read(tmp_path, ke
             assert_same(fast[key], values[key])
         loads.append(loaded.total())
     assert loads == [5, 5, 0]
+
+
+@pytest.mark.skipif(stores.ZARR_2, reason="a call of zarr 2 is cheap, and it has no shards")
+def test_scattered_chunks_of_a_shard_are_one_call(tmp_path):
+    values = np.arange(3 * 995).reshape(995, 3)
+    zarr.create_array(str(tmp_path), data=values, chunks=(10, 2), shards=(500, 4))
+    fast, rows = stand_in_for(zarr.open(str(tmp_path), mode="r")), [994, *range(0, 900, 37)]
+    with patch.object(zarr.Array, "__getitem__", autospec=True, side_effect=zarr.Array.__getitem__):
+        assert_same(fast[rows], values[rows])
+        assert zarr.Array.__getitem__.call_count == 1
+
+
+@pytest.mark.parametrize("dtype", ["f8", str])
+def test_a_chunk_that_a_server_failed_to_send_is_asked_for_again(tmp_path, dtype):
+    array = zarr.open(str(tmp_path / "a"), mode="w", shape=(4,), chunks=(2,), dtype=dtype)
+    array[:] = np.arange(1, 5).astype(dtype)
+    values, chunk = array[:].tolist(), stores.chunk_files(tmp_path, "a")[0]
+    with stores.FolderServer(tmp_path) as server:
+        remote = zarr.open_array(f"{server.root}/a", mode="r")
+        fast, moved = stand_in_for(remote), chunk.rename(tmp_path / "away")
+        assert fast[:].tolist() == remote[:].tolist() != values
+        moved.rename(chunk)
+        server.paths.clear()
+        assert fast[:].tolist() == values
+        assert len(server.paths) == 1
+
+
+def test_a_later_call_sees_a_remote_array_that_stock_opened_as_it_is_then(tmp_path):
+    array = zarr.open(str(tmp_path / "a"), mode="w", shape=(4,), chunks=(2,), dtype="f8")
+    with stores.FolderServer(tmp_path) as server:
+        remote = zarr.open_array(f"{server.root}/a", mode="r")
+        for value in (1.0, 2.0):
+            array[:] = value
+            assert stand_in_for(remote)[0] == value

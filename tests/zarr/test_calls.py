@@ -151,3 +151,15 @@ def test_the_command(store, capsys):
     for step in ("opening", "/units", "/acquisition/lfp"):
         assert any(line.split()[:1] == [step] and line.endswith("same") for line in lines)
     assert {"/units/waveforms", "/acquisition/lfp/data"} <= set(reads)
+
+
+def test_a_survey_without_rows_keeps_the_dtype_of_references(store):
+    frame = fastnwb.read_table(store, "electrodes", columns=["group"], where="id > 99")
+    assert (len(frame), frame["group"].dtype) == (0, object)
+
+
+def test_the_io_for_hdf5_says_what_opens_a_store(store):
+    with stores.FolderServer(store.parent) as server:
+        for place in (store, str(store), f"{server.root}/{store.name}?key=secret"):
+            with pytest.raises(OSError, match=r"session\.nwb\.zarr is no HDF5 file.*NWBZarrIO"):
+                fastnwb.FastNWBHDF5IO(place)

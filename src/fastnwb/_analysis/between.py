@@ -47,7 +47,9 @@ def read_between(
     samples = Samples(series, channels, in_units)
     name = series.name
     if start is None or stop is None:
-        raise TypeError(f"start and stop for '{name}' must be seconds; an open end is np.inf")
+        raise TypeError(
+            f"start and stop for '{name}' must be seconds; open ends are -np.inf and np.inf"
+        )
     single = np.ndim(start) == np.ndim(stop) == 0  # type: ignore[arg-type]
     starts, stops = as_intervals([start] if single else start, [stop] if single else stop, name)
     like, real = samples.nothing(), starts <= stops

@@ -29,7 +29,7 @@ def bin_spikes(
     :param units: A table with a ragged ``spike_times`` column, each row of which ascends.
     :param times: The events, in seconds, in the order wanted. A NaN event has no spikes.
     :param edges: The edges of the bins, in seconds from the event, ascending. They may be uneven.
-    :param rows: A key that selects rows, in the order wanted. All units by default.
+    :param rows: Positions (not ids), a slice or a mask, in the order wanted. All units by default.
     :param unobserved: The value for bins that are not wholly inside a unit's ``obs_intervals``.
         The counts are float64 if int32 cannot hold it, as with NaN.
 

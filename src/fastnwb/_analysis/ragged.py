@@ -44,8 +44,12 @@ class Ragged:
 def read_ragged(column: VectorIndex, rows: object = None) -> Ragged:
     """Read a ragged column without making an object for each row.
 
+    The result has ``values``, one flat array, and ``offsets``, an array for each ragged level with
+    the outermost first. Each starts at 0 and points into the next, and the last into ``values``.
+    It also has a length, and an index gives a row as the column does.
+
     :param column: A ragged column of any depth, such as ``units["waveforms"]``.
-    :param rows: A key that selects rows, in the order wanted. All rows by default.
+    :param rows: Positions (not ids), a slice or a mask, in the order wanted. All rows by default.
 
     >>> ragged = read_ragged(units["spike_times"], rows=[7, 2])
     >>> len(ragged.offsets[0]), int(ragged.offsets[0][-1]) == len(ragged.values)

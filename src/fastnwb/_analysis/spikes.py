@@ -29,7 +29,7 @@ def read_spikes(
     :param units: A table with a ragged ``spike_times`` column.
     :param starts: When each interval starts, in seconds.
     :param stops: When each interval stops, in seconds.
-    :param rows: A key that selects rows, in the order wanted. All units by default.
+    :param rows: Positions (not ids), a slice or a mask, in the order wanted. All units by default.
 
     >>> spikes = read_spikes(units, [5.0, 9.0, 12.0], [6.0, 9.5, 13.0], rows=[7, 2])
     >>> len(spikes), len(spikes[0])

@@ -42,7 +42,7 @@ def read_windows(
     method: Method = "nearest",
     return_lags: bool = False,
 ) -> Array | tuple[Array, Array]:
-    """An array of (events, samples, ...) with the samples around each of ``times``.
+    """An array of (events, places, ...) with the samples around each of ``times``.
 
     The places of a window are a period apart. ``round(before * rate)`` of them precede the event,
     and ``round(after * rate)`` follow.

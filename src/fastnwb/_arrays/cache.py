@@ -52,8 +52,14 @@ class Owner(Protocol):
 class ArrayCache:
     """The entries of one array. They go when their owner is closed or collected."""
 
-    def __init__(self, owner: Owner, version_of: VersionOf | None = None) -> None:
-        self.version_of = version_of
+    def __init__(
+        self,
+        owner: Owner,
+        version_of: VersionOf | None = None,
+        doubts: Callable[[Array], bool] | None = None,
+    ) -> None:
+        """A chunk that ``doubts`` is true of may read otherwise next time, and is not kept."""
+        self.version_of, self.doubts = version_of, doubts
         self.entries: dict[ChunkOrigin, Entry] = {}
         self.reads = 0
         self._owner = weakref.ref(owner, lambda _: cache.sweep(wait=False))
@@ -140,6 +146,8 @@ class ChunkCache:
         self._probation[key] = entry
 
     def keep(self, array: ArrayCache, chunks: Sequence[Decoded], may_evict: bool) -> None:
+        if array.doubts is not None:
+            chunks = [decoded for decoded in chunks if not array.doubts(decoded[1])]
         with self._changing():
             for origin, chunk, version in chunks:
                 nbytes = chunk.nbytes + _object_bytes(chunk) + ENTRY_OVERHEAD_BYTES

@@ -12,8 +12,9 @@ from pynwb import NWBHDF5IO
 from fastnwb._command import reads
 from fastnwb._command.compare import difference
 from fastnwb._errors import cause_of
-from fastnwb._places.stores import is_store, open_store, read_fast
+from fastnwb._places.stores import open_store, read_fast
 from fastnwb._plugin.io import FastNWBHDF5IO
+from fastnwb._zarr.places import is_store
 
 # Each side is timed on this many opens of the file, so neither pays alone for a cold disk.
 ROUNDS = 2

@@ -12,8 +12,8 @@ from pathlib import Path
 from fastnwb import __version__
 from fastnwb._command.check import WHOLE_JOB, CannotOpenError, Outcome, check_file
 from fastnwb._command.demo import write_demo
-from fastnwb._places.stores import is_store
 from fastnwb._urls import display_name, is_url
+from fastnwb._zarr.places import is_store
 
 ALL_SAME, DIFFERENT, CANNOT_OPEN, INTERRUPTED = 0, 1, 2, 130
 
@@ -35,6 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.save_demo is not None:
         if files or options.save_demo.exists() or not options.save_demo.parent.is_dir():
             parser.error("--save-demo takes a new file in an existing folder, and no FILE")
+        if options.save_demo.suffix == ".zarr":
+            parser.error("--save-demo writes an HDF5 file, which hdmf-zarr can export to a store")
         write_demo(options.save_demo)
         return ALL_SAME
     try:

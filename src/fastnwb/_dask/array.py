@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from hdmf.common import EnumData, VectorIndex
 from hdmf.container import Data
 
 from fastnwb._arrays.protocols import Values
@@ -74,6 +75,11 @@ def to_dask(data: object, chunks: object = "auto") -> "dask.array.Array":
             f"to_dask needs the extra fastnwb[dask] ({error}); "
             'install that, or run: pip install "dask[array]"'
         ) from None
+    if isinstance(data, (VectorIndex, EnumData)):
+        raise TypeError(
+            f"the dataset of '{data.name}' holds offsets or codes, not the column's values; "
+            "pass column.data for those, or column.target.data for the values of a ragged column"
+        )
     dataset = adopted_copy(data.data if isinstance(data, Data) else data)
     if not isinstance(dataset, FastDataset) or dataset._fastnwb_reader.dtype.hasobject:
         raise TypeError(

@@ -26,7 +26,7 @@ class Layout:
     quick_calls: bool = True
     # Made of other arrays, of any layout. HDF5 crashes on some lists of points in such a one.
     virtual: bool = False
-    # The library takes only slices, decodes each chunk that one touches, and keeps none.
+    # The library takes only slices and listed rows, decodes each chunk touched, and keeps none.
     only_slices: bool = False
     # The size of the library's own cache of chunks.
     library_cache_bytes: int = 0

@@ -76,7 +76,7 @@ def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
 
 
 def _way_with_only_slices(box: Box, nbytes: int, layout: Layout, settings: Settings) -> Way | None:
-    """Going chunk by chunk costs a copy, which pays for a slice only if the chunks are kept."""
+    """Going chunk by chunk costs a copy, which pays for a box only if the chunks are kept."""
     costs, rows, sliced = settings.costs, box[0], Picks not in map(type, box)
     # A sweep over an array is seldom followed by another read, so the first leaves no chunks.
     swept_rows = len(rows) * rows.step if sliced and isinstance(rows, range) else 0
@@ -88,7 +88,9 @@ def _way_with_only_slices(box: Box, nbytes: int, layout: Layout, settings: Setti
     kept = layout.cached and settings.direct and fits
     if kept and nbytes <= costs.box_bytes and chunks <= costs.box_chunks:
         return "chunks"
-    in_one_call = box == layout.extents if kept else sliced
+    # From a server, our own calls go out together.
+    listed = layout.medium == "local" and Picks not in map(type, box[1:])
+    in_one_call = box == layout.extents if kept else sliced or listed
     return "hyperslabs" if in_one_call else None
 
 

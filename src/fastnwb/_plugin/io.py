@@ -22,7 +22,7 @@ _STORAGE_OPTIONS = {
 _ONLY = {
     "name": "only",
     "type": (list, tuple, set, str),
-    "doc": "the paths to read, or units, trials, epochs and electrodes; all of the file by default",
+    "doc": "paths to read, or 'units', 'trials', 'epochs', 'electrodes'; all the file by default",
     "default": None,
 }
 
@@ -49,7 +49,7 @@ class FastHDF5IO(HDF5IO):
     def can_read(path: str, storage_options: Mapping[str, object] | None = None) -> bool:
         """Whether there is an HDF5 file at a path or a URL.
 
-        :param path: A path or a URL. One that cannot be reached gives ``False`` and a warning.
+        :param path: A path, or a URL. A server that cannot be reached gives a warning too.
         :param storage_options: Options for the fsspec file system of a URL.
 
         >>> FastHDF5IO.can_read("session.nwb")
@@ -91,7 +91,7 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
     def can_read(path: str, storage_options: Mapping[str, object] | None = None) -> bool:
         """Whether there is an NWB file of version 2 or later at a path or a URL.
 
-        :param path: A path or a URL. One that cannot be reached gives ``False`` and a warning.
+        :param path: A path, or a URL. A server that cannot be reached gives a warning too.
         :param storage_options: Options for the fsspec file system of a URL.
 
         >>> FastNWBHDF5IO.can_read("session.nwb")

@@ -1,5 +1,6 @@
 """Open a URL where stock takes a path."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -18,7 +19,8 @@ from fastnwb._opening.private import is_known
 from fastnwb._plugin.seams import install
 from fastnwb._remote.file import NotHDF5Error, RemoteFile
 from fastnwb._tables.columns import Stock
-from fastnwb._urls import is_url
+from fastnwb._urls import display_name, is_url
+from fastnwb._zarr.places import is_store
 
 
 @contextmanager
@@ -30,15 +32,17 @@ def opening_url(
     if not is_url(path) or arguments.get("file") is not None or arguments.get("driver") is not None:
         if options is not None:
             raise ValueError("storage_options needs a URL for path, and no file or driver")
-        yield
+        with _explaining_stores(path):
+            yield
         return
     if mode != "r":
         raise ValueError(f"a URL can be opened with mode 'r' only, not {mode!r}")
     install()  # so that closing the IO closes the connection
-    remote = vars(io)["_fastnwb_remote"] = RemoteFile(str(path), options or {})
+    with _explaining_stores(path):
+        remote = vars(io)["_fastnwb_remote"] = RemoteFile(str(path), options or {})
     file = None
     try:
-        with remote.reporting_faults():
+        with _explaining_stores(path), remote.reporting_faults():
             # Stock's way to the schema has HDF5 search the whole file.
             needed = METADATA_PATTERNS if is_known("type maps") else ["**"]
             prefetch_objects(remote, needed, likely=["**"])
@@ -50,6 +54,19 @@ def opening_url(
             file.close()
         remote.close()
         raise
+
+
+@contextmanager
+def _explaining_stores(path: object) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, IsADirectoryError, NotHDF5Error) as error:
+        if not (isinstance(path, (str, os.PathLike)) and is_store(place := os.fspath(path))):
+            raise
+        raise type(error)(
+            f"{display_name(place) if is_url(place) else place} is no HDF5 file, and looks like a "
+            "Zarr store; call fastnwb.enable(), and open it with hdmf_zarr.NWBZarrIO"
+        ) from None
 
 
 def remote_of(io: HDF5IO) -> RemoteFile | None:

@@ -63,6 +63,17 @@ def adjacent_blocks(origins: Sequence[tuple[int, ...]], cell: Sequence[int]) -> 
     return blocks
 
 
+def stacks(blocks: Sequence[Block], most_rows: int) -> list[list[Block]]:
+    """Group the short blocks that differ only in their rows, top to bottom. Others stay alone."""
+    groups: dict[object, list[Block]] = {}
+    for block in sorted(blocks, key=lambda block: block.origins[0]):
+        rows, *others = block.key
+        is_short = rows.stop - rows.start <= most_rows
+        columns = tuple((part.start, part.stop) for part in others) if is_short else id(block)
+        groups.setdefault(columns, []).append(block)
+    return [*groups.values()]
+
+
 def count_tiles(axes: Sequence[Axis], cell: Sequence[int]) -> int:
     return prod(len(touched_edges(axis, n)) for axis, n in zip(axes, cell, strict=True))
 

@@ -44,6 +44,8 @@ class BuiltTable:
     def cells(self, name: str, rows: slice | Indices) -> object:
         table, inner = self._owner(name)
         values = DynamicTable.get(table, (rows, [inner]), index=False)[inner]
+        if values.empty and values.dtype.kind == "f" and not self.is_scalar.get(name, True):
+            return values.to_numpy(object)  # pandas takes an empty list for one of floats
         return self._detached(values.to_numpy()) if values.dtype.kind in "OV" else values.array
 
     def _owner(self, name: str) -> tuple[DynamicTable, str]:

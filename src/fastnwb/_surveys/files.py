@@ -12,16 +12,17 @@ from functools import partial
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
 from fastnwb._errors import cause_of
-from fastnwb._places.stores import is_store
 from fastnwb._settings import settings
 from fastnwb._surveys.sources import Source, opened
 from fastnwb._urls import display_name, is_url, redact
+from fastnwb._zarr.places import is_store
 
 Location: TypeAlias = "str | os.PathLike[str]"
 Files: TypeAlias = "Location | Iterable[Location]"
 Errors: TypeAlias = Literal["raise", "skip"]
 Answer = TypeVar("Answer", covariant=True)
 
+SUFFIXES = (".nwb", ".nwb.zarr")
 # Shorter work needs no sign of life.
 PROGRESS_AFTER_SECONDS = 1.0
 
@@ -43,11 +44,11 @@ class Question(Protocol[Answer]):
 def listed(files: Files) -> list[str]:
     if not isinstance(files, (str, os.PathLike)):
         try:
-            return [os.fsdecode(file) for file in files]
+            return [_expanded(os.fsdecode(file)) for file in files]
         except TypeError:
             raise TypeError(f"files must be paths or URLs, not {files!r:.80}") from None
     given = os.fspath(files)
-    path = given if os.path.lexists(given) else os.path.expanduser(given)
+    path = _expanded(given)
     if os.path.isdir(path) and not is_store(path):
         found = sorted(_files_below(path, set()))
     elif is_url(path) or os.path.lexists(path) or glob.escape(path) == path:
@@ -55,8 +56,13 @@ def listed(files: Files) -> list[str]:
     else:
         found = sorted(glob.glob(path, recursive=True))
     if not found:
-        raise FileNotFoundError(f"no NWB file was found for {given}")
+        sought = f" (only {' and '.join(SUFFIXES)} count)" if os.path.isdir(path) else ""
+        raise FileNotFoundError(f"no NWB file was found for {given}{sought}")
     return found
+
+
+def _expanded(path: str) -> str:
+    return os.path.expanduser(path) if path[:1] == "~" and not os.path.lexists(path) else path
 
 
 def _files_below(folder: str, above: set[str]) -> Iterator[str]:
@@ -67,7 +73,7 @@ def _files_below(folder: str, above: set[str]) -> Iterator[str]:
     for path in glob.iglob(os.path.join(glob.escape(folder), "*")):
         if os.path.isdir(path) and not is_store(path):
             yield from _files_below(path, above | {real})
-        elif path.endswith((".nwb", ".nwb.zarr")):
+        elif path.endswith(SUFFIXES):
             yield path
 
 

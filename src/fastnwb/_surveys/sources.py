@@ -12,13 +12,14 @@ from hdmf.common import DynamicTable
 from pynwb import NWBFile
 
 from fastnwb._places.opened import Opened
-from fastnwb._places.stores import is_store, open_store, read_fast
+from fastnwb._places.stores import open_store, read_fast
 from fastnwb._plugin.urls import is_nwb
 from fastnwb._selection.axes import Indices
 from fastnwb._surveys.built import BuiltTable
 from fastnwb._surveys.columns import StoredTable
 from fastnwb._surveys.fields import built_fields, stored_fields
 from fastnwb._surveys.members import Members
+from fastnwb._zarr.places import is_store
 
 
 class Table(Protocol):

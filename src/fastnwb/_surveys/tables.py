@@ -59,7 +59,9 @@ def read_table(
     answers = ask(question, files, storage_options, errors, executor)
     if lacking := [shown(name) for name, answer in answers if answer is None]:
         message = f"{len(lacking)} of {len(answers)} files have no table '{table}': "
-        warnings.warn(message + ", ".join(lacking), stacklevel=2)
+        hint = ". Name it units, trials, epochs or electrodes, or by its path in the files"
+        message += ", ".join(lacking) + (hint if len(lacking) == len(answers) else "")
+        warnings.warn(message, stacklevel=2)
     found = [(name, answer) for name, answer in answers if answer is not None]
     if found and (absent := set.intersection(*(answer.lacking for _, answer in found))):
         present = dict.fromkeys(name for _, answer in found for name in answer.columns)
@@ -79,7 +81,7 @@ def read_table(
 def _names(argument: str, given: str | Iterable[str] | None) -> list[str] | None:
     if given is None:
         return None
-    names = [given] if isinstance(given, str) else list(given)
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"{argument} must be a list of names, not {given!r:.80}")
     return list(dict.fromkeys(names))

@@ -12,6 +12,7 @@ import numpy as np
 from fastnwb._arrays.cache import ChunkOrigin, VersionOf
 from fastnwb._arrays.protocols import Values
 from fastnwb._planning.layout import Medium
+from fastnwb._selection.axes import Array
 from fastnwb._urls import redact
 
 # The stores of zarr that answer at once. Any other may be a round trip away.
@@ -23,6 +24,7 @@ class ZarrArray(Protocol):
     shape: tuple[int, ...]
     chunks: tuple[int, ...]
     dtype: np.dtype[Any]
+    fill_value: object
     path: str
     read_only: bool
 
@@ -44,6 +46,22 @@ def is_refusal(error: Exception) -> bool:
     """numcodecs will not unpickle unless it is told to, which is no fault of the chunk."""
     pickles = sys.modules.get("numcodecs.pickles")
     return isinstance(error, getattr(pickles, "UnsafeDecodeError", ()))
+
+
+def may_be_missing(array: ZarrArray, chunk: Array) -> bool:
+    """Whether it holds what zarr gives for a chunk that is not there."""
+    if array.fill_value is None and not chunk.dtype.hasobject:
+        return True  # zarr 2 then leaves the memory as it finds it
+    blank = np.empty_like(chunk)
+    blank[...] = array.fill_value
+    if chunk.dtype.hasobject:
+        return all(map(_is_fill, chunk.ravel().tolist(), blank.ravel().tolist()))
+    return chunk.tobytes() == blank.tobytes()
+
+
+def _is_fill(value: object, fill: object) -> bool:
+    """A stored object may be an array, for which ``==`` has no one answer."""
+    return type(value) is type(fill) and repr(value) == repr(fill)
 
 
 class Store(NamedTuple):

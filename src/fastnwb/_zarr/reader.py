@@ -137,7 +137,13 @@ def adopt_in_place(array: ZarrArray, read_only: bool) -> ZarrReader:
 
 
 def stand_in_for(array: ZarrArray) -> StandIn:
-    """The same at each call, so that a loop of them finds its chunks in the cache."""
-    if vars(array).get("_fastnwb_stand_in") is None:
-        vars(array)["_fastnwb_stand_in"] = StandIn(array)
-    return vars(array)["_fastnwb_stand_in"]
+    """For a folder it is the same at each call, so that a loop finds its chunks in the cache.
+
+    Any other store may change unseen once its IO has closed, of which nobody tells the stand-in.
+    """
+    stand_in = vars(array).get("_fastnwb_stand_in")
+    if stand_in is None:
+        stand_in = StandIn(array)
+        if stand_in._fastnwb_reader.storage().cache.version_of is not None:
+            vars(array)["_fastnwb_stand_in"] = stand_in
+    return stand_in

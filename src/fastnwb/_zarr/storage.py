@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from operator import sub
 from typing import TypeVar
 
 import numpy as np
@@ -16,16 +17,16 @@ from fastnwb._planning.layout import Layout
 from fastnwb._planning.plan import Plan
 from fastnwb._selection.axes import Array, Axis, Indices
 from fastnwb._selection.boxes import Box, box_axes, box_key, box_shape
-from fastnwb._selection.grid import Block, adjacent_blocks, block_of, tiles
+from fastnwb._selection.grid import Block, adjacent_blocks, block_of, stacks, tiles
 from fastnwb._settings import settings
 from fastnwb._urls import redact
-from fastnwb._zarr.library import Store, ZarrArray, is_refusal
+from fastnwb._zarr.library import Store, ZarrArray, is_refusal, may_be_missing
 
 Result = TypeVar("Result")
 
 
 class ZarrStorage:
-    """zarr is asked for nothing but slices, which every codec and store can serve."""
+    """zarr is asked for slices and lists of rows, which every codec and store can serve."""
 
     source: ByteSource | None = None
     addresses: Indices | None = None
@@ -34,7 +35,9 @@ class ZarrStorage:
     def __init__(self, array: ZarrArray, store: Store, cached: bool) -> None:
         self._array, self._store = array, store
         self.dtype, self.name, self.file_name = array.dtype, f"/{array.path}", store.name
-        self.cache = ArrayCache(self, store.version_of)
+        # zarr takes a chunk that a server failed to send for one that was never written.
+        doubts = partial(may_be_missing, array) if store.medium == "url" else None
+        self.cache = ArrayCache(self, store.version_of, doubts)
         self.layout = Layout(
             array.shape,
             self.dtype.itemsize,
@@ -82,28 +85,38 @@ class ZarrStorage:
         if layout.decodable and layout.chunk_bytes > settings.costs.call_bytes:
             return [partial(self._read_chunk, origin) for origin in origins]
         blocks = adjacent_blocks(origins, layout.chunk_shape)
-        reads = [cache(partial(self._read_block, block)) for block in blocks]
+        # A call of zarr 3 costs as much as several chunks, and reads the index of each shard anew.
+        lists_rows = self._store.has_threads and layout.medium == "local"
+        calls = stacks(blocks, settings.costs.listed_rows * lists_rows)
+        reads = [cache(partial(self._read_stack, stack)) for stack in calls]
         if layout.medium == "url":
             together(reads)
-        return [
-            partial(self._cut, read, block, origin)
-            for read, block in zip(reads, blocks, strict=True)
-            for origin in block.origins
-        ]
+        loaders: dict[ChunkOrigin, Callable[[], Array]] = {}
+        for read, stack in zip(reads, calls, strict=True):
+            above = 0
+            for (rows, *others), members in stack:
+                corner = rows.start - above, *(part.start for part in others)
+                loaders |= {origin: partial(self._cut, read, corner, origin) for origin in members}
+                above += rows.stop - rows.start
+        return [loaders[origin] for origin in origins]
 
-    def _read_block(self, block: Block) -> Array:
-        if len(block.origins) == 1:
-            return self._read_chunk(block.origins[0])
+    def _read_stack(self, stack: list[Block]) -> Array:
+        origins = [origin for block in stack for origin in block.origins]
+        if len(origins) == 1:
+            return self._read_chunk(origins[0])
+        key: tuple[slice | Indices, ...] = stack[0].key
+        if len(stack) > 1:
+            rows = np.r_[tuple(block.key[0] for block in stack)]
+            key = rows[rows < self.layout.shape[0]], *key[1:]
         try:
-            values: Array = self._array[block.key]
+            values: Array = self._array[key]
         except Exception:
-            self._find_damaged(block.origins)
+            self._find_damaged(origins)
             raise
         return values
 
-    def _cut(self, read: Callable[[], Array], block: Block, origin: ChunkOrigin) -> Array:
-        starts = (at - part.start for at, part in zip(origin, block.key, strict=True))
-        return read()[block_of(tuple(starts), self.layout.chunk_shape)]
+    def _cut(self, read: Callable[[], Array], corner: Sequence[int], origin: ChunkOrigin) -> Array:
+        return read()[block_of(tuple(map(sub, origin, corner)), self.layout.chunk_shape)]
 
     def _read_chunk(self, origin: ChunkOrigin) -> Array:
         try:

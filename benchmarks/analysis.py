@@ -178,7 +178,9 @@ def _beside_pynapple(options: Options) -> None:
     def ours(nwb: Any) -> Any:
         return fastnwb.bin_spikes(nwb.units, ONSETS, EDGES)
 
-    # The best turn counts, so the first, in which numba compiles, does not.
+    # numba compiles in the first call, which can take so long that no second turn follows.
+    with NWBHDF5IO(path) as io:
+        theirs(io.read())
     peer, call = side_by_side(
         partial(_with_opening, NWBHDF5IO, path, theirs),
         partial(_with_opening, fastnwb.FastNWBHDF5IO, path, ours),

@@ -32,6 +32,7 @@ class Settings:
     """What `configure` and `enable` set, and the costs, which only tests do."""
 
     direct: bool = True
+    fast_open: bool = True
     max_gap_bytes: int | None = None
     threads: int = field(default_factory=_default_threads)
     cache_bytes: int = DEFAULT_CACHE_BYTES
@@ -91,6 +92,7 @@ class Change(AbstractContextManager[None]):
 def configure(
     *,
     direct: bool = _UNCHANGED,
+    fast_open: bool = _UNCHANGED,
     max_gap_bytes: int | None = _UNCHANGED,
     threads: int | None = _UNCHANGED,
     cache_bytes: int = _UNCHANGED,
@@ -101,6 +103,8 @@ def configure(
 
     :param direct: ``False`` reads through ``H5Dread`` or zarr only: no bytes by offset, no
         inflating by fastnwb and no chunk cache.
+    :param fast_open: ``False`` opens files as stock does, so that no two share the specs of an
+        extension or pynwb's mappers. It is for programs that edit those. Reads stay fast.
     :param max_gap_bytes: The longest stretch of unwanted bytes that may be read to save a call.
         ``0`` never reads an element that was not asked for. ``None`` lets the planner choose.
     :param threads: How many threads may inflate and copy. ``None`` is the number of CPUs that
@@ -115,10 +119,11 @@ def configure(
     (200000,)
     """
     changes: dict[str, object] = {}
-    if direct is not _UNCHANGED:
-        if not isinstance(direct, bool):
-            raise TypeError(f"direct must be True or False, not {direct!r}")
-        changes["direct"] = direct
+    for name, flag in (("direct", direct), ("fast_open", fast_open)):
+        if flag is not _UNCHANGED:
+            if not isinstance(flag, bool):
+                raise TypeError(f"{name} must be True or False, not {flag!r}")
+            changes[name] = flag
     if max_gap_bytes is None:
         changes["max_gap_bytes"] = None
     elif max_gap_bytes is not _UNCHANGED:

@@ -139,10 +139,13 @@ class Costs:
     requests_in_flight: int = 64
     # A survey reads this many URLs at once, each of which mostly waits for one or two requests.
     files_in_flight: int = 16
-    # Doubles with each attempt, so that the pauses of one request add up to three seconds.
+    # Doubles with each attempt, so that the pauses of one request add up to three seconds, or to
+    # a minute at a busy server.
     first_retry_seconds: float = 0.2
     # The silence that ends an attempt: first that of a dead connection, then of a slow server.
     silence_seconds: tuple[float, ...] = (15, 60)
+    # Links that serve only once are not reused for this long. Trying again takes three round trips.
+    without_links_seconds: float = 60
 
     # Searching times.
     # One more probe in a round of bisection takes as long as reading this much...

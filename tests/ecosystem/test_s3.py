@@ -70,7 +70,7 @@ def test_a_bucket_that_refuses_links(path, serve):
         assert_same(data[ROWS], VALUES[ROWS])
 
 
-@pytest.mark.parametrize("fault", [503, "reset", "short"])
+@pytest.mark.parametrize("fault", [500, "reset", "short"])
 def test_there_is_one_retry_loop(path, serve, fault):
     server = serve(hdf5.write(path, VALUES))
     server.fault = fault
@@ -78,3 +78,21 @@ def test_there_is_one_retry_loop(path, serve, fault):
         fastnwb.FastNWBHDF5IO("s3://b/f", storage_options={"endpoint_url": server.root, **KEYS})
     # aiohttp itself sends a request again if its connection was reset.
     assert server.requests == 5 * (1 + (fault == "reset"))
+
+
+def slow_down(handler):
+    body = b"<Error><Code>SlowDown</Code><Message>Reduce your request rate.</Message></Error>"
+    handler.reply(503, len(body))
+    handler.wfile.write(body)
+
+
+@pytest.mark.parametrize("more", [{}, {"requester_pays": True}], ids=["links", "s3fs"])
+def test_slow_down_is_waited_out(path, serve, more):
+    server = serve(hdf5.write(path, VALUES))
+    server.faults = [slow_down] * 6
+    with hdf5.opened("s3://bucket/f", endpoint_url=server.root, **KEYS, **more) as data:
+        server.reset()
+        server.faults = [slow_down] * 6
+        assert_same(data[150_000], VALUES[150_000])
+    assert not server.faults
+    assert {"Authorization" in h for h in server.headers} == {"requester_pays" in more}

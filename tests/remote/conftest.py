@@ -17,6 +17,14 @@ def plain(tmp_path_factory):
 
 
 @pytest.fixture
+def archive(plain, serve):
+    """An API, and the storage on another origin that it redirects to."""
+    api, storage = serve(plain), serve(plain)
+    api.link_root = storage.root
+    return api, storage
+
+
+@pytest.fixture
 def round_trips():
     """Counts the batches of requests."""
     with mock.patch.object(Transport, "fetch", autospec=True, side_effect=Transport.fetch) as spy:

@@ -37,14 +37,6 @@ def check(url, **options):
         assert_same(data[ROWS], VALUES[ROWS])
 
 
-@pytest.fixture
-def archive(plain, serve):
-    """An API, and the storage on another origin that it redirects to."""
-    api, storage = serve(plain), serve(plain)
-    api.link_root = storage.root
-    return api, storage
-
-
 async def own_session(**options):
     return aiohttp.ClientSession(headers={"Authorization": "hunter2"}, **options)
 
@@ -120,7 +112,7 @@ def login_page(handler):
     handler.wfile.write(b"<html")
 
 
-@pytest.mark.parametrize("fault", [404, 400, 503, "reset", "stall", login_page])
+@pytest.mark.parametrize("fault", [404, 400, 500, 503, "reset", "stall", login_page])
 def test_a_link_that_stops_working_is_replaced(archive, serve, plain, fault):
     api, storage = archive
     with hdf5.opened(f"{api.root}/download") as data, tuning.costs(silence_seconds=(0.2, 9)):

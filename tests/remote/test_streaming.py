@@ -150,7 +150,7 @@ def test_passing_faults_are_retried(session, serve, fault):
     [
         (404, FileNotFoundError, "HTTP 404"),
         (403, PermissionError, "HTTP 403"),
-        (503, OSError, "HTTP 503.*5 attempts"),
+        (502, OSError, "HTTP 502.*after 5 attempts"),
         ("reset", OSError, "connection failed"),
         ("short", OSError, "too short"),
         ("no range", OSError, "ignores Range"),

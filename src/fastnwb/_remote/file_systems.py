@@ -1,6 +1,7 @@
 """Byte ranges from any fsspec file system."""
 
 import asyncio
+import errno
 import io
 import threading
 import time
@@ -12,10 +13,12 @@ from functools import partial
 from typing import IO, Any, TypeVar
 
 import fsspec
+from fsspec.caching import MMapCache
 from fsspec.implementations.cached import CachingFileSystem
 
 from fastnwb._identity import RemoteVersion
-from fastnwb._remote import faults
+from fastnwb._remote import faults, replies
+from fastnwb._remote.throttle import Slots
 from fastnwb._remote.transport import Transport
 from fastnwb._urls import redact
 
@@ -57,7 +60,8 @@ class FileSystemTransport(Transport):
         return body
 
     async def confirm(self) -> None:
-        await faults.retrying(self.name, lambda silence_seconds: self._look_at_version())
+        slots = Slots(self.throttle)
+        await faults.retrying(self.name, lambda silence_seconds: self._look_at_version(), slots)
 
     async def _look_at_version(self) -> bytes:
         with self._translating():
@@ -81,7 +85,14 @@ class FileSystemTransport(Transport):
     def _read(self, start: int, stop: int) -> bytes:
         file = self._opened()
         file.seek(start)
-        return file.read(stop - start)
+        try:
+            return file.read(stop - start)
+        except Exception:
+            # blockcache marks blocks as present before it fetches them, and would now give zeros.
+            if isinstance(cache := getattr(file, "cache", None), MMapCache):
+                size = cache.blocksize
+                cache.blocks.difference_update(range(start // size, stop // size + 1))
+            raise
 
     async def _in_turn(self, call: Callable[[], Result]) -> Result:
         """Not on the loop's own threads, which a chained file system needs to look up hosts."""
@@ -110,14 +121,25 @@ class FileSystemTransport(Transport):
     def _translating(self) -> Iterator[None]:
         try:
             yield
-        except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-            cause = "no such file" if isinstance(error, FileNotFoundError) else redact(str(error))
-            raise type(error)(f"cannot read {self.name}: {cause}") from None
         except (asyncio.TimeoutError, TimeoutError):
             raise faults.StalledError from None
         except Exception as error:  # each file system has errors of its own
-            raise faults.TransientError(f"{type(error).__name__} ({redact(str(error))})") from None
+            # fsspec reports any HTTP status as a missing file, with the true error as its cause.
+            if _says_busy(error) or _says_busy(error.__cause__):
+                raise faults.BusyError("the server is busy") from None
+            text = redact(str(error))
+            if isinstance(error, (FileNotFoundError, PermissionError, IsADirectoryError)):
+                cause = "no such file" if isinstance(error, FileNotFoundError) else text
+                raise type(error)(f"cannot read {self.name}: {cause}") from None
+            raise faults.TransientError(f"{type(error).__name__} ({text})") from None
 
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
+
+
+def _says_busy(error: BaseException | None) -> bool:
+    """As s3fs and aiohttp say it."""
+    if isinstance(error, OSError):
+        return error.errno == errno.EBUSY
+    return getattr(error, "status", None) in replies.BUSY

@@ -5,8 +5,10 @@ so a server that ignores Range does not send a large file, and no other bytes pa
 """
 
 import asyncio
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -16,15 +18,20 @@ from fastnwb._identity import RemoteVersion
 from fastnwb._remote import faults, replies
 from fastnwb._remote.client import Client
 from fastnwb._remote.transport import Transport
+from fastnwb._settings import settings
 
 # A server that ignores Range may send a file of this size. fsspec takes 5 MiB from such a one.
 MAX_WHOLE_FILE_BYTES = 8 * 2**20
-# If this many links in a row are refused at their second use, each is good for one request only.
+# If this many links in a row are refused as soon as they are given, each is good for one request.
 MAX_USELESS_LINKS = 2
 
 
 class HTTPTransport(Transport):
-    """Where the origin redirects, its link is used until it fails, and then renewed just once."""
+    """Where the origin redirects, its link is used until it is refused.
+
+    All requests that see the refusal share one renewal. A fault that may pass is tried again at
+    the same link, and only the last attempt asks the origin for another.
+    """
 
     def __init__(self, url: str, options: Mapping[str, Any], version: RemoteVersion | None) -> None:
         super().__init__(url, version)
@@ -32,6 +39,7 @@ class HTTPTransport(Transport):
         self._link: URL | None = None
         self._gives_links = False
         self._useless_links = 0
+        self._no_links_until = 0.0
         self._renewal: asyncio.Future[bytes] | None = None
         self._whole_file: bytes | None = None
 
@@ -39,22 +47,25 @@ class HTTPTransport(Transport):
         return Client(url, options)
 
     async def request(self, start: int, stop: int, silence_seconds: float) -> bytes:
+        earlier_link = self._link
         while self._whole_file is None:
             if (link := self._link) is not None:
                 try:
                     body, _ = await self._get(link, start, stop, silence_seconds)
-                except (OSError, faults.TransientError) as error:
-                    if self._link is link:
-                        self._link = None
-                        self._useless_links += isinstance(error, OSError)
-                    if isinstance(error, faults.TransientError):
-                        raise
+                except faults.TransientError as error:
+                    error.last_resort = partial(self._drop, link)
+                    raise
+                except OSError:
+                    # One from before this request may just have expired, however little it served.
+                    if self._link is link and link is not earlier_link:
+                        self._count_useless_link()
+                    self._drop(link)
                 else:
-                    self._useless_links = 0
+                    self._useless_links, self._no_links_until = 0, 0.0
                     return body
             elif self._renewal is not None and not self._renewal.done():
                 await asyncio.shield(self._renewal)
-            elif self._gives_links and self._useless_links < MAX_USELESS_LINKS:
+            elif self._gives_links and self._uses_links:
                 # A task of its own, which goes on for the others if this request is cancelled.
                 self._renewal = asyncio.ensure_future(self._renew(start, stop, silence_seconds))
                 self._renewal.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -65,9 +76,26 @@ class HTTPTransport(Transport):
 
     async def _renew(self, start: int, stop: int, silence_seconds: float) -> bytes:
         body, link = await self._from_origin(start, stop, silence_seconds)
-        self._gives_links = link is not None
-        self._link = link if self._useless_links < MAX_USELESS_LINKS else None
+        self._keep(link)
         return body
+
+    @property
+    def _uses_links(self) -> bool:
+        return time.monotonic() >= self._no_links_until
+
+    def _keep(self, link: URL | None) -> None:
+        self._gives_links = link is not None
+        self._link = link if self._uses_links else None
+
+    def _drop(self, link: URL) -> None:
+        """Unless another request has replaced it already."""
+        if self._link is link:
+            self._link = None
+
+    def _count_useless_link(self) -> None:
+        self._useless_links += 1
+        if self._useless_links >= MAX_USELESS_LINKS:
+            self._no_links_until = time.monotonic() + settings.costs.without_links_seconds
 
     async def _from_origin(
         self, start: int, stop: int, silence_seconds: float
@@ -87,7 +115,11 @@ class HTTPTransport(Transport):
                     self._check(await self._ask_size(link, silence_seconds), {})
                     return b"", moved
                 if reply.status not in (200, 206):
-                    raise replies.error_for(self.name, reply.status, headers)
+                    error = replies.error_for(self.name, reply.status, headers)
+                    if isinstance(error, faults.TransientError) and link is None and moved:
+                        self._keep(moved)  # the origin has done its part
+                        error.last_resort = partial(self._drop, moved)
+                    raise error
                 if sent is None:
                     body = await self._unlabelled_body(reply)
                 else:

@@ -7,9 +7,11 @@ from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
 from typing import NamedTuple
 
-from fastnwb._remote.faults import TransientError
+from fastnwb._remote.faults import BusyError, TransientError
 
 REDIRECTS = (301, 302, 303, 307, 308)
+# S3's SlowDown comes as 503.
+BUSY = (429, 503)
 # Object stores replay whatever an upload gave as its encoding. Only these change the bytes.
 CODINGS = re.compile(r"\b(gzip|deflate|compress|br|zstd)\b", re.IGNORECASE)
 
@@ -50,7 +52,9 @@ def has_strong_date(headers: Mapping[str, str]) -> bool:
 def error_for(name: str, status: int, headers: Mapping[str, str]) -> Exception:
     # The server's own words may quote a signature.
     cause = f"HTTP {status} {responses.get(status, '')}".strip()
-    if status >= 500 or status in (408, 429):
+    if status in BUSY:
+        return BusyError(cause, _retry_after_seconds(headers))
+    if status >= 500 or status == 408:
         return TransientError(cause, _retry_after_seconds(headers))
     kinds = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
     return kinds.get(status, OSError)(f"cannot read {name}: {cause}")

@@ -9,6 +9,7 @@ import fsspec.asyn
 
 from fastnwb._identity import RemoteVersion
 from fastnwb._remote import faults
+from fastnwb._remote.throttle import Slots, Throttle
 from fastnwb._settings import settings
 from fastnwb._urls import display_name
 
@@ -20,6 +21,7 @@ class Transport(ABC):
         self.name, self.version = display_name(url), version
         # The part of the version that promises the very same bytes, also to a later process.
         self.validator: str | None = None
+        self.throttle = Throttle()
         # Older releases of fsspec go on using an event loop whose thread a fork left behind.
         thread = fsspec.asyn.iothread[0]
         if thread is not None and not thread.is_alive():
@@ -51,10 +53,11 @@ class Transport(ABC):
 
     async def _fetch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
         bodies, places = [b""] * len(starts), iter(range(len(starts)))
+        slots = Slots(self.throttle)
 
         async def work() -> None:
             for i in places:
-                bodies[i] = await self._range(starts[i], stops[i])
+                bodies[i] = await self._range(starts[i], stops[i], slots)
 
         count = min(len(starts), settings.costs.requests_in_flight)
         workers = [asyncio.ensure_future(work()) for _ in range(count)]
@@ -66,9 +69,9 @@ class Transport(ABC):
         await self.confirm()
         return bodies
 
-    async def _range(self, start: int, stop: int) -> bytes:
+    async def _range(self, start: int, stop: int, slots: Slots) -> bytes:
         parts = []
         while start < (end := min(stop, self.version.size) if self.version else stop):
-            parts.append(await faults.retrying(self.name, partial(self.request, start, end)))
+            parts.append(await faults.retrying(self.name, partial(self.request, start, end), slots))
             start += len(parts[-1])
         return b"".join(parts)

@@ -16,6 +16,10 @@ class DamagedChunkError(Exception):
         super().__init__(f"the chunk at {origin}", cause)
 
 
+class MissingFilterError(Exception):
+    """The data needs a filter that is not installed. The message says which."""
+
+
 def closed(file_name: str) -> ClosedFileError:
     return ClosedFileError(f"cannot read from {file_name}: the file is closed")
 
@@ -29,6 +33,8 @@ def raise_named(storage: Storage, error: Exception) -> None:
     if isinstance(error, TruncatedError):
         message = f"cannot read {storage.name} from {storage.file_name}: the file is truncated"
         raise OSError(message) from None
+    if isinstance(error, MissingFilterError):
+        raise OSError(f"cannot read {storage.name} from {storage.file_name}: {error}") from None
     if isinstance(error, DamagedChunkError):
         chunk, cause = error.args
         message = f"cannot read {chunk} of {storage.name} in {storage.file_name}: {cause}"

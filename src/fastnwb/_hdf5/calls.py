@@ -10,6 +10,7 @@ from h5py.h5d import DatasetID
 
 from fastnwb._arrays.cache import ChunkOrigin
 from fastnwb._arrays.faults import DamagedChunkError
+from fastnwb._hdf5.missing_filters import check_filters
 from fastnwb._selection.axes import Array, Axis, Indices, Stride
 from fastnwb._selection.grid import tiles
 
@@ -59,6 +60,7 @@ def read_chunk(
     try:
         return read_hyperslab(dataset, list(map(Stride, origin, shape)), memory_type)
     except OSError as error:
+        check_filters(dataset, error)
         raise DamagedChunkError(origin, error) from error
 
 

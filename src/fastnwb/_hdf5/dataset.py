@@ -6,10 +6,12 @@ import h5py
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastnwb._arrays.faults import MissingFilterError, raise_named
 from fastnwb._arrays.protocols import Values
 from fastnwb._arrays.reading import read_small
 from fastnwb._errors import ClosedFileError
 from fastnwb._hdf5.files import OpenFile
+from fastnwb._hdf5.missing_filters import check_filters
 from fastnwb._hdf5.private import kept_until_refresh
 from fastnwb._hdf5.reader import DatasetReader
 from fastnwb._selection.axes import Array
@@ -41,6 +43,17 @@ class FastDataset(h5py.Dataset):
             return reader.read(slice(None), np.dtype(dtype))
         reader.through_h5py(slice(0), None)  # raises if the file is closed or truncated
         return super().__array__(dtype)
+
+    def read_direct(self, dest: Array, source_sel: object = None, dest_sel: object = None) -> None:
+        """Read into an existing array, as h5py does."""
+        try:
+            super().read_direct(dest, source_sel, dest_sel)
+        except OSError as error:
+            try:
+                check_filters(self.id, error)
+            except MissingFilterError as missing:
+                raise_named(self._fastnwb_reader.storage(), missing)
+            raise
 
     def refresh(self) -> None:
         """Reload the dataset's metadata, and forget all that fastnwb has learnt about it."""

@@ -19,6 +19,7 @@ from fastnwb._hdf5.chunk_index import ChunkIndex, has_any_chunk, list_chunks
 from fastnwb._hdf5.chunks import StoredChunk, decode_stored, fetch_stored, may_be_raw, read_stored
 from fastnwb._hdf5.files import OpenFile
 from fastnwb._hdf5.filters import can_decode
+from fastnwb._hdf5.missing_filters import check_filters
 from fastnwb._hdf5.prefetch.values import StoredValues
 from fastnwb._hdf5.private import CompiledRead, compiled_read, lock
 from fastnwb._hdf5.ways import hyperslab_steps, point_steps
@@ -239,7 +240,8 @@ class DatasetStorage:
                 with lock:
                     return self._compiled_read(key)
             values = read_hyperslab(self.id, box_axes(box), self.memory_type)
-        except OSError:
+        except OSError as error:
+            check_filters(self.id, error)
             self.find_damaged_chunk(box_axes(box))
             raise
         shape = box_shape(box)
@@ -259,7 +261,8 @@ class DatasetStorage:
             self.stored_values.prefetch_points(plan.coordinates)
         try:
             step.start(out)
-        except OSError:
+        except OSError as error:
+            check_filters(self.id, error)
             self.find_damaged_chunk(plan.axes)
             raise
 

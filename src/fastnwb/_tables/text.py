@@ -15,6 +15,14 @@ def refresh(stock: Stock, wrapper: StrDataset) -> None:
     return stock(wrapper) if reader_of(wrapper.dset) is None else wrapper.dset.refresh()
 
 
+def read_direct(stock: Stock, wrapper: StrDataset, *args: object, **kwargs: object) -> None:
+    """The same, for the method through which ``np.asarray`` reads."""
+    if reader_of(wrapper.dset) is None:
+        stock(wrapper, *args, **kwargs)
+    else:
+        wrapper.dset.read_direct(*args, **kwargs)
+
+
 def getitem(stock: Stock, wrapper: StrDataset, args: object) -> Values:
     reader = reader_of(wrapper.dset)
     if reader is None:

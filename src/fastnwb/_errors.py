@@ -15,6 +15,17 @@ class RowKeyError(TypeError, KeyError, ValueError):
     __str__ = TypeError.__str__
 
 
+class UnknownColumnError(KeyError):
+    """A table has no such column. As in hdmf's error, ``args`` holds only the key."""
+
+    def __init__(self, key: object, message: str = "") -> None:
+        super().__init__(key)
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
 class ClosedFileError(ValueError, RuntimeError, OSError):
     """The file is closed. h5py raises any of the three, depending on its version and the key."""
 

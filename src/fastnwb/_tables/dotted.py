@@ -4,7 +4,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
-from hdmf.common import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
+from hdmf.common import (
+    AlignedDynamicTable,
+    DynamicTable,
+    DynamicTableRegion,
+    VectorData,
+    VectorIndex,
+)
 
 from fastnwb._arrays.protocols import Values
 from fastnwb._selection.axes import Array, Indices
@@ -25,12 +31,54 @@ def split_name(table: DynamicTable, name: str) -> tuple[VectorData, str] | None:
     """The column of the region, and the rest of the name. None for a column of the table's own."""
     if "." not in name or name in table.colnames:
         return None
+    for column, target, rest in _regions_along(table, name):
+        if has_column(target, rest):
+            return column, rest
+    return None
+
+
+def _regions_along(
+    table: DynamicTable, name: str
+) -> Iterator[tuple[VectorData, DynamicTable, str]]:
+    """Each region column that the name starts with, its table, and the rest of the name."""
     for head in sorted(table.colnames, key=len, reverse=True):
         if name.startswith(f"{head}."):
-            column, rest = DynamicTable.get(table, head), name[len(head) + 1 :]
-            if (region := region_of(column)) is not None and has_column(region.table, rest):
-                return column, rest
-    return None
+            column = DynamicTable.get(table, head)
+            if (region := region_of(column)) is not None:
+                yield column, region.table, name[len(head) + 1 :]
+
+
+def unknown_column_message(table: DynamicTable, name: str) -> str:
+    """Says that there is no such column, and lists those of the table where the name goes wrong."""
+    owner, rest = table, name
+    while inner := _next_table(owner, rest):
+        owner, rest = inner
+    message = f"{title_of(table)} has no column {name!r}"
+    if rest != name:
+        message += f", as it leads to {title_of(owner)}, which has no column {rest!r}"
+    return f"{message}; {list_columns(owner)}"
+
+
+def _next_table(table: DynamicTable, name: str) -> tuple[DynamicTable, str] | None:
+    """The region's table or the category that a name leads into, and the rest that it lacks."""
+    ways = [(target, rest) for _, target, rest in _regions_along(table, name)]
+    head, dot, rest = name.partition(".")
+    if dot and isinstance(table, AlignedDynamicTable) and head in table.category_tables:
+        ways.append((table.category_tables[head], rest))
+    return next((way for way in ways if not has_column(*way)), None)
+
+
+def title_of(table: DynamicTable) -> str:
+    return f"{type(table).__name__} '{table.name}'"
+
+
+def list_columns(table: DynamicTable) -> str:
+    listed = f"its columns are: {', '.join(('id', *table.colnames))}"
+    if isinstance(table, AlignedDynamicTable) and table.category_tables:
+        categories = table.category_tables.items()
+        each = (f"{name} ({', '.join(category.colnames)})" for name, category in categories)
+        listed += f"; its categories are: {', '.join(each)}"
+    return listed
 
 
 def follow(column: VectorData, rows: object, name: str) -> Values:

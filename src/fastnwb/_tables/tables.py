@@ -8,11 +8,18 @@ import pandas as pd
 from hdmf.common import DynamicTable, DynamicTableRegion, VectorIndex
 
 from fastnwb._arrays.protocols import ArrayReader, Values, read_from, reader_of
-from fastnwb._errors import OutOfRangeError, RowKeyError
+from fastnwb._errors import OutOfRangeError, RowKeyError, UnknownColumnError
 from fastnwb._selection.axes import Axis, Stride
 from fastnwb._tables import frames
 from fastnwb._tables.columns import Stock, is_fast, unwrap
-from fastnwb._tables.dotted import follow, has_column, split_name
+from fastnwb._tables.dotted import (
+    follow,
+    has_column,
+    list_columns,
+    split_name,
+    title_of,
+    unknown_column_message,
+)
 from fastnwb._tables.row_keys import Rows, axis_of_rows, parse_rows, refuse_misleading
 
 
@@ -31,8 +38,7 @@ def table_rows(table: DynamicTable, key: object) -> Rows:
         return parse_rows(key, len(table))
     except OutOfRangeError as error:
         raise IndexError(
-            f"Row index {error.index} out of range for {type(table).__name__} '{table.name}' "
-            f"(length {len(table)})."
+            f"Row index {error.index} out of range for {title_of(table)} (length {len(table)})."
         ) from None
 
 
@@ -80,10 +86,28 @@ def get(
 def _check_names(table: DynamicTable, names: Sequence[str]) -> None:
     unknown = [str(name) for name in names if not has_column(table, name)]
     if unknown:
-        raise KeyError(
-            f"{type(table).__name__} '{table.name}' has no column {', '.join(map(repr, unknown))}; "
-            f"its columns are: {', '.join(('id', *table.colnames))}"
-        )
+        message = unknown_column_message(table, unknown[0])
+        if unknown[1:]:
+            message += f". Also unknown: {', '.join(map(repr, unknown[1:]))}"
+        raise UnknownColumnError(unknown[0], message)
+
+
+def getitem(stock: Stock, table: DynamicTable, key: object) -> Values:
+    """Stock's error for an unknown name only repeats it."""
+    try:
+        return stock(table, key)
+    except KeyError as error:
+        if isinstance(key, str) and error.args == (key,) and is_fast_table(table):
+            raise failed_lookup(table, key) from None
+        raise
+
+
+def failed_lookup(table: DynamicTable, name: str) -> UnknownColumnError:
+    """For a name that stock did not find, which may yet be one that works together with rows."""
+    if not has_column(table, name):
+        return UnknownColumnError(name, unknown_column_message(table, name))
+    advice = f"to read {name!r} from {title_of(table)}, use table[:, {name!r}]"
+    return UnknownColumnError(name, f"{advice}; {list_columns(table)}")
 
 
 def to_dataframe(stock: Stock, table: DynamicTable, *args: Any, **kwargs: Any) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from fastnwb._arrays.protocols import ArrayReader, Values
 from fastnwb._counting import counters, record
 from fastnwb._hdf5.calls import MemoryType
 from fastnwb._hdf5.files import OpenFile
+from fastnwb._hdf5.missing_filters import check_filters
 from fastnwb._hdf5.prefetch.values import prefetch_index_roots, walk_in
 from fastnwb._hdf5.private import shape_of_blocks
 from fastnwb._hdf5.references import DatasetReferences
@@ -110,6 +111,7 @@ class DatasetReader:
             try:
                 values = h5py.Dataset(self.id).__getitem__(key, dtype)
             except OSError as error:
+                check_filters(self.id, error)
                 if re.search(r"filter returned failure|inflate\(\) failed|checksum", str(error)):
                     storage.find_damaged_chunk(box_axes(storage.layout.extents))
                 raise

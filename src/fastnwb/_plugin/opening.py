@@ -16,6 +16,7 @@ from pynwb import NWBHDF5IO
 from fastnwb._gc_pause import collection_paused
 from fastnwb._hdf5.files import OpenFile, is_hdf5
 from fastnwb._hdf5.metadata.file import Metadata
+from fastnwb._hdf5.missing_filters import naming_missing_filters
 from fastnwb._hdf5.prefetch.objects import prefetch_all, prefetch_objects
 from fastnwb._hdf5.streamed import open_without_chunk_cache
 from fastnwb._opening.arguments import quick_checks
@@ -96,7 +97,7 @@ def read_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> GroupBu
     # A subclass of File may hand out objects of its own.
     is_fast = is_known("builders") and type(file) is h5py.File and file not in ReaderState(io).roots
     prefetch_all_once = cache(partial(prefetch_all, facts.remote))
-    with urls.reporting_faults(io), building():
+    with urls.reporting_faults(io), building(), naming_missing_filters(file, facts.name):
         if only is None or not is_fast:
             prefetch_all_once()
         elif facts.remote is not None:

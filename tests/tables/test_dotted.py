@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from hdmf.common import DynamicTable, DynamicTableRegion
 
 import fastnwb
 from tests.support import tables
@@ -77,3 +78,66 @@ def test_flat_arrays_have_rows(demo):
             assert_same([ragged[-1], *ragged, *ragged[::-1]], [want[i] for i in (2, 7, 2, 2, 7)])
             with pytest.raises(IndexError, match="index 2 is out of range"):
                 ragged[2]
+
+
+OWN = "its columns are: id, flat, many, deep, flat.list$"
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda table: table["typo"],
+        lambda table: table[0, "typo"],
+        lambda table: table[:, "typo"],
+        lambda table: table["flat"]["typo"],
+        lambda table: table["flat"][0, "typo"],
+    ],
+)
+def test_an_unknown_name_is_stocks_error_with_the_columns(pair, read):
+    fast, stock = pair
+    with pytest.raises(KeyError) as expected:
+        read(stock)
+    assert str(expected.value) == "'typo'"
+    with pytest.raises(KeyError, match="has no column 'typo'; its columns are: id, ") as caught:
+        read(fast)
+    assert caught.value.args == expected.value.args
+
+
+def test_what_passes_over_an_unknown_name_still_does(pair):
+    fast, stock = pair
+    assert (fast.get("typo"), fast.get("typo", 3), "typo" in fast) == (None, 3, False)
+    options = {"exclude": {"typo"}, "index": True}
+    assert_same(fast.to_dataframe(**options), stock.to_dataframe(**options))
+
+
+@pytest.mark.parametrize("name", ["flat.plaec", "many.plaec", "deep.plaec"])
+@pytest.mark.parametrize("key", [lambda n: n, lambda n: [n], lambda n: (0, n), lambda n: (0, [n])])
+def test_a_dotted_typo_lists_the_columns_of_the_target(pair, name, key):
+    fast, stock = pair
+    columns = ", ".join(stock["flat"].table.colnames)
+    with pytest.raises(KeyError, match=f"'target', which has no column 'plaec'.*id, {columns}$"):
+        fast[key(name)]
+
+
+def test_other_names_that_go_wrong(pair):
+    fast, _ = pair
+    for name in ("falt.place", "id.place"):
+        with pytest.raises(KeyError, match=f"no column '{name}'; {OWN}"):
+            fast[[name]]
+    with pytest.raises(KeyError, match=r"no column 'x'; .* Also unknown: 'y', 'z'$"):
+        fast[["x", "flat", "y", "z"]]
+    with pytest.raises(KeyError, match=r"use table\[:, 'flat.place'\]"):
+        fast["flat.place"]
+
+
+def test_a_typo_at_any_depth(path):
+    nwb, target = tables.new_file(), None
+    for name in ("inner", "middle", "outer"):
+        columns = [tables.column(f"of_{name}", [1, 2])]
+        if target is not None:
+            columns += [DynamicTableRegion(name="next", description="", data=[1, 0], table=target)]
+        nwb.add_acquisition(target := DynamicTable(name=name, description="", columns=columns))
+    with tables.both(tables.save(nwb, path)) as (fast, _):
+        for name, listed in (("next.next.x", "of_inner"), ("next.nxt.x", "of_middle, next")):
+            with pytest.raises(KeyError, match=f"no column '{name}'.*are: id, {listed}$"):
+                fast.acquisition["outer"][:, name]

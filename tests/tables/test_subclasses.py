@@ -1,5 +1,7 @@
 """Types with a `get` of their own keep the last word."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -139,3 +141,29 @@ def test_extension_types(tmp_path):
         """,
         folder=tmp_path,
     )
+
+
+MAIN = r"its columns are: id, a, b; its categories are: mouth \(licks\)$"
+MOUTH = "'mouth' has no column 'typo'; its columns are: id, licks$"
+
+
+@pytest.mark.parametrize(
+    ("key", "listed"),
+    [
+        ("typo", MAIN), ("id", MAIN), ((0, "typo"), MAIN), (("typo", "licks"), MAIN),
+        (("typo", "licks", 0), MAIN), (("table", "typo"), MAIN), (("a", 0), MAIN),
+        ((0, "typo", "licks"), MAIN), ((0, ("table", "typo")), MAIN),
+        (("mouth", "typo"), MOUTH), (("mouth", "typo", 0), MOUTH), ((0, "mouth", "typo"), MOUTH),
+        ((0, ("mouth", "typo")), MOUTH), ("mouth.typo", "which has no column 'typo'.*id, licks$"),
+    ],
+    ids=str,
+)  # fmt: skip
+def test_an_unknown_name_in_an_aligned_table(aligned, key, listed):
+    fast, stock = aligned
+    with pytest.raises(KeyError) as expected:
+        stock[key]
+    assert type(expected.value) is KeyError
+    with pytest.raises(KeyError, match=listed) as caught:
+        fast[key]
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (copy.args, str(copy)) == (expected.value.args, str(caught.value))

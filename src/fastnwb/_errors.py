@@ -1,5 +1,7 @@
 """Errors for bad input. Each also derives from what stock raises, so old handlers still work."""
 
+from hdmf.build import ConstructError
+
 
 class MaskLengthError(IndexError, TypeError):
     """A boolean mask does not match its axis. NumPy raises IndexError, and h5py TypeError."""
@@ -42,5 +44,7 @@ class OutOfRangeError(IndexError):
 
 
 def cause_of(error: BaseException) -> str:
-    """hdmf puts the whole builder into its errors, and the cause after it."""
-    return error.args[-1] if error.args and isinstance(error.args[-1], str) else str(error)
+    """The message of an error, without the builder that hdmf puts in front of it."""
+    if isinstance(error, ConstructError):
+        return str(error.args[-1])
+    return error.strerror if isinstance(error, OSError) and error.strerror else str(error)

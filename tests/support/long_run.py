@@ -1,7 +1,9 @@
 """The command line of the fuzzers."""
 
 import argparse
+import tempfile
 import time
+from pathlib import Path
 
 
 def long_run(description, check, most_failures):
@@ -16,3 +18,15 @@ def long_run(description, check, most_failures):
     summary = f"seeds {arguments.first_seed} to {stop - 1}: {len(failures)} failed"
     print(*failures, summary, sep="\n")
     return bool(failures)
+
+
+def failures_of(check, seeds):
+    """Run ``check(seed, folder)`` on each seed. Gives its errors as text, and its results."""
+    failures, results = [], []
+    for seed in seeds:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                results.append(check(seed, Path(folder)))
+            except Exception as error:
+                failures.append(f"seed {seed}: {error!r:.300}")
+    return failures, results

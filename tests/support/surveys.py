@@ -1,15 +1,15 @@
 """What a survey must give, from stock pynwb."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
 from hdmf.common import DynamicTable
 from hdmf.container import AbstractContainer
-from hdmf.utils import StrDataset
 
 import fastnwb
-from fastnwb._surveys.sessions import PLACES
+from fastnwb._surveys.fields import FIELDS
 from tests.support.checks import assert_same
 
 
@@ -27,34 +27,52 @@ def with_paths(value, io):
     return value
 
 
-def check_table(file, table, io):
-    """All of its own columns."""
-    path, names = with_paths(table, io), [name for name in table.colnames if name != "name"]
-    got = pickle.loads(pickle.dumps(fastnwb.read_table(file, path, columns=names)))
-    want = DynamicTable.to_dataframe(table) if len(table) else None
+def stock_columns(table):
+    """Each column of the table and of its categories, as a Series of stock's frame."""
+    columns = {}
+    for prefix, part in [("", table), *getattr(table, "category_tables", {}).items()]:
+        frame = DynamicTable.to_dataframe(part)
+        # Stock overwrites a column called "name" with the name of the table.
+        names = (name for name in part.colnames if name != "name")
+        columns |= {f"{prefix}.{name}" if prefix else name: frame[name] for name in names}
+    return columns
+
+
+def is_scalar(cell):
+    return isinstance(cell, (str, bytes, bool, int, float, np.number, np.bool_))
+
+
+def check_table(file, table, io, path=None):
+    """Both all of its columns, and those that are read by default."""
+    path, want = path or with_paths(table, io), stock_columns(table) if len(table) else None
+    names = [name for name in table.colnames if name != "name"] if want is None else list(want)
+    names = list(dict.fromkeys(names))
+    got = fastnwb.read_table(file, path, columns=names)
+    assert pickle.loads(pickle.dumps(got)).shape == got.shape
     assert set(got.index.get_level_values("file")) <= {str(file)}
     assert (list(got), len(got)) == (names, len(table))
-    for name in names if len(table) else ():
-        assert got.index.get_level_values("id").tolist() == want.index.tolist()
-        cells = got[name].to_numpy()
+    if want is None:
+        return
+    assert got.index.get_level_values("id").tolist() == list(table.id[:])
+    for name in names:
         if not isinstance(want[name].iloc[0], AbstractContainer):
             assert got[name].dtype == want[name].dtype, (path, name)
-        assert_same(
-            with_paths(cells, None), with_paths(want[name].to_numpy(), io), f"{path}/{name}"
-        )
+        cells = with_paths(got[name].to_numpy(), None)
+        assert_same(cells, with_paths(want[name].to_numpy(), io), f"{path}/{name}")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "no column of")
+        default = [name for name in fastnwb.read_table(file, path) if name in want]
+    assert default == [name for name in names if is_scalar(want[name].iloc[0])], path
 
 
 def check_session(file, nwb):
     def plain(value):
-        is_list = isinstance(value, (list, tuple, np.ndarray, StrDataset)) or hasattr(
-            value, "shape"
-        )
-        if is_list:
+        if isinstance(value, (list, tuple)) or getattr(value, "shape", ()):
             return tuple(map(plain, value[:]))
         return value.decode() if isinstance(value, bytes) else value
 
     (got,) = fastnwb.read_sessions(file).to_dict("records")
-    for name in PLACES:
+    for name in FIELDS:
         owner, _, field = name.rpartition(".")
         if hasattr(holder := nwb.subject if owner else nwb, field) or holder is None:
             assert got[name] == plain(getattr(holder, field, None)), name

@@ -17,14 +17,14 @@ from pynwb import NWBHDF5IO, NWBFile
 from pynwb.file import Subject
 
 from fastnwb import read_sessions, read_table
-from fastnwb._surveys import files as module
-from fastnwb._surveys import sessions
+from fastnwb._surveys import runner as module
+from fastnwb._surveys.fields import FIELDS
 from tests.support import hdf5, surveys, tables, tuning
 from tests.support.checks import assert_same
 
 
 def test_every_field_is_pynwbs(path):
-    texts = {name: f"é {name}" for name in sessions.PLACES if "." not in name}
+    texts = {name: f"é {name}" for name in FIELDS if "." not in name}
     texts |= {"keywords": ["a", "b"], "experimenter": ["c"], "was_generated_by": [["d", "1"]]}
     start = texts["session_start_time"] = datetime(2020, 1, 2, 3, 4, 5, 678, timezone.utc)
     texts |= {"timestamps_reference_time": start.replace(day=1), "file_create_date": [start] * 2}
@@ -34,7 +34,7 @@ def test_every_field_is_pynwbs(path):
     nwb.subject = Subject(**own, weight=0.02, date_of_birth=start, age__reference="gestational")
     with NWBHDF5IO(tables.save(nwb, path)) as stock:
         surveys.check_session(path, stock.read())
-    assert {f"subject.{name}" for name in Subject.__nwbfields__} <= sessions.PLACES.keys()
+    assert {f"subject.{name}" for name in Subject.__nwbfields__} <= FIELDS.keys()
 
 
 @pytest.mark.filterwarnings("ignore:Date is missing timezone")
@@ -55,7 +55,7 @@ def test_ways_to_name_files(files, monkeypatch):
         assert read_sessions(given).index.tolist() == files
     assert read_sessions(files[1]).identifier.to_dict() == {files[1]: "n1"}
     assert read_sessions([files[3], files[0], files[3]]).session_id.tolist() == ["s3", "s0", "s3"]
-    assert read_sessions([]).shape == (0, len(sessions.PLACES))
+    assert read_sessions([]).shape == (0, len(FIELDS))
     monkeypatch.chdir(folder)
     assert read_sessions("**/ses[13].nwb").session_id.tolist() == ["s1", "s3"]
     with pytest.raises(FileNotFoundError, match=r"no NWB file was found for \*\.h5"):

@@ -144,6 +144,16 @@ def test_a_store_behind_a_url_is_asked_for_many_chunks_at_once(store):
             assert len(server.paths) == len(set(server.paths))
 
 
+def test_a_store_named_nwb_is_read_by_url(store, tmp_path):
+    shutil.copytree(store, tmp_path / "a.nwb")
+    want = fastnwb.read_table(store, "units").droplevel(0)
+    with stores.FolderServer(tmp_path) as server:
+        for url in (f"{server.root}/a.nwb", f"{server.root}/a.nwb/"):
+            pd.testing.assert_frame_equal(fastnwb.read_table(url, "units").droplevel(0), want)
+        with pytest.raises(FileNotFoundError, match=r"b\.nwb: HTTP 404"):
+            fastnwb.read_sessions(f"{server.root}/b.nwb")
+
+
 def test_the_command(store, capsys):
     with fastnwb.count_reads() as reads:
         assert main([str(store)]) == 0

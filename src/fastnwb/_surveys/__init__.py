@@ -1,1 +1,5 @@
-"""One question asked of many files."""
+"""Surveys: `read_sessions` and `read_table`, which read the same thing from many files.
+
+Building a file's containers takes pynwb longer than reading one table does. So ordinary fields and
+columns of an HDF5 file are read straight from its datasets, and pynwb reads anything else.
+"""

@@ -1,20 +1,24 @@
-"""The plain fields of a session and its subject, from a file's datasets or from its containers."""
+"""The plain fields of a session and its subject, from a file's datasets or from its containers.
+
+Reading them from datasets restates pynwb's ``NWBFileMap`` and ``SubjectMap``.
+"""
 
 import re
+import time
+import warnings
 from collections.abc import Collection
-from datetime import datetime
-from typing import Any
+from datetime import datetime, timedelta, timezone
 
-import pynwb
 from dateutil.parser import parse as parse_any_date
-from h5py import h5g
-from hdmf.container import Container
+from dateutil.tz import tzlocal
+from hdmf.build import GroupBuilder
+from pynwb import NWBFile
 
-from fastnwb._surveys.members import Members, decoded
+from fastnwb._surveys.hdf5_objects import HDF5Object, HDF5Objects, NeedsPynwb, decoded
 
-SUBJECT = "subject."
-# For each of pynwb's names: the dataset, and its attribute if that holds the value.
-PLACES: dict[str, tuple[str, str | None]] = {
+SUBJECT_PREFIX = "subject."
+# For each of pynwb's names: the path of the dataset, and its attribute if that holds the value.
+FIELDS: dict[str, tuple[str, str | None]] = {
     **{
         name: (name, None)
         for name in (
@@ -33,7 +37,7 @@ PLACES: dict[str, tuple[str, str | None]] = {
     "source_script_file_name": ("general/source_script", "file_name"),
     "stimulus_notes": ("general/stimulus", None),
     **{
-        SUBJECT + name: (f"general/subject/{name}", None)
+        SUBJECT_PREFIX + name: (f"general/subject/{name}", None)
         for name in (
             "subject_id", "species", "strain", "genotype", "sex", "date_of_birth", "weight",
             "description", "age",
@@ -41,71 +45,145 @@ PLACES: dict[str, tuple[str, str | None]] = {
     },
     "subject.age__reference": ("general/subject/age", "reference"),
 }  # fmt: skip
-DATES = ("session_start_time", "timestamps_reference_time", "subject.date_of_birth")
-# Early schemas had one text where there is now a list.
-LISTS = ("experimenter", "related_publications", "file_create_date")
-PATTERNS = ("*", "general/*", "general/subject/*")
+DATE_FIELDS = (
+    "session_start_time", "timestamps_reference_time", "file_create_date", "subject.date_of_birth",
+)  # fmt: skip
+LIST_FIELDS = (
+    "experimenter", "related_publications", "file_create_date", "keywords", "was_generated_by",
+)  # fmt: skip
+FIELD_PATTERNS = ("*", "general/*", "general/subject/*")
+# From this version of the schema on, an age is counted from birth unless the file says otherwise.
+AGE_FROM_BIRTH_VERSION = [2, 6]
 
 
-def built_fields(nwb: Container, names: Collection[str]) -> dict[str, object]:
+def fields_from_containers(nwb: NWBFile, names: Collection[str]) -> dict[str, object]:
     def field(name: str) -> object:
-        owner = nwb.fields.get("subject") if name.startswith(SUBJECT) else nwb
-        return _plain(getattr(owner, name.removeprefix(SUBJECT), None))
+        owner = nwb.fields.get("subject") if name.startswith(SUBJECT_PREFIX) else nwb
+        return _plain(getattr(owner, name.removeprefix(SUBJECT_PREFIX), None))
 
     return {name: field(name) for name in names}
 
 
-def stored_fields(members: Members, names: Collection[str]) -> dict[str, object]:
-    present = {"": set(members.names_in(members.root))}
+def fields_from_hdf5(objects: HDF5Objects, names: Collection[str]) -> dict[str, object]:
+    """What `fields_from_containers` would give. Raises `NeedsPynwb` for an unusual file."""
+    reader = _FieldReader(objects)
+    return {name: reader.field(name) for name in names}
 
-    def has(path: str) -> bool:
-        # HDF5 is slow to say that there is no such thing.
-        group, _, name = path.rpartition("/")
-        if group not in present:
-            member = members.at(members.root, group) if has(group) else None
-            is_group = member is not None and isinstance(member.handle, h5g.GroupID)
-            present[group] = set(members.names_in(member.handle) if member and is_group else ())
-        return name in present[group]
 
-    def field(name: str) -> object:
-        path, attribute = PLACES[name]
-        member = members.at(members.root, path) if has(path) else None
-        if member is None:
+class _FieldReader:
+    """Reads fields from their datasets."""
+
+    def __init__(self, objects: HDF5Objects) -> None:
+        self._objects = objects
+        # The names in each group that was looked at. HDF5 is slow to say that a name is absent.
+        self._names_in: dict[str, set[str]] = {}
+
+    def field(self, name: str) -> object:
+        value = self._stored_value(name)
+        if value is None:
+            return self._default(name)
+        if name in LIST_FIELDS and not isinstance(value, tuple):  # as in early schemas
+            value = (value,)
+        if name in DATE_FIELDS:
+            return _parse_dates(name, value)
+        if name == "subject.weight" and isinstance(value, float):
+            return f"{value} kg"
+        return None if (name, value) == ("subject.age__reference", "unspecified") else value
+
+    def _default(self, name: str) -> object:
+        if name == "timestamps_reference_time":
+            return self.field("session_start_time")
+        if name == "subject.age__reference" and self._exists("general/subject"):
+            version = str(self._objects.attributes(self._objects.root)["nwb_version"])
+            numbers = [int(number) for number in re.findall(r"\d+", version)]
+            return "birth" if numbers >= AGE_FROM_BIRTH_VERSION else None
+        return None
+
+    def _stored_value(self, name: str) -> object:
+        path, attribute = FIELDS[name]
+        dataset = self._objects.open(self._objects.root, path) if self._exists(path) else None
+        if dataset is None or not dataset.is_dataset:
             return None
         if attribute is not None:
-            return members.attributes(member).get(attribute)
-        return _as_in_pynwb(name, members.scalar_or_array(member))
+            value = _plain(self._objects.attributes(dataset).get(attribute))
+        else:
+            value = self._read(dataset)
+        if name in LIST_FIELDS or not isinstance(value, tuple):
+            return value
+        # MatNWB and Igor store a scalar as an array of one element.
+        if len(value) != 1 or isinstance(value[0], tuple):
+            raise NeedsPynwb
+        return value[0]
 
-    fields = {name: field(name) for name in names}
-    if fields.get("timestamps_reference_time", ...) is None:
-        fields["timestamps_reference_time"] = field("session_start_time")
-    if fields.get("subject.age__reference", ...) is None and has("general/subject"):
-        # From this version of the schema on, it has a default.
-        version = re.findall(r"\d+", pynwb.get_nwbfile_version(members.file.file)[0])
-        fields["subject.age__reference"] = "birth" if [*map(int, version)] >= [2, 6] else None
-    return fields
+    def _read(self, dataset: HDF5Object) -> object:
+        shape = self._objects.description(dataset).shape
+        if shape is None:
+            raise NeedsPynwb
+        return _plain(self._objects.array(dataset)) if shape else self._objects.scalar(dataset)
+
+    def _exists(self, path: str) -> bool:
+        parent, _, name = path.rpartition("/")
+        if parent not in self._names_in:
+            self._names_in[parent] = self._list_group(parent)
+        return name in self._names_in[parent]
+
+    def _list_group(self, path: str) -> set[str]:
+        objects, group = self._objects, self._objects.root
+        if path:
+            found = objects.group(objects.root, path) if self._exists(path) else None
+            if found is None:
+                return set()
+            group = found
+        # An extension's type of file or of subject may have its own defaults and dates.
+        if (
+            group.address is None
+            or str(objects.attributes(group).get("namespace", "core")) != "core"
+        ):
+            raise NeedsPynwb
+        return {link.name.decode() for link in objects.links(group)}
 
 
-def _as_in_pynwb(name: str, stored: object) -> object:
-    value = _plain(stored)
-    if name in LISTS and isinstance(value, str):
-        value = (value,)
-    if name == "file_create_date" and isinstance(value, tuple):
-        return tuple(map(_date, value))
-    if name == "subject.weight" and isinstance(value, float):
-        return f"{value} kg"
-    return _date(value) if name in DATES and isinstance(value, str) else value
+def check_dates(root: GroupBuilder) -> None:
+    """Raise a ``ValueError`` that names the field, if the file has a date that cannot be parsed."""
+    for name in DATE_FIELDS:
+        dataset = root.get(FIELDS[name][0])
+        value = _plain(getattr(dataset, "data", None))
+        if value is not None:
+            _parse_dates(name, value)
 
 
-def _plain(value: Any) -> object:
-    value = value[:].tolist() if getattr(value, "shape", ()) else value
-    return tuple(map(_plain, value)) if isinstance(value, (list, tuple)) else decoded(value)
+def _plain(value: object) -> object:
+    """The value with tuples for arrays, text for bytes, and fixed offsets for time zones."""
+    if getattr(value, "shape", ()):
+        value = list(value[:])  # type: ignore[index]
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_plain, value))
+    return _with_fixed_offset(value) if isinstance(value, datetime) else decoded(value)
 
 
-def _date(text: str) -> datetime:
-    """Without a zone it is in the local one, as in pynwb."""
+def _parse_dates(name: str, value: object) -> object:
+    """A date, or a tuple of them, as pynwb parses them."""
+    if isinstance(value, tuple):
+        return tuple(_parse_dates(name, item) for item in value)
     try:
-        date = datetime.fromisoformat(text)
-    except ValueError:
-        date = parse_any_date(text)
-    return date if date.tzinfo else date.astimezone()
+        date = parse_any_date(str(value))
+    except (ValueError, OverflowError):
+        try:
+            date = datetime.fromisoformat(str(value))
+        except ValueError as error:
+            raise ValueError(f"its {name} is {value!r}, which is not a date") from error
+    if date.tzinfo is None:
+        # pynwb's words, so that a filter for its warning also takes this one.
+        message = "Date is missing timezone information. Updating to local timezone."
+        warnings.warn(message, stacklevel=1)
+        date = date.replace(tzinfo=tzlocal())
+    return _with_fixed_offset(date)
+
+
+def _with_fixed_offset(date: datetime) -> datetime:
+    """The same instant. pandas is slow with dateutil's local zone, and fails on early dates."""
+    try:
+        offset = date.utcoffset()
+    except (OverflowError, OSError, ValueError):  # too early for the system's rules of summer time
+        offset = timedelta(seconds=-time.timezone)
+    return date if offset is None else date.replace(tzinfo=timezone(offset))

@@ -1,122 +1,247 @@
-"""A pandas query, and the names that it uses."""
+"""The ``where`` of `read_table`: a pandas query, evaluated on the columns of one file at a time."""
 
+import ast
+import io
 import keyword
 import re
-from collections.abc import Mapping
+import tokenize
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionDtype
 
 from fastnwb._selection.axes import Indices
-from fastnwb._surveys.files import BadQuestionError
 
-_TOKEN = re.compile(
-    r"""(?P<text>[rRbBuU]?(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"))
-    | `(?P<quoted>[^`]+)`
-    | @(?P<variable>\w+)
-    | (?<![\w.])(?P<chain>[^\W\d]\w*(?:\.[^\W\d]\w*)*)(?=\s*(?P<next>\(|=(?!=))|)""",
-    re.VERBOSE,
-)
+Dtype: TypeAlias = np.dtype[Any] | ExtensionDtype
+
 # What follows one of these belongs to pandas, and is no part of a column's name.
 ACCESSORS = ("str", "dt", "cat", "values")
 CONSTANTS = ("inf", "Inf")
+LOGICAL_OPERATORS = ("and", "or", "&", "|")
+# The methods and accessors that make sense of a column with several values for each row.
+TAKING_LISTS = ("str", "map", "apply", "isna", "notna", "isnull", "notnull")
+# Those that pandas applies to bytes as they are.
+TAKING_BYTES = (".str.decode", ".str.len", ".map", ".apply")
+# The dtype that pandas infers for text, which depends on its version.
+TEXT_DTYPE = pd.Series([""]).dtype
+# Dtypes in whose missing values pandas finds no fault, for the accessor that follows.
+NULLABLE_DTYPES = {"str": "string", "dt": "datetime64[ns]"}
+
+_BACKTICK_QUOTED = re.compile(r"`((?:[^`]|``)+)`")
 
 
-class Use(NamedTuple):
-    """A name in a query, with the text before and after it."""
+class QueryError(ValueError):
+    """A query cannot be evaluated. That is no fault of a file, so it is never skipped."""
+
+
+class Operand(NamedTuple):
+    """One mention of a column in a query."""
 
     name: str
-    before: str
-    after: str
+    # The accessors and methods after the name, such as ".str.len".
+    suffix: str
+    # Whether bytes are to be decoded here, because the query treats them as text.
+    wants_text: bool
 
-    def missing_dtype(self) -> str:
-        """One whose missing values pandas takes in this place."""
-        if accessor := re.match(r"\.(str|dt)\b", self.after):
-            return {"str": "string", "dt": "datetime64[ns]"}[accessor[1]]
-        starts_operand = re.search(r"(^|[~&|]|\b(and|or|not))[\s(]*$", self.before)
-        if starts_operand and re.match(r"[\s)]*($|[&|]|(and|or)\b)", self.after):
-            return "boolean"
-        compared = re.search(r"[<>=]\s*$", self.before) or re.match(r"\s*[<>=!]", self.after)
-        return "object" if compared else "float64"
-
-    def takes_lists(self) -> bool:
-        return re.match(r"\.(str|map|apply|isna|notna|isnull|notnull)\b", self.after) is not None
+    @property
+    def accessor(self) -> str:
+        return self.suffix[1:].partition(".")[0]
 
 
 @dataclass(frozen=True)
 class Query:
-    """In ``text``, ``uses[i]`` is written as ``c{i}``."""
+    """A query with its variables. Picklable if they are.
+
+    ``given`` is the user's text. In ``expression``, ``operands[i]`` is written as ``c{i}``, so
+    ``peak.time.abs() > @limit`` becomes ``c0.abs ( ) > @limit``.
+    """
 
     given: str
-    text: str
-    uses: tuple[Use, ...]
+    expression: str
+    operands: tuple[Operand, ...]
     variables: Mapping[str, object]
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(use.name for use in self.uses))
+        """The columns that it mentions."""
+        return list(dict.fromkeys(operand.name for operand in self.operands))
 
-    @classmethod
-    def parse(cls, given: str, scope: Mapping[str, object]) -> "Query":
-        uses: list[Use] = []
-        variables: dict[str, object] = {}
+    def matching_rows(
+        self, columns: pd.DataFrame, file: str, joined_dtypes: Mapping[str, Dtype] | None = None
+    ) -> Indices:
+        """The positions of the rows that match. A column that is absent has only missing values.
 
-        def replace(token: re.Match[str]) -> str:
-            if name := token["variable"]:
-                if name not in scope:
-                    raise NameError(f"where uses @{name}, which is not defined")
-                variables[name] = scope[name]
-            name, rest = (token["quoted"], "") if token["quoted"] else _column_in(token)
-            if not name:
-                return token[0]
-            uses.append(Use(name, given[: token.start()], rest + given[token.end() :]))
-            return f"c{len(uses) - 1}{rest}"
-
-        return cls(given, _TOKEN.sub(replace, given), tuple(uses), variables)
-
-    def matches(self, columns: pd.DataFrame, file: str) -> Indices:
-        """The positions of the rows. A column that is not there has only missing values."""
-        operands = {f"c{i}": _operand(use, columns) for i, use in enumerate(self.uses)}
+        ``joined_dtypes`` are those of the columns once all files are joined. Without them, the
+        columns keep their own dtypes, and those of absent ones are guessed.
+        """
+        if joined_dtypes is None:
+            guesses = {op.name: TEXT_DTYPE for op in self.operands if op.accessor == "str"}
+            absent = {name: guesses.get(name, np.dtype(float)) for name in self.names}
+            return self._evaluate(columns, {**absent, **columns.dtypes.to_dict()}, file)
+        dtypes = {name: joined_dtypes.get(name, np.dtype(object)) for name in self.names}
         try:
+            return self._evaluate(columns, dtypes, file)
+        except QueryError:
+            # pandas refuses `~flag` on booleans with gaps. Here such rows just do not match.
+            for operand in self.operands:
+                if dtypes[operand.name] == np.dtype(object):
+                    nullable = NULLABLE_DTYPES.get(operand.accessor, "boolean")
+                    dtypes[operand.name] = pd.api.types.pandas_dtype(nullable)
+            return self._evaluate(columns, {**dtypes, **columns.dtypes.to_dict()}, file)
+
+    def check_cells(self, columns: pd.DataFrame) -> None:
+        """Refuse to compare lists, which pandas would take as a whole, and find nothing."""
+        for operand in self.operands:
+            name = operand.name
+            first = columns[name].iloc[0] if name in columns else None
+            is_list = isinstance(first, (list, tuple, np.ndarray, pd.DataFrame))
+            if is_list and operand.accessor not in TAKING_LISTS:
+                raise QueryError(
+                    f"'{name}' has several values for each row; in where, pick one, "
+                    f"as in {name}.str[0], or test them with {name}.map(@function)"
+                )
+
+    def _evaluate(self, columns: pd.DataFrame, dtypes: Mapping[Any, Dtype], file: str) -> Indices:
+        try:
+            operands = {
+                f"c{number}": _values(operand, columns, dtypes[operand.name])
+                for number, operand in enumerate(self.operands)
+            }
             found = pd.eval(
-                self.text, engine="python", resolvers=[operands], local_dict=dict(self.variables),
-                global_dict={}, level=1,
+                self.expression, engine="python", resolvers=[operands],
+                local_dict=dict(self.variables), global_dict={}, level=1,
             )  # fmt: skip
+            if isinstance(found, pd.Series) and not found.index.equals(columns.index):
+                raise TypeError("it gives a Series with other rows than the table has")
             mask = pd.Series(found, columns.index)
-            if len(mask) and pd.api.types.infer_dtype(mask.dropna()) not in ("boolean", "empty"):
+            if pd.api.types.infer_dtype(mask.dropna()) not in ("boolean", "empty") and mask.count():
                 raise TypeError(f"it gives {mask.dtype}, and not True or False for each row")
         except Exception as error:  # pandas raises all kinds
-            message = f"cannot evaluate where={self.given!r} in {file}: {error}"
-            raise BadQuestionError(message) from None
+            raise QueryError(f"cannot evaluate where={self.given!r} in {file}: {error}") from error
         return mask.to_numpy(bool, na_value=False).nonzero()[0]
 
 
-def _column_in(token: re.Match[str]) -> tuple[str, str]:
-    """The name, if a chain of words starts with one, and what is left of the chain."""
-    if not (chain := token["chain"]) or token["next"] == "=":
-        return "", ""
-    parts = chain.split(".")
-    if keyword.iskeyword(parts[0]) or parts[0] in CONSTANTS:
-        return "", ""
-    count = next((i for i, part in enumerate(parts) if i and part in ACCESSORS), None)
-    name = ".".join(parts[: count or len(parts) - (token["next"] == "(")])
-    return name, chain[len(name) :]
+def _values(operand: Operand, columns: pd.DataFrame, dtype: Dtype) -> "pd.Series[Any]":
+    if operand.name not in columns:
+        return pd.Series(np.nan, columns.index).astype(dtype)
+    column = columns[operand.name]
+    column = column if column.dtype == dtype else column.astype(dtype)
+    if operand.wants_text and isinstance(column.iloc[0], bytes):  # as some writers store text
+        texts = [cell.decode(errors="replace") for cell in column.tolist()]
+        return pd.Series(texts, column.index)
+    return column
 
 
-def _operand(use: Use, columns: pd.DataFrame) -> "pd.Series[Any]":
-    if use.name not in columns or not len(columns):
-        return pd.Series(np.nan, columns.index).astype(
-            pd.api.types.pandas_dtype(use.missing_dtype())
-        )
-    column = columns[use.name]
-    first = column.iloc[0]
-    # pandas would compare each list as a whole, and find nothing.
-    if isinstance(first, (list, tuple, np.ndarray, pd.DataFrame)) and not use.takes_lists():
-        raise BadQuestionError(
-            f"'{use.name}' has several values for each row; in where, pick one, "
-            f"as in {use.name}.str[0], or test them with {use.name}.map(@function)"
-        )
-    # Some writers store text as bytes.
-    return column.map(bytes.decode) if isinstance(first, bytes) else column
+def parse_query(given: str, scope: Mapping[str, object]) -> Query:
+    """Find the columns and the variables in a query. ``scope`` has the caller's variables."""
+    operands: list[Operand] = []
+    variables: dict[str, object] = {}
+    expression: list[str] = []
+    try:
+        words, quoted_names = _words(given)
+        for clause in _clauses(words):
+            compared = [_value_of(word, scope) for word in clause]
+            has_text, has_bytes = _holds(compared, str), _holds(compared, bytes)
+            for word, next_word in zip(clause, [*clause[1:], ""], strict=True):
+                if word.startswith("@") and word != "@":
+                    variable = word[1:].partition(".")[0]
+                    variables[variable] = scope[variable]
+                name, suffix = _split_column(word, next_word, quoted_names)
+                if name:
+                    as_text = has_text or suffix.startswith(".str.")
+                    as_bytes = has_bytes or suffix.startswith(TAKING_BYTES)
+                    word = f"c{len(operands)}{suffix}"
+                    operands.append(Operand(name, suffix, as_text and not as_bytes))
+                expression.append(word)
+        ast.parse(" ".join(word.removeprefix("@") or word for word in expression), mode="eval")
+    except (SyntaxError, tokenize.TokenError) as error:
+        raise QueryError(f"cannot evaluate where={given!r}: {error.args[0]}") from error
+    return Query(given, " ".join(expression), tuple(operands), variables)
+
+
+def _words(query: str) -> tuple[list[str], dict[str, str]]:
+    """Python's tokens without comments, in which ``a.b.c`` and ``@a.b`` are one word each.
+
+    A name in backticks is replaced by an identifier. The second result gives the name for each.
+    """
+    lines, quoted_names = io.StringIO(query.strip()).readlines(), dict[str, str]()
+    while backtick := next((token for token in _tokens(lines) if token.string == "`"), None):
+        row, column = backtick.start[0] - 1, backtick.start[1]
+        quoted = _BACKTICK_QUOTED.match(lines[row], column)
+        if quoted is None:
+            raise SyntaxError("a backtick is not closed")
+        identifier = f"_quoted_name_{len(quoted_names)}"
+        quoted_names[identifier] = quoted[1].replace("``", "`")
+        lines[row] = f"{lines[row][:column]} {identifier} {lines[row][quoted.end() :]}".lstrip()
+    words: list[str] = []
+    previous = ""
+    for token in _tokens(lines):
+        if token.type != tokenize.COMMENT and token.string.strip():
+            continues_name = token.string == "." and previous.isidentifier()
+            if continues_name or (previous in (".", "@") and token.type == tokenize.NAME):
+                words[-1] += token.string
+            else:
+                words.append(token.string)
+            previous = token.string
+    return words, quoted_names
+
+
+def _tokens(lines: list[str]) -> Iterator[tokenize.TokenInfo]:
+    return tokenize.generate_tokens(io.StringIO("".join(lines)).readline)
+
+
+def _clauses(words: Sequence[str]) -> list[list[str]]:
+    """The words, cut before each logical operator."""
+    clauses: list[list[str]] = [[]]
+    for word in words:
+        if word in LOGICAL_OPERATORS:
+            clauses.append([])
+        clauses[-1].append(word)
+    return clauses
+
+
+def _value_of(word: str, scope: Mapping[str, object]) -> object:
+    """The value of a variable or of a string literal. None for any other word."""
+    if word.endswith(("'", '"')):
+        return ast.literal_eval(word) if word[0] not in "fF" else None
+    if not word.startswith("@") or word == "@":
+        return None
+    variable, *attributes = word[1:].split(".")
+    if variable not in scope:
+        raise NameError(f"where uses @{variable}, which is not defined")
+    value = scope[variable]
+    for attribute in attributes:
+        inner = getattr(value, attribute, None)
+        if callable(inner):
+            break
+        value = inner
+    return value
+
+
+def _holds(value: object, kind: type[str] | type[bytes]) -> bool:
+    """Whether the value is of that kind, or is a collection with such an item."""
+    if isinstance(value, (str, bytes)):
+        return isinstance(value, kind)
+    if isinstance(value, (np.ndarray, pd.Series, pd.Index, pd.DataFrame)):
+        array = np.asarray(value)
+        return array.dtype.kind in "OSU" and _holds(array.ravel().tolist(), kind)
+    items = value.values() if isinstance(value, Mapping) else value
+    return isinstance(items, Collection) and any(_holds(item, kind) for item in items)
+
+
+def _split_column(word: str, next_word: str, quoted_names: Mapping[str, str]) -> tuple[str, str]:
+    """The column that a word starts with, and the rest of the word. Empty if it names none."""
+    parts = word.split(".")
+    if parts[0] in quoted_names:
+        return quoted_names[parts[0]], word[len(parts[0]) :]
+    is_name = parts[0].isidentifier() and not keyword.iskeyword(parts[0])
+    if not is_name or parts[0] in CONSTANTS or next_word == "=":
+        return "", ""
+    accessors = (number for number, part in enumerate(parts) if number and part in ACCESSORS)
+    # The last part of a call is a method or a function.
+    length = next(accessors, len(parts) - (next_word == "("))
+    name = ".".join(parts[:length])
+    return name, word[len(name) :]

@@ -5,9 +5,10 @@ from concurrent.futures import Executor
 
 import pandas as pd
 
-from fastnwb._surveys.fields import PATTERNS, PLACES
-from fastnwb._surveys.files import Errors, Files, ask
-from fastnwb._surveys.sources import Source
+from fastnwb._surveys.fields import FIELD_PATTERNS, FIELDS
+from fastnwb._surveys.files import Files, list_files
+from fastnwb._surveys.protocols import SurveyedFile
+from fastnwb._surveys.runner import Errors, run_on_files
 
 
 def read_sessions(
@@ -27,13 +28,15 @@ def read_sessions(
     >>> read_sessions("session.nwb")["identifier"].index.tolist()
     ['session.nwb']
     """
-    answers = ask(_AllFields(), files, storage_options, errors, executor)
-    index = pd.Index([name for name, _ in answers], name="file")
-    return pd.DataFrame([fields for _, fields in answers], index, list(PLACES))
+    results = run_on_files(_ReadFields(), list_files(files), storage_options, errors, executor)
+    index = pd.Index([name for name, _ in results], name="file")
+    return pd.DataFrame([fields for _, fields in results], index, list(FIELDS))
 
 
-class _AllFields:
-    patterns = PATTERNS
+class _ReadFields:
+    """The `FileTask` that reads all the fields of a session."""
 
-    def __call__(self, file: Source, name: str) -> dict[str, object]:
-        return file.fields(PLACES)
+    prefetch_patterns = FIELD_PATTERNS
+
+    def __call__(self, file: SurveyedFile, name: str) -> dict[str, object]:
+        return file.fields(FIELDS)

@@ -1,0 +1,100 @@
+"""The groups and datasets of an HDF5 file, without hdmf's builders or containers."""
+
+from functools import partial
+from typing import NamedTuple
+
+import h5py
+import h5py.h5o as h5o
+import numpy as np
+from h5py import h5d, h5g
+from hdmf.utils import StrDataset
+
+from fastnwb._hdf5.dataset import adopt_in_place
+from fastnwb._hdf5.files import OpenFile
+from fastnwb._hdf5.metadata.file import Description, Metadata, read_scalar
+from fastnwb._hdf5.metadata.objects import Link, ObjectID, address_of, links_of
+from fastnwb._hdf5.metadata.parsing import Header
+from fastnwb._hdf5.prefetch.objects import prefetch_all
+from fastnwb._places.opened import Opened
+from fastnwb._selection.axes import Array
+
+
+class NeedsPynwb(Exception):
+    """The file has something unusual here, and only pynwb can tell what it means."""
+
+
+class HDF5Object(NamedTuple):
+    """An open group or dataset. One in another file has neither an address nor a header."""
+
+    handle: ObjectID
+    address: int | None
+    header: Header | None
+
+    @property
+    def is_dataset(self) -> bool:
+        return isinstance(self.handle, h5d.DatasetID)
+
+
+class HDF5Objects:
+    """Opens the objects of one file by their low-level handles, and reads their metadata."""
+
+    def __init__(self, file: Opened) -> None:
+        self._file = file
+        self._metadata = Metadata(
+            file.file.id, file.facts, b"/general", partial(prefetch_all, file.remote)
+        )
+        self.root = self._describe(self._metadata.root)
+        self._metadata.paths.known[address_of(self.root.handle)] = b"/"
+
+    def open(self, group: HDF5Object, path: str) -> HDF5Object | None:
+        """The object at a path below the group. None if there is none, or its link is broken."""
+        try:
+            handle = h5o.open(group.handle, path.encode())
+        except KeyError:
+            return None
+        if handle.fileno == self.root.handle.fileno:
+            return self._describe(handle)
+        if self._file.remote is not None:
+            raise OSError(f"'{path}' is in another file, which a URL cannot reach")
+        return HDF5Object(handle, None, None)
+
+    def _describe(self, handle: ObjectID) -> HDF5Object:
+        address = address_of(handle)
+        return HDF5Object(handle, address, self._metadata.header(address))
+
+    def group(self, parent: HDF5Object, path: str) -> HDF5Object | None:
+        found = self.open(parent, path)
+        return found if found and isinstance(found.handle, h5g.GroupID) else None
+
+    def links(self, group: HDF5Object) -> list[Link]:
+        return links_of(group.handle)
+
+    def attributes(self, item: HDF5Object) -> dict[str, object]:
+        values = self._metadata.attributes(item.header, lambda: item.handle)
+        return {name: decoded(value) for name, value in values.items()}
+
+    def description(self, dataset: HDF5Object) -> Description:
+        return self._metadata.describe(dataset.handle, dataset.header)
+
+    def scalar(self, dataset: HDF5Object) -> object:
+        return decoded(read_scalar(dataset.handle, self.description(dataset).dtype))
+
+    def array(self, dataset: HDF5Object) -> h5py.Dataset:
+        """The dataset as hdmf would hand it out, and read through fastnwb."""
+        dtype = self.description(dataset).dtype
+        array = h5py.Dataset(dataset.handle, readonly=True)
+        is_external = dataset.address is None
+        adopt_in_place(array, OpenFile(array.file) if is_external else self._file.facts, dtype)
+        return StrDataset(array, None) if h5py.check_vlen_dtype(dtype) is str else array
+
+    def paths_at(self, addresses: Array) -> Array:
+        """The paths of the objects that references point at."""
+        distinct, inverse = np.unique(addresses, return_inverse=True)
+        paths = [self._metadata.paths.at(address) for address in distinct.tolist()]
+        if None in paths:
+            raise OSError("it has a null reference, or one to an object without a path")
+        return np.array([decoded(path) for path in paths], object)[inverse]
+
+
+def decoded(value: object) -> object:
+    return value.decode() if isinstance(value, bytes) else value

@@ -1,0 +1,207 @@
+"""A table that is read straight from its HDF5 datasets.
+
+This restates how hdmf makes a ``DynamicTable`` of a group, for ordinary tables only. It leaves an
+unusual column to pynwb, and raises `NeedsPynwb` for an unusual table.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+import pandas as pd
+import pynwb
+from h5py import h5g
+from hdmf.common import VectorData, VectorIndex
+
+from fastnwb._arrays.protocols import reader_of
+from fastnwb._hdf5.metadata.objects import address_of, high_level
+from fastnwb._plugin.seams import install
+from fastnwb._selection.axes import Indices
+from fastnwb._surveys.hdf5_objects import HDF5Object, HDF5Objects, NeedsPynwb, decoded
+from fastnwb._surveys.pynwb_file import PynwbTable
+from fastnwb._tables import frames
+from fastnwb._tables.columns import unwrap
+from fastnwb._tables.row_keys import axis_of_rows
+
+STANDARD_NAMESPACES = ("core", "hdmf-common", "hdmf-experimental")
+# The types for which it is known whether the attributes "target" and "table" mean anything.
+KNOWN_TYPES = ("VectorData", "VectorIndex", "DynamicTableRegion", "ElementIdentifiers")
+
+
+class _Dataset(NamedTuple):
+    """A typed dataset in the table's group."""
+
+    item: HDF5Object
+    # One of KNOWN_TYPES, or None for any other.
+    type: str | None
+    # For an index, the address of the dataset that it cuts into rows.
+    target: int | None
+
+
+class _Column(NamedTuple):
+    # Its values, and then its indexes from the inside out.
+    levels: list[HDF5Object]
+    is_scalar: bool
+    is_region: bool
+    needs_pynwb: bool
+
+
+class HDF5Table:
+    """A `SurveyedTable` of a group. ``pynwb_table`` builds it with pynwb, should that be needed."""
+
+    def __init__(
+        self,
+        objects: HDF5Objects,
+        group: HDF5Object,
+        path: str,
+        pynwb_table: Callable[[], PynwbTable | None],
+    ) -> None:
+        self._objects, self._path, self._pynwb_table = objects, path, pynwb_table
+        attributes = objects.attributes(group)
+        namespace, names = str(attributes.get("namespace")), _names(attributes.get("colnames"))
+        self._is_extension = namespace not in STANDARD_NAMESPACES
+        # An extension that the program has imported may have a class with rules of its own.
+        has_own_class = self._is_extension and namespace in pynwb.available_namespaces()
+        # hdmf infers the names if there are none, as pynwb stores none for a table without rows.
+        if group.address is None or has_own_class or not names or "categories" in attributes:
+            raise NeedsPynwb
+        datasets = self._typed_datasets(group)
+        ids = datasets.get("id")
+        if ids is None or ids.type != "ElementIdentifiers" or not self._lists_integers(ids.item):
+            raise NeedsPynwb
+        self._ids = objects.array(ids.item)
+        if not len(self._ids):
+            raise NeedsPynwb
+        indexes = [dataset for dataset in datasets.values() if dataset.target is not None]
+        index_of = {index.target: index for index in indexes}
+        addresses = {dataset.item.address for dataset in datasets.values()}
+        if len(index_of) < len(indexes) or not index_of.keys() <= addresses:
+            raise NeedsPynwb
+        self._columns = {}
+        for name in names:
+            if name not in datasets:
+                raise OSError(f"table '{path}' lacks its column '{name}'")
+            levels = [datasets[name]]
+            while levels[-1].item.address in index_of:
+                levels.append(index_of.pop(levels[-1].item.address))
+            self._columns[name] = self._column(levels)
+        self.is_scalar = {name: column.is_scalar for name, column in self._columns.items()}
+
+    def _typed_datasets(self, group: HDF5Object) -> dict[str, _Dataset]:
+        """The datasets that hdmf makes containers of, by name."""
+        datasets = {}
+        for link in self._objects.links(group):
+            item = self._objects.open(group, link.name.decode())
+            if item is None:
+                continue
+            attributes = self._objects.attributes(item)
+            if not item.is_dataset:
+                if "colnames" in attributes:  # a category of an aligned table
+                    raise NeedsPynwb
+                continue
+            # hdmf names a container after its target, or after the first link that it came by.
+            if link.address is None or h5g.get_objinfo(item.handle).nlink > 1:
+                raise NeedsPynwb
+            if "neurodata_type" in attributes and "namespace" in attributes:
+                datasets[link.name.decode()] = _typed_dataset(item, attributes)
+        return datasets
+
+    def _lists_integers(self, dataset: HDF5Object) -> bool:
+        dtype, shape, _, _ = self._objects.description(dataset)
+        return dtype.kind in "iu" and len(shape or ()) == 1
+
+    def _column(self, levels: list[_Dataset]) -> _Column:
+        values, *indexes = levels
+        dtype, shape, _, _ = self._objects.description(values.item)
+        is_flat, is_region = (
+            len(shape or ()) == len(levels) == 1,
+            values.type == "DynamicTableRegion",
+        )
+        is_number, is_text = dtype.kind in "biufc", h5py.check_string_dtype(dtype) is not None
+        is_reference = h5py.check_ref_dtype(dtype) is h5py.Reference
+        # The schema of an extension may make dates of a text column.
+        is_plain = is_number or (is_text and not self._is_extension) or (is_reference and is_flat)
+        needs_pynwb = (
+            not (is_plain and shape)
+            or values.type != "VectorData"
+            or not all(self._lists_integers(index.item) for index in indexes)
+        )
+        is_scalar = is_flat and (is_number or is_text) and not is_region
+        return _Column([level.item for level in levels], is_scalar, is_region, needs_pynwb)
+
+    def has_column(self, name: str) -> bool:
+        if name == "id" or name in self._columns:
+            return True
+        return self._starts_with_region(name) and self._through_pynwb().has_column(name)
+
+    def spelling_hint(self, name: str) -> str | None:
+        return self._through_pynwb().spelling_hint(name) if self._starts_with_region(name) else None
+
+    def _starts_with_region(self, name: str) -> bool:
+        regions = (region for region, column in self._columns.items() if column.is_region)
+        return any(name.startswith(f"{region}.") for region in regions)
+
+    def _through_pynwb(self) -> PynwbTable:
+        table = self._pynwb_table()
+        if table is None:
+            raise OSError(f"pynwb does not take '{self._path}' for a table")
+        return table
+
+    def read(self, rows: slice | Indices, names: list[str]) -> pd.DataFrame:
+        plain = {
+            name: [self._objects.array(level) for level in self._columns[name].levels]
+            for name in names
+            if name in self._columns and not self._columns[name].needs_pynwb
+        }
+        outermost = [self._ids, *(levels[-1] for levels in plain.values())]
+        if any(len(data) != len(self._ids) for data in outermost):
+            raise OSError(f"the columns of table '{self._path}' differ in length")
+        if ids_reader := reader_of(self._ids):
+            axis = axis_of_rows(rows, len(self._ids))
+            readers = (reader_of(unwrap(data)) for data in outermost)
+            ids_reader.prefetch((reader, axis) for reader in readers if reader)
+        ids = self._ids[rows]
+        cells: dict[str, object] = {}
+        for name in names:
+            if name in plain:
+                cells[name] = self._read_column(name, plain[name], rows)
+            else:
+                cells[name] = ids if name == "id" else self._through_pynwb().cells(name, rows)
+        return frames.from_cells(ids, cells)
+
+    def _read_column(self, name: str, levels: list[h5py.Dataset], rows: slice | Indices) -> object:
+        install()
+        values, *indexes = levels
+        if not indexes:
+            reader = reader_of(values)
+            references = reader.references() if reader and reader.dtype.hasobject else None
+            return self._objects.paths_at(references.read(rows)) if references else values[rows]
+        column = VectorData(name=name, description="", data=values)
+        for offsets in indexes:
+            column = VectorIndex(name=f"{column.name}_index", data=offsets, target=column)
+        return column[rows]
+
+
+def _typed_dataset(item: HDF5Object, attributes: dict[str, object]) -> _Dataset:
+    type_name, namespace = str(attributes["neurodata_type"]), str(attributes["namespace"])
+    if type_name not in KNOWN_TYPES or namespace not in STANDARD_NAMESPACES:
+        if "target" in attributes or "table" in attributes:  # perhaps an index or a region
+            raise NeedsPynwb
+        return _Dataset(item, None, None)
+    if type_name != "VectorIndex":
+        return _Dataset(item, type_name, None)
+    target = attributes.get("target")
+    if isinstance(target, h5py.Reference) and target:
+        target = address_of(high_level(item.handle).file[target].id)
+    if not isinstance(target, int):
+        raise NeedsPynwb
+    return _Dataset(item, type_name, target)
+
+
+def _names(attribute: object) -> list[str]:
+    """The distinct names in ``colnames``. Writers store none, or one, in several ways."""
+    if attribute is None or isinstance(attribute, h5py.Empty):
+        return []
+    names = np.asarray(attribute).ravel().tolist()
+    return list(dict.fromkeys(str(decoded(name)) for name in names if name))

@@ -1,0 +1,85 @@
+"""Open an HDF5 file or a Zarr store for a survey."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from functools import cache, partial
+
+from fastnwb._hdf5.prefetch.objects import prefetch_objects
+from fastnwb._opening.parts import METADATA_PATTERNS
+from fastnwb._places.opened import Opened
+from fastnwb._places.stores import open_store, read_fast
+from fastnwb._plugin.io import FastNWBHDF5IO
+from fastnwb._plugin.urls import is_nwb
+from fastnwb._surveys.fields import fields_from_hdf5
+from fastnwb._surveys.hdf5_objects import HDF5Objects, NeedsPynwb
+from fastnwb._surveys.hdf5_table import HDF5Table
+from fastnwb._surveys.protocols import SurveyedFile, SurveyedTable
+from fastnwb._surveys.pynwb_file import PynwbFile
+from fastnwb._zarr.places import NO_HDF5_FILE_ERRORS, has_remote_store, is_store
+
+
+@contextmanager
+def open_file(
+    location: str, options: Mapping[str, object], prefetch_patterns: Sequence[str]
+) -> Iterator[SurveyedFile]:
+    """Open a path or a URL, and close it after the block."""
+    file = _open_hdf5(location, options, prefetch_patterns)
+    if file is None:
+        # A store is built whole, since only hdmf-zarr knows how each of its releases lays one out.
+        with open_store(location, options) as io:
+            yield PynwbFile(io, partial(read_fast, io))
+        return
+    with closing(file), nullcontext() if file.remote is None else file.remote.reporting_faults():
+        if not is_nwb(file.file):
+            raise OSError("it is no NWB file of version 2 or later")
+        yield HDF5File(file)
+
+
+def _open_hdf5(
+    location: str, options: Mapping[str, object], prefetch_patterns: Sequence[str]
+) -> Opened | None:
+    """The open HDF5 file, or None if a Zarr store is there."""
+    if is_store(location):
+        return None
+    if os.path.isdir(location):
+        raise OSError("it is a folder, which is searched only if it is given alone")
+    try:
+        return Opened(location, options, needed=prefetch_patterns)
+    except NO_HDF5_FILE_ERRORS:
+        if has_remote_store(location, options):
+            return None
+        raise
+
+
+class HDF5File:
+    """An HDF5 file that is read from its datasets where that is safe, and else through pynwb."""
+
+    def __init__(self, file: Opened) -> None:
+        self._file, self._objects = file, HDF5Objects(file)
+
+    def fields(self, names: Collection[str]) -> dict[str, object]:
+        try:
+            return fields_from_hdf5(self._objects, names)
+        except NeedsPynwb:
+            return self._build_part([]).fields(names)
+
+    def table(self, path: str) -> SurveyedTable | None:
+        group = self._objects.group(self._objects.root, path)
+        if group is None:
+            return None
+        pynwb_table = cache(lambda: self._build_part([path]).table(path))
+        try:
+            return HDF5Table(self._objects, group, path, pynwb_table)
+        except NeedsPynwb:
+            is_typed = "neurodata_type" in self._objects.attributes(group)
+            return pynwb_table() if is_typed else None
+
+    def _build_part(self, only: list[str]) -> PynwbFile:
+        file = self._file
+        if file.remote is not None:
+            prefetch_objects(file.remote, METADATA_PATTERNS)
+        io = FastNWBHDF5IO(file=file.file)
+        vars(io)["_fastnwb_remote"] = file.remote
+        file.closers.append(io.close)
+        return PynwbFile(io, partial(io.read, only=only))

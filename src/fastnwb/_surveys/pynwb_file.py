@@ -1,0 +1,166 @@
+"""Files and tables that pynwb has built, for whatever a survey does not read by itself."""
+
+from collections.abc import Callable, Collection
+from itertools import accumulate
+
+import h5py
+import numpy as np
+import pandas as pd
+from hdmf.backends.io import HDMFIO
+from hdmf.build import BuildManager, GroupBuilder
+from hdmf.common import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
+from hdmf.container import AbstractContainer, Container
+from hdmf.query import HDMFDataset
+from hdmf.utils import get_data_shape
+from pynwb import NWBFile
+
+from fastnwb._arrays.protocols import reader_of
+from fastnwb._selection.axes import Array, Indices
+from fastnwb._surveys.fields import check_dates, fields_from_containers
+from fastnwb._tables import frames
+from fastnwb._tables.dotted import has_column, region_of, unknown_column_message
+from fastnwb._tables.tables import first_reads
+
+
+class PynwbFile:
+    """A `SurveyedFile` of the containers that ``read`` builds with ``io``."""
+
+    def __init__(self, io: HDMFIO, read: Callable[[], Container]) -> None:
+        try:
+            nwb = read()
+        except ValueError:
+            check_dates(io.read_builder())  # hdmf does not say which date it failed on
+            raise
+        if not isinstance(nwb, NWBFile):
+            raise OSError("it is no NWB file of version 2 or later")
+        self._manager, self._nwb = io.manager, nwb
+
+    def fields(self, names: Collection[str]) -> dict[str, object]:
+        return fields_from_containers(self._nwb, names)
+
+    def table(self, path: str) -> "PynwbTable | None":
+        group = self._manager.get_builder(self._nwb)
+        for name in filter(None, path.split("/")):
+            group = group.links[name].builder if name in group.links else group.groups.get(name)
+            if not isinstance(group, GroupBuilder):
+                return None
+        if self._manager.get_builder_dt(group) is None:
+            return None
+        table = self._manager.construct(group)
+        return PynwbTable(table, self._manager) if isinstance(table, DynamicTable) else None
+
+
+class PynwbTable:
+    """A `SurveyedTable` of a ``DynamicTable``. A category's columns are ``category.column``."""
+
+    def __init__(self, table: DynamicTable, manager: BuildManager) -> None:
+        self._table, self._manager = table, manager
+        self._categories: dict[str, DynamicTable] = getattr(table, "category_tables", {})
+        self._paths_by_id: dict[int, str] = {}
+        self.is_scalar = {name: _is_scalar(table, name) for name in table.colnames}
+        for category, inner in self._categories.items():
+            for name in inner.colnames:
+                self.is_scalar.setdefault(f"{category}.{name}", _is_scalar(inner, name))
+
+    def has_column(self, name: str) -> bool:
+        return has_column(*self._locate(name))
+
+    def spelling_hint(self, name: str) -> str | None:
+        table, inner = self._locate(name)
+        head = inner.partition(".")[0]
+        leads_on = head in table.colnames and region_of(DynamicTable.get(table, head)) is not None
+        return unknown_column_message(table, inner) if leads_on else None
+
+    def _locate(self, name: str) -> tuple[DynamicTable, str]:
+        """The table or category that a name belongs to, and the name there."""
+        if not has_column(self._table, name):
+            for category, table in self._categories.items():
+                inner = name.removeprefix(f"{category}.")
+                if inner not in (name, "id"):
+                    return table, inner
+        return self._table, name
+
+    def read(self, rows: slice | Indices, names: list[str]) -> pd.DataFrame:
+        if reader := reader_of(self._table.id.data):
+            reader.prefetch(first_reads(self._table, rows, names))
+        ids = np.asarray(self._table.id[rows])
+        cells = {name: ids if name == "id" else self.cells(name, rows) for name in names}
+        return frames.from_cells(ids, cells)
+
+    def cells(self, name: str, rows: slice | Indices) -> object:
+        """The values of one column, as `read` puts them into its frame."""
+        table, inner = self._locate(name)
+        column = DynamicTable.get(table, inner) if inner in table.colnames else None
+        region_rows = self._region_rows(column, rows)
+        if region_rows is not None:
+            return region_rows
+        values = DynamicTable.get(table, (rows, [inner]), index=False)[inner]
+        if values.empty and values.dtype.kind == "f" and not self.is_scalar.get(name, True):
+            return values.to_numpy(object)  # pandas takes an empty list for one of floats
+        return self._with_paths(values.to_numpy()) if values.dtype == object else values.array
+
+    def _region_rows(
+        self, column: VectorData | None, rows: slice | Indices
+    ) -> list[pd.DataFrame] | None:
+        """A frame for each row of a flat or ragged region. None for any other column.
+
+        The paths go into the target's frame before it is cut up, which saves a pass for each row.
+        """
+        region = column.target if isinstance(column, VectorIndex) else column
+        if column is None or not isinstance(region, DynamicTableRegion):
+            return None
+        numbers = [np.atleast_1d(cell) for cell in column.get(rows, index=True, df=False)]
+        offsets = [0, *accumulate(map(len, numbers))]
+        if not offsets[-1]:
+            return None
+        distinct, inverse = np.unique(np.concatenate(numbers), return_inverse=True)
+        target = region.table.get(distinct.astype(np.int64), df=True, index=False)
+        return frames.slices(
+            self._frame_with_paths(target).iloc[inverse], offsets[:-1], offsets[1:]
+        )
+
+    def _with_paths(self, value: object) -> object:
+        """The value with a path in place of each container, which would keep the file alive."""
+        if isinstance(value, (np.ndarray, np.void)):
+            return self._array_with_paths(np.array(value))[()] if value.dtype.hasobject else value
+        if isinstance(value, (list, tuple)):
+            return (list if isinstance(value, list) else tuple)(map(self._with_paths, value))
+        if isinstance(value, pd.DataFrame):
+            return self._frame_with_paths(value)
+        if isinstance(value, AbstractContainer):
+            if id(value) not in self._paths_by_id:
+                path = self._manager.get_builder(value).path
+                self._paths_by_id[id(value)] = path.removeprefix("root") or "/"
+            return self._paths_by_id[id(value)]
+        return value
+
+    def _array_with_paths(self, values: Array) -> Array:
+        if values.dtype.names is not None:
+            for field in values.dtype.names:
+                if values.dtype[field].hasobject:
+                    values[field] = self._array_with_paths(values[field])
+            return values
+        if pd.api.types.infer_dtype(values.ravel(), skipna=False) in ("string", "bytes"):
+            return values
+        cells = np.fromiter(map(self._with_paths, values.flat), object, values.size)
+        return cells.reshape(values.shape)
+
+    def _frame_with_paths(self, frame: pd.DataFrame) -> pd.DataFrame:
+        frame = frame.copy()
+        for position, dtype in enumerate(frame.dtypes):
+            if dtype == np.dtype(object):
+                frame.isetitem(position, self._array_with_paths(frame.iloc[:, position].to_numpy()))
+        return frame
+
+
+def _is_scalar(table: DynamicTable, name: str) -> bool:
+    """Whether the column has one number, boolean or text for each row."""
+    column = DynamicTable.get(table, name)
+    if isinstance(column, (VectorIndex, DynamicTableRegion)) or isinstance(
+        column.data, HDMFDataset
+    ):
+        return False
+    # hdmf does not wrap a dataset of references that has no elements.
+    dtype = np.dtype(getattr(column.data, "dtype", object))
+    is_plain = dtype.names is None and h5py.check_ref_dtype(dtype) is None
+    return is_plain and len(get_data_shape(column.data)) == 1

@@ -1,0 +1,138 @@
+"""Run one task on each file of a survey, in this thread or on an executor."""
+
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, Protocol, TypeAlias, TypeVar
+
+from fastnwb._errors import cause_of
+from fastnwb._settings import settings
+from fastnwb._surveys.opening import open_file
+from fastnwb._surveys.protocols import SurveyedFile
+from fastnwb._surveys.queries import QueryError
+from fastnwb._urls import display_name, is_url, redact
+
+Errors: TypeAlias = Literal["raise", "skip"]
+Result = TypeVar("Result", covariant=True)
+
+# Shorter work needs no sign of life.
+PROGRESS_AFTER_SECONDS = 1.0
+
+
+class FileTask(Protocol[Result]):
+    """Work to run on each file. Must be picklable, as it may run in another process."""
+
+    @property
+    def prefetch_patterns(self) -> Sequence[str]:
+        """The paths of the objects that it needs, to be fetched ahead from a URL."""
+
+    def __call__(self, file: SurveyedFile, name: str) -> Result: ...
+
+
+@dataclass(frozen=True)
+class _Skipped:
+    """The outcome for a file that could not be read, under ``errors="skip"``."""
+
+    message: str
+
+
+def printable(name: str) -> str:
+    """A path as it is, and a URL without its secrets."""
+    return display_name(name) if is_url(name) else name
+
+
+def run_on_files(
+    task: FileTask[Result],
+    names: Sequence[str],
+    storage_options: Mapping[str, object] | None,
+    errors: Errors,
+    executor: Executor | None,
+) -> list[tuple[str, Result]]:
+    """Each file's name and the task's result for it, in the order given."""
+    if errors not in ("raise", "skip"):
+        raise ValueError(f"errors must be 'raise' or 'skip', not {errors!r}")
+    options = dict(storage_options or {})
+    # A worker may have another working directory.
+    calls = [
+        partial(_run, task, name if is_url(name) else os.path.abspath(name), name, options, errors)
+        for name in names
+    ]
+    # h5py has one lock, so threads gain only where they wait for the network.
+    use_threads = sum(map(is_url, names)) > 1
+    outcomes: dict[int, Result | _Skipped] = {}
+    with (
+        closing(_as_finished(calls, executor, use_threads)) as finished,
+        _progress_bar(len(names)) as advance,
+    ):
+        for number, outcome in finished:
+            outcomes[number] = outcome
+            advance()
+    ordered = [(name, outcomes[number]) for number, name in enumerate(names)]
+    skipped = [outcome.message for _, outcome in ordered if isinstance(outcome, _Skipped)]
+    if skipped:
+        summary = f"skipped {len(skipped)} of {len(names)} files:"
+        warnings.warn("\n  ".join([summary, *skipped]), stacklevel=3)
+    return [(name, outcome) for name, outcome in ordered if not isinstance(outcome, _Skipped)]
+
+
+def _as_finished(
+    calls: Sequence[Callable[[], Result]], executor: Executor | None, use_threads: bool
+) -> Generator[tuple[int, Result], None, None]:
+    """The number and the result of each call as it ends. Closing this cancels the others."""
+    if executor is None and not use_threads:
+        yield from ((number, call()) for number, call in enumerate(calls))
+        return
+    with ExitStack() as stack:
+        if executor is None:
+            executor = ThreadPoolExecutor(settings.costs.files_in_flight, "fastnwb-survey")
+            stack.callback(executor.shutdown, wait=False)
+        futures = {executor.submit(call): number for number, call in enumerate(calls)}
+        stack.callback(lambda: [future.cancel() for future in futures])
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+
+
+def _run(
+    task: FileTask[Result], location: str, name: str, options: Mapping[str, object], errors: Errors
+) -> Result | _Skipped:
+    try:
+        with open_file(location, options, task.prefetch_patterns) as file:
+            return task(file, name)
+    except (QueryError, ImportError, MemoryError):  # no fault of the file, so never skipped
+        raise
+    except Exception as error:  # h5py and pynwb raise all kinds for a file that they do not take
+        prefix = f"cannot read {printable(name)}: "
+        # The message of a KeyError may be no more than the key.
+        label = "KeyError: " if isinstance(error, KeyError) else ""
+        message = prefix + label + redact(cause_of(error)).removeprefix(prefix)
+        if errors == "skip":
+            return _Skipped(message)
+        kinds = (FileNotFoundError, PermissionError)
+        kind = next((kind for kind in kinds if isinstance(error, kind)), OSError)
+        raise kind(message) from _without_secrets(error, name)
+
+
+def _without_secrets(error: Exception, name: str) -> Exception:
+    """The error, or its traceback as redacted text if that quotes a URL's login or query."""
+    if printable(name) == name:
+        return error
+    text = "".join(traceback.format_exception(error))
+    return error if redact(text) == text else OSError(redact(text))
+
+
+@contextmanager
+def _progress_bar(total: int) -> Iterator[Callable[[], object]]:
+    """Gives a function to call after each file. The bar shows only in a terminal or a notebook."""
+    if not ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())):
+        yield lambda: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=total, unit="file", delay=PROGRESS_AFTER_SECONDS, leave=False) as bar:
+        yield bar.update

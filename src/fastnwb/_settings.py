@@ -38,6 +38,7 @@ class Settings:
     cache_bytes: int = DEFAULT_CACHE_BYTES
     cache_dir: Path | None = None
     cache_dir_bytes: int = DEFAULT_CACHE_DIR_BYTES
+    max_checked_times: int | None = None
     enabled: bool = field(default=False, repr=False)
     costs: Costs = field(default_factory=Costs, repr=False)
 
@@ -98,6 +99,7 @@ def configure(
     cache_bytes: int = _UNCHANGED,
     cache_dir: str | os.PathLike[str] | None = _UNCHANGED,
     cache_dir_bytes: int = _UNCHANGED,
+    max_checked_times: int | None = _UNCHANGED,
 ) -> AbstractContextManager[None]:
     """Change settings for the whole process, or for the length of a ``with`` block.
 
@@ -113,6 +115,8 @@ def configure(
     :param cache_dir: A folder in which files that are opened by URL from now on keep what they
         fetch, for later processes. ``None`` keeps nothing on disk.
     :param cache_dir_bytes: The bound on what is kept there. The default is 10 GiB.
+    :param max_checked_times: The longest timestamps or spike train whose order is checked in
+        full. ``None`` is 2**24 times locally, and 2**20 by URL or through a file object.
 
     >>> with configure(threads=1, cache_bytes=64 * 2**20):
     ...     lfp.data[:, 3].shape
@@ -124,10 +128,9 @@ def configure(
             if not isinstance(flag, bool):
                 raise TypeError(f"{name} must be True or False, not {flag!r}")
             changes[name] = flag
-    if max_gap_bytes is None:
-        changes["max_gap_bytes"] = None
-    elif max_gap_bytes is not _UNCHANGED:
-        changes["max_gap_bytes"] = _whole_number("max_gap_bytes", max_gap_bytes, least=0)
+    for name, most in (("max_gap_bytes", max_gap_bytes), ("max_checked_times", max_checked_times)):
+        if most is not _UNCHANGED:
+            changes[name] = None if most is None else _whole_number(name, most, least=0)
     if threads is None:
         changes["threads"] = _default_threads()
     elif threads is not _UNCHANGED:

@@ -13,6 +13,8 @@ from tests.support import tables, tuning
 from tests.support.checks import assert_fresh, assert_same, refusal, with_peak
 from tests.support.timed import with_trains
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*count as no spikes")
+
 RNG = np.random.default_rng(0)
 # On a grid of 10 ms, so that many spikes lie on an edge or a rounding error from it.
 TRAINS = [np.sort(RNG.integers(0, 10_000, count)) / 100 for count in (300, 0, 1, 2000, 60_000)]
@@ -96,9 +98,27 @@ def test_unobserved_needs_the_intervals():
 
 
 @pytest.mark.parametrize("train", [[3.0, 1.0], [np.nan], RNG.random(200_000) * 100], ids=len)
-def test_a_train_out_of_order_is_named(train):
-    with pytest.raises(ValueError, match="row 1 of 'units/spike_times' decrease"):
-        bin_spikes(with_trains([[1.0], train, [2.0]]).units, [1], [0, 1], rows=[2, 0, 1])
+def test_a_train_out_of_order_is_counted_and_named(train):
+    units = with_trains([[1.0], train, [2.0]]).units
+    with pytest.warns(UserWarning, match="row 1 of 'units/spike_times' .* at index") as caught:
+        got = bin_spikes(units, [1], [0, 1], rows=[2, 0, 1])
+    assert got.ravel().tolist() == [0, 1, sum(1 <= time < 2 for time in train)]
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_many_trains_out_of_order_give_one_short_warning():
+    with pytest.warns(UserWarning, match="row 2 of .*; 50 rows in all") as caught:
+        bin_spikes(with_trains([[2.0, 1.0]] * 50).units, [1], [0, 1])
+    assert len(caught) == 1
+    assert "row 3" not in str(caught[0].message)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("times", [[1, np.nan, 5, np.nan], pd.array([1, None, 5, None], "Int64")])
+def test_nan_events_give_a_warning_unless_they_are_marked(units, times):
+    with pytest.warns(UserWarning, match="2 of 4 times .* NaN .* event 1; they count as no spikes"):
+        assert not bin_spikes(units, times, [0, 1])[:, 1::2].any()
+    assert np.isnan(bin_spikes(units, times, [0, 1], unobserved=np.nan)[:, 1::2]).all()
 
 
 def test_trains_are_read_once_and_memory_stays_near_the_result(path):

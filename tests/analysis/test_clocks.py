@@ -105,6 +105,13 @@ def test_timestamps_linked_from_another_series(path):
             assert_same(read_between(series, 3, 4)[0], FRAMES[(stamps >= 3) & (stamps <= 4)])
 
 
+@pytest.fixture
+def _order_unchecked():
+    with fastnwb.configure(max_checked_times=0):
+        yield
+
+
+@pytest.mark.usefixtures("_order_unchecked")
 @pytest.mark.parametrize("length", [6000, 100_000])
 @pytest.mark.parametrize("fault", [np.nan, 0.0, 1e6])
 def test_timestamps_that_go_backwards_where_they_are_read(path, length, fault):
@@ -120,6 +127,7 @@ def test_timestamps_that_go_backwards_where_they_are_read(path, length, fault):
                 read()
 
 
+@pytest.mark.usefixtures("_order_unchecked")
 @pytest.mark.parametrize("zeroed", [np.s_[50_000], np.s_[49_500:50_500], np.s_[25_000], None])
 def test_a_wrong_time_at_a_probe_does_not_lead_the_search_astray(path, zeroed):
     stamps = np.arange(100_000) / 1000 % (50 if zeroed is None else np.inf)

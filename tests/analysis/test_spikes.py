@@ -1,5 +1,6 @@
 """read_spikes, read_ragged, and spike times in an interval."""
 
+import sys
 import tracemalloc
 from contextlib import ExitStack
 from itertools import pairwise
@@ -15,6 +16,7 @@ from fastnwb import FastNWBHDF5IO, read_ragged, read_spikes
 from fastnwb._arrays import memory
 from tests.support import tables, tuning
 from tests.support.checks import assert_same, bytes_kept_alive, refusal
+from tests.support.process import run_python
 from tests.support.timed import store_as, with_trains
 
 RNG = np.random.default_rng(0)
@@ -101,7 +103,7 @@ def test_every_search_finds_what_stock_does_in_any_train(path, serve, dtype, by_
                     got = units.get_unit_spike_times(some, in_interval=pair)
                     assert_same(got, stock.get_unit_spike_times(some, in_interval=pair))
             got = read_spikes(units, starts, stops, rows=rows)
-        assert_same(got, stock_loop(stock, starts, stops, rows))
+        assert_same(got, stock_loop(stock, np.array(starts), np.array(stops), rows))
     assert reads["/units/spike_times"].calls > 100
 
 
@@ -123,6 +125,7 @@ ONE_INTERVAL = {
 def test_one_interval_reads_near_it_in_all_units_at_once(long_trains, call):
     with FastNWBHDF5IO(long_trains) as io:
         units = io.read().units
+        ONE_INTERVAL["bin_spikes"](units)  # checks the order
         with fastnwb.count_reads() as reads:
             assert ONE_INTERVAL[call](units).tolist() == [5, 6]
     assert reads["/units/spike_times"].bytes < 50 * 160_000 / 5
@@ -145,7 +148,7 @@ def test_by_url_short_trains_come_whole_and_a_long_one_in_few_rounds(
     prices = {"remote_probe_bytes": 2**12, "remote_search_round_bytes": 2**17}
     with FastNWBHDF5IO(serve(path).url) as io, tuning.costs(**prices):
         units = io.read().units
-        with fastnwb.count_reads() as reads:
+        with fastnwb.count_reads() as reads, fastnwb.configure(max_checked_times=10**5):
             assert ONE_INTERVAL[call](units).tolist() == [5, 6]
     assert reads["/units/spike_times"].calls <= 5
     assert reads["/units/spike_times"].bytes < 4e6 / 10
@@ -159,6 +162,34 @@ def test_spikes_that_cannot_fit_are_refused_before_they_are_kept(long_trains, mo
         assert "'units/spike_times': a result of 100000000 spikes" in error
         assert peak < 20 * 2**20
         assert len(read_spikes(units, [0] * 100, [1] * 100)[49][99]) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and RLIMIT_AS")
+def test_spikes_beyond_the_limit_of_the_process_are_refused(long_trains):
+    run_python(
+        """
+        import resource
+
+        units = fastnwb.FastNWBHDF5IO(path).read().units
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 2**28, resource.RLIM_INFINITY))
+        with pytest.raises(MemoryError, match="'units/spike_times': a result of 50000000 spikes"):
+            fastnwb.read_spikes(units, [0] * 50, [1e9] * 50)
+        assert len(fastnwb.read_spikes(units, [0] * 50, [1] * 50)[49][49]) == 2
+        """,
+        path=long_trains,
+    )
+
+
+@pytest.mark.parametrize("container", [list, tuple, np.array, pd.Series, pd.Index, pd.array])
+@pytest.mark.parametrize("count", [1, 2])
+def test_intervals_compare_as_float64_in_any_container(path, container, count):
+    tables.save(with_trains([[3000.0, 3000.5, 3001.0]]), path)
+    store_as(path, "units/spike_times", "f4")
+    starts, stops = container([3000.0001] * count), container([3000.9999] * count)
+    with FastNWBHDF5IO(path) as io:
+        got = read_spikes(io.read().units, starts, stops)
+    assert_same(got, [[np.array([3000.5], "f4")] * count])
 
 
 def test_read_spikes_works_in_bounded_batches(long_trains):

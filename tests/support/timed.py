@@ -22,12 +22,12 @@ def with_trains(trains, observed=None):
     return nwb
 
 
-def store_as(path, name, dtype):
+def store_as(path, name, dtype, **storage):
     """pynwb writes all times as float64, but other writers do not."""
     with h5py.File(path, "r+") as file:
         values, attributes = file[name][:], dict(file[name].attrs)
         del file[name]
-        file.create_dataset(name, data=values.astype(dtype)).attrs.update(attributes)
+        file.create_dataset(name, data=values.astype(dtype), **storage).attrs.update(attributes)
         if f"{name}_index" in file:
             file[f"{name}_index"].attrs["target"] = file[name].ref
 

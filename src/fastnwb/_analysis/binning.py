@@ -1,19 +1,24 @@
 """Counts of spikes in bins around events."""
 
+import warnings
 from collections.abc import Iterator
-from itertools import compress, islice, pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 from hdmf.common import DynamicTable, VectorIndex
 
 from fastnwb._analysis.arguments import Seconds, as_seconds, holding
+from fastnwb._analysis.order import OrderCheck, first_fault, is_in_order
 from fastnwb._analysis.ragged import level_bounds
 from fastnwb._analysis.sources import take_values
-from fastnwb._analysis.trains import Trains, joined
+from fastnwb._analysis.trains import Trains
 from fastnwb._arrays.memory import check_fits
 from fastnwb._selection.axes import Array, Indices, expand, from_runs, offsets_of, requested_indices
 from fastnwb._settings import settings
-from fastnwb._tables.intervals import ascends
+from fastnwb._tables.intervals import ascends, joined
+
+# Enough to see a pattern in a warning.
+NAMED_ROWS = 3
 
 
 def bin_spikes(
@@ -26,8 +31,10 @@ def bin_spikes(
 ) -> Array:
     """int32 counts of (units, events, bins). A bin is ``[a, b)`` on ``times[:, None] + edges``.
 
-    :param units: A table with a ragged ``spike_times`` column, each row of which ascends.
-    :param times: The events, in seconds, in the order wanted. A NaN event has no spikes.
+    :param units: A table with a ragged ``spike_times`` column. A train that is out of order is
+        counted all the same, with a warning.
+    :param times: The events, in seconds, in the order wanted. A NaN event has no spikes, and
+        gives a warning unless ``unobserved`` marks its bins.
     :param edges: The edges of the bins, in seconds from the event, ascending. They may be uneven.
     :param rows: Positions (not ids), a slice or a mask, in the order wanted. All units by default.
     :param unobserved: The value for bins that are not wholly inside a unit's ``obs_intervals``.
@@ -46,50 +53,94 @@ def bin_spikes(
     shape = (len(trains.spans), len(events), len(edges) - 1)
     check_fits(f"the counts of '{trains.name}'", shape, dtype)
     observed = [] if unobserved is None else _observed(units, trains)
+    timeless = ~np.isfinite(events)
+    if unobserved is None and timeless.any():
+        warnings.warn(
+            f"{timeless.sum()} of {len(events)} times for '{trains.name}' are NaN or infinite, "
+            f"starting with event {timeless.argmax()}; they count as no spikes, which lowers any "
+            "mean over events, so leave them out",
+            stacklevel=2,
+        )
     counts = np.zeros(shape, dtype)
     if not counts.size:
         return counts
 
-    events = np.where(np.isfinite(events), events, events.dtype.type(np.nan))
+    events = np.where(timeless, events.dtype.type(np.nan), events)
     step = max(1, settings.costs.batch_indices // len(edges))
     blocks = [slice(first, first + step) for first in range(0, len(events), step)]
     grids = [_Grid(events[block], edges) for block in blocks]
-    for unit, train in _trains_near(trains, events + edges[:1], events + edges[-1:]):
+    faults: dict[int, str] = {}
+    for unit, train, fault in _trains_near(trains, events + edges[:1], events + edges[-1:]):
+        if fault:
+            faults[unit] = fault
         for block, grid in zip(blocks, grids, strict=True):
             grid.count(train, counts[unit, block])
             if unobserved is not None:
                 grid.mark_outside(*observed[unit], counts[unit, block], unobserved)
+    if faults:
+        warnings.warn(_out_of_order(trains, faults), stacklevel=2)
     return counts
 
 
-def _trains_near(trains: Trains, starts: Array, stops: Array) -> Iterator[tuple[int, Array]]:
-    """The number of each unit, and a part of its train that has all spikes in the intervals."""
+def _out_of_order(trains: Trains, faults: dict[int, str]) -> str:
+    rows = requested_indices(trains.rows)
+    by_row = sorted({rows[unit]: fault for unit, fault in faults.items()}.items())
+    named = [f"the times of row {row} of '{trains.name}' {fault}" for row, fault in by_row]
+    if len(named) > NAMED_ROWS:
+        named[NAMED_ROWS:] = [f"{len(named)} rows in all are out of order"]
+    return "; ".join([*named, "each spike is counted where its time lies, and NaN nowhere"])
+
+
+def _trains_near(trains: Trains, starts: Array, stops: Array) -> Iterator[tuple[int, Array, str]]:
+    """For each unit: its number, its spikes in and near the intervals, sorted, and any disorder."""
     starts, stops = joined(starts.astype(float), stops.astype(float))
-    search, (searched, long) = trains.search, trains.choose(len(starts))
-    numbers = list(compress(range(len(searched)), searched))
+    search, worth_searching = trains.search, trains.choose(len(starts))[0]
+    searched: list[int] = []
+    loaded: dict[int, OrderCheck | None] = {}
+    for unit, (low, high) in enumerate(trains.spans):
+        check = OrderCheck(search.times, (low, high)) if worth_searching[unit] else None
+        # The check reads all of a train, so one that fits in a batch is counted from that read.
+        if check is None or (check.is_due and high - low <= search.batch):
+            loaded[unit] = check
+        elif disorder := check.disorder(search):
+            parts = (times for _, times in disorder.within(search, starts, stops))
+            yield unit, np.sort(np.concatenate([np.empty(0), *parts])), disorder.where
+        else:
+            searched.append(unit)
+    for unit, train in zip(searched, _search(trains, searched, starts, stops), strict=True):
+        yield unit, train, ""
+    for unit, train in zip(loaded, search.load([trains.spans[u] for u in loaded]), strict=True):
+        if not is_in_order(train):
+            yield unit, np.sort(train[~np.isnan(train)].astype(float)), first_fault(train)
+            continue
+        if check := loaded[unit]:
+            check.note_in_order()
+        yield unit, train.astype(float, copy=False), ""
 
-    def disorder(unit: int) -> ValueError:
+
+def _search(trains: Trains, units: list[int], starts: Array, stops: Array) -> Iterator[Array]:
+    """The spikes of each unit in the intervals. Disorder that the search meets is an error."""
+    search, spans = trains.search, [trains.spans[unit] for unit in units]
+
+    def refusal(number: int) -> ValueError:
+        row, (low, high) = requested_indices(trains.rows)[units[number]], spans[number]
         return ValueError(
-            f"the times of row {requested_indices(trains.rows)[unit]} of '{trains.name}' decrease "
-            "(go backwards) or hold NaN, so they cannot be binned; leave it out with rows="
+            f"the times of row {row} of '{trains.name}' decrease (go backwards) or hold NaN; to "
+            f"bin them all the same, call fastnwb.configure(max_checked_times={high - low})"
         )
-
-    def checked(unit: int, train: Array) -> tuple[int, Array]:
-        if not ascends(train):
-            raise disorder(unit)
-        return unit, train.astype(float, copy=False)
 
     limits = np.column_stack([starts, stops]).ravel()
     found = search.find(
-        search.stretches(long, len(limits)),
-        np.tile(limits, len(long)),
-        disorder=lambda i: disorder(numbers[i // len(limits)]),
+        search.stretches(spans, len(limits)),
+        np.tile(limits, len(spans)),
+        disorder=lambda i: refusal(i // len(limits)),
     )
     parts = search.load(list(zip(found[::2], found[1::2], strict=True)))
-    for unit in numbers:
-        yield checked(unit, np.concatenate([np.empty(0), *islice(parts, len(starts))]))
-    others = [unit for unit, chosen in enumerate(searched) if not chosen]
-    yield from map(checked, others, search.load([trains.spans[unit] for unit in others]))
+    for number in range(len(units)):
+        train = np.concatenate([np.empty(0), *islice(parts, len(starts))])
+        if not ascends(train):
+            raise refusal(number)
+        yield train
 
 
 def _observed(units: DynamicTable, trains: Trains) -> list[tuple[Array, Array]]:

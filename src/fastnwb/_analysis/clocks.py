@@ -2,35 +2,27 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from math import inf
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from fastnwb._analysis.series import Samples
-from fastnwb._analysis.sources import readable
 from fastnwb._analysis.steps import (
     LONG_STEP_PERIODS,
     NEIGHBOURS,
+    Sampling,
     are_gaps,
-    estimate_period,
     neighbourhoods,
+    slack_of,
 )
-from fastnwb._arrays.protocols import Indexable, read_from
 from fastnwb._selection.axes import Array, Indices, Stride, from_runs
 from fastnwb._settings import settings
-from fastnwb._tables.intervals import TimeSearch, ascends
+from fastnwb._tables.intervals import Span, TimeSearch, ascends
 from fastnwb._tables.taking import take_rows
 
 # The rate is estimated from this many timestamps at the start, the middle and the end.
 RATE_SAMPLE_TIMESTAMPS = 1024
 # Far beyond any recording, and safe to add to in 64 bits.
 FAR_SAMPLES = 2**60
-# Times that differ by this share of a period, or by a few rounding errors, are the same.
-SAME_TIME_PERIODS = 1e-7
-# A regular clock is off by the first share of a period if it was rounded to microseconds, and
-# by up to the second if it went through float32.
-REGULAR_PERIODS = 1e-4, 1e-2
 
 
 class Places(NamedTuple):
@@ -55,9 +47,10 @@ def _to_samples(periods: Array) -> Indices:
     return np.rint(bounded).astype(np.int64)
 
 
-def _slack(largest_time: float, rate: float) -> float:
-    """In periods."""
-    return SAME_TIME_PERIODS + 4 * float(np.spacing(largest_time)) * rate
+def sample_runs(length: int) -> tuple[Indices, int]:
+    """Where the timestamps start from which the rate is estimated, and how many each run has."""
+    count = min(length, RATE_SAMPLE_TIMESTAMPS)
+    return np.unique([0, (length - count) // 2, length - count]), count
 
 
 class RateClock:
@@ -111,7 +104,7 @@ class RateClock:
         if not linear:
             samples = centres + lags
             return Places(samples, (samples < 0) | (samples >= self.length))
-        slack = _slack(abs(self.starting_time) + self.length / self.rate, self.rate)
+        slack = slack_of(abs(self.starting_time) + self.length / self.rate, self.rate)
         offsets = periods - centres
         offsets[~((np.abs(offsets) > slack) & (np.abs(offsets) <= 0.5))] = 0
         samples = centres - (offsets < 0) + lags
@@ -120,20 +113,26 @@ class RateClock:
 
 
 class TimestampClock:
-    """The same for a series with timestamps, of which it reads only those near the times."""
+    """The same for timestamps that ascend, of which it reads only those near the times.
 
-    def __init__(self, timestamps: Indexable, length: int, name: str, searches: int) -> None:
-        self.length, self.name = length, name
-        if TimeSearch(timestamps).is_short(length, searches):
-            timestamps = np.asarray(read_from(timestamps, slice(length)))
-        self._timestamps, self._search = timestamps, TimeSearch(timestamps)
+    It counts samples from the start of ``span``. Disorder that it comes upon is an error.
+    """
+
+    def __init__(
+        self, search: TimeSearch, span: Span, name: str, sampling: Sampling | None = None
+    ) -> None:
+        self._search, self._span, self._known_sampling = search, span, sampling
+        self.first, self.length, self.name = span[0], span[1] - span[0], name
 
     def _disorder(self, _search: int = 0) -> ValueError:
-        return ValueError(f"the timestamps of '{self.name}' decrease (go backwards) or hold NaN")
+        return ValueError(
+            f"the timestamps of '{self.name}' decrease (go backwards) or hold NaN; to read them "
+            f"all the same, call fastnwb.configure(max_checked_times={self.length})"
+        )
 
     def times(self, firsts: Indices, counts: Indices) -> Array:
         """The timestamps of the runs, end to end."""
-        stamps = take_rows(self._timestamps, from_runs(firsts, counts), exact=True)
+        stamps = take_rows(self._search.times, from_runs(firsts + self.first, counts), exact=True)
         rising = np.ones(len(stamps), bool)
         np.greater_equal(stamps[1:], stamps[:-1], out=rising[1:])
         heads = (counts.cumsum() - counts)[counts > 0]
@@ -147,16 +146,15 @@ class TimestampClock:
         return stamps.astype(float, copy=False).reshape(len(firsts), count)
 
     def count_before(self, times: Array) -> Indices:
-        whole = self._search.stretches([(0, self.length)], len(times))
-        return np.array(self._search.find(whole, times, disorder=self._disorder), np.int64)
+        whole = self._search.stretches([self._span], len(times))
+        found = self._search.find(whole, times, disorder=self._disorder)
+        return np.array(found, np.int64) - self.first
 
     @cached_property
     def _sample(self) -> Array:
         if self.length < 2:
             raise ValueError(f"'{self.name}' has too few timestamps to tell its sampling rate")
-        count = min(self.length, RATE_SAMPLE_TIMESTAMPS)
-        spare = self.length - count
-        sample = self._rows(np.array(sorted({0, spare // 2, spare})), count)
+        sample = self._rows(*sample_runs(self.length))
         if not (ascends(sample[:, 0]) and ascends(sample[:, -1])):
             raise self._disorder()
         if not np.isfinite(sample[[0, -1], [0, -1]]).all():
@@ -168,17 +166,16 @@ class TimestampClock:
         return self._sample.item(0), self._sample.item(-1)
 
     @cached_property
-    def rate(self) -> float:
-        period = estimate_period(self._sample)
-        if not period:
-            raise ValueError(
-                f"the timestamps of '{self.name}' do not advance from most samples to the next"
-            )
-        return 1 / period
+    def _sampling(self) -> Sampling:
+        return self._known_sampling or Sampling(self._sample, self._sample, self.name)
 
-    @cached_property
+    @property
+    def rate(self) -> float:
+        return self._sampling.rate
+
+    @property
     def _slack(self) -> float:
-        return _slack(max(map(abs, self._ends)), self.rate)
+        return self._sampling.slack
 
     def _beyond_ends(self, times: Array, linear: bool) -> Array:
         reach = (self._slack + (0 if linear else 0.5)) / self.rate
@@ -191,18 +188,6 @@ class TimestampClock:
     def _step_of(self, times: Array) -> Indices:
         """The sample that begins the step in which each time lies."""
         return (self.count_before(times) - 1).clip(0, self.length - 2)
-
-    @cached_property
-    def _evenness(self) -> float:
-        """In periods: how far the timestamps of a regular clock are off, as they were stored."""
-        single = self._sample.astype(np.float32)
-        rounding = 2 * float(np.spacing(np.abs(single).max())) * (single == self._sample).all()
-        return max(self._slack, float(np.clip(rounding * self.rate, *REGULAR_PERIODS)))
-
-    @cached_property
-    def _is_regular(self) -> bool:
-        uneven = np.abs(np.diff(self._sample) * self.rate - 1) > self._evenness
-        return bool(2 * np.count_nonzero(uneven) <= uneven.size)
 
     def _nearest(self, times: Array) -> tuple[Indices, Array]:
         """The sample nearest to each time, and the timestamps of the step that the time is in."""
@@ -229,8 +214,8 @@ class TimestampClock:
     def runs(self, events: Array, lags: range) -> tuple[Indices, Array]:
         """Only regular timestamps make a run, which is then counted from the event's sample."""
         firsts, regular = np.zeros(len(events), np.int64), np.zeros(len(events), bool)
-        width, period, slack = len(lags), 1 / self.rate, self._evenness / self.rate
-        if not self._is_regular:
+        width, period, slack = len(lags), 1 / self.rate, self._sampling.evenness / self.rate
+        if not self._sampling.is_regular:
             return firsts, regular
         recorded = (events >= self._ends[0]) & (events <= self._ends[1])
         inside = (recorded & ~self.runs_off(events, lags, False)).nonzero()[0]
@@ -253,7 +238,7 @@ class TimestampClock:
         return firsts, regular
 
     def locate(self, events: Array, lags: Indices, linear: bool) -> Places:
-        if self._is_regular and not linear:
+        if self._sampling.is_regular and not linear:
             events = self._untied(events)
         times = events[:, None] + lags / self.rate
         missing = self._beyond_ends(times, linear)
@@ -274,15 +259,15 @@ class TimestampClock:
     def _brackets(self, times: Array) -> tuple[Indices, Array, Array]:
         """For rows of ascending times: the step that each lies in, and the two ends of that."""
         lows, highs = self._step_of(times[:, [0, -1]].ravel()).reshape(-1, 2).T
-        cover = from_runs(lows, np.maximum(highs - lows, 0) + 2).cover(0)
-        stamps = take_rows(self._timestamps, cover, exact=True).astype(float, copy=False)
+        cover = from_runs(lows + self.first, np.maximum(highs - lows, 0) + 2).cover(0)
+        stamps = take_rows(self._search.times, cover, exact=True).astype(float, copy=False)
         if not ascends(stamps):
             raise self._disorder()
         places = (stamps.searchsorted(times) - 1).clip(0, len(stamps) - 2)
         if isinstance(cover, Stride):
-            return places + cover.first, stamps[places], stamps[places + 1]
+            return places + (cover.first - self.first), stamps[places], stamps[places + 1]
         return (
-            places + (lows - cover.position_of(lows))[:, None],
+            places + (lows - cover.position_of(lows + self.first))[:, None],
             stamps[places],
             stamps[places + 1],
         )
@@ -295,20 +280,3 @@ class TimestampClock:
             stamps = self._rows(firsts[some], count)
             gaps[some] = are_gaps(stamps, (distinct - firsts)[some], 1 / self.rate)
         return gaps[inverse]
-
-
-Clock: TypeAlias = RateClock | TimestampClock
-
-
-def clock_of(samples: Samples, searches: int) -> Clock:
-    """``searches`` tells about how many times will be looked for."""
-    series = samples.series
-    if (stored := series.timestamps) is None:
-        if (rate := series.rate) is None or not 0 < rate < inf:
-            raise ValueError(f"'{series.name}' has no timestamps, and its rate is {rate}")
-        return RateClock(float(series.starting_time or 0), float(rate), samples.length)
-    timestamps = readable(stored, series.name)
-    if timestamps.shape[0] and not samples.length:
-        raise ValueError(f"'{series.name}' has timestamps but no data, which may be external")
-    length = min(samples.length, timestamps.shape[0])
-    return TimestampClock(timestamps, length, series.name, searches)

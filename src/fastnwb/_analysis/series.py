@@ -1,17 +1,22 @@
-"""The samples of a series: some channels of them, as stored or in units."""
+"""The clock of a series, and its samples: some channels of them, as stored or in units."""
 
 from collections.abc import Mapping
+from math import inf
 from typing import Protocol
 
 import numpy as np
 import pandas as pd
 from hdmf.common import DynamicTableRegion
 
+from fastnwb._analysis.broken_clocks import BrokenClock
+from fastnwb._analysis.clocks import RateClock, TimestampClock
+from fastnwb._analysis.order import OrderCheck
 from fastnwb._analysis.sources import readable
 from fastnwb._arrays.memory import check_fits
-from fastnwb._arrays.protocols import Indexable, reader_of
+from fastnwb._arrays.protocols import Indexable, read_from, reader_of
 from fastnwb._selection.axes import Array, Axis, Indices, Stride
 from fastnwb._settings import settings
+from fastnwb._tables.intervals import TimeSearch
 from fastnwb._tables.row_keys import Labels, Rows, parse_rows, refuse_mislabelled
 from fastnwb._tables.taking import take_rows
 
@@ -81,6 +86,25 @@ class Samples:
         each = series.conversion * np.asarray(series.fields["channel_conversion"])
         scale = each if self._columns is None else each[self._columns]
         return np.reshape(scale, (-1, *[1] * (ndim - 2))) if np.ndim(scale) else scale
+
+
+def clock_of(samples: Samples, searches: int) -> RateClock | TimestampClock | BrokenClock:
+    """``searches`` tells about how many times will be looked for."""
+    series = samples.series
+    if (stored := series.timestamps) is None:
+        if (rate := series.rate) is None or not 0 < rate < inf:
+            raise ValueError(f"'{series.name}' has no timestamps, and its rate is {rate}")
+        return RateClock(float(series.starting_time or 0), float(rate), samples.length)
+    timestamps = readable(stored, series.name)
+    if timestamps.shape[0] and not samples.length:
+        raise ValueError(f"'{series.name}' has timestamps but no data, which may be external")
+    length, search = min(samples.length, timestamps.shape[0]), TimeSearch(timestamps)
+    check = OrderCheck(timestamps, span := (0, length))
+    if search.is_short(length, searches):
+        search = TimeSearch(np.asarray(read_from(timestamps, slice(length))))
+    if disorder := check.disorder(search):
+        return BrokenClock(search, disorder, series.name)
+    return TimestampClock(search, span, series.name)
 
 
 def _parse_channels(series: Series, channels: object, shape: tuple[int, ...]) -> Rows:

@@ -23,8 +23,8 @@ def read_spikes(
     """For each unit, a list with the spike times in each interval.
 
     ``result[u][i]`` equals ``units.get_unit_spike_times(row, in_interval=(starts[i], stops[i]))``
-    for the ``u``-th of ``rows``, so both ends of an interval are included. An interval with a NaN
-    for an end has no spikes.
+    for the ``u``-th of ``rows``, so both ends of an interval are included. Starts and stops are
+    compared as float64. An interval with a NaN for an end has no spikes.
 
     :param units: A table with a ragged ``spike_times`` column.
     :param starts: When each interval starts, in seconds.
@@ -50,9 +50,9 @@ def read_spikes(
 
     spikes = sum(high - low for low, high in found)
     most = spikes + intervals.depth() * sum(high - low for low, high in short)
-    if not fits(most * itemsize):
+    if not fits(most * itemsize + arrays * ARRAY_BYTES):
         spikes += sum(int(counts.sum()) for _, _, counts in located())
-        check_bytes_fit(name, f"{spikes} spikes", spikes * itemsize)
+        check_bytes_fit(name, f"{spikes} spikes", spikes * itemsize + arrays * ARRAY_BYTES)
 
     parts, loaded = trains.search.load(found), located()
     return [
@@ -81,8 +81,8 @@ class _Intervals:
         firsts, lasts = as_intervals(starts, stops, name)
         self.real = ~(np.isnan(firsts) | np.isnan(lasts))
         self.starts, self.stops = firsts[self.real], lasts[self.real]
-        # As they were given, since NumPy compares a Python float in the precision of the times.
-        self.pairs = list(compress(zip(starts, stops, strict=True), self.real))
+        # NumPy's own scalars, since it would compare a Python float in the precision of the times.
+        self.pairs = list(zip(self.starts, self.stops, strict=True))
 
     def depth(self) -> int:
         """The most intervals that one spike can lie in."""
@@ -92,7 +92,7 @@ class _Intervals:
 
     def locate(self, train: Array) -> tuple[Indices, Indices]:
         """The first spike of each interval, and how many it has."""
-        if len(self.pairs) > 1 and train.dtype == np.float64 and ascends(train):
+        if len(self.pairs) > 1 and ascends(train):
             firsts = train.searchsorted(self.starts, "left")
             return firsts, np.maximum(train.searchsorted(self.stops, "right") - firsts, 0)
         # Only the very comparisons that pynwb makes are sure to give its result.

@@ -16,6 +16,55 @@ SIDE = 7
 SMOOTHING_STEPS = 8
 # Steps and periods that differ by less than this share count as equal.
 SAME_PERIOD = 0.03
+# Times that differ by this share of a period, or by a few rounding errors, are the same.
+SAME_TIME_PERIODS = 1e-7
+# A regular clock is off by the first share of a period if it was rounded to microseconds, and
+# by up to the second if it went through float32.
+REGULAR_PERIODS = 1e-4, 1e-2
+
+
+def slack_of(largest_time: float, rate: float) -> float:
+    """In periods: how far apart two times may be and still count as the same."""
+    return SAME_TIME_PERIODS + 4 * float(np.spacing(largest_time)) * rate
+
+
+class Sampling:
+    """How a clock ticks, as rows of consecutive, ascending timestamps show it.
+
+    ``stored`` has those timestamps as the file has them, which differ if a row was `mended`.
+    """
+
+    def __init__(self, runs: Array, stored: Array, name: str) -> None:
+        if not (period := estimate_period(runs)):
+            raise ValueError(
+                f"the timestamps of '{name}' do not advance from most samples to the next"
+            )
+        self.rate = rate = 1 / period
+        self.slack = slack_of(np.abs(runs).max(), rate)
+        with np.errstate(over="ignore"):
+            single = stored.astype(np.float32)
+        rounding = 2 * float(np.spacing(np.abs(single).max())) if (single == stored).all() else 0
+        # In periods: how far the timestamps of a regular clock are off, as they were stored.
+        self.evenness = max(self.slack, float(np.clip(rounding * rate, *REGULAR_PERIODS)))
+        uneven = np.abs(np.diff(runs) * rate - 1) > self.evenness
+        self.is_regular = bool(2 * np.count_nonzero(uneven) <= uneven.size)
+
+
+def mended(run: Array) -> Array | None:
+    """As many timestamps, made by repeating the sound steps. None if too few steps advance."""
+    finite = np.isfinite(run)
+    steps = np.diff(np.where(finite, run, np.nan))
+    back, forward = steps < 0, np.count_nonzero(steps > 0)
+    # Of shuffled times, half the steps advance.
+    if forward <= 2 * np.count_nonzero(back) or forward <= np.count_nonzero(steps == 0):
+        return None
+    if (steps >= 0).all():
+        return run
+    usual = np.median(steps[steps >= 0])
+    # A stray time makes a long step beside the one that goes back.
+    stray = (np.r_[False, back[:-1]] | np.r_[back[1:], False]) & (steps > LONG_STEP_PERIODS * usual)
+    sound = np.resize(steps[(steps >= 0) & ~stray], len(steps))
+    return np.median(run[finite]) + np.r_[0, sound.cumsum()]
 
 
 def neighbourhoods(steps: Indices, length: int) -> tuple[Indices, int]:

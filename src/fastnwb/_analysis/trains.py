@@ -2,12 +2,10 @@
 
 from itertools import compress
 
-import numpy as np
 from hdmf.common import DynamicTable, VectorIndex
 
 from fastnwb._analysis.ragged import level_bounds, select_rows
 from fastnwb._analysis.sources import readable
-from fastnwb._selection.axes import Array
 from fastnwb._tables.intervals import Span, TimeSearch
 from fastnwb._tables.row_keys import refuse_misleading
 
@@ -33,13 +31,3 @@ class Trains:
         """Which trains are searched for so many intervals rather than loaded, and their spans."""
         searched = self.search.worth_searching(self.spans, intervals)
         return searched, list(compress(self.spans, searched))
-
-
-def joined(starts: Array, stops: Array) -> tuple[Array, Array]:
-    """The union of closed intervals, in ascending order. Those with a NaN count for nothing."""
-    real = starts <= stops
-    order = starts[real].argsort()
-    starts, stops = starts[real][order], np.maximum.accumulate(stops[real][order])
-    opens = np.ones(len(starts), bool)
-    opens[1:] = starts[1:] > stops[:-1]
-    return starts[opens], stops[np.roll(opens, -1)]

@@ -1,13 +1,15 @@
 """Windows of a series around events."""
 
+import warnings
 from math import isfinite
 from typing import Literal, TypeAlias, overload
 
 import numpy as np
 
 from fastnwb._analysis.arguments import Fill, Seconds, as_seconds, holding
-from fastnwb._analysis.clocks import FAR_SAMPLES, Clock, Places, RateClock, clock_of, tiles
-from fastnwb._analysis.series import Samples, Series
+from fastnwb._analysis.broken_clocks import BrokenClock, PiecewiseClock
+from fastnwb._analysis.clocks import FAR_SAMPLES, Places, RateClock, TimestampClock, tiles
+from fastnwb._analysis.series import Samples, Series, clock_of
 from fastnwb._arrays.memory import check_fits
 from fastnwb._selection.axes import Array, Indices, from_indices, from_runs
 from fastnwb._settings import settings
@@ -16,6 +18,7 @@ from fastnwb._settings import settings
 NAMED_EVENTS = 3
 
 Method: TypeAlias = Literal["nearest", "linear"]
+Clock: TypeAlias = RateClock | TimestampClock | PiecewiseClock
 
 
 @overload
@@ -54,7 +57,8 @@ def read_windows(
     :param channels: A key for the second axis of the data. All channels by default.
     :param in_units: Apply conversion, channel conversion and offset.
     :param fill: The value for samples that do not exist. Without it, a NaN time or a window that
-        runs off the data or across a gap in the timestamps is a ``ValueError``.
+        runs off the data or across a gap in the timestamps is a ``ValueError``. So is a window
+        that timestamps out of order make ambiguous, all of which ``fill`` fills, with a warning.
     :param method: ``"nearest"`` gives each place the sample nearest to its time, and ``"linear"``
         interpolates at exactly that time.
     :param return_lags: Return ``(windows, lags)``, with the seconds from the event to each place.
@@ -75,7 +79,8 @@ def read_windows(
         windows = _one_window(samples, clock, time, lags, fill)
     if windows is None:
         events = np.array([time]) if events is None else events.astype(float, copy=False)
-        windows = _Windows(samples, clock, events, lags, method == "linear", fill).read()
+        located = _in_pieces(clock, events, lags, fill) if isinstance(clock, BrokenClock) else clock
+        windows = _Windows(samples, located, events, lags, method == "linear", fill).read()
     if not return_lags:
         return windows
     check_fits(f"the lags of '{series.name}'", (len(lags),), np.dtype(float))
@@ -125,6 +130,25 @@ def _one_window(
     if fill is None:
         return window
     return window.astype(holding(window.dtype, fill, "fill", samples.series.name), copy=False)
+
+
+def _in_pieces(whole: BrokenClock, events: Array, lags: range, fill: Fill | None) -> PiecewiseClock:
+    """A clock for these windows, once the ambiguous ones are refused or reported."""
+    clock = PiecewiseClock(whole, events, lags)
+    if len(clock.ambiguous):
+        fault = (
+            f"{whole.fault}, and {len(clock.ambiguous)} of {len(events)} windows are ambiguous, "
+            f"starting with {_named(events, clock.ambiguous)}: the clock covers their times more "
+            "than once, or breaks within them"
+        )
+        if fill is None:
+            raise ValueError(f"{fault}; leave them out, pass fill= for them, or use read_between")
+        warnings.warn(f"{fault}; they hold only the fill value", stacklevel=3)
+    return clock
+
+
+def _named(events: Array, some: Indices) -> str:
+    return ", ".join(f"event {i} at {events[i]} s" for i in some[:NAMED_EVENTS])
 
 
 class _Windows:
@@ -215,7 +239,7 @@ class _Windows:
         return values
 
     def _incomplete(self, broken: Indices) -> ValueError:
-        named = ", ".join(f"event {i} at {self.events[i]} s" for i in broken[:NAMED_EVENTS])
+        named = _named(self.events, broken)
         # The search for gaps ends with the first that are found.
         count = f"{'' if type(self.clock) is RateClock else 'at least '}{len(broken)}"
         return ValueError(

@@ -1,5 +1,6 @@
 """Allocate results, and refuse at once those that cannot fit."""
 
+import mmap
 import os
 from contextlib import suppress
 from math import prod
@@ -12,7 +13,7 @@ from fastnwb._arrays.protocols import Storage
 from fastnwb._selection.axes import Array
 
 # Smaller results are not worth a look at the system's limits.
-CHECKED_RESULT_BYTES = 256 * 2**20
+CHECKED_RESULT_BYTES = 64 * 2**20
 
 
 def allocate(storage: Storage, shape: tuple[int, ...]) -> Array:
@@ -26,8 +27,17 @@ def allocate(storage: Storage, shape: tuple[int, ...]) -> Array:
 
 
 def fits(nbytes: int) -> bool:
+    if nbytes < CHECKED_RESULT_BYTES:
+        return True
     # Systems that overcommit would grant the memory, and kill the process as it is filled.
-    return nbytes < CHECKED_RESULT_BYTES or nbytes <= _memory_limit()
+    if nbytes > _memory_limit():
+        return False
+    try:
+        # This touches no page, but meets the limits of the process, such as ulimit -v.
+        mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY).close()
+    except OSError:
+        return False
+    return True
 
 
 def check_fits(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
@@ -36,13 +46,8 @@ def check_fits(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
 
 def check_bytes_fit(name: str, size: str, nbytes: int) -> None:
     """For a result that is put together from several reads."""
-    if nbytes < CHECKED_RESULT_BYTES:
-        return
-    if fits(nbytes):
-        with suppress(MemoryError):
-            np.empty(nbytes, np.uint8)  # touches no page, but meets the limits of the process
-            return
-    raise _too_large(name, size, nbytes)
+    if not fits(nbytes):
+        raise _too_large(name, size, nbytes)
 
 
 def _too_large(name: str, size: str, nbytes: int) -> MemoryError:

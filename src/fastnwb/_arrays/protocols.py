@@ -74,6 +74,9 @@ class ArrayReader(Protocol):
     def storage(self) -> "Storage":
         """For its layout, from which a search tells what a read costs."""
 
+    def version_of(self, low: int, high: int) -> Hashable | None:
+        """Something that stays equal for as long as these rows do. None if nothing can tell."""
+
     def check_open(self) -> None:
         """Raise if the file is closed."""
 

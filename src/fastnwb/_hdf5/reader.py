@@ -1,7 +1,7 @@
 """An HDF5 dataset as an `ArrayReader`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from math import prod
 from typing import Any
 
@@ -59,6 +59,10 @@ class DatasetReader:
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.lasting or self._describe()).layout.shape
+
+    def version_of(self, low: int, high: int) -> Hashable | None:
+        # A refresh makes a new reader. The sources of a virtual dataset may change without one.
+        return () if self.file.immutable and not self.storage().layout.virtual else None
 
     def check_open(self) -> None:
         if not self.id.valid:

@@ -16,7 +16,7 @@ from fastnwb._tables.taking import take_each, take_rows
 # From one index up to another.
 Span: TypeAlias = tuple[int, int]
 # Makes the error for a search, given by its number, that has met times out of order or NaN.
-Disorder: TypeAlias = Callable[[int], Exception]
+Refusal: TypeAlias = Callable[[int], Exception]
 
 
 class Stretch(NamedTuple):
@@ -32,6 +32,16 @@ class Stretch(NamedTuple):
 def ascends(times: Array) -> bool:
     """False also if there is a NaN."""
     return bool((times[1:] >= times[:-1]).all()) and not (len(times) and times[0] != times[0])
+
+
+def joined(starts: Array, stops: Array) -> tuple[Array, Array]:
+    """The union of closed intervals, in ascending order. Those with a NaN count for nothing."""
+    real = starts <= stops
+    order = starts[real].argsort()
+    starts, stops = starts[real][order], np.maximum.accumulate(stops[real][order])
+    opens = np.ones(len(starts), bool)
+    opens[1:] = starts[1:] > stops[:-1]
+    return starts[opens], stops[np.roll(opens, -1)]
 
 
 class TimeSearch:
@@ -92,7 +102,7 @@ class TimeSearch:
         stretches: list[Stretch],
         values: Sequence[float] | Array,
         right: bool = False,
-        disorder: Disorder | None = None,
+        disorder: Refusal | None = None,
     ) -> list[int]:
         """What `bisect_left` or `bisect_right` gives for each value, in its stretch.
 
@@ -128,7 +138,7 @@ class TimeSearch:
         stretches: list[Stretch],
         values: Sequence[float] | Array,
         right: bool,
-        disorder: Disorder | None,
+        disorder: Refusal | None,
     ) -> list[Stretch]:
         """Halve each stretch, and several times over if further probes go out for free."""
         room = min(s.high - s.low for s in stretches) // self._least_spacing

@@ -1,6 +1,6 @@
 """A Zarr array as an `ArrayReader`. The array itself stays as stock gives it."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -10,9 +10,9 @@ import numpy as np
 from fastnwb._arrays import reading
 from fastnwb._arrays.explanation import Explanation
 from fastnwb._arrays.protocols import ArrayReader, KnownTargets, Values
-from fastnwb._selection.axes import Axis
+from fastnwb._selection.axes import Axis, Stride
 from fastnwb._selection.forms import AxisKey
-from fastnwb._selection.grid import count_tiles
+from fastnwb._selection.grid import count_tiles, tiles
 from fastnwb._settings import settings
 from fastnwb._zarr.library import Store, ZarrArray, store_of
 from fastnwb._zarr.references import Resolve, ZarrReferences
@@ -57,6 +57,17 @@ class ZarrReader(_LeftBehind):
         ):
             storage = self._storage = ZarrStorage(array, store, cached)
         return storage
+
+    def version_of(self, low: int, high: int) -> Hashable | None:
+        storage = self.storage()
+        layout, version_of = storage.layout, storage.cache.version_of
+        # A chunk that a server failed to send reads as if it was never written, and later not.
+        if not layout.cached or layout.medium != "local":
+            return None
+        if version_of is None:
+            return ()
+        rows = [Stride(low, high - low), *(Stride(0, length) for length in layout.shape[1:])]
+        return tuple(version_of(origin) for origin, _ in tiles(rows, layout.chunk_shape))
 
     def release(self) -> None:
         """The IO has closed. Its chunks go with the storage that owns them."""

@@ -1,0 +1,196 @@
+"""Timestamps and spike trains that are out of order."""
+
+from contextlib import contextmanager
+
+import h5py
+import numpy as np
+import pytest
+from pynwb import NWBHDF5IO, TimeSeries
+
+import fastnwb
+from fastnwb import FastNWBHDF5IO, bin_spikes, read_between, read_windows
+from fastnwb._analysis import order
+from tests import fuzz_times
+from tests.support import tables, tuning
+from tests.support.checks import assert_same, refusal, with_peak
+from tests.support.timed import nearest, opened_series, with_trains
+
+STAMPS, SPIKES = "/acquisition/s/timestamps", "/units/spike_times"
+LENGTH, CUT = 300_000, 2**17
+# The clock steps back by 5 s, right where one read of the check ends.
+RESTARTED = (np.arange(LENGTH) - 5000 * (np.arange(LENGTH) >= CUT)) / 1000
+
+
+def in_memory(stamps):
+    return TimeSeries(name="s", data=np.arange(len(stamps)), unit="V", timestamps=stamps)
+
+
+def save(times, path):
+    """The times as a train, and as the timestamps of two series."""
+    nwb = with_trains([times])
+    nwb.add_acquisition(first := in_memory(times))
+    nwb.add_acquisition(TimeSeries(name="t", data=first.data, unit="V", timestamps=first))
+    return tables.save(nwb, path)
+
+
+def check_range(nwb, times, start, stop, name="s"):
+    rows = ((times >= start) & (times <= stop)).nonzero()[0]
+    assert_same(read_between(nwb.acquisition[name], start, stop), (rows, times[rows]))
+    assert bin_spikes(nwb.units, [0], [start, stop]).item() == (times[rows] < stop).sum()
+
+
+@pytest.fixture(scope="module")
+def restarted(tmp_path_factory):
+    return save(RESTARTED, tmp_path_factory.mktemp("order") / "restarted.nwb")
+
+
+def test_the_short_run_of_the_fuzzer(tmp_path):
+    assert fuzz_times.check(range(30), tmp_path) == []
+
+
+@pytest.mark.parametrize("kind", [NWBHDF5IO, FastNWBHDF5IO])
+def test_a_step_back_is_found_once_and_reported_at_each_call(restarted, kind):
+    with kind(restarted) as io, tuning.costs(step_bytes=2**20):
+        nwb = io.read()
+        for name, most_reads in (("s", 1.1), ("s", 0.1), ("t", 0.1)):
+            with fastnwb.count_reads() as reads:
+                with pytest.warns(UserWarning, match=f"index {CUT}, from 131.071 s to") as caught:
+                    check_range(nwb, RESTARTED, 128, 128.5, name)
+            assert [warning.filename for warning in caught] == [__file__] * 2
+            assert max(reads[STAMPS].bytes, reads[SPIKES].bytes) < most_reads * RESTARTED.nbytes
+
+
+@pytest.mark.filterwarnings("ignore:.*at index")
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_the_check_takes_bounded_memory(path, shuffled):
+    stamps = np.arange(10**6) / 1000
+    stamps = np.random.default_rng(0).permutation(stamps) if shuffled else stamps
+    with FastNWBHDF5IO(save(stamps, path)) as io:
+        nwb = io.read()
+        with tuning.costs(step_bytes=2**18, buffer_bytes=2**18):
+            got, peak = with_peak(
+                lambda: (
+                    read_between(nwb.acquisition["s"], 5, 5.01)[0].size,
+                    bin_spikes(nwb.units, [5], [0, 1]).item(),
+                )
+            )
+    assert got == (11, 1000)
+    assert peak < stamps.nbytes / 4
+
+
+@pytest.mark.filterwarnings("ignore:.*at index")
+def test_ranges_that_cannot_fit_are_refused():
+    series, count = in_memory(RESTARTED), 10**6
+    error, peak = refusal(MemoryError, lambda: read_between(series, [0] * count, [999] * count))
+    assert error.startswith("'s': a result of")
+    assert peak < 128 * 2**20
+
+
+@pytest.mark.parametrize("medium", ["url", "file object"])
+def test_fewer_times_are_checked_remotely_unless_the_setting_says_otherwise(
+    restarted, serve, monkeypatch, medium
+):
+    @contextmanager
+    def opened():
+        with restarted.open("rb") as file:
+            source = (
+                {"path": serve(restarted).url} if medium == "url" else {"file": h5py.File(file)}
+            )
+            with FastNWBHDF5IO(**source) as io, tuning.costs(remote_search_round_bytes=2**12):
+                yield io.read()
+
+    with opened() as nwb, pytest.warns(UserWarning, match=f"index {CUT}"):
+        check_range(nwb, RESTARTED, 128, 128.5)
+    monkeypatch.setattr(order, "CHECKED_REMOTE_TIMES", LENGTH - 1)
+    with opened() as nwb, tuning.costs(remote_probe_bytes=2**12):
+        with fastnwb.count_reads() as reads:
+            check_range(nwb, RESTARTED, 250, 250.5)
+        assert max(reads[STAMPS].bytes, reads[SPIKES].bytes) < RESTARTED.nbytes / 10
+        with pytest.raises(ValueError, match=rf"configure\(max_checked_times={LENGTH}\)"):
+            read_between(nwb.acquisition["s"], 100, 150)
+        with fastnwb.configure(max_checked_times=LENGTH), pytest.warns(UserWarning, match="index"):
+            check_range(nwb, RESTARTED, 100, 150)
+
+
+@pytest.mark.parametrize(("value", "error"), [(-1, ValueError), (1e6, TypeError)])
+def test_the_setting_is_a_count(value, error):
+    with pytest.raises(error, match="max_checked_times must be"):
+        fastnwb.configure(max_checked_times=value)
+
+
+@pytest.mark.parametrize("kind", [NWBHDF5IO, FastNWBHDF5IO, None])
+def test_times_that_can_be_written_are_checked_anew(path, kind):
+    times = np.arange(100_000) / 1000
+    with (kind or NWBHDF5IO)(save(times, path), "r+") as io:
+        nwb = io.read() if kind else with_trains([times])
+        if not kind:
+            nwb.add_acquisition(in_memory(times))
+        check_range(nwb, times, 5, 6)
+        times[77_777] = nwb.acquisition["s"].timestamps[77_777] = 5.5
+        nwb.units.spike_times.data[77_777] = 5.5
+        with pytest.warns(UserWarning, match="index 77777"):
+            check_range(nwb, times, 5, 6)
+
+
+@pytest.mark.parametrize("kind", [NWBHDF5IO, FastNWBHDF5IO])
+def test_a_refresh_forgets_the_order(path, kind):
+    times = np.arange(100_000) / 1000
+    with kind(save(times, path)) as io:
+        nwb = io.read()
+        check_range(nwb, times, 5, 6)
+        times[77_777] = 5.5
+        for dataset in (nwb.acquisition["s"].timestamps, nwb.units.spike_times.data):
+            with path.open("r+b") as file:
+                file.seek(dataset.id.get_offset())
+                file.write(times.tobytes())
+            dataset.refresh()
+        with pytest.warns(UserWarning, match="index 77777"):
+            check_range(nwb, times, 5, 6)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", ["nearest", "linear"])
+def test_only_ambiguous_windows_are_refused(restarted, method):
+    # The last times before and the first after those that the clock passes twice.
+    centres = np.array([5000, CUT - 5003, CUT + 5002, 290_000])
+    want = centres[:, None] + np.arange(-2, 3)
+    with FastNWBHDF5IO(restarted) as io:
+        series = io.read().acquisition["s"]
+
+        def read(times, **options):
+            return read_windows(series, times, 0.002, 0.002, method=method, **options)
+
+        np.testing.assert_allclose(read(RESTARTED[centres]), want)
+        times = [*RESTARTED[centres], 128.0, RESTARTED[CUT - 5002], RESTARTED[CUT + 5001]]
+        told = f"index {CUT}.* 3 of 7 windows are ambiguous, starting with event 4 at 128.0 s"
+        with pytest.raises(ValueError, match=told):
+            read(times)
+        with pytest.warns(UserWarning, match=told) as caught:
+            np.testing.assert_allclose(read(times, fill=-1), np.r_[want, np.full((3, 5), -1)])
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("wrong", "value"),
+    [
+        (np.s_[-3000:], 0), (np.s_[9000:], 0), (np.s_[9000:], np.nan), (np.s_[:1500], np.nan),
+        (np.r_[:4000, 9000:20_000], np.nan), (0, 1e30), (500, 1e30), (500, -np.inf), (-1, 0),
+    ],
+    ids=lambda part: str(part)[:20],
+)  # fmt: skip
+def test_padding_and_stray_times_spoil_neither_the_rate_nor_other_windows(wrong, value):
+    rng = np.random.default_rng(0)
+    stamps = (np.arange(20_000) + rng.uniform(-0.3, 0.3, 20_000)) / 1000
+    faulty, times = stamps.copy(), rng.uniform(5, 8, 50)
+    faulty[wrong] = value
+    got, lags = read_windows(in_memory(faulty), times, 0.01, 0.01, return_lags=True)
+    np.testing.assert_allclose(lags, np.arange(-10, 11) / 1000, rtol=2e-3)
+    assert_same(got, nearest(stamps, times[:, None] + lags))
+
+
+def test_a_time_between_two_jittered_samples_counts_as_covered(path):
+    stamps = np.r_[0:1000, 500:1500] / 1000
+    stamps[[1200, 1201]] += [-2e-4, 2e-4]
+    with opened_series(path, np.arange(2000), timestamps=stamps) as series:
+        with pytest.raises(ValueError, match="ambiguous"):
+            read_windows(series, [0.7004], 0, 0)

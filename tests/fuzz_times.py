@@ -1,0 +1,246 @@
+"""Compare the calls that read by time with NumPy, on clocks and trains that are out of order."""
+
+import tempfile
+import traceback
+import warnings
+from bisect import bisect_left, bisect_right
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from pynwb import NWBHDF5IO, TimeSeries
+
+import fastnwb
+from fastnwb._analysis import order
+from tests.support import tables, tuning
+from tests.support.checks import assert_same
+from tests.support.long_run import long_run
+from tests.support.timed import store_as, with_trains
+
+CONTAINERS = [
+    np.array,
+    np.ndarray.tolist,
+    lambda times: tuple(times.tolist()),
+    lambda times: pd.Series(times, index=np.arange(len(times))[::-1]),
+    pd.Index,
+    lambda times: pd.Series(times).astype("Float64"),
+    lambda times: pd.array(times, "Float64"),
+    lambda times: times.astype(object),
+]
+
+
+def pick(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def with_faults(rng, ticks, faults):
+    """Whole numbers of ticks with up to three faults, often at an end or a border of blocks."""
+    for _ in range(rng.integers(4) if len(ticks) > 1 else 0):
+        count = len(ticks)
+        at = pick(rng, [0, 1, count - 1, rng.integers(count), rng.integers(count) // 12 * 12])
+        some = slice(at, at + pick(rng, [1, 1, 3, 20]))
+        match pick(rng, faults):
+            case "step back":
+                ticks[at:] -= pick(rng, [2, 3, 30, 5000])
+            case "pause":
+                ticks[at:] += pick(rng, [3, 50])
+            case "stray":
+                ticks[at] += pick(rng, [-3000, -40, 40, 3000])
+            case "swap":
+                ticks[[at - 1, at]] = ticks[[at, at - 1]]
+            case "not finite":
+                ticks[some] = pick(rng, [np.nan, np.nan, np.inf, -np.inf])
+            case "repeat":
+                ticks[some] = ticks[at]
+            case "shuffle":
+                rng.shuffle(ticks[at:])
+            case "reverse":
+                ticks = ticks[::-1].copy()
+    return ticks
+
+
+def is_in_order(times):
+    return np.isfinite(times).all() and (times[1:] >= times[:-1]).all()
+
+
+@contextmanager
+def warns_if(expected, text):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    messages = [str(warning.message) for warning in caught]
+    assert [text in message for message in messages] == [True] * bool(expected), messages
+
+
+def check_between(rng, series, stamps):
+    exact = stamps.astype(float)
+    ends = np.r_[exact, exact + 0.001, -np.inf, np.inf, np.nan]
+    starts = rng.choice(ends, rng.integers(6))
+    stops = pick(rng, [rng.choice(ends, len(starts)), starts + rng.integers(30)])
+    rows = [((exact >= a) & (exact <= b)).nonzero()[0] for a, b in zip(starts, stops, strict=True)]
+    with warns_if(not is_in_order(stamps), "at index"):
+        got = fastnwb.read_between(series, *(pick(rng, CONTAINERS)(t) for t in (starts, stops)))
+    assert_same(got, (rows, [stamps[some] for some in rows]))
+    if rows:
+        with warns_if(not is_in_order(stamps), "at index"):
+            got = fastnwb.read_between(series, float(starts[0]), stops[0])
+        assert_same(got, (rows[0], stamps[rows[0]]))
+
+
+def expected_window(ticks, slots, offset, linear):
+    """The rows for places that are ``offset`` ticks after ``slots``, and if they are ambiguous."""
+    finite = np.isfinite(ticks)
+    pieces = np.r_[0, np.cumsum((ticks[1:] < ticks[:-1]) | ~finite[1:] | ~finite[:-1])]
+    met = set(pieces[np.isin(ticks, slots)].tolist())
+    if len(met) != 1 or (own := pieces == min(met)).sum() == 1:
+        return np.full(len(slots), np.nan), len(met) > 0
+    row_of = dict(zip(ticks[own].tolist(), own.nonzero()[0].tolist(), strict=True))
+    rows = np.array([row_of.get(slot, np.nan) for slot in slots], float)
+    if linear and offset:
+        beside = np.array([row_of.get(slot + np.sign(offset), np.nan) for slot in slots])
+        rows += (beside - rows) * abs(offset)
+    return rows, False
+
+
+def check_windows(rng, series, ticks, rate):
+    lags, linear = np.arange(-rng.integers(5), rng.integers(1, 6)), rng.random() < 0.3
+    with np.errstate(invalid="ignore"):
+        odd = (np.diff(ticks, prepend=np.nan, append=np.nan) != 1).nonzero()[0]
+    near = ticks[np.r_[odd - 1, odd, rng.integers(len(ticks), size=4)].clip(0, len(ticks) - 1)]
+    centres = rng.choice(near[np.isfinite(near)], 8) + rng.integers(-7, 8, 8)
+    offsets = rng.choice([-0.25, 0.25], 8)
+    cases = [
+        expected_window(ticks, centre + lags, offset, linear)
+        for centre, offset in zip(centres, offsets, strict=True)
+    ]
+    want, events = np.array([rows for rows, _ in cases]), (centres + offsets) / rate
+
+    def read(times, **options):
+        method = "linear" if linear else "nearest"
+        reach = -lags[0] / rate, lags[-1] / rate
+        return fastnwb.read_windows(series, times, *reach, method=method, **options)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*windows are ambiguous")
+        got = read(pick(rng, CONTAINERS)(np.r_[events, np.nan]), fill=np.nan)
+    assert np.isnan(got[-1]).all()
+    # In a piece of a few samples, a long step may not count as a gap, as in a series so short.
+    bridged = np.isnan(want) & ~np.isnan(got[:-1])
+    for event, place in np.argwhere(bridged):
+        row, time = got[event, place], centres[event] + offsets[event] + lags[place]
+        beside = ticks[[int(np.floor(row)), int(np.ceil(row))]]
+        assert not cases[event][1]
+        assert np.abs(beside - time).min() < 1
+        assert not is_in_order(ticks[max(int(row) - 16, 0) : int(row) + 17])
+    np.testing.assert_allclose(got[:-1][~bridged], want[~bridged], atol=1e-3)
+    whole = ~np.isnan(want).any(axis=1)
+    with warns_if(False, ""):
+        np.testing.assert_allclose(read(events[whole]), want[whole], atol=1e-3)
+    for event in np.isnan(got[:-1]).any(axis=1).nonzero()[0][:2]:
+        with pytest.raises(ValueError, match="ambiguous" if cases[event][1] else "windows"):
+            read(events[[event]])
+
+
+def check_spikes(rng, units, trains, observed):
+    rows = pick(rng, [None, rng.integers(len(trains), size=3)])
+    chosen = range(len(trains)) if rows is None else rows
+    times = np.concatenate([*trains, [1.0]]).astype(float)
+    events = rng.choice(times[np.isfinite(times)], rng.integers(1, 4)) + pick(rng, [0, 1e-9, 0.3])
+    edges = np.sort(rng.integers(-8, 9, rng.integers(2, 6))) / pick(rng, [1, 10])
+    grid, mark = events[:, None] + edges, pick(rng, [None, -1])
+    want = []
+    for row in chosen:
+        train = trains[row].astype(float)[:, None, None]
+        counts = ((train >= grid[:, :-1]) & (train < grid[:, 1:])).sum(axis=0)
+        inside = [(a <= grid[:, :-1]) & (grid[:, 1:] <= b) for a, b in observed[row]]
+        want.append(counts if mark is None else np.where(np.any(inside, axis=0), counts, mark))
+    with warns_if(not all(is_in_order(trains[row]) for row in chosen), "at index"):
+        given = pick(rng, CONTAINERS)(events), pick(rng, CONTAINERS)(edges)
+        got = fastnwb.bin_spikes(units, *given, rows=rows, unobserved=mark)
+    assert_same(got, np.array(want, "i4"))
+
+    def as_pynwb(train, start, stop):
+        first = bisect_left(train, start)
+        return train[first : bisect_right(train, stop, first)]
+
+    want = [[as_pynwb(trains[row], *pair) for pair in grid[:, [0, -1]]] for row in chosen]
+    starts, stops = (pick(rng, CONTAINERS)(grid[:, end]) for end in (0, -1))
+    assert_same(fastnwb.read_spikes(units, starts, stops, rows=rows), want)
+
+
+def check_seed(seed, path):
+    rng = np.random.default_rng(seed)
+    dtype = pick(rng, ["f8", "f8", "f4", ">f8", ">f4", "i4", ">i8", "u2"])
+    is_float = np.dtype(dtype).kind == "f"
+    # Windows need a clock that has a rate in spite of its faults.
+    gentle = ["step back", "pause", "stray", "swap", *["not finite"] * is_float]
+    harsh = [*gentle, "repeat", "shuffle", "reverse"]
+    has_rate, rate = rng.random() < 0.6, pick(rng, [1, 10, 32]) if is_float else 1
+    length = rng.integers(150, 400) if has_rate else pick(rng, [0, 1, 2, 24, 100, 300])
+    ticks = with_faults(rng, np.arange(length) + 16_000.0, gentle if has_rate else harsh)
+    # As float32, tenths are too coarse for the places that the oracle expects.
+    rate = 32 if rate == 10 and has_rate and dtype.endswith("f4") else rate
+    stamps = (ticks / rate).astype(dtype)
+    counts = rng.choice([0, 1, 2, 30, 200], rng.integers(1, 5))
+    trains = [np.sort(rng.integers(16_000, 16_300, count)).astype(float) for count in counts]
+    trains = [(with_faults(rng, train, harsh) / rate).astype(dtype) for train in trains]
+    # Apart from each other, and in any order.
+    borders = np.sort(rng.choice(300, 6, replace=False)).reshape(3, 2) + 16_000
+    observed = [rng.permutation(borders) / rate for _ in trains]
+
+    nwb = with_trains(trains, observed)
+    first = TimeSeries(name="a", data=np.arange(length), unit="V", timestamps=stamps)
+    nwb.add_acquisition(first)
+    nwb.add_acquisition(TimeSeries(name="b", data=np.arange(length), unit="V", timestamps=first))
+    with ExitStack() as stack:
+        source = pick(rng, ["memory", "stock", "fast", "fast", "writable", "file object"])
+        if source == "memory":
+            trains = [train.astype(nwb.units.spike_times.data.dtype) for train in trains]
+        else:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                tables.save(nwb, path)
+            sizes = {"acquisition/a/timestamps": length, "units/spike_times": counts.sum()}
+            for name, size in sizes.items():
+                packed = {"chunks": (7,), "compression": "gzip"} if size >= 7 else {}
+                store_as(path, name, dtype, **pick(rng, [{}, packed]))
+            nwb = stack.enter_context(opened(stack, path, source)).read()
+        stack.enter_context(tuning.costs(pick(rng, [None, tuning.SMALL])))
+        stack.enter_context(patch.object(order, "BLOCK_TIMES", pick(rng, [1, 5, 12, 4096])))
+        for name in "aba":
+            check_between(rng, nwb.acquisition[name], stamps)
+            if has_rate:
+                check_windows(rng, nwb.acquisition[name], ticks, rate)
+            check_spikes(rng, nwb.units, trains, observed)
+
+
+def opened(stack, path, source):
+    if source == "file object":
+        file = h5py.File(stack.enter_context(path.open("rb")))
+        return fastnwb.FastNWBHDF5IO(file=file)
+    kind = NWBHDF5IO if source == "stock" else fastnwb.FastNWBHDF5IO
+    return kind(path, "r+" if source == "writable" else "r")
+
+
+def check(seeds, folder):
+    """Returns a report for each seed that fails."""
+    failures = []
+    for seed in seeds:
+        try:
+            check_seed(seed, Path(folder) / "times.nwb")
+        except (Exception, pytest.fail.Exception):
+            failures.append(f"seed {seed}: {traceback.format_exc()}")
+    return failures
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        return long_run(__doc__, lambda seeds: check(seeds, folder), most_failures=10)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -213,7 +213,8 @@ def check_seed(seed, path):
         stack.enter_context(patch.object(order, "BLOCK_TIMES", pick(rng, [1, 5, 12, 4096])))
         for name in "aba":
             check_between(rng, nwb.acquisition[name], stamps)
-            if has_rate:
+            # Of two samples with one time, a window may hold either.
+            if has_rate and not (ticks[1:] == ticks[:-1])[np.isfinite(ticks[1:])].any():
                 check_windows(rng, nwb.acquisition[name], ticks, rate)
             check_spikes(rng, nwb.units, trains, observed)
 

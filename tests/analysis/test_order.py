@@ -13,7 +13,7 @@ from fastnwb._analysis import order
 from tests import fuzz_times
 from tests.support import tables, tuning
 from tests.support.checks import assert_same, refusal, with_peak
-from tests.support.timed import nearest, opened_series, with_trains
+from tests.support.timed import nearest, opened_series, store_as, with_trains
 
 STAMPS, SPIKES = "/acquisition/s/timestamps", "/units/spike_times"
 LENGTH, CUT = 300_000, 2**17
@@ -30,7 +30,8 @@ def save(times, path):
     nwb = with_trains([times])
     nwb.add_acquisition(first := in_memory(times))
     nwb.add_acquisition(TimeSeries(name="t", data=first.data, unit="V", timestamps=first))
-    return tables.save(nwb, path)
+    store_as(tables.save(nwb, path), SPIKES, times.dtype)  # without chunks
+    return path
 
 
 def check_range(nwb, times, start, stop, name="s"):

@@ -1,14 +1,17 @@
 """read(only=...)."""
 
 import shutil
+from functools import partial
 from unittest import mock
 
 import h5py
+import pynwb
 import pytest
 from pynwb import NWBHDF5IO, NWBFile
 
-from fastnwb import FastNWBHDF5IO
+from fastnwb import FastNWBHDF5IO, enable
 from fastnwb._opening import private
+from tests.support import tuning
 from tests.support.checks import assert_same
 from tests.support.opened import containers, needs_known_hdmf
 
@@ -120,3 +123,43 @@ def test_refusals(session, path):
         for arguments in ({}, {"nwbfile": nwb}, {"write_args": {"link_data": False}}):
             with NWBHDF5IO(path, "w") as target, pytest.raises(ValueError, match="would be lost"):
                 target.export(io, **arguments)
+
+
+def test_a_part_does_not_pass_for_the_whole(session, tmp_path):
+    with FastNWBHDF5IO(shutil.copy(session, tmp_path / "<i>.nwb")) as io:
+        nwb = io.read(only="trials")
+        for whole in (io.read_builder, lambda: pynwb.validate(io=io)):
+            with pytest.raises(ValueError, match="taken for the whole"):
+                whole()
+        assert "<i>.nwb, read with only=['trials']" in repr(nwb)
+        assert "&lt;i&gt;.nwb, read with only" in nwb._repr_html_()
+    with FastNWBHDF5IO(session) as io:
+        assert repr(io.read()).startswith("root pynwb.file.NWBFile")
+
+
+@pytest.mark.parametrize("group", ["general", "general/devices", "acquisition"])
+def test_an_unknown_type_is_passed_over(session, path, group):
+    with h5py.File(shutil.copy(session, path), "r+") as file:
+        marks = {"namespace": "core", "neurodata_type": "Future", "object_id": "1"}
+        file.create_group(f"{group}/new").attrs.update(marks)
+    with FastNWBHDF5IO(path) as io, NWBHDF5IO(path) as stock:
+        assert len(io.read(only=["units", f"{group}/new"]).units) == len(stock.read().units)
+
+
+def test_reading_again_fetches_nothing(session, serve):
+    server = serve(session)
+    with tuning.costs(read_ahead_bytes=4096, read_behind_bytes=0, least_read_ahead_bytes=0):
+        with FastNWBHDF5IO(server.url) as io:
+            nwb = io.read(only="trials")
+            server.reset()
+            assert io.read(only="trials") is nwb
+            assert server.requests == 0
+
+
+def test_stocks_calls_say_who_takes_only(session):
+    with enable(), NWBHDF5IO(session) as io:
+        calls = [io.read, partial(NWBHDF5IO.read_nwb, session)]
+        calls += [partial(pynwb.read_nwb, session)] if hasattr(pynwb, "read_nwb") else []
+        for call in calls:
+            with pytest.raises(TypeError, match="FastNWBHDF5IO"):
+                call(only=["units"])

@@ -12,7 +12,7 @@ from hdmf.spec import NamespaceCatalog
 from pynwb import NWBHDF5IO, TimeSeries
 from pynwb.io.base import TimeSeriesMap
 
-from fastnwb import FastNWBHDF5IO
+from fastnwb import FastNWBHDF5IO, configure
 from tests.support import tables
 from tests.support.opened import needs_known_hdmf, outcome
 from tests.support.process import run_python
@@ -134,3 +134,16 @@ def test_what_is_registered_later_takes_effect(session, path):
         path=with_extension(session, path, "colour"),
         folder=path.parent,
     )
+
+
+def test_without_fast_open_nothing_is_shared(session, path):
+    with_extension(session, path, "apart")
+    with configure(fast_open=False), mock.patch("fastnwb._opening.arguments._parse") as quick:
+        with FastNWBHDF5IO(path) as one, FastNWBHDF5IO(path) as two:
+            notes = [io.read(only="acquisition/note").acquisition["note"] for io in (one, two)]
+            specs = [
+                io.manager.namespace_catalog.get_spec("ndx-notes", "Note") for io in (one, two)
+            ]
+    assert type(notes[0]) is not type(notes[1])
+    assert specs[0] is not specs[1]
+    assert not quick.called

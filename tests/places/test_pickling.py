@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import pickle
+import shutil
 from concurrent.futures import ProcessPoolExecutor
 from operator import getitem
 
@@ -63,3 +64,27 @@ def test_stock_datasets_still_do_not(demo):
         for data in (units.spike_times.data, units.quality.data):
             with pytest.raises(TypeError, match="cannot be pickled"):
                 pickle.dumps(data)
+
+
+@pytest.mark.parametrize("holder", ["a copy", "stock", "stock and a copy"])
+def test_an_overwritten_file_never_gives_other_values(path, tmp_path, holder):
+    with h5py.File(newer := tmp_path / "newer.h5", "w") as file:
+        file["other"], file["x"] = -VALUES, VALUES + 1
+    os.utime(newer, (0, 0))
+    shutil.copy2(newer, path)
+    with hdf5.opened(path) as data:
+        new_place = pickle.dumps(data)
+    with hdf5.opened(hdf5.write(path, VALUES)) as data:
+        old_place = pickle.dumps(data)
+    stock = h5py.File(path)["x"] if "stock" in holder else None
+    old = pickle.loads(old_place) if "copy" in holder else None
+    for held in (stock, old):
+        assert held is None or held[1, 0] == 4
+    shutil.copy2(newer, path)
+    if old is not None:
+        for read in (lambda: old[:3], lambda: old.read_direct(np.empty_like(VALUES))):
+            with pytest.raises(OSError, match="has changed since"):
+                read()
+    got, count = hdf5.counted(pickle.loads(pickle.dumps(pickle.loads(new_place))), [7, 3])
+    assert_same(got, VALUES[[7, 3]] + 1)
+    assert count.ways == {"pread"}

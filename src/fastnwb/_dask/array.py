@@ -48,7 +48,9 @@ class PortableDataset:
         source = _sources.get((self.identity, self.name)) if at_home else None
         if source is not None and source.id.valid:
             check_unchanged(self.identity)
-            return source[key]
+            values = source[key]
+            check_unchanged(self.identity)
+            return values
         # At home, a file left open would keep the user from opening it for writing.
         # And HDF5 would hold on to the other files that a virtual dataset is made of.
         keep = not (self.identity.is_local and (at_home or self.identity.nonce))

@@ -20,7 +20,7 @@ from fastnwb._opening.private import (
     Argument,
     ParseArguments,
     argument_parser,
-    is_known,
+    may_share,
     set_argument_parser,
 )
 
@@ -136,15 +136,16 @@ _users = 0
 def quick_checks() -> Iterator[None]:
     """For the length of the block. Other threads get them too, and see no difference."""
     global _stock, _users
-    if not is_known("arguments"):
+    if not may_share("arguments"):
         yield
         return
     lock = _locks.setdefault(os.getpid(), threading.Lock())
     with lock:
+        # At each entry, since the blocks of several threads can overlap without end.
+        for key, signature in _signatures.copy().items():
+            if len(_signatures) > MAX_SIGNATURES or not signature.is_current():
+                del _signatures[key]
         if not _users:
-            for key, signature in list(_signatures.items()):
-                if len(_signatures) > MAX_SIGNATURES or not signature.is_current():
-                    del _signatures[key]
             _stock = argument_parser()
             set_argument_parser(_parse)
         _users += 1

@@ -155,8 +155,10 @@ class Part:
             return None
         attributes = self._attributes(handle, address_of(handle))
         namespace, name = (_text(attributes.get(key)) for key in ("namespace", "neurodata_type"))
-        known = namespace in self._catalog.namespaces and self._catalog.get_spec(namespace, name)
-        return (namespace, name) if known else None
+        if namespace not in self._catalog.namespaces:
+            return None
+        spec = self._catalog.get_namespace(namespace).catalog.get_spec(name)
+        return None if spec is None else (namespace, name)
 
     def _spec_of(self, handle: ObjectID) -> GroupSpec | None:
         found = self._type_of(handle)

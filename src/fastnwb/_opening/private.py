@@ -10,6 +10,8 @@ import pynwb
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import Builder, DatasetBuilder, GroupBuilder
 
+from fastnwb._settings import settings
+
 Technique: TypeAlias = Literal["type maps", "arguments", "builders"]
 Made = TypeVar("Made", GroupBuilder, DatasetBuilder)
 
@@ -23,6 +25,11 @@ INSTALLED = {
     package.__name__: tuple(int(n) for n in package.__version__.split(".")[:2] if n.isdigit())
     for package in (hdmf, pynwb)
 }
+
+
+def may_share(technique: Literal["type maps", "arguments"]) -> bool:
+    """Whether to use a technique by which one opening takes over what another has made."""
+    return settings.fast_open and is_known(technique)
 
 
 def is_known(technique: Technique) -> bool:

@@ -88,6 +88,9 @@ def schema_of(file: h5py.File) -> Schema | None:
     # Term sets are in files of their own, which pynwb reads anew for each opening.
     if registered.type_config.paths:
         return None
+    # HDF5 reports a cache image that it cannot load at the first access only, and from then on
+    # gives outdated headers. So that access is not among those whose errors are dropped.
+    h5py.h5o.open(file.id, b"/")
     try:
         cached = cached_namespaces(file, catalog.namespaces)
     except (AttributeError, LookupError, OSError, RuntimeError, TypeError, ValueError):

@@ -6,11 +6,17 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
+from typing import Any
 
 import h5py
 
+from fastnwb._hdf5.files import OpenFile
+from fastnwb._hdf5.reader import DatasetReader
+from fastnwb._hdf5.storage import DatasetStorage
 from fastnwb._identity import FileIdentity, local_version
 from fastnwb._places.opened import Opened
+from fastnwb._plugin.seams import install
 from fastnwb._urls import display_name
 
 # Keeps a worker that goes through many sessions well within its limit on descriptors.
@@ -20,18 +26,48 @@ MAX_OPEN_FILES = 32
 def check_unchanged(identity: FileIdentity) -> None:
     """A remote file is checked by each of its requests."""
     if identity.is_local and local_version(identity.location) != identity.version:
-        raise OSError(f"{identity.location} has changed since its dataset was passed on")
+        raise _changed(identity.location)
+
+
+def _changed(name: str) -> OSError:
+    return OSError(f"{name} has changed since its dataset was passed on")
 
 
 class Reopened(Opened):
     """It closes when the last of its users drops it."""
 
     def __init__(self, identity: FileIdentity) -> None:
+        self._datasets: dict[str, h5py.Dataset] = {}
         try:
             super().__init__(identity.location, identity.storage_options, identity.version)
+            if identity.is_local and self.facts.immutable and not self._is_alone():
+                self._open_apart(identity.location)
         except OSError as error:
             raise OSError(f"cannot reopen {display_name(identity.location)}: {error}") from None
-        self._datasets: dict[str, h5py.Dataset] = {}
+        if self.remote is None and self.facts.version not in (None, identity.version):
+            self.close()
+            raise _changed(identity.location)
+
+    def _is_alone(self) -> bool:
+        return bool(h5py.h5f.get_obj_count(self.file.id, h5py.h5f.OBJ_ALL) == 1)
+
+    def _open_apart(self, path: str) -> None:
+        """HDF5 shares its caches among a file's handles, and the others may be of another version.
+
+        It shares nothing between drivers. The driver "log" without a log reads as the usual one.
+        """
+        self.file.close()
+        for earlier in [file for ref in _apart.valuerefs() if (file := ref()) is not None]:
+            if earlier.file and earlier.facts.has_changed():
+                earlier.close()
+        access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+        access.set_fapl_log(b"", 0, 0)
+        self.file = h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, access))
+        # h5py does not tell the descriptor of this driver.
+        descriptor = os.open(path, os.O_RDONLY)
+        self.facts = OpenFile(self.file, descriptor=descriptor)
+        weakref.finalize(self.facts, os.close, descriptor)
+        _apart[id(self)] = self
 
     def same_dataset(self, name: str) -> h5py.Dataset:
         """With what earlier tasks have learnt about it."""
@@ -45,9 +81,25 @@ class Reopened(Opened):
             import fcntl
 
             # Another handle, perhaps the parent's through a fork, would lose its lock too.
-            alone = h5py.h5f.get_obj_count(self.file.id, h5py.h5f.OBJ_FILE) == 1
-            if alone and self.facts.local is not None:
+            if self._is_alone() and self.facts.local is not None:
                 fcntl.flock(self.facts.local.descriptor, fcntl.LOCK_UN)
+
+
+class CheckingReader(DatasetReader):
+    """Makes sure before each read that the file has not been overwritten."""
+
+    def _describe(self) -> DatasetStorage:
+        self.check_open()
+        if self.file.has_changed():
+            raise _changed(self.file.name)
+        storage = super()._describe()
+        self.lasting = None  # so that the next read comes here too
+        return storage
+
+
+def _read_direct(reader: CheckingReader, *args: Any, **kwargs: Any) -> None:
+    reader.storage()
+    h5py.Dataset(reader.id).read_direct(*args, **kwargs)
 
 
 # By process and file: those that are kept for later tasks, and those that datasets hold open.
@@ -55,6 +107,8 @@ _kept: OrderedDict[tuple[int, FileIdentity], Reopened] = OrderedDict()
 _held: "weakref.WeakValueDictionary[tuple[int, FileIdentity], Reopened]" = (
     weakref.WeakValueDictionary()
 )
+# Those that were opened apart, and share HDF5's caches only with one another.
+_apart: "weakref.WeakValueDictionary[int, Reopened]" = weakref.WeakValueDictionary()
 _locks: dict[int, threading.Lock] = {}
 
 
@@ -79,13 +133,19 @@ def reopen_dataset(identity: FileIdentity, name: str) -> h5py.Dataset:
             file = _held[os.getpid(), identity] = _open(identity)
     dataset = file.dataset(name)
     vars(dataset)["_fastnwb_reopened"] = file
+    if identity.is_local:
+        reader = CheckingReader(dataset, dataset.dtype, file.facts)
+        # h5py's read_direct is the one read that does not go through the reader.
+        vars(dataset).update(_fastnwb_reader=reader, read_direct=partial(_read_direct, reader))
+    else:
+        install()  # so that writing the dataset copies it
     return dataset
 
 
 def _keep(identity: FileIdentity) -> Reopened:
     key = os.getpid(), identity
     with _locks.setdefault(key[0], threading.Lock()):
-        if key not in _kept:
+        if key not in _kept or not _kept[key].file:
             _kept[key] = _open(identity)
             _kept[key].release_lock()
             if len(_kept) > MAX_OPEN_FILES:
@@ -95,7 +155,7 @@ def _keep(identity: FileIdentity) -> Reopened:
 
 
 def _open(identity: FileIdentity) -> Reopened:
-    # HDF5 would share what it knows of an earlier version with the new handle.
+    # No task will want an earlier version again, and the parent's files are of no use here.
     for key in list(_kept) if identity.is_local else ():
         if key[1].location == identity.location and key != (os.getpid(), identity):
             _kept.pop(key).file.close()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -22,12 +23,16 @@ from fastnwb._hdf5.streamed import open_without_chunk_cache
 from fastnwb._opening.arguments import quick_checks
 from fastnwb._opening.builders import BuilderReader
 from fastnwb._opening.parts import Part, paths_of
-from fastnwb._opening.private import ReaderState, file_of, is_known
+from fastnwb._opening.private import ReaderState, file_of, is_known, may_share
 from fastnwb._opening.type_maps import Schema, schema_of
-from fastnwb._plugin import urls
+from fastnwb._plugin import urls, writing
 from fastnwb._plugin.adoption import adopt_builders
+from fastnwb._plugin.parts import part_of
 from fastnwb._plugin.seams import install
 from fastnwb._tables.columns import Stock
+
+# The IO whose `read` is under way. No other caller gets the builders of a part.
+_reading: ContextVar[HDF5IO | None] = ContextVar("reading", default=None)
 
 
 @contextmanager
@@ -66,7 +71,7 @@ def _schema(
     if (
         not loads
         or any(value is not None for value in others.values())
-        or not is_known("type maps")
+        or not may_share("type maps")
     ):
         return None
     if type(file) is h5py.File and file:
@@ -82,6 +87,7 @@ def _schema(
 
 def read(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> Container:
     schema: Schema | None = vars(io).pop("_fastnwb_schema", None)
+    schema = schema if may_share("type maps") else None
     sharing = schema.sharing_with(io.manager.type_map) if schema else nullcontext()
     with urls.reporting_faults(io), building(), sharing:
         return stock(io, *args, **kwargs)
@@ -89,7 +95,16 @@ def read(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> Container:
 
 def read_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> GroupBuilder:
     """Read the builders, of the part that `choosing_part` named if any, and make datasets fast."""
-    file, only = file_of(io), vars(io).get("_fastnwb_only")
+    file, only = file_of(io), part_of(io)
+    if only is not None and _reading.get() is not io:
+        raise ValueError(
+            f"this IO has read only {only}, which must not be taken for the whole file; "
+            "open the file again to validate it, or to get its builders"
+        )
+    adopted_file, root = vars(io).get("_fastnwb_adopted", (None, None))
+    # Before it looks for the builders that it has, stock has HDF5 search the file for the schema.
+    if file and file is adopted_file and _is_hdmfs(stock) and not (args or kwargs):
+        return root
     if args or kwargs or "_fastnwb_adopted" in vars(io) or not _is_ours(file):
         return stock(io, *args, **kwargs)
     assert is_hdf5(file)
@@ -110,7 +125,7 @@ def read_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> GroupBu
         if is_fast:
             root = BuilderReader(io, metadata, part.names_in if part else None).read()
             # Whoever else has wrapped the method still gets to see the result.
-            root = root if stock.__module__.startswith("hdmf.") else stock(io)
+            root = root if _is_hdmfs(stock) else stock(io)
         else:
             root = stock(io)
             if part is not None:
@@ -118,9 +133,14 @@ def read_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> GroupBu
         del handles
         if facts.remote is not None:
             urls.drop_external_links(root, metadata.root)
+            writing.note_streamed(root, facts.name)
         adopt_builders(root, facts)
-    vars(io)["_fastnwb_adopted"] = True
+    vars(io)["_fastnwb_adopted"] = file, root
     return root
+
+
+def _is_hdmfs(method: Stock) -> bool:
+    return method.__module__.startswith("hdmf.")
 
 
 def _is_ours(file: object) -> bool:
@@ -136,8 +156,7 @@ def choosing_part(io: HDF5IO, only: str | Sequence[str] | None) -> Iterator[None
     entries = None if only is None else _entries(only)
     state = vars(io)
     if "_fastnwb_adopted" in state:
-        if entries != state.get("_fastnwb_only"):
-            earlier = state.get("_fastnwb_only")
+        if entries != (earlier := part_of(io)):
             what = "the whole file" if earlier is None else f"only {earlier}"
             raise ValueError(
                 f"this IO has already read {what}; open the file again for another part"
@@ -148,9 +167,11 @@ def choosing_part(io: HDF5IO, only: str | Sequence[str] | None) -> Iterator[None
         if not _is_ours(file):
             raise ValueError("only= needs a file that fastnwb reads, and this one is left to stock")
         state["_fastnwb_only"] = entries
+    token = _reading.set(io)
     try:
         yield
     finally:
+        _reading.reset(token)
         if "_fastnwb_adopted" not in state:
             state.pop("_fastnwb_only", None)
 

@@ -12,7 +12,7 @@ from hdmf.common import ElementIdentifiers, VectorData
 
 from fastnwb._arrays.cache import cache
 from fastnwb._hdf5.dataset import FastDataset
-from fastnwb._plugin import nwb_types
+from fastnwb._plugin import nwb_types, parts, writing
 from fastnwb._tables import aligned, columns, ragged, references, regions, tables, text
 from fastnwb._tables.columns import Stock
 
@@ -67,16 +67,6 @@ def _close(stock: Stock, io: object, *args: Any, **kwargs: Any) -> object:
             remote.close()
 
 
-def _export(stock: Stock, io: object, *args: Any, **kwargs: Any) -> object:
-    source = args[0] if args else kwargs.get("src_io")
-    if (only := getattr(source, "_fastnwb_only", None)) is not None:
-        raise ValueError(
-            f"cannot export a file of which only {only} was read, since the rest would be lost; "
-            "open it again, and read all of it"
-        )
-    return stock(io, *args, **kwargs)
-
-
 def _prepare_classes() -> None:
     ObjectMapper.no_convert(FastDataset)
     for kind in (VectorData, ElementIdentifiers):
@@ -89,7 +79,11 @@ SEAMS = Seams(
     "hdmf or pynwb",
     ("hdmf.build", "ObjectMapper", "no_convert", None),
     ("hdmf.backends.hdf5", "HDF5IO", "close", _close),
-    ("hdmf.backends.io", "HDMFIO", "export", _export),
+    ("hdmf.backends.io", "HDMFIO", "export", parts.export),
+    ("hdmf.backends.hdf5", "HDF5IO", "write_builder", writing.write_builder),
+    ("hdmf.backends.hdf5", "HDF5IO", "write_dataset", writing.write_dataset),
+    ("pynwb", "NWBFile", "__repr__", parts.file_repr),
+    ("pynwb", "NWBFile", "_repr_html_", parts.file_repr_html),
     ("hdmf.container", "Data", "get", columns.data_get),
     ("hdmf.utils", "StrDataset", "__getitem__", text.getitem),
     ("hdmf.utils", "StrDataset", "refresh", text.refresh),

@@ -9,13 +9,14 @@ from hdmf.backends.hdf5 import HDF5IO
 from hdmf.backends.io import HDMFIO
 from pynwb import NWBHDF5IO
 
-from fastnwb._plugin import opening, stores, urls
+from fastnwb._plugin import opening, parts, stores, urls
 from fastnwb._plugin.seams import wrap
 from fastnwb._settings import Change, on_change, settings
 from fastnwb._tables.columns import Stock
 
 STAND_INS: list[tuple[type, str, Stock]] = [
     (NWBHDF5IO, "__init__", opening.init),
+    (NWBHDF5IO, "read", parts.read_whole),
     (HDF5IO, "read", opening.read),
     (HDF5IO, "read_builder", opening.read_builder),
     (HDMFIO, "read", stores.read),
@@ -83,6 +84,7 @@ def _follow_the_setting() -> None:
         # If someone has wrapped our wrapper since, it stays in place and does nothing.
         elif not settings.enabled and is_ours:
             setattr(owner, name, _patches.pop(method)[0])
+    parts.explain_only_in_read_nwb(settings.enabled)
     _was_enabled = settings.enabled
 
 

@@ -15,7 +15,8 @@ from hdmf.build import GroupBuilder
 
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._opening.parts import METADATA_PATTERNS
-from fastnwb._opening.private import is_known
+from fastnwb._opening.private import may_share
+from fastnwb._plugin.parts import refuse_only
 from fastnwb._plugin.seams import install
 from fastnwb._remote.file import NotHDF5Error, RemoteFile
 from fastnwb._tables.columns import Stock
@@ -44,7 +45,7 @@ def opening_url(
     try:
         with _explaining_stores(path), remote.reporting_faults():
             # Stock's way to the schema has HDF5 search the whole file.
-            needed = METADATA_PATTERNS if is_known("type maps") else ["**"]
+            needed = METADATA_PATTERNS if may_share("type maps") else ["**"]
             prefetch_objects(remote, needed, likely=["**"])
             file = arguments["file"] = remote.open_hdf5()
             arguments["path"] = file.filename
@@ -116,6 +117,7 @@ def can_read(stock: Stock, path: str) -> bool:
 
 def read_nwb(stock: Stock, *args: Any, **kwargs: Any) -> pynwb.NWBFile:
     """Stock would open a URL through fsspec's own file."""
+    refuse_only(kwargs)
     given = [*args, *kwargs.values()]
     path = args[0] if args else kwargs.get("path")
     if not is_url(path) or sum(value is not None for value in given) > 1:

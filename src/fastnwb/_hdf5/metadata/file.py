@@ -12,6 +12,7 @@ from fastnwb._hdf5.files import OpenFile
 from fastnwb._hdf5.metadata.attributes import decode_attributes
 from fastnwb._hdf5.metadata.objects import ObjectID, Paths, high_level
 from fastnwb._hdf5.metadata.parsing import Header, Unsupported, parse_header, stored_bytes
+from fastnwb._hdf5.metadata.superblock import has_headers_in_place
 from fastnwb._hdf5.metadata.values import Form, Memo, Strings, form_of, size_of
 
 
@@ -41,7 +42,9 @@ class Metadata:
         self.paths = Paths(self.root, likely_targets, before_search)
         source = file.remote or file.local
         usual = file.has_usual_sizes and not file.user_block_bytes
-        self._strings = Strings(source.read_bytes) if source and usual else None
+        self._strings: Strings | None = None
+        if source and usual and has_headers_in_place(source.read_bytes):
+            self._strings = Strings(source.read_bytes)
 
     def header(self, address: int) -> Header | None:
         """None if the object is for HDF5 alone to read."""

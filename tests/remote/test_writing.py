@@ -44,5 +44,6 @@ def test_an_export_is_whole(source, path, link_data):
 def test_a_link_to_a_container_is_refused(source, path):
     nwb = tables.new_file()
     nwb.add_acquisition(source.read().acquisition["s1"])
-    with NWBHDF5IO(path, "w") as io, pytest.raises(ValueError, match="link to a URL"):
-        io.write(nwb)
+    with NWBHDF5IO(path, "w", manager=source.manager) as io:
+        with pytest.raises(ValueError, match="link to a URL"):
+            io.write(nwb)

@@ -110,7 +110,7 @@ def random_values(file, kind, count, rng):
     if kind == "text":
         return texts(np.array(["é", "", "xyz"])[picks], pick(rng, ENCODINGS))
     if kind == "reference":
-        targets = [file["analysis/to"].ref, file["analysis/to/id"].ref, file["analysis/to/v"].ref]
+        targets = [device.ref for device in file["general/devices"].values()]
         return np.array(targets, h5py.ref_dtype)[picks]
     if kind == "compound":
         return np.array([(i, i / 2) for i in picks], [("x", "u4"), ("weight", "f4")])
@@ -178,9 +178,10 @@ def check(seed, folder):
     with empty_file(path) as file:
         if seed % 3 == 0:
             write_fields(file, rng)
+        devices = [mark(file.create_group(f"general/devices/{n}"), "Device", "core") for n in "xyz"]
         target = TableWriter(file, "analysis/to", np.array([5, 3, 8]))
         target.add("v", texts(["p", "q", "r"], "utf-8"))
-        target.add("refs", np.array([file["analysis/to/v"].ref] * 3, h5py.ref_dtype))
+        target.add("refs", np.array([device.ref for device in devices], h5py.ref_dtype))
         target.write_names("utf-8")
         rows = pick(rng, [0, 1, 1, 2, 5, 5, 5])
         write_table(file, "acquisition/t", rng, rows, with_categories=rng.random() < 0.15)

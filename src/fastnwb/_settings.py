@@ -105,8 +105,8 @@ def configure(
 
     :param direct: ``False`` reads through ``H5Dread`` or zarr only: no bytes by offset, no
         inflating by fastnwb and no chunk cache.
-    :param fast_open: ``False`` opens files as stock does, so that no two share the specs of an
-        extension or pynwb's mappers. It is for programs that edit those. Reads stay fast.
+    :param fast_open: ``False`` keeps open files from sharing the specs of an extension or pynwb's
+        mappers, for programs that edit those. Opening is then slower, and reads stay fast.
     :param max_gap_bytes: The longest stretch of unwanted bytes that may be read to save a call.
         ``0`` never reads an element that was not asked for. ``None`` lets the planner choose.
     :param threads: How many threads may inflate and copy. ``None`` is the number of CPUs that

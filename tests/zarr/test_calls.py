@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import pynwb
 import pytest
 from hdmf_zarr import NWBZarrIO
 
@@ -150,6 +151,11 @@ def test_a_store_named_nwb_is_read_by_url(store, tmp_path):
     with stores.FolderServer(tmp_path) as server:
         for url in (f"{server.root}/a.nwb", f"{server.root}/a.nwb/"):
             pd.testing.assert_frame_equal(fastnwb.read_table(url, "units").droplevel(0), want)
+        with fastnwb.enable():
+            nwb = pynwb.read_nwb(f"{server.root}/a.nwb")
+        assert_same(nwb.units["snr"][:], want["snr"].to_numpy())
+        with pytest.raises(OSError, match="looks like a Zarr store"):
+            fastnwb.FastNWBHDF5IO(f"{server.root}/a.nwb")
         with pytest.raises(FileNotFoundError, match=r"b\.nwb: HTTP 404"):
             fastnwb.read_sessions(f"{server.root}/b.nwb")
 

@@ -21,7 +21,7 @@ from fastnwb._plugin.seams import install
 from fastnwb._remote.file import NotHDF5Error, RemoteFile
 from fastnwb._tables.columns import Stock
 from fastnwb._urls import display_name, is_url
-from fastnwb._zarr.places import is_store
+from fastnwb._zarr.places import NO_HDF5_FILE_ERRORS, has_remote_store, is_store
 
 
 @contextmanager
@@ -39,11 +39,11 @@ def opening_url(
     if mode != "r":
         raise ValueError(f"a URL can be opened with mode 'r' only, not {mode!r}")
     install()  # so that closing the IO closes the connection
-    with _explaining_stores(path):
+    with _explaining_stores(path, options):
         remote = vars(io)["_fastnwb_remote"] = RemoteFile(str(path), options or {})
     file = None
     try:
-        with _explaining_stores(path), remote.reporting_faults():
+        with _explaining_stores(path, options), remote.reporting_faults():
             # Stock's way to the schema has HDF5 search the whole file.
             needed = METADATA_PATTERNS if may_share("type maps") else ["**"]
             prefetch_objects(remote, needed, likely=["**"])
@@ -58,11 +58,12 @@ def opening_url(
 
 
 @contextmanager
-def _explaining_stores(path: object) -> Iterator[None]:
+def _explaining_stores(path: object, options: Mapping[str, object] | None = None) -> Iterator[None]:
     try:
         yield
-    except (FileNotFoundError, IsADirectoryError, NotHDF5Error) as error:
-        if not (isinstance(path, (str, os.PathLike)) and is_store(place := os.fspath(path))):
+    except NO_HDF5_FILE_ERRORS as error:
+        place = os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
+        if place is None or not (is_store(place) or has_remote_store(place, options or {})):
             raise
         raise type(error)(
             f"{display_name(place) if is_url(place) else place} is no HDF5 file, and looks like a "
@@ -122,7 +123,15 @@ def read_nwb(stock: Stock, *args: Any, **kwargs: Any) -> pynwb.NWBFile:
     path = args[0] if args else kwargs.get("path")
     if not is_url(path) or sum(value is not None for value in given) > 1:
         return stock(*args, **kwargs)
-    io = pynwb.NWBHDF5IO(path)
+    try:
+        io = pynwb.NWBHDF5IO(path)
+    except NO_HDF5_FILE_ERRORS:
+        # pynwb sends a URL here unless its name is that of a store.
+        if not has_remote_store(path, {}):
+            raise
+        from hdmf_zarr import NWBZarrIO
+
+        return NWBZarrIO.read_nwb(path=path)
     try:
         return io.read()
     except BaseException:

@@ -6,12 +6,12 @@ Reading them from datasets restates pynwb's ``NWBFileMap`` and ``SubjectMap``.
 import re
 import time
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
 
 from dateutil.parser import parse as parse_any_date
 from dateutil.tz import tzlocal
-from hdmf.build import GroupBuilder
 from pynwb import NWBFile
 
 from fastnwb._surveys.hdf5_objects import HDF5Object, HDF5Objects, NeedsPynwb, decoded
@@ -104,6 +104,7 @@ class _FieldReader:
         dataset = self._objects.open(self._objects.root, path) if self._exists(path) else None
         if dataset is None or not dataset.is_dataset:
             return None
+        dataset.check_one_name()
         if attribute is not None:
             value = _plain(self._objects.attributes(dataset).get(attribute))
         else:
@@ -134,6 +135,7 @@ class _FieldReader:
             if found is None:
                 return set()
             group = found
+            group.check_one_name()
         # An extension's type of file or of subject may have its own defaults and dates.
         if (
             group.address is None
@@ -143,13 +145,20 @@ class _FieldReader:
         return {link.name.decode() for link in objects.links(group)}
 
 
-def check_dates(root: GroupBuilder) -> None:
-    """Raise a ``ValueError`` that names the field, if the file has a date that cannot be parsed."""
-    for name in DATE_FIELDS:
-        dataset = root.get(FIELDS[name][0])
-        value = _plain(getattr(dataset, "data", None))
-        if value is not None:
-            _parse_dates(name, value)
+@contextmanager
+def naming_bad_dates(value_at: Callable[[str], object]) -> Iterator[None]:
+    """For reading with pynwb, since hdmf does not say which date it has failed to parse.
+
+    ``value_at`` gives the stored value at a path, or None.
+    """
+    try:
+        yield
+    except ValueError:
+        for name in DATE_FIELDS:
+            value = _plain(value_at(FIELDS[name][0]))
+            if value is not None:
+                _parse_dates(name, value)
+        raise
 
 
 def _plain(value: object) -> object:

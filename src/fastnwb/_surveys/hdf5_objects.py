@@ -23,6 +23,10 @@ class NeedsPynwb(Exception):
     """The file has something unusual here, and only pynwb can tell what it means."""
 
 
+class NeedsWholeFile(NeedsPynwb):
+    """As `NeedsPynwb`, where the meaning also depends on objects elsewhere in the file."""
+
+
 class HDF5Object(NamedTuple):
     """An open group or dataset. One in another file has neither an address nor a header."""
 
@@ -33,6 +37,11 @@ class HDF5Object(NamedTuple):
     @property
     def is_dataset(self) -> bool:
         return isinstance(self.handle, h5d.DatasetID)
+
+    def check_one_name(self) -> None:
+        """hdmf names an object with several hard links after the first that it comes by."""
+        if h5g.get_objinfo(self.handle).nlink > 1:
+            raise NeedsWholeFile
 
 
 class HDF5Objects:

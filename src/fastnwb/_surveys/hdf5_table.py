@@ -11,7 +11,6 @@ import h5py
 import numpy as np
 import pandas as pd
 import pynwb
-from h5py import h5g
 from hdmf.common import VectorData, VectorIndex
 
 from fastnwb._arrays.protocols import reader_of
@@ -100,8 +99,8 @@ class HDF5Table:
                 if "colnames" in attributes:  # a category of an aligned table
                     raise NeedsPynwb
                 continue
-            # hdmf names a container after its target, or after the first link that it came by.
-            if link.address is None or h5g.get_objinfo(item.handle).nlink > 1:
+            item.check_one_name()
+            if link.address is None:  # hdmf names a linked column after the link's target
                 raise NeedsPynwb
             if "neurodata_type" in attributes and "namespace" in attributes:
                 datasets[link.name.decode()] = _typed_dataset(item, attributes)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from functools import cache, partial
+from functools import cache
 
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._opening.parts import METADATA_PATTERNS
@@ -11,8 +11,8 @@ from fastnwb._places.opened import Opened
 from fastnwb._places.stores import open_store, read_fast
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.urls import is_nwb
-from fastnwb._surveys.fields import fields_from_hdf5
-from fastnwb._surveys.hdf5_objects import HDF5Objects, NeedsPynwb
+from fastnwb._surveys.fields import fields_from_hdf5, naming_bad_dates
+from fastnwb._surveys.hdf5_objects import HDF5Objects, NeedsPynwb, NeedsWholeFile
 from fastnwb._surveys.hdf5_table import HDF5Table
 from fastnwb._surveys.protocols import SurveyedFile, SurveyedTable
 from fastnwb._surveys.pynwb_file import PynwbFile
@@ -28,7 +28,9 @@ def open_file(
     if file is None:
         # A store is built whole, since only hdmf-zarr knows how each of its releases lays one out.
         with open_store(location, options) as io:
-            yield PynwbFile(io, partial(read_fast, io))
+            with naming_bad_dates(lambda path: getattr(io.read_builder().get(path), "data", None)):
+                nwb = read_fast(io)
+            yield PynwbFile(io, nwb)
         return
     with closing(file), nullcontext() if file.remote is None else file.remote.reporting_faults():
         if not is_nwb(file.file):
@@ -61,25 +63,30 @@ class HDF5File:
     def fields(self, names: Collection[str]) -> dict[str, object]:
         try:
             return fields_from_hdf5(self._objects, names)
+        except NeedsWholeFile:
+            return self._build(None).fields(names)
         except NeedsPynwb:
-            return self._build_part([]).fields(names)
+            return self._build([]).fields(names)
 
     def table(self, path: str) -> SurveyedTable | None:
         group = self._objects.group(self._objects.root, path)
         if group is None:
             return None
-        pynwb_table = cache(lambda: self._build_part([path]).table(path))
+        pynwb_table = cache(lambda: self._build([path]).table(path))
         try:
             return HDF5Table(self._objects, group, path, pynwb_table)
+        except NeedsWholeFile:
+            return self._build(None).table(path)
         except NeedsPynwb:
             is_typed = "neurodata_type" in self._objects.attributes(group)
             return pynwb_table() if is_typed else None
 
-    def _build_part(self, only: list[str]) -> PynwbFile:
+    def _build(self, only: list[str] | None) -> PynwbFile:
         file = self._file
         if file.remote is not None:
             prefetch_objects(file.remote, METADATA_PATTERNS)
         io = FastNWBHDF5IO(file=file.file)
         vars(io)["_fastnwb_remote"] = file.remote
         file.closers.append(io.close)
-        return PynwbFile(io, partial(io.read, only=only))
+        with naming_bad_dates(lambda path: file.file[path][()] if path in file.file else None):
+            return PynwbFile(io, io.read(only=only))

@@ -1,6 +1,6 @@
 """Files and tables that pynwb has built, for whatever a survey does not read by itself."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from itertools import accumulate
 
 import h5py
@@ -16,21 +16,16 @@ from pynwb import NWBFile
 
 from fastnwb._arrays.protocols import reader_of
 from fastnwb._selection.axes import Array, Indices
-from fastnwb._surveys.fields import check_dates, fields_from_containers
+from fastnwb._surveys.fields import fields_from_containers
 from fastnwb._tables import frames
 from fastnwb._tables.dotted import has_column, region_of, unknown_column_message
 from fastnwb._tables.tables import first_reads
 
 
 class PynwbFile:
-    """A `SurveyedFile` of the containers that ``read`` builds with ``io``."""
+    """A `SurveyedFile` of the containers that ``io`` has read."""
 
-    def __init__(self, io: HDMFIO, read: Callable[[], Container]) -> None:
-        try:
-            nwb = read()
-        except ValueError:
-            check_dates(io.read_builder())  # hdmf does not say which date it failed on
-            raise
+    def __init__(self, io: HDMFIO, nwb: Container) -> None:
         if not isinstance(nwb, NWBFile):
             raise OSError("it is no NWB file of version 2 or later")
         self._manager, self._nwb = io.manager, nwb

@@ -127,7 +127,7 @@ def read_nwb(stock: Stock, *args: Any, **kwargs: Any) -> pynwb.NWBFile:
         io = pynwb.NWBHDF5IO(path)
     except NO_HDF5_FILE_ERRORS:
         # pynwb sends a URL here unless its name is that of a store.
-        if not has_remote_store(path, {}):
+        if not has_remote_store(str(path), {}):
             raise
         from hdmf_zarr import NWBZarrIO
 

@@ -16,8 +16,8 @@ import h5py
 import numpy as np
 
 import fastnwb
-from fastnwb._selection.axes import expand, from_runs
-from fastnwb._selection.forms import AxisKey
+from fastnwb._selection.axes import expand_runs, from_runs
+from fastnwb._selection.keys import AxisKey
 from tests.support import hdf5, tables, tuning
 from tests.support.checks import assert_fresh, assert_same, numpy_answer
 from tests.support.long_run import long_run
@@ -202,7 +202,7 @@ def check_dataset(seed, folder):
                 rest = random_key(rng, array.shape[1:]) if array.ndim == 2 else ()
                 rest = (rest,) if isinstance(rest, (slice, int)) else ()
                 key = (AxisKey(from_runs(starts, lengths), rng.random() < 0.5), *rest)
-                plain_key = (expand(starts, lengths), *rest)
+                plain_key = (expand_runs(starts, lengths), *rest)
             want = numpy_answer(array, plain_key)
             for changes in ({}, {"box_bytes": 0}):
                 with tuning.costs(**changes), fastnwb.configure(**pick(rng, SETTINGS)):

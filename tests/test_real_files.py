@@ -9,8 +9,8 @@ from hdmf.common import DynamicTable
 from pynwb import NWBHDF5IO
 
 import fastnwb
+from fastnwb._command.check import containers
 from fastnwb._command.main import main
-from fastnwb._command.reads import containers
 from tests.support import surveys
 from tests.support.checks import assert_same
 from tests.support.opened import containers as described

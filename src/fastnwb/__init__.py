@@ -12,25 +12,30 @@ The examples of the calls read the file that ``python -m fastnwb --save-demo ses
 
 from fastnwb._analysis.between import read_between
 from fastnwb._analysis.binning import bin_spikes
-from fastnwb._analysis.ragged import read_ragged
+from fastnwb._analysis.ragged import Ragged, read_ragged
 from fastnwb._analysis.spikes import read_spikes
 from fastnwb._analysis.windows import read_windows
-from fastnwb._counting import count_reads
+from fastnwb._arrays.protocols import Explanation
+from fastnwb._counting import ReadCount, ReadCounts, count_reads
 from fastnwb._dask.array import to_dask
 from fastnwb._explain import explain
-from fastnwb._places import pickling as _pickling
 from fastnwb._plugin.io import FastHDF5IO, FastNWBHDF5IO
 from fastnwb._plugin.switch import disable, enable, is_enabled
+from fastnwb._reopening import pickling as _pickling
 from fastnwb._settings import configure
+from fastnwb._surveys.joined_table import read_table
 from fastnwb._surveys.sessions import read_sessions
-from fastnwb._surveys.tables import read_table
 
 _pickling.register()
 
 __version__ = "0.2.0"
 __all__ = [
+    "Explanation",
     "FastHDF5IO",
     "FastNWBHDF5IO",
+    "Ragged",
+    "ReadCount",
+    "ReadCounts",
     "bin_spikes",
     "configure",
     "count_reads",

@@ -61,12 +61,12 @@ class ReadCounts(Mapping[str, ReadCount]):
         return "\n".join(lines)
 
 
-counters: dict[int, ReadCounts] = {}
+active_counters: dict[int, ReadCounts] = {}
 
 
 def record(path: str, way: str, reads: int, nbytes: int) -> None:
     entry = (path, ReadCount(1, reads, nbytes, frozenset([way])))
-    for counter in list(counters.values()):
+    for counter in list(active_counters.values()):
         counter._log.append(entry)
 
 
@@ -83,8 +83,8 @@ def count_reads() -> Iterator[ReadCounts]:
     (['/units/spike_times', '/units/spike_times_index'], 2)
     """
     counter = ReadCounts()
-    counters[id(counter)] = counter
+    active_counters[id(counter)] = counter
     try:
         yield counter
     finally:
-        del counters[id(counter)]
+        del active_counters[id(counter)]

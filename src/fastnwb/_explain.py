@@ -4,13 +4,12 @@ from hdmf.common import VectorIndex
 from hdmf.container import Data
 from hdmf.query import HDMFDataset
 
-from fastnwb._arrays.explanation import Explanation
-from fastnwb._arrays.protocols import ArrayReader, reader_of
-from fastnwb._plugin.adoption import adopted
+from fastnwb._arrays.protocols import ArrayReader, Explanation, reader_of
+from fastnwb._plugin.adoption import as_fast_array
 from fastnwb._selection.axes import from_runs
 from fastnwb._tables.columns import is_fast, key_for, unwrap
 from fastnwb._tables.offsets import bounds_and_damage, levels_of
-from fastnwb._tables.ragged import overlapping_cover
+from fastnwb._tables.ragged_columns import overlapping_cover
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows
 
 
@@ -49,7 +48,7 @@ def _explain_flat(data: object, key: object) -> Explanation:
 
 def _reader(data: object) -> ArrayReader:
     array = unwrap(data.data if isinstance(data, Data) else data)
-    reader = reader_of(adopted(array))
+    reader = reader_of(as_fast_array(array))
     if reader is None:
         raise TypeError(
             f"explain needs a dataset or a column in a file or a store, not {type(array).__name__}"

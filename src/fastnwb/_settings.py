@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fastnwb._costs import Costs
+from fastnwb._locks import ProcessLock
 
 # Inflating scales further, but memory grows with each thread and nodes are often shared.
 MAX_DEFAULT_THREADS = 8
@@ -46,17 +47,12 @@ class Settings:
 settings = Settings()
 on_change: list[Callable[[], None]] = []
 
-_locks: dict[int, threading.Lock] = {}
+_lock = ProcessLock()
 # The changes that may yet be undone, oldest first. One that nobody kept drops out.
-_changes: "weakref.WeakValueDictionary[int, Change]" = weakref.WeakValueDictionary()
+_changes: "weakref.WeakValueDictionary[int, SettingsChange]" = weakref.WeakValueDictionary()
 
 
-def _lock() -> threading.Lock:
-    # One for each process, since a fork may catch the parent's while it is held.
-    return _locks.setdefault(os.getpid(), threading.Lock())
-
-
-class Change(AbstractContextManager[None]):
+class SettingsChange(AbstractContextManager[None]):
     """Sets values at once. In a ``with`` block, it restores the earlier ones on exit.
 
     Blocks of different threads need not nest. One that ends while a later one is open leaves
@@ -141,7 +137,7 @@ def configure(
         changes["cache_dir"] = None if cache_dir is None else _folder("cache_dir", cache_dir)
     if cache_dir_bytes is not _UNCHANGED:
         changes["cache_dir_bytes"] = _whole_number("cache_dir_bytes", cache_dir_bytes, least=0)
-    return Change(None, **changes)
+    return SettingsChange(None, **changes)
 
 
 def _apply(values: dict[str, object]) -> None:

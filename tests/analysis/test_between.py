@@ -100,7 +100,7 @@ def test_few_timestamps_are_read_and_the_data_in_one_call(path, serve, monkeypat
         assert error.startswith("'s': a result of")
         assert peak < 64 * 2**20
 
-    with FastNWBHDF5IO(serve(path).url) as io, tuning.costs(remote_search_round_bytes=2**20):
+    with FastNWBHDF5IO(serve(path).url) as io, tuning.costs(REMOTE_SEARCH_ROUND_BYTES=2**20):
         series = io.read().acquisition["s"]
         with fastnwb.count_reads() as reads, fastnwb.configure(max_checked_times=10**5):
             assert_same(read_between(series, starts, stops)[0], got)

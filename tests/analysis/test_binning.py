@@ -50,7 +50,7 @@ def units(request, tmp_path_factory):
 @pytest.mark.parametrize("name", EDGES)
 def test_counts_are_those_of_searchsorted(units, name, searched):
     edges, events = EDGES[name], EVENTS.astype("f4" if name == "float32" else "f8")
-    costs = {"probe_bytes": 8, "search_round_bytes": 8, "searched_edges": 0, "batch_indices": 999}
+    costs = {"PROBE_BYTES": 8, "SEARCH_ROUND_BYTES": 8, "SEARCHED_EDGES": 0, "batch_indices": 999}
     with tuning.costs(**(costs if searched else {})):
         got = bin_spikes(units, pd.Series(events), edges)
     assert_same(got, counted(TRAINS, events, edges))

@@ -97,13 +97,13 @@ def test_fewer_times_are_checked_remotely_unless_the_setting_says_otherwise(
             source = (
                 {"path": serve(restarted).url} if medium == "url" else {"file": h5py.File(file)}
             )
-            with FastNWBHDF5IO(**source) as io, tuning.costs(remote_search_round_bytes=2**12):
+            with FastNWBHDF5IO(**source) as io, tuning.costs(REMOTE_SEARCH_ROUND_BYTES=2**12):
                 yield io.read()
 
     with opened() as nwb, pytest.warns(UserWarning, match=f"index {CUT}"):
         check_range(nwb, RESTARTED, 128, 128.5)
     monkeypatch.setattr(order, "CHECKED_REMOTE_TIMES", LENGTH - 1)
-    with opened() as nwb, tuning.costs(remote_probe_bytes=2**12):
+    with opened() as nwb, tuning.costs(REMOTE_PROBE_BYTES=2**12):
         with fastnwb.count_reads() as reads:
             check_range(nwb, RESTARTED, 250, 250.5)
         assert max(reads[STAMPS].bytes, reads[SPIKES].bytes) < RESTARTED.nbytes / 10

@@ -145,7 +145,7 @@ def test_by_url_short_trains_come_whole_and_a_long_one_in_few_rounds(
     assert server.requests <= 8
 
     tables.save(with_trains([np.arange(500_000.0)]), path)
-    prices = {"remote_probe_bytes": 2**12, "remote_search_round_bytes": 2**17}
+    prices = {"REMOTE_PROBE_BYTES": 2**12, "REMOTE_SEARCH_ROUND_BYTES": 2**17}
     with FastNWBHDF5IO(serve(path).url) as io, tuning.costs(**prices):
         units = io.read().units
         with fastnwb.count_reads() as reads, fastnwb.configure(max_checked_times=10**5):
@@ -193,7 +193,7 @@ def test_intervals_compare_as_float64_in_any_container(path, container, count):
 
 
 def test_read_spikes_works_in_bounded_batches(long_trains):
-    with FastNWBHDF5IO(long_trains) as io, tuning.costs(step_bytes=2**19, probe_bytes=2**19):
+    with FastNWBHDF5IO(long_trains) as io, tuning.costs(step_bytes=2**19, PROBE_BYTES=2**19):
         units = io.read().units
         tracemalloc.start()
         with fastnwb.count_reads() as reads:

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastnwb
-from fastnwb._arrays.cache import cache
+from fastnwb._arrays.chunk_cache import chunk_cache
 from fastnwb._hdf5.filters import fletcher32
 from tests.support import hdf5
 from tests.support.checks import assert_fresh, assert_same, numpy_answer
@@ -165,7 +165,7 @@ def test_a_scan_does_not_push_out_the_working_set(gzip_file, scan):
         for row in (0, 2000, 0, 2000):
             dataset[row]
         scan(dataset)
-        assert 0 < cache.nbytes <= bound
+        assert 0 < chunk_cache.nbytes <= bound
         assert hdf5.counted(dataset, [0, 2000])[1].reads == 0
 
 
@@ -181,14 +181,14 @@ def test_the_bound_is_for_the_whole_process_and_closing_frees(gzip_file, path):
     gc.collect()
     with hdf5.opened(gzip_file) as first:
         first[0]
-        one_file = cache.nbytes
+        one_file = chunk_cache.nbytes
         with hdf5.opened(path) as second:
             second[0]
-            assert cache.nbytes == 2 * one_file > 0
-        assert cache.nbytes == one_file
+            assert chunk_cache.nbytes == 2 * one_file > 0
+        assert chunk_cache.nbytes == one_file
         with fastnwb.configure(cache_bytes=CHUNK_BYTES + 1000):
-            assert cache.nbytes == one_file / 2
-    assert cache.nbytes == 0
+            assert chunk_cache.nbytes == one_file / 2
+    assert chunk_cache.nbytes == 0
 
 
 def test_an_interrupted_change_of_the_cache_does_no_lasting_harm(gzip_file):
@@ -217,9 +217,9 @@ def test_hdf5_gets_many_chunks_in_parts(path):
 
 def test_writable_files_are_not_cached(path):
     with hdf5.opened(hdf5.write(path, SIGNAL, **GZIP), "r+") as dataset:
-        before = cache.nbytes
+        before = chunk_cache.nbytes
         assert_same(dataset[[9, 3]], SIGNAL[[9, 3]])
-        assert cache.nbytes <= before
+        assert chunk_cache.nbytes <= before
         dataset[3] = 1
         assert (dataset[[9, 3]][1] == 1).all()
 

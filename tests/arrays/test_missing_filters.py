@@ -9,7 +9,7 @@ from hdmf.common import DynamicTable
 from pynwb import H5DataIO
 
 import fastnwb
-from fastnwb._hdf5.missing_filters import HDF5PLUGIN_FILTERS
+from fastnwb._hdf5.filters import HDF5PLUGIN_FILTERS
 from tests.support import hdf5, tables
 from tests.support.checks import assert_same
 

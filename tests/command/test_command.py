@@ -12,7 +12,7 @@ import pytest
 from fastnwb import FastNWBHDF5IO
 from fastnwb._command.compare import difference
 from fastnwb._command.main import main
-from fastnwb._hdf5.reader import DatasetReader
+from fastnwb._hdf5.dataset import DatasetReader
 from tests.support import hdf5, tables
 
 

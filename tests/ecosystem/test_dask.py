@@ -61,20 +61,20 @@ def test_an_array_pickles_outlives_the_file_and_leaves_it_free(file):
 
 
 def start_counting():
-    from fastnwb._places import reopening
+    from fastnwb._reopening import pickling
 
-    reopening.Reopened = mock.Mock(
-        wraps=getattr(reopening.Reopened, "_mock_wraps", reopening.Reopened)
+    pickling.ReopenedFile = mock.Mock(
+        wraps=getattr(pickling.ReopenedFile, "_mock_wraps", pickling.ReopenedFile)
     )
     sys.counting = fastnwb.count_reads()
     sys.reads = sys.counting.__enter__()
 
 
 def stop_counting():
-    from fastnwb._places import reopening
+    from fastnwb._reopening import pickling
 
     sys.counting.__exit__(None, None, None)
-    return reopening.Reopened.call_count, sys.reads.total
+    return pickling.ReopenedFile.call_count, sys.reads.total
 
 
 @pytest.mark.parametrize("remote", [False, True])

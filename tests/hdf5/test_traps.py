@@ -106,7 +106,7 @@ def test_one_unlimited_axis_that_is_not_the_first(path, compression):
 
 
 def test_h5py_without_chunk_iter(path):
-    with mock.patch("fastnwb._hdf5.chunk_index.hasattr", return_value=False, create=True):
+    with mock.patch("fastnwb._hdf5.stored_chunks.hasattr", return_value=False, create=True):
         assert ways_if_same(hdf5.write(path, DATA, chunks=(64, 8))) & BY_OFFSET
         assert ways_if_same(hdf5.write(path, DATA, chunks=(64, 8), compression=1)) == {"chunks"}
 

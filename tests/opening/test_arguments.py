@@ -9,7 +9,7 @@ from hdmf.utils import AllowPositional, docval, get_docval
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastnwb._opening.arguments import quick_checks
+from fastnwb._opening.docval_cache import cached_docval_checks
 from tests.support.opened import needs_known_hdmf
 
 pytestmark = needs_known_hdmf
@@ -59,13 +59,13 @@ def test_any_sequence_of_calls(data, count, options):
     names = [*"abcde"[:count], *data.draw(st.sampled_from(["", "", "f"]))]
     made = data.draw(st.lists(calls(names), min_size=10, max_size=20)) * 2
     want = [result_of(function, *call) for call in made]
-    with quick_checks():
+    with cached_docval_checks():
         assert [result_of(function, *call) for call in made] == want
 
 
 def test_a_default_is_copied_for_each_call():
     function = function_of(ARGUMENTS[:4:3])
-    with quick_checks():
+    with cached_docval_checks():
         for _ in range(3):
             values = function(1)
             assert not values["d"]
@@ -74,8 +74,8 @@ def test_a_default_is_copied_for_each_call():
 
 def test_a_check_that_is_edited_between_openings_takes_effect():
     function = function_of(ARGUMENTS[:1])
-    with quick_checks():
+    with cached_docval_checks():
         function(1), function(1)
     get_docval(function)[0]["type"] = str
-    with quick_checks(), pytest.raises(TypeError, match="incorrect type for 'a'"):
+    with cached_docval_checks(), pytest.raises(TypeError, match="incorrect type for 'a'"):
         function(1)

@@ -8,7 +8,7 @@ import pytest
 from pynwb import NWBHDF5IO
 
 from fastnwb import FastNWBHDF5IO
-from fastnwb._hdf5.metadata.superblock import has_headers_in_place
+from fastnwb._hdf5.metadata.indexes import has_headers_in_place
 from tests.opening.conftest import write_session
 
 LIBRARIES = list(Path(h5py.__file__).parents[1].glob("h5py.libs/libhdf5-*"))

@@ -10,7 +10,7 @@ import pytest
 from pynwb import NWBHDF5IO, NWBFile
 
 from fastnwb import FastNWBHDF5IO, enable
-from fastnwb._opening import private
+from fastnwb._opening import hdmf_private
 from tests.support import tuning
 from tests.support.checks import assert_same
 from tests.support.opened import containers, needs_known_hdmf
@@ -22,7 +22,7 @@ LFP = {"/ecephys", "/ecephys/LFP"}
 @pytest.fixture(params=["fast builders", "stock builders"])
 def either_reader(request, monkeypatch):
     if request.param == "stock builders":
-        monkeypatch.setitem(private.KNOWN, "builders", {"hdmf": set()})
+        monkeypatch.setitem(hdmf_private.KNOWN, "builders", {"hdmf": set()})
 
 
 @pytest.mark.usefixtures("either_reader")
@@ -148,7 +148,7 @@ def test_an_unknown_type_is_passed_over(session, path, group):
 
 def test_reading_again_fetches_nothing(session, serve):
     server = serve(session)
-    with tuning.costs(read_ahead_bytes=4096, read_behind_bytes=0, least_read_ahead_bytes=0):
+    with tuning.costs(read_ahead_bytes=4096, READ_BEHIND_BYTES=0, LEAST_READ_AHEAD_BYTES=0):
         with FastNWBHDF5IO(server.url) as io:
             nwb = io.read(only="trials")
             server.reset()

@@ -14,7 +14,7 @@ from pynwb import NWBHDF5IO, TimeSeries
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO
-from fastnwb._opening import private
+from fastnwb._opening import hdmf_private
 from tests.opening.conftest import write_session
 from tests.support import tables
 from tests.support.checks import assert_same
@@ -143,7 +143,7 @@ def test_what_cannot_be_opened(arguments, tmp_path, monkeypatch):
 @needs_known_hdmf
 def test_the_fast_open_runs_and_leaves_nothing_in_place(session, stock_reader):
     FastNWBHDF5IO.read_nwb(session).read_io.close()
-    stock = private.argument_parser()
+    stock = hdmf_private.argument_parser()
     stock_reader.reset_mock()
     spy = mock.Mock(wraps=stock)
     with (
@@ -156,20 +156,20 @@ def test_the_fast_open_runs_and_leaves_nothing_in_place(session, stock_reader):
         calls = spy.call_count
         # The one compound dataset is hdmf's to read.
         assert stock_reader.call_count == h5pys_attributes.call_count == 1
-        assert private.argument_parser() is spy
+        assert hdmf_private.argument_parser() is spy
         with NWBHDF5IO(session) as io:
             io.read()
     assert 50 * calls < spy.call_count
 
 
 @needs_known_hdmf
-@pytest.mark.parametrize("technique", private.KNOWN)
+@pytest.mark.parametrize("technique", hdmf_private.KNOWN)
 def test_each_technique_steps_aside_alone(session, stock_reader, monkeypatch, technique):
-    monkeypatch.setitem(private.KNOWN, technique, {"hdmf": set()})
+    monkeypatch.setitem(hdmf_private.KNOWN, technique, {"hdmf": set()})
     check(session)
     stock_reader.reset_mock()
     parsers = set()
-    note = lambda *arguments: parsers.add(private.argument_parser().__module__)  # noqa: E731
+    note = lambda *arguments: parsers.add(hdmf_private.argument_parser().__module__)  # noqa: E731
     with (
         mock.patch.object(HDF5IO, "load_namespaces", wraps=HDF5IO.load_namespaces) as loads,
         mock.patch.object(TimeSeries, "set_modified", note),
@@ -195,11 +195,11 @@ def test_opens_from_several_threads(session):
         with kind(session) as io:
             return list(containers(io.read()).items())
 
-    stock = private.argument_parser()
+    stock = hdmf_private.argument_parser()
     with ThreadPoolExecutor(4) as pool:
         want, *others = pool.map(describe, [NWBHDF5IO, *[FastNWBHDF5IO] * 8])
     assert others == [want] * 8
-    assert private.argument_parser() is stock
+    assert hdmf_private.argument_parser() is stock
 
 
 @pytest.mark.parametrize("job", ["append", "export", "copying export"])

@@ -138,7 +138,7 @@ def test_what_is_registered_later_takes_effect(session, path):
 
 def test_without_fast_open_nothing_is_shared(session, path):
     with_extension(session, path, "apart")
-    with configure(fast_open=False), mock.patch("fastnwb._opening.arguments._parse") as quick:
+    with configure(fast_open=False), mock.patch("fastnwb._opening.docval_cache._parse") as quick:
         with FastNWBHDF5IO(path) as one, FastNWBHDF5IO(path) as two:
             notes = [io.read(only="acquisition/note").acquisition["note"] for io in (one, two)]
             specs = [

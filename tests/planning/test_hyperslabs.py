@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from fastnwb._planning import hyperslabs
 from fastnwb._planning.covers import byte_cover
 from fastnwb._planning.hyperslabs import decompose, group_reads
-from fastnwb._selection.axes import expand, from_indices, from_runs, requested_indices
+from fastnwb._selection.axes import expand_runs, from_indices, from_runs, requested_indices
 from fastnwb._selection.grid import tiles
 
 index_sets = st.builds(
@@ -98,7 +98,7 @@ runs = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 9)), min_size=1, ma
 @given(runs, st.integers(1, 20), st.booleans())
 def test_tiles_put_every_pick_in_its_place(pairs, cell, as_runs):
     starts, lengths = np.array(pairs, np.int64).T
-    wanted = expand(starts, lengths)
+    wanted = expand_runs(starts, lengths)
     axis = from_runs(starts, lengths) if as_runs else from_indices(wanted)
     assert requested_indices(axis).tolist() == wanted.tolist()
     found = np.full(len(wanted), -1)

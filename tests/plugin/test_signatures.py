@@ -12,7 +12,7 @@ from pynwb import NWBHDF5IO
 
 import fastnwb
 from fastnwb._hdf5.dataset import FastDataset
-from fastnwb._plugin.seams import SEAMS
+from fastnwb._plugin.patches import PATCHES
 from tests.support.checks import assert_same
 
 OVERRIDES = [
@@ -26,7 +26,7 @@ OVERRIDES = [
     if callable(value) and hasattr(stock, name)
 ] + [
     (stand_in, getattr(getattr(import_module(module), owner), name), 1)
-    for module, owner, name, stand_in in SEAMS.seams
+    for module, owner, name, stand_in in PATCHES.seams
     if stand_in
 ]
 RELEASED = {

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from fastnwb._costs import Costs
-from fastnwb._remote import faults, http
+from fastnwb._remote import http, retrying
 from tests.remote.conftest import ROWS, VALUES
 from tests.support import hdf5, tuning
 from tests.support.checks import assert_same
@@ -29,7 +29,7 @@ def pauses():
         asked.append(seconds)
         await sleep(seconds / 1000)
 
-    with mock.patch.object(faults.asyncio, "sleep", briefly):
+    with mock.patch.object(retrying.asyncio, "sleep", briefly):
         yield asked
 
 
@@ -110,7 +110,7 @@ def test_a_busy_server_gets_a_minute_and_few_requests(plain, serve, pauses, stat
     with pytest.raises(OSError, match=rf"file\.nwb: HTTP {status} .*after 1[345] attempts"):
         read()
     assert 48 < sum(pauses) < 80 + 0.25 * len(ROWS)
-    assert server.requests <= len(ROWS) + 2 * faults.BUSY_ATTEMPTS
+    assert server.requests <= len(ROWS) + 2 * retrying.BUSY_ATTEMPTS
 
 
 def test_the_requests_in_flight_recover(plain, serve):
@@ -142,7 +142,7 @@ def test_a_server_that_takes_only_a_few_requests_at_once(plain, serve):
 def test_slow_refusals_count_towards_the_minute(plain, serve):
     server = serve(plain)
     server.fault = 503
-    with mock.patch.object(faults, "time") as clock:
+    with mock.patch.object(retrying, "time") as clock:
         clock.monotonic.side_effect = range(0, 1000, 25)
         with pytest.raises(OSError, match="after 4 attempts"), hdf5.opened(server.url):
             pass

@@ -13,8 +13,8 @@ from pynwb.misc import Units
 import fastnwb
 from fastnwb import FastHDF5IO, FastNWBHDF5IO
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
-from fastnwb._remote.blocks import BlockCache
-from fastnwb._remote.file import RemoteFile
+from fastnwb._remote.block_cache import BlockCache
+from fastnwb._remote.remote_file import RemoteFile
 from tests.opening.conftest import write_session
 from tests.support import hdf5, tables, tuning
 from tests.support.checks import assert_same
@@ -28,7 +28,7 @@ FILES = {
     "user block": {"userblock_size": 1024},
 }
 # Nothing but what is known to be needed is fetched.
-NO_GUESSES = {"read_ahead_bytes": 4096, "read_behind_bytes": 0, "least_read_ahead_bytes": 0}
+NO_GUESSES = {"read_ahead_bytes": 4096, "READ_BEHIND_BYTES": 0, "LEAST_READ_AHEAD_BYTES": 0}
 
 
 @pytest.fixture(scope="module", params=FILES)

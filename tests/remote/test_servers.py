@@ -14,7 +14,7 @@ import aiohttp
 import pytest
 import trustme
 
-from fastnwb._remote import faults, replies
+from fastnwb._remote import replies, retrying
 from fastnwb._remote.client import as_written
 from tests.remote.conftest import ROWS, VALUES
 from tests.support import hdf5, tuning
@@ -309,7 +309,7 @@ def test_forms_of_retry_after(value, seconds):
 def test_retry_after_is_obeyed_or_reported(plain, serve):
     server = serve(plain)
     server.faults = [lambda handler: handler.reply(429, **{"Retry-After": 40})] * 3
-    with mock.patch.object(faults.asyncio, "sleep", mock.AsyncMock()) as sleep:
+    with mock.patch.object(retrying.asyncio, "sleep", mock.AsyncMock()) as sleep:
         with pytest.raises(OSError, match=r"HTTP 429.*asks to try again in 40 s"):
             check(server.url)
     assert (sleep.await_args_list, server.requests) == ([mock.call(40)], 2)

@@ -18,7 +18,7 @@ from pynwb.misc import Units
 import fastnwb
 from fastnwb import FastNWBHDF5IO
 from fastnwb._costs import Costs
-from fastnwb._remote import faults
+from fastnwb._remote import retrying
 from fastnwb._urls import display_name, redact
 from tests.support import hdf5, tables
 from tests.support.checks import assert_same
@@ -215,7 +215,7 @@ def test_a_read_works_again_after_a_fault(session, serve):
         server.fault = 500
         with pytest.raises(OSError, match="HTTP 500"):
             data[WINDOWS]
-        assert server.requests <= 2 * Costs().requests_in_flight * faults.ATTEMPTS
+        assert server.requests <= 2 * Costs().requests_in_flight * retrying.ATTEMPTS
         server.fault = None
         assert_same(data[WINDOWS], SIGNAL[WINDOWS])
 

@@ -10,10 +10,11 @@ from hdmf.container import AbstractContainer, Data
 from hdmf.query import HDMFDataset
 from hdmf.utils import StrDataset
 
-from fastnwb._opening import private
+from fastnwb._opening import hdmf_private
 
 needs_known_hdmf = pytest.mark.skipif(
-    not all(map(private.is_known, private.KNOWN)), reason="these versions open as stock does"
+    not all(map(hdmf_private.is_known, hdmf_private.KNOWN)),
+    reason="these versions open as stock does",
 )
 
 

@@ -1,65 +1,89 @@
-"""Costs for tests."""
+"""Other tuning for tests: fields of `Costs` in lower case, and module constants in upper."""
 
+import pkgutil
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from unittest import mock
 
-from fastnwb._costs import Costs
-from fastnwb._settings import Change, settings
+import fastnwb
+from fastnwb._settings import SettingsChange, settings
 
 # With these, tiny arrays take the ways of huge ones.
-SMALL = Costs(
-    call_bytes=64,
-    plan_reads=2,
-    box_bytes=64,
-    box_elements=8,
-    box_indices=6,
-    h5py_indices=4,
-    elements_per_read=2,
-    tiny_chunk_bytes=16,
-    box_chunks=3,
-    pread_gap_bytes=32,
-    stream_gap_bytes=512,
-    step_gap_bytes=16,
-    row_gap_bytes=8,
-    map_spacing_bytes=256,
-    mapped_chunk_reads=1,
-    map_bytes=512,
-    hyperslabs_per_read=4,
-    points_per_hyperslab=3,
-    point_bytes=16,
-    index_setup_entries=1,
-    small_reads_per_credit=1,
-    partly_fetched_chunk_bytes=64,
-    loop_reads=1,
-    batch_indices=24,
-    gather_bytes=64,
-    buffer_bytes=96,
-    step_bytes=200,
-    chunks_per_step=3,
-    decoded_bytes_per_read=256,
-    listed_rows=8,
-    long_run_rows=3,
-    narrow_row_bytes=32,
-    threaded_copy_bytes=256,
-    threaded_call_bytes=16,
-    threaded_chunk_bytes=1,
-    job_bytes=256,
-    block_bytes=64,
-    block_cache_bytes=2**15,
-    read_ahead_bytes=1024,
-    read_behind_bytes=256,
-    least_read_ahead_bytes=64,
-    heap_strings=2,
-    request_bytes=2048,
-    probe_bytes=8,
-    search_round_bytes=16,
-    remote_probe_bytes=8,
-    remote_search_round_bytes=16,
-    interval_rounds=1,
-    remote_times_bytes=512,
-    searched_edges=2,
-)
+SMALL = {
+    "call_bytes": 64,
+    "plan_reads": 2,
+    "box_bytes": 64,
+    "box_indices": 6,
+    "elements_per_read": 2,
+    "tiny_chunk_bytes": 16,
+    "box_chunks": 3,
+    "stream_gap_bytes": 512,
+    "map_spacing_bytes": 256,
+    "map_bytes": 512,
+    "hyperslabs_per_read": 4,
+    "points_per_hyperslab": 3,
+    "point_bytes": 16,
+    "batch_indices": 24,
+    "gather_bytes": 64,
+    "buffer_bytes": 96,
+    "step_bytes": 200,
+    "chunks_per_step": 3,
+    "decoded_bytes_per_read": 256,
+    "long_run_rows": 3,
+    "threaded_call_bytes": 16,
+    "block_bytes": 64,
+    "block_cache_bytes": 2**15,
+    "read_ahead_bytes": 1024,
+    "request_bytes": 2048,
+    "BOX_ELEMENTS": 8,
+    "H5PY_LISTED_INDICES": 4,
+    "PREAD_GAP_BYTES": 32,
+    "STEP_GAP_BYTES": 16,
+    "ROW_GAP_BYTES": 8,
+    "MAPPED_CHUNK_READS": 1,
+    "INDEX_SETUP_ENTRIES": 1,
+    "SMALL_READS_PER_CREDIT": 1,
+    "PARTLY_FETCHED_CHUNK_BYTES": 64,
+    "READS_BEFORE_COMPILING": 1,
+    "READS_BEFORE_CACHING": 1,
+    "FEW_STRINGS": 1,
+    "RANGES_PER_STEP": 6,
+    "LISTED_ROWS_PER_CALL": 8,
+    "NARROW_ROW_BYTES": 32,
+    "THREADED_COPY_BYTES": 256,
+    "THREADED_CHUNK_BYTES": 1,
+    "JOB_BYTES": 256,
+    "READ_BEHIND_BYTES": 256,
+    "LEAST_READ_AHEAD_BYTES": 64,
+    "STRINGS_PER_HEAP": 2,
+    "PROBE_BYTES": 8,
+    "SEARCH_ROUND_BYTES": 16,
+    "REMOTE_PROBE_BYTES": 8,
+    "REMOTE_SEARCH_ROUND_BYTES": 16,
+    "INTERVAL_ROUNDS": 1,
+    "REMOTE_TIMES_BYTES": 512,
+    "SEARCHED_EDGES": 2,
+}
 
 
+@cache
+def _modules():
+    names = (module.name for module in pkgutil.walk_packages(fastnwb.__path__, "fastnwb."))
+    return [import_module(name) for name in names if not name.endswith(("__main__", ".s3"))]
+
+
+@contextmanager
 def costs(base=None, **changes):
-    """For a ``with`` block: ``base`` or the costs in force, with some changed."""
-    return Change(costs=replace(base or settings.costs, **changes))
+    """Change the tuning for a ``with`` block, by ``base`` and then by ``changes``."""
+    changes = {**(base or {}), **changes}
+    fields = {name: value for name, value in changes.items() if name.islower()}
+    with ExitStack() as stack:
+        stack.enter_context(SettingsChange(costs=replace(settings.costs, **fields)))
+        for name in changes.keys() - fields.keys():
+            owners = [module for module in _modules() if hasattr(module, name)]
+            assert owners, f"no module has the constant {name}"
+            for module in owners:
+                stack.enter_context(mock.patch.object(module, name, changes[name]))
+        yield

@@ -106,7 +106,7 @@ def test_urls_are_read_at_once(files, serve):
 def test_an_interrupt_leaves_the_other_files_unread(files, serve):
     server = serve(files[0], delay_seconds=0.05)
     with (
-        tuning.costs(files_in_flight=2),
+        tuning.costs(URLS_IN_FLIGHT=2),
         mock.patch.object(module, "as_completed", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
     ):

@@ -7,8 +7,8 @@ import pytest
 import zarr
 
 import fastnwb
-from fastnwb._arrays.cache import cache
-from fastnwb._zarr.reader import stand_in_for
+from fastnwb._arrays.chunk_cache import chunk_cache
+from fastnwb._zarr.zarr_reader import proxy_for
 from tests import fuzz
 from tests.support import stores, tuning
 from tests.support.checks import assert_same, numpy_answer
@@ -36,7 +36,7 @@ def test_random_keys(seed, tmp_path):
     shape = (rng.integers(1, 40), *rng.integers(1, 6, rng.integers(3)))
     write(rng, str(tmp_path), rng.integers(0, 99, shape).astype(fuzz.pick(rng, DTYPES)))
     array = zarr.open(str(tmp_path), mode=fuzz.pick(rng, ("r", "r", "r+")))
-    values, fast = array[:], stand_in_for(array)
+    values, fast = array[:], proxy_for(array)
     for _ in range(12):
         key = fuzz.random_key(rng, array.shape)
         costs, settings = fuzz.pick(rng, (None, tuning.SMALL)), fuzz.pick(rng, fuzz.SETTINGS)
@@ -49,7 +49,7 @@ def test_random_keys(seed, tmp_path):
 
 def test_a_result_shares_nothing_with_the_cache(tmp_path):
     zarr.save_array(str(tmp_path), np.arange(10))
-    fast = stand_in_for(zarr.open(str(tmp_path), mode="r"))
+    fast = proxy_for(zarr.open(str(tmp_path), mode="r"))
     for key in (np.s_[:], np.s_[2:4], [3, 2]):
         fast[key][...] = -1
     assert fast[:].tolist() == list(range(10))
@@ -59,7 +59,7 @@ def test_a_result_shares_nothing_with_the_cache(tmp_path):
 def test_nor_does_an_element_that_is_a_list(tmp_path):
     lists = np.fromiter([[1], [2, 3]], object)
     zarr.array(lists, store=str(tmp_path), dtype=object, object_codec=stores.numcodecs.JSON())
-    fast = stand_in_for(zarr.open(str(tmp_path), mode="r"))
+    fast = proxy_for(zarr.open(str(tmp_path), mode="r"))
     with stores.loaded_chunks() as loaded:
         fast[0].clear()
         fast[:][1].clear()
@@ -80,29 +80,29 @@ def test_a_refusal_to_unpickle_stays_as_it_is(tmp_path):
         except RuntimeError as error:
             return type(error), str(error)
 
-    assert outcome(stand_in_for(array)) == outcome(array)
+    assert outcome(proxy_for(array)) == outcome(array)
 
 
 def test_text_counts_with_its_length_in_the_cache(tmp_path):
     array = zarr.open(str(tmp_path), mode="w", shape=(40,), chunks=(10,), dtype=str)
     array[:] = np.array([f"{i:10000}" for i in range(40)], object)
-    fast, before = stand_in_for(zarr.open(str(tmp_path), mode="r")), cache.nbytes
+    fast, before = proxy_for(zarr.open(str(tmp_path), mode="r")), chunk_cache.nbytes
     with fastnwb.configure(cache_bytes=before + 2**20):
         assert [int(text) for text in fast[[0, 39]]] == [0, 39]
-        assert 200_000 < cache.nbytes - before < 220_000
+        assert 200_000 < chunk_cache.nbytes - before < 220_000
 
 
 def test_a_result_that_cannot_fit_is_refused(tmp_path):
     zarr.open(str(tmp_path), mode="w", shape=(2**40,), chunks=(2**20,), dtype="f8")
     with pytest.raises(MemoryError, match="does not fit"):
-        stand_in_for(zarr.open(str(tmp_path), mode="r"))[:]
+        proxy_for(zarr.open(str(tmp_path), mode="r"))[:]
 
 
 @pytest.mark.parametrize("key", [np.s_[:], np.s_[5:-5], np.s_[::7]], ids=str)
 def test_a_sweep_leaves_its_chunks_only_if_it_is_not_the_first_read(tmp_path, key):
     values = np.arange(40_000)
     zarr.open(str(tmp_path), mode="w", shape=values.shape, chunks=(9000,), dtype="i8")[:] = values
-    fast, loads = stand_in_for(zarr.open(str(tmp_path), mode="r")), []
+    fast, loads = proxy_for(zarr.open(str(tmp_path), mode="r")), []
     for _ in range(3):
         with stores.loaded_chunks() as loaded:
             assert_same(fast[key], values[key])
@@ -114,7 +114,7 @@ def test_a_sweep_leaves_its_chunks_only_if_it_is_not_the_first_read(tmp_path, ke
 def test_scattered_chunks_of_a_shard_are_one_call(tmp_path):
     values = np.arange(3 * 995).reshape(995, 3)
     zarr.create_array(str(tmp_path), data=values, chunks=(10, 2), shards=(500, 4))
-    fast, rows = stand_in_for(zarr.open(str(tmp_path), mode="r")), [994, *range(0, 900, 37)]
+    fast, rows = proxy_for(zarr.open(str(tmp_path), mode="r")), [994, *range(0, 900, 37)]
     with patch.object(zarr.Array, "__getitem__", autospec=True, side_effect=zarr.Array.__getitem__):
         assert_same(fast[rows], values[rows])
         assert zarr.Array.__getitem__.call_count == 1
@@ -127,7 +127,7 @@ def test_a_chunk_that_a_server_failed_to_send_is_asked_for_again(tmp_path, dtype
     values, chunk = array[:].tolist(), stores.chunk_files(tmp_path, "a")[0]
     with stores.FolderServer(tmp_path) as server:
         remote = zarr.open_array(f"{server.root}/a", mode="r")
-        fast, moved = stand_in_for(remote), chunk.rename(tmp_path / "away")
+        fast, moved = proxy_for(remote), chunk.rename(tmp_path / "away")
         assert fast[:].tolist() == remote[:].tolist() != values
         moved.rename(chunk)
         server.paths.clear()
@@ -141,4 +141,4 @@ def test_a_later_call_sees_a_remote_array_that_stock_opened_as_it_is_then(tmp_pa
         remote = zarr.open_array(f"{server.root}/a", mode="r")
         for value in (1.0, 2.0):
             array[:] = value
-            assert stand_in_for(remote)[0] == value
+            assert proxy_for(remote)[0] == value

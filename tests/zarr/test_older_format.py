@@ -7,7 +7,7 @@ import pytest
 
 import fastnwb
 from fastnwb._command.main import main
-from fastnwb._places.stores import open_store
+from fastnwb._reopening.read_only import open_store
 from tests.support import docs, stores, surveys
 from tests.support.checks import assert_same
 

@@ -14,7 +14,7 @@ from pynwb import TimeSeries
 from pynwb.ophys import OpticalChannel, PlaneSegmentation
 
 import fastnwb
-from fastnwb._arrays.cache import cache
+from fastnwb._arrays.chunk_cache import chunk_cache
 from tests import fuzz
 from tests.support import stores, tables
 from tests.support.checks import assert_same
@@ -199,8 +199,8 @@ def test_a_chunk_that_is_rewritten_under_a_reader_is_read_again(own_store):
 def test_closing_frees_the_chunks_and_the_arrays_stay_readable(store):
     with stores.both(store) as (fast, stock):
         fast.units["spike_times"][3]
-        held = cache.nbytes
-    assert cache.nbytes < held
+        held = chunk_cache.nbytes
+    assert chunk_cache.nbytes < held
     assert_same(fast.units["spike_times"][3], stock.units["spike_times"][3])
 
 

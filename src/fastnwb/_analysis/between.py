@@ -6,8 +6,8 @@ from typing import overload
 
 import numpy as np
 
-from fastnwb._analysis.arguments import Seconds, as_intervals
 from fastnwb._analysis.broken_clocks import BrokenClock
+from fastnwb._analysis.inputs import Seconds, as_intervals
 from fastnwb._analysis.series import Samples, Series, clock_of
 from fastnwb._arrays.memory import check_bytes_fit
 from fastnwb._selection.axes import Array, Indices, from_indices, from_runs, offsets_of

@@ -7,15 +7,24 @@ from itertools import islice, pairwise
 import numpy as np
 from hdmf.common import DynamicTable, VectorIndex
 
-from fastnwb._analysis.arguments import Seconds, as_seconds, holding
+from fastnwb._analysis.inputs import Seconds, as_seconds, holding, take_values
 from fastnwb._analysis.order import OrderCheck, first_fault, is_in_order
 from fastnwb._analysis.ragged import level_bounds
-from fastnwb._analysis.sources import take_values
-from fastnwb._analysis.trains import Trains
+from fastnwb._analysis.spikes import Trains
 from fastnwb._arrays.memory import check_fits
-from fastnwb._selection.axes import Array, Indices, expand, from_runs, offsets_of, requested_indices
+from fastnwb._selection.axes import (
+    Array,
+    Indices,
+    expand_runs,
+    from_runs,
+    offsets_of,
+    requested_indices,
+)
 from fastnwb._settings import settings
-from fastnwb._tables.intervals import ascends, joined
+from fastnwb._tables.time_search import ascends, merge_intervals
+
+# Up to this many edges of bins, looking each up in a train takes less than binning its spikes.
+SEARCHED_EDGES = 2048
 
 # Enough to see a pattern in a warning.
 NAMED_ROWS = 3
@@ -93,7 +102,7 @@ def _out_of_order(trains: Trains, faults: dict[int, str]) -> str:
 
 def _trains_near(trains: Trains, starts: Array, stops: Array) -> Iterator[tuple[int, Array, str]]:
     """For each unit: its number, its spikes in and near the intervals, sorted, and any disorder."""
-    starts, stops = joined(starts.astype(float), stops.astype(float))
+    starts, stops = merge_intervals(starts.astype(float), stops.astype(float))
     search, worth_searching = trains.search, trains.choose(len(starts))[0]
     searched: list[int] = []
     loaded: dict[int, OrderCheck | None] = {}
@@ -153,7 +162,9 @@ def _observed(units: DynamicTable, trains: Trains) -> list[tuple[Array, Array]]:
     if len(values) and values.shape[1:] != (2,):
         raise ValueError(f"the 'obs_intervals' of '{units.name}' are not pairs of times")
     pairs = values.reshape(-1, 2)
-    return [joined(*pairs[low:high].T) for low, high in pairwise(offsets_of(counts).tolist())]
+    return [
+        merge_intervals(*pairs[low:high].T) for low, high in pairwise(offsets_of(counts).tolist())
+    ]
 
 
 class _Grid:
@@ -171,12 +182,12 @@ class _Grid:
 
     def count(self, train: Array, out: Array) -> None:
         """Fill ``out``, which holds zeros. Whichever are fewer, edges or spikes, are looked up."""
-        if out.size > settings.costs.searched_edges:
+        if out.size > SEARCHED_EDGES:
             firsts, ends = train.searchsorted(self.limits).T
             spikes = ends - firsts
             if (total := spikes.sum()) < out.size // 2:
                 if total:
-                    self._count_spikes(train[expand(firsts, spikes)], spikes, out)
+                    self._count_spikes(train[expand_runs(firsts, spikes)], spikes, out)
                 return
         places = train.searchsorted(self.events[:, None] + self.edges)
         np.subtract(places[:, 1:], places[:, :-1], out=out, casting="unsafe")

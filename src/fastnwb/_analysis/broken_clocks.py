@@ -10,9 +10,9 @@ import numpy as np
 
 from fastnwb._analysis.clocks import Places, TimestampClock, sample_runs
 from fastnwb._analysis.order import BLOCK_TIMES, Disorder, breaks_in
-from fastnwb._analysis.steps import Sampling, mended
+from fastnwb._analysis.sampling import Sampling, mended
 from fastnwb._selection.axes import Array, Indices
-from fastnwb._tables.intervals import TimeSearch, joined
+from fastnwb._tables.time_search import TimeSearch, merge_intervals
 
 # In place of the start of a window's piece.
 NO_PIECE, SEVERAL_PIECES = -1, -2
@@ -47,7 +47,7 @@ class BrokenClock:
         """For each interval, the start and the end of the only piece that has times in it."""
         disorder, period = self.disorder, 1 / self.rate
         pieces = np.full((len(starts), 2), NO_PIECE)
-        blocks = disorder.blocks_in(*joined(starts - period, stops + period))
+        blocks = disorder.blocks_in(*merge_intervals(starts - period, stops + period))
         # With the time before it, a block shows all of its breaks.
         lows, highs = np.maximum(disorder.borders[blocks] - 1, 0), disorder.borders[blocks + 1]
         spans = list(zip(lows.tolist(), highs.tolist(), strict=True))

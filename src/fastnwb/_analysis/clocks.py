@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnwb._analysis.steps import (
+from fastnwb._analysis.sampling import (
     LONG_STEP_PERIODS,
     NEIGHBOURS,
     Sampling,
@@ -16,8 +16,8 @@ from fastnwb._analysis.steps import (
 )
 from fastnwb._selection.axes import Array, Indices, Stride, from_runs
 from fastnwb._settings import settings
-from fastnwb._tables.intervals import Span, TimeSearch, ascends
 from fastnwb._tables.taking import take_rows
+from fastnwb._tables.time_search import Span, TimeSearch, ascends
 
 # The rate is estimated from this many timestamps at the start, the middle and the end.
 RATE_SAMPLE_TIMESTAMPS = 1024

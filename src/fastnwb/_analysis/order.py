@@ -12,7 +12,7 @@ import numpy as np
 from fastnwb._arrays.protocols import ArrayReader, Indexable, read_from, reader_of
 from fastnwb._selection.axes import Array, Indices
 from fastnwb._settings import settings
-from fastnwb._tables.intervals import Span, TimeSearch, ascends, joined
+from fastnwb._tables.time_search import Span, TimeSearch, ascends, merge_intervals
 
 # Over four hours at 1 kHz. As float64 they take 128 MiB, which a disk gives in under a second.
 CHECKED_LOCAL_TIMES = 2**24
@@ -48,7 +48,7 @@ class Disorder:
         self, search: TimeSearch, starts: Array, stops: Array
     ) -> Iterator[tuple[Indices, Array]]:
         """Block by block, the indices and the values of the times in any of these intervals."""
-        starts, stops = joined(starts, stops)
+        starts, stops = merge_intervals(starts, stops)
         blocks = self.blocks_in(starts, stops)
         spans = np.column_stack([self.borders[blocks], self.borders[blocks + 1]]).tolist()
         starts = np.append(starts, np.nan)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from hdmf.common import VectorIndex
 
-from fastnwb._analysis.sources import readable, take_values
+from fastnwb._analysis.inputs import readable, take_values
 from fastnwb._arrays.protocols import Values, reader_of
 from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_runs, offsets_of
-from fastnwb._selection.forms import AxisKey
+from fastnwb._selection.keys import AxisKey
 from fastnwb._tables.offsets import bounds, levels_of
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows, refuse_misleading
 from fastnwb._tables.taking import take_rows

@@ -10,15 +10,15 @@ from hdmf.common import DynamicTableRegion
 
 from fastnwb._analysis.broken_clocks import BrokenClock
 from fastnwb._analysis.clocks import RateClock, TimestampClock
+from fastnwb._analysis.inputs import readable
 from fastnwb._analysis.order import OrderCheck
-from fastnwb._analysis.sources import readable
 from fastnwb._arrays.memory import check_fits
 from fastnwb._arrays.protocols import Indexable, read_from, reader_of
 from fastnwb._selection.axes import Array, Axis, Indices, Stride
 from fastnwb._settings import settings
-from fastnwb._tables.intervals import TimeSearch
-from fastnwb._tables.row_keys import Labels, Rows, parse_rows, refuse_mislabelled
+from fastnwb._tables.row_keys import LabelledAxis, Rows, parse_rows, refuse_mislabelled
 from fastnwb._tables.taking import take_rows
+from fastnwb._tables.time_search import TimeSearch
 
 
 class Series(Protocol):
@@ -113,7 +113,9 @@ def _parse_channels(series: Series, channels: object, shape: tuple[int, ...]) ->
     if isinstance(channels, (pd.Series, pd.Index)):
         field, ids = _channel_ids(series, shape[1])
         code = f"series.{field}[:].index" if field else "ids_of_channels"
-        labels = Labels(series.name, "channels", shape[1], "id", lambda: ids, "channels={}", code)
+        labels = LabelledAxis(
+            series.name, "channels", shape[1], "id", lambda: ids, "channels={}", code
+        )
         refuse_mislabelled(channels, labels)
     return parse_rows(channels, shape[1])
 

@@ -1,17 +1,45 @@
-"""The spikes of many units in many intervals."""
+"""The spike trains of some rows of a table.
+
+The spikes of many units in many intervals.
+"""
 
 from collections.abc import Iterator
 from itertools import compress, islice, pairwise
 
 import numpy as np
-from hdmf.common import DynamicTable
+from hdmf.common import DynamicTable, VectorIndex
 
-from fastnwb._analysis.arguments import Seconds, as_intervals
-from fastnwb._analysis.trains import Trains
-from fastnwb._arrays.memory import check_bytes_fit, fits
-from fastnwb._selection.axes import Array, Indices, expand, offsets_of
+from fastnwb._analysis.inputs import Seconds, as_intervals, readable
+from fastnwb._analysis.ragged import level_bounds, select_rows
+from fastnwb._arrays.memory import check_bytes_fit, fits_in_memory
+from fastnwb._selection.axes import Array, Indices, expand_runs, offsets_of
 from fastnwb._settings import settings
-from fastnwb._tables.intervals import ascends, bisect_train
+from fastnwb._tables.row_keys import refuse_misleading
+from fastnwb._tables.time_search import Span, TimeSearch, ascends, bisect_train
+
+
+class Trains:
+    """Where each train is stored, and how to search them."""
+
+    def __init__(self, units: DynamicTable, rows: object) -> None:
+        column = units.get("spike_times") if hasattr(units, "colnames") else None
+        if not isinstance(column, VectorIndex):
+            raise TypeError(
+                f"expected a table with a ragged 'spike_times' column, not this "
+                f"{type(units).__name__}"
+            )
+        refuse_misleading(rows, units)
+        self.name = f"{units.name}/spike_times"
+        self.rows = select_rows(rows, len(column))
+        firsts, counts = level_bounds(column, self.rows)
+        self.spans: list[Span] = list(zip(firsts.tolist(), (firsts + counts).tolist(), strict=True))
+        self.search = TimeSearch(readable(column.target.data, column.target.name))
+
+    def choose(self, intervals: int) -> tuple[list[bool], list[Span]]:
+        """Which trains are searched for so many intervals rather than loaded, and their spans."""
+        searched = self.search.worth_searching(self.spans, intervals)
+        return searched, list(compress(self.spans, searched))
+
 
 # An array without its values, and its place in a list.
 ARRAY_BYTES = 120
@@ -50,7 +78,7 @@ def read_spikes(
 
     spikes = sum(high - low for low, high in found)
     most = spikes + intervals.depth() * sum(high - low for low, high in short)
-    if not fits(most * itemsize + arrays * ARRAY_BYTES):
+    if not fits_in_memory(most * itemsize + arrays * ARRAY_BYTES):
         spikes += sum(int(counts.sum()) for _, _, counts in located())
         check_bytes_fit(name, f"{spikes} spikes", spikes * itemsize + arrays * ARRAY_BYTES)
 
@@ -70,7 +98,7 @@ def _cut(train: Array, firsts: Indices, counts: Indices) -> list[Array]:
         spans = zip(firsts.tolist(), (firsts + counts).tolist(), strict=True)
         kept = np.concatenate([train[low:high] for low, high in spans], dtype=train.dtype)
     else:
-        kept = train[expand(firsts, counts)]
+        kept = train[expand_runs(firsts, counts)]
     return [kept[start:stop] for start, stop in pairwise(offsets)]
 
 

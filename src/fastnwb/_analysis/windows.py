@@ -6,9 +6,9 @@ from typing import Literal, TypeAlias, overload
 
 import numpy as np
 
-from fastnwb._analysis.arguments import Fill, Seconds, as_seconds, holding
 from fastnwb._analysis.broken_clocks import BrokenClock, PiecewiseClock
 from fastnwb._analysis.clocks import FAR_SAMPLES, Places, RateClock, TimestampClock, tiles
+from fastnwb._analysis.inputs import Fill, Seconds, as_seconds, holding
 from fastnwb._analysis.series import Samples, Series, clock_of
 from fastnwb._arrays.memory import check_fits
 from fastnwb._selection.axes import Array, Indices, from_indices, from_runs

@@ -9,7 +9,7 @@ from time import perf_counter
 
 import numpy as np
 
-from fastnwb._arrays.faults import TruncatedError
+from fastnwb._arrays.read_errors import TruncatedError
 from fastnwb._selection.axes import Array
 
 # A map that holds a huge page whole takes one fault for it, in place of up to 32.

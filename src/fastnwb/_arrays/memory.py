@@ -20,13 +20,13 @@ def allocate(storage: Storage, shape: tuple[int, ...]) -> Array:
     # HDF5 may leave the place of a missing chunk as it finds it. Addressable data lacks none.
     make = np.empty if storage.layout.addressable else np.zeros
     nbytes = prod(shape) * storage.dtype.itemsize
-    if fits(nbytes):
+    if fits_in_memory(nbytes):
         with suppress(MemoryError):
             return make(shape, storage.dtype)
     raise _too_large(f"{storage.name} in {storage.file_name}", f"shape {shape}", nbytes)
 
 
-def fits(nbytes: int) -> bool:
+def fits_in_memory(nbytes: int) -> bool:
     if nbytes < CHECKED_RESULT_BYTES:
         return True
     # Systems that overcommit would grant the memory, and kill the process as it is filled.
@@ -46,7 +46,7 @@ def check_fits(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
 
 def check_bytes_fit(name: str, size: str, nbytes: int) -> None:
     """For a result that is put together from several reads."""
-    if not fits(nbytes):
+    if not fits_in_memory(nbytes):
         raise _too_large(name, size, nbytes)
 
 

@@ -1,16 +1,54 @@
-"""The interfaces on both sides of the engine: what tables see, and what a format supplies."""
+"""What `explain` returns.
+
+The interfaces on both sides of the engine: what tables see, and what a format supplies.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from fastnwb._arrays.cache import ArrayCache, ChunkOrigin
-from fastnwb._arrays.explanation import Explanation
+from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin
 from fastnwb._planning.layout import Layout
-from fastnwb._planning.plan import Plan
+from fastnwb._planning.planner import Plan, Way
 from fastnwb._selection.axes import Array, Axis, Indices
 from fastnwb._selection.boxes import Box
+
+MEANINGS: dict[Way, str] = {
+    "hyperslabs": "just what is wanted, through HDF5 or zarr",
+    "points": "single elements, through HDF5",
+    "spans": "covering spans through HDF5, gathered in memory",
+    "pread": "byte ranges of the file",
+    "map": "gathered from a memory map",
+    "fetch": "byte ranges, requested together",
+    "chunks": "whole chunks, each decoded once unless it is cached",
+    "nothing": "the selection is empty",
+}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """How a key would be read. ``runs`` counts the blocks of consecutive indices."""
+
+    dataset: str
+    shape: tuple[int, ...]
+    way: Way
+    runs: int
+    reads: int
+    bytes_wanted: int
+    bytes_to_read: int
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.dataset} -> {self.shape}\n"
+            f"  way            {self.way} ({MEANINGS[self.way]})\n"
+            f"  runs           {self.runs:,}\n"
+            f"  reads          {self.reads:,}\n"
+            f"  bytes wanted   {self.bytes_wanted:,}\n"
+            f"  bytes to read  {self.bytes_to_read:,}"
+        )
+
 
 # An array, or a single element if the key was all integers.
 Values: TypeAlias = Any

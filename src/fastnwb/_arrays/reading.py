@@ -6,28 +6,27 @@ from math import prod
 
 import numpy as np
 
-from fastnwb._arrays import pool
-from fastnwb._arrays.explanation import Explanation
-from fastnwb._arrays.faults import closed, raise_named
+from fastnwb._arrays import small_reads
+from fastnwb._arrays.by_chunk import chunk_steps
+from fastnwb._arrays.by_offset import map_steps, range_steps
 from fastnwb._arrays.memory import allocate
-from fastnwb._arrays.protocols import Job, ReadCost, Step, StepsOf, Storage, Values
-from fastnwb._arrays.ways import boxes, chunks, mapped, ranges
-from fastnwb._counting import counters, record
+from fastnwb._arrays.protocols import Explanation, Job, ReadCost, Step, StepsOf, Storage, Values
+from fastnwb._arrays.read_errors import closed_error, raise_with_name
+from fastnwb._arrays.threads import run_jobs
+from fastnwb._counting import active_counters, record
 from fastnwb._planning.pairs import Elements, Product, split_pairs
-from fastnwb._planning.plan import Plan, Way
-from fastnwb._planning.planner import plan_read, way_for_box
+from fastnwb._planning.planner import Plan, Way, plan_read, way_for_box
 from fastnwb._selection.axes import Array, Axis, Stride
 from fastnwb._selection.boxes import parse_box
-from fastnwb._selection.forms import Pairs, Selection, as_axis
-from fastnwb._selection.keys import parse_key
+from fastnwb._selection.keys import Pairs, Selection, as_axis, parse_key
 from fastnwb._settings import settings
 
 # Any other way goes through the format's own library.
 WAYS: dict[Way, StepsOf] = {
-    "pread": ranges.steps,
-    "fetch": ranges.steps,
-    "map": mapped.steps,
-    "chunks": chunks.steps,
+    "pread": range_steps,
+    "fetch": range_steps,
+    "map": map_steps,
+    "chunks": chunk_steps,
 }
 
 
@@ -43,13 +42,15 @@ def read_small(storage: Storage, key: object) -> Values | None:
     box = parse_box(key, layout.extents, settings.costs.box_indices)
     if box is None or (way := way_for_box(box, layout, settings)) is None:
         return None
-    cost = boxes.cost_of_box(storage, box, way) if counters and way != "nothing" else None
+    cost = (
+        small_reads.cost_of_box(storage, box, way) if active_counters and way != "nothing" else None
+    )
     try:
-        values = boxes.READ_BOX[way](storage, box)
+        values = small_reads.READ_BOX[way](storage, box)
         if storage.watches_reads and way != "nothing":
             storage.note_read(box[0] if isinstance(box[0], int) else box[0][0])
     except Exception as error:
-        raise_named(storage, error)
+        raise_with_name(storage, error)
         raise
     if cost is not None:
         _Reading(storage).count(way, cost).record()
@@ -66,11 +67,11 @@ def read_planned(storage: Storage, key: object) -> Values:
             reading.go_through(selection, selection.arrange(result))
         # If the file is open now, it has been all the while, and the bytes were its own.
         if not storage.is_open():
-            raise closed(storage.file_name)
+            raise closed_error(storage.file_name)
     except Exception as error:
-        raise_named(storage, error)
+        raise_with_name(storage, error)
         raise
-    if counters and result.size:
+    if active_counters and result.size:
         reading.record()
     return result if result.ndim else result[()]
 
@@ -84,7 +85,7 @@ def explain(storage: Storage, key: object) -> Explanation:
     reading = _Reading(storage.copy(), use_cache=False)
     box = parse_box(key, storage.layout.extents, settings.costs.box_indices)
     if box is not None and (way := way_for_box(box, storage.layout, settings)):
-        reading.count(way, boxes.cost_of_box(storage, box, way))
+        reading.count(way, small_reads.cost_of_box(storage, box, way))
     else:
         reading.go_through(selection, None)
     if isinstance(selection, Pairs):
@@ -165,7 +166,7 @@ class _Reading:
     def _follow(self, plan: Plan, out: Array | None) -> None:
         storage = self.storage
         steps_of = WAYS.get(plan.way, type(storage).steps)
-        pool.run(self._jobs(plan.way, steps_of(storage, plan), out), plan.threads)
+        run_jobs(self._jobs(plan.way, steps_of(storage, plan), out), plan.threads)
         if storage.watches_reads:
             storage.note_read(plan.axes[0].first)
 

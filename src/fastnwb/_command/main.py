@@ -13,7 +13,7 @@ from fastnwb import __version__
 from fastnwb._command.check import WHOLE_JOB, CannotOpenError, Outcome, check_file
 from fastnwb._command.demo import write_demo
 from fastnwb._urls import display_name, is_url
-from fastnwb._zarr.places import is_store
+from fastnwb._zarr.detection import is_store
 
 ALL_SAME, DIFFERENT, CANNOT_OPEN, INTERRUPTED = 0, 1, 2, 130
 

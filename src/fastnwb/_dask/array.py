@@ -11,10 +11,9 @@ from hdmf.common import EnumData, VectorIndex
 from hdmf.container import Data
 
 from fastnwb._arrays.protocols import Values
-from fastnwb._hdf5.dataset import FastDataset, adopted_copy
+from fastnwb._hdf5.dataset import FastDataset, fast_copy
 from fastnwb._identity import FileIdentity
-from fastnwb._places.pickling import place_of
-from fastnwb._places.reopening import check_unchanged, reopened
+from fastnwb._reopening.pickling import check_unchanged, identify_dataset, reopened
 
 if TYPE_CHECKING:
     import dask.array
@@ -82,12 +81,12 @@ def to_dask(data: object, chunks: object = "auto") -> "dask.array.Array":
             f"the dataset of '{data.name}' holds offsets or codes, not the column's values; "
             "pass column.data for those, or column.target.data for the values of a ragged column"
         )
-    dataset = adopted_copy(data.data if isinstance(data, Data) else data)
+    dataset = fast_copy(data.data if isinstance(data, Data) else data)
     if not isinstance(dataset, FastDataset) or dataset._fastnwb_reader.dtype.hasobject:
         raise TypeError(
             f"to_dask needs an HDF5 dataset of numbers, such as series.data, not {data!r:.80}"
         )
-    identity, stored = place_of(dataset)[0], dataset._fastnwb_reader.storage()
+    identity, stored = identify_dataset(dataset)[0], dataset._fastnwb_reader.storage()
     _sources[identity, stored.name] = dataset
     shape, unit = stored.layout.shape, stored.layout.chunks
     # Contiguous data is cut into whole rows, which are one stretch of the file each.

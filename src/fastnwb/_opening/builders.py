@@ -22,12 +22,11 @@ from hdmf.backends.hdf5.h5tools import ROOT_NAME, SPEC_LOC_ATTR
 from hdmf.backends.warnings import BrokenLinkWarning
 from hdmf.build import Builder, DatasetBuilder, GroupBuilder, LinkBuilder
 
-from fastnwb._hdf5.metadata.file import Metadata, read_scalar
-from fastnwb._hdf5.metadata.objects import ObjectID, address_of, high_level, links_of
+from fastnwb._hdf5.metadata.decoding import Address, Metadata, read_scalar
+from fastnwb._hdf5.metadata.handles import ObjectID, address_of, high_level, links_of
 from fastnwb._hdf5.metadata.parsing import Header
-from fastnwb._hdf5.metadata.values import Address
 from fastnwb._opening.cached_schema import schema_group
-from fastnwb._opening.private import ReaderState, new_dataset, new_group
+from fastnwb._opening.hdmf_private import ReaderState, new_dataset, new_group
 
 Finished = TypeVar("Finished", GroupBuilder, DatasetBuilder, LinkBuilder)
 Opener = Callable[[], ObjectID]

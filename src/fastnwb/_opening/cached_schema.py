@@ -12,7 +12,7 @@ from h5py import h5d, h5g, h5r, h5s
 from hdmf.backends.hdf5.h5tools import SPEC_LOC_ATTR
 from hdmf.spec.namespace import SpecReader
 
-from fastnwb._hdf5.metadata.objects import address_of, links_of
+from fastnwb._hdf5.metadata.handles import address_of, links_of
 
 # The name of the dataset that describes a namespace.
 NAMESPACE = "namespace"

@@ -10,10 +10,9 @@ from h5py import Reference, h5d, h5g
 from hdmf.build import GroupBuilder
 from hdmf.spec import GroupSpec, NamespaceCatalog
 
-from fastnwb._hdf5.metadata.file import Metadata
-from fastnwb._hdf5.metadata.objects import ObjectID, address_of, high_level, links_of
-from fastnwb._hdf5.metadata.values import Address
-from fastnwb._hdf5.references import referred_addresses
+from fastnwb._hdf5.dataset_references import referred_addresses
+from fastnwb._hdf5.metadata.decoding import Address, Metadata
+from fastnwb._hdf5.metadata.handles import ObjectID, address_of, high_level, links_of
 
 SHORT_NAMES = {
     "trials": "intervals/trials",
@@ -30,7 +29,7 @@ def paths_of(only: Sequence[str]) -> list[str]:
     return ["/" + SHORT_NAMES.get(entry, entry) for entry in only]
 
 
-class Part:
+class FilePart:
     """The session's metadata, the named objects, and all that those link or refer to.
 
     Each is taken whole. The collections on the way to them hold nothing else.

@@ -1,22 +1,27 @@
-"""Load each schema once a process, and give each opening a type map of its own."""
+"""Load each schema once a process, and give each opening a type map of its own.
+
+Copy and compare type maps. hdmf's own copy registers each type anew.
+"""
 
 import inspect
-import os
 import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from copy import copy
-from typing import Any
+from operator import is_
+from typing import Any, TypeVar
 
 import h5py
 import pynwb
-from hdmf.build import ObjectMapper, TypeMap
+from hdmf.build import ObjectMapper, TypeMap, classgenerator
+from hdmf.spec import NamespaceCatalog
+from hdmf.term_set import TypeConfigurator
 
+from fastnwb._locks import ProcessLock
 from fastnwb._opening.cached_schema import NAMESPACE, CachedNamespace, cached_namespaces
-from fastnwb._opening.cloning import clone, clone_mapper, is_same
-from fastnwb._opening.private import CLASS_TABLES, MAPPERS
+from fastnwb._opening.hdmf_private import CLASS_TABLES, MAPPERS
 
 # A schema with an extension takes about a megabyte, and a collection of files has only a few.
 MAX_SCHEMAS = 32
@@ -78,7 +83,7 @@ class BorrowedMappers(dict[type, ObjectMapper]):
 
 
 _schemas: OrderedDict[Hashable, Schema] = OrderedDict()
-_locks: dict[int, threading.RLock] = {}
+_lock = ProcessLock()
 
 
 def schema_of(file: h5py.File) -> Schema | None:
@@ -97,7 +102,7 @@ def schema_of(file: h5py.File) -> Schema | None:
         return None  # pynwb may not need the part that is odd, and otherwise says what is wrong
     new = {name: namespace for name, namespace in cached.items() if namespace.is_new}
     key = tuple((namespace.source, *namespace.texts.items()) for namespace in new.values())
-    with _locks.setdefault(os.getpid(), threading.RLock()):
+    with _lock():
         schema = _schemas.pop(key, None)
         if schema is None or not is_same(schema.registered, registered):
             schema = Schema(registered, new)
@@ -140,3 +145,42 @@ def _repeat(caught: list[warnings.WarningMessage]) -> None:
             names["__name__"],
             names.setdefault("__warningregistry__", {}),
         )
+
+
+# What a type map has to itself. It shares specifications and classes with every other.
+CONTAINERS = frozenset([dict, OrderedDict, list])
+# Old releases lack this one, and their type maps are never cloned.
+GENERATORS = getattr(classgenerator, "ClassGeneratorManager", TypeMap)
+OWNED = CONTAINERS | {TypeMap, NamespaceCatalog, GENERATORS, TypeConfigurator}
+
+T = TypeVar("T")
+
+
+def clone(value: T) -> T:
+    kind: Any = type(value)
+    copied: Any = kind.copy(value) if kind in CONTAINERS else object.__new__(kind)
+    if kind not in CONTAINERS:
+        vars(copied).update(clone(vars(value)))
+    elif kind is not list and not OWNED.isdisjoint(map(type, copied.values())):
+        copied.update({key: clone(item) for key, item in copied.items() if type(item) in OWNED})
+    return copied
+
+
+def clone_mapper(mapper: ObjectMapper) -> ObjectMapper:
+    other = copy(mapper)
+    vars(other).update(clone(vars(mapper)))
+    return other
+
+
+def is_same(cloned: Any, value: Any) -> bool:
+    """Whether nothing has changed in either since one was cloned from the other."""
+    kind = type(value)
+    if kind not in OWNED or type(cloned) is not kind:
+        return cloned is value
+    if kind not in CONTAINERS:
+        return is_same(vars(cloned), vars(value))
+    if len(cloned) != len(value) or not all(map(is_, cloned, value)):
+        return False
+    if kind is list or all(map(is_, cloned.values(), value.values())):
+        return True
+    return all(map(is_same, cloned.values(), value.values()))

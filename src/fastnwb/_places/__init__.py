@@ -1,1 +1,1 @@
-"""Files and datasets by their place: a path or a URL, in this process or another."""
+"""An earlier name of `fastnwb._reopening`, which pickles that users have stored still use."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastnwb._planning.layout import Layout
 from fastnwb._selection.axes import Axis, Indices, from_indices
-from fastnwb._selection.forms import Pairs
+from fastnwb._selection.keys import Pairs
 from fastnwb._settings import Settings
 
 

@@ -1,20 +1,61 @@
-"""The one place that decides how a key is read.
+"""What the planner decides.
+
+The one place that decides how a key is read.
 
 `way_for_box` decides for small reads, however they were spelled. `plan_read` takes the rest.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import prod
+from typing import Literal, TypeAlias
 
 from fastnwb._costs import Costs
 from fastnwb._planning.chunk_rules import copy_threads, decoding_threads, is_fetched_in_parts
 from fastnwb._planning.covers import byte_cover, chunk_cover, hyperslab_cover
 from fastnwb._planning.layout import Layout
-from fastnwb._planning.plan import Plan, Way
-from fastnwb._selection.axes import Axis, Cover, Points, Stride
-from fastnwb._selection.boxes import Box, Picks, box_size, count_box_chunks
+from fastnwb._selection.axes import Axis, Cover, Indices, Points, Stride
+from fastnwb._selection.boxes import Box, IndexList, box_size, count_box_chunks
 from fastnwb._selection.grid import count_tiles, tiles
 from fastnwb._settings import Settings
+
+# HDF5 sorts this many elements of a stepped or listed box into chunks in the time of a few plans.
+BOX_ELEMENTS = 8192
+# h5py makes a hyperslab of each index of a list, and this many take as long as a few plans.
+H5PY_LISTED_INDICES = 256
+# The longest gap that a pread reads across: one page, which a cold cache reads whole anyway.
+PREAD_GAP_BYTES = 4 * 2**10
+# The longest gap between the steps of a slice to read through HDF5, which skips them cheaply.
+STEP_GAP_BYTES = 64
+# The longest gap within a row to read through HDF5, which spends as long on one more piece.
+ROW_GAP_BYTES = 256
+# Gathering from one mapped chunk costs as much as this many preads.
+MAPPED_CHUNK_READS = 6
+# Keeping the chunks of a shorter scan over an array costs less than one call of zarr.
+SHORT_SCAN_BYTES = 256 * 2**10
+
+Way: TypeAlias = Literal[
+    "nothing", "hyperslabs", "points", "spans", "pread", "map", "fetch", "chunks"
+]
+
+
+@dataclass(slots=True)
+class Plan:
+    """The way to read some axes, and what that way needs to know."""
+
+    way: Way
+    axes: tuple[Axis, ...]
+    layout: Layout
+    threads: int = 1
+    # For hyperslabs and spans: what the library is asked for, and in how many hyperslabs at once.
+    cover: tuple[Cover, ...] = ()
+    hyperslabs_per_read: int = 1
+    # For points: a row for each. The one axis then says only where they land.
+    coordinates: Indices | None = None
+    # For pread and fetch: the longest gap to read.
+    gap_bytes: int = 0
+    # Whether the array to fill is C-contiguous, so that storage can write straight into it.
+    into_contiguous: bool = True
 
 
 def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
@@ -41,14 +82,16 @@ def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
             if layout.row_major and lean and _takes_few_calls(rows, layout, settings):
                 return "pread" if layout.medium == "local" else "fetch"
             # HDF5 would fill its buffer anew for each of many far rows.
-            far = isinstance(rows, Picks) and len(rows.span) * layout.row_bytes > costs.box_bytes
+            far = (
+                isinstance(rows, IndexList) and len(rows.span) * layout.row_bytes > costs.box_bytes
+            )
             if layout.medium == "url" or (far and count > costs.plan_reads):
                 return None
     if layout.medium != "local" and is_fetched_in_parts(layout, costs):
         # Each stretch of bytes is a call, so join close ones.
         span = 1 if isinstance(rows, int) else rows[-1] - rows[0] + 1
         gap_bytes = span * layout.row_bytes - nbytes
-        if whole_rows and not gap_bytes and not isinstance(rows, Picks):
+        if whole_rows and not gap_bytes and not isinstance(rows, IndexList):
             return "hyperslabs"
         if (
             gap_bytes <= costs.stream_gap_bytes
@@ -62,14 +105,14 @@ def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
     elif count > costs.plan_reads and count * layout.row_bytes > costs.box_bytes:
         return None
     # HDF5 sorts any selection but a solid block into chunks element by element.
-    slow = layout.in_chunks and nbytes > costs.box_elements * layout.itemsize
+    slow = layout.in_chunks and nbytes > BOX_ELEMENTS * layout.itemsize
     for picks in box:
-        if isinstance(picks, Picks):
+        if isinstance(picks, IndexList):
             if picks is rows and whole_rows and rows_to_read(picks, layout, settings) is not picks:
                 return "spans"
             if slow or not (layout.quick_calls and picks.distinct):
                 return None
-            return "hyperslabs" if len(picks) <= costs.h5py_indices else None
+            return "hyperslabs" if len(picks) <= H5PY_LISTED_INDICES else None
         if slow and type(picks) is range and picks.step > 1:
             return None
     return "hyperslabs"
@@ -77,10 +120,10 @@ def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
 
 def _way_with_only_slices(box: Box, nbytes: int, layout: Layout, settings: Settings) -> Way | None:
     """Going chunk by chunk costs a copy, which pays for a box only if the chunks are kept."""
-    costs, rows, sliced = settings.costs, box[0], Picks not in map(type, box)
+    costs, rows, sliced = settings.costs, box[0], IndexList not in map(type, box)
     # A sweep over an array is seldom followed by another read, so the first leaves no chunks.
     swept_rows = len(rows) * rows.step if sliced and isinstance(rows, range) else 0
-    sweeps = 2 * swept_rows > layout.shape[0] and swept_rows * layout.row_bytes > costs.sweep_bytes
+    sweeps = 2 * swept_rows > layout.shape[0] and swept_rows * layout.row_bytes > SHORT_SCAN_BYTES
     if sweeps and not layout.read_before:
         return "hyperslabs"
     chunks = count_box_chunks(box, layout.chunk_shape)
@@ -89,12 +132,12 @@ def _way_with_only_slices(box: Box, nbytes: int, layout: Layout, settings: Setti
     if kept and nbytes <= costs.box_bytes and chunks <= costs.box_chunks:
         return "chunks"
     # From a server, our own calls go out together.
-    listed = layout.medium == "local" and Picks not in map(type, box[1:])
+    listed = layout.medium == "local" and IndexList not in map(type, box[1:])
     in_one_call = box == layout.extents if kept else sliced or listed
     return "hyperslabs" if in_one_call else None
 
 
-def rows_to_read(picks: Picks, layout: Layout, settings: Settings) -> range | Picks:
+def rows_to_read(picks: IndexList, layout: Layout, settings: Settings) -> range | IndexList:
     """For the listed rows of a box: all from the first to the last, if they are close."""
     costs, span = settings.costs, picks.span
     close = len(span) * layout.row_bytes <= min(costs.gather_bytes, len(picks) * costs.call_bytes)
@@ -105,7 +148,7 @@ def rows_to_read(picks: Picks, layout: Layout, settings: Settings) -> range | Pi
     return span if close and may_read_gaps and skips_no_chunk else picks
 
 
-def _takes_few_calls(rows: int | range | Picks, layout: Layout, settings: Settings) -> bool:
+def _takes_few_calls(rows: int | range | IndexList, layout: Layout, settings: Settings) -> bool:
     """Whether these rows are few reads by offset. With a step, HDF5 does better."""
     if isinstance(rows, range):
         return rows.step == 1 and len(rows) < settings.costs.plan_reads * layout.chunk_shape[0]
@@ -164,7 +207,7 @@ def _plan_by_offset(
     dense = span_bytes <= _count(column) * itemsize + reads * costs.map_spacing_bytes
     if may_map and dense and not short:
         reads = reads if layout.row_major else max(reads, axes[0].count)
-        if reads >= costs.mapped_chunk_reads * count_tiles(axes[:1], shape[:1]):
+        if reads >= MAPPED_CHUNK_READS * count_tiles(axes[:1], shape[:1]):
             # The system works for each page of the span, however little is picked from it.
             return Plan(
                 "map", axes, layout, copy_threads(max(nbytes, span_bytes), layout, settings)
@@ -175,7 +218,7 @@ def _plan_by_offset(
         few = _count(column) < costs.elements_per_read * by_hdf5
         if few and by_hdf5 < axes[0].run_count + 2 * costs.plan_reads:
             return _plan_local_hdf5(axes, layout, gap_bytes, costs)
-    return Plan("pread", axes, layout, gap_bytes=min(gap_bytes, costs.pread_gap_bytes))
+    return Plan("pread", axes, layout, gap_bytes=min(gap_bytes, PREAD_GAP_BYTES))
 
 
 def _count_exact_reads(axes: Sequence[Axis], shape: Sequence[int]) -> int:
@@ -207,10 +250,8 @@ def _plan_by_chunk(axes: tuple[Axis, ...], layout: Layout, settings: Settings) -
 def _plan_local_hdf5(axes: tuple[Axis, ...], layout: Layout, gap_bytes: int, costs: Costs) -> Plan:
     # HDF5 steps through contiguous data about as fast as we could gather.
     steps_well = _all_strides(axes) and not (layout.in_chunks and len(axes) > 1)
-    gap_bytes = min(gap_bytes, costs.step_gap_bytes if steps_well else costs.call_bytes)
-    cover = hyperslab_cover(
-        axes, layout.chunk_shape, layout.itemsize, gap_bytes, costs.row_gap_bytes
-    )
+    gap_bytes = min(gap_bytes, STEP_GAP_BYTES if steps_well else costs.call_bytes)
+    cover = hyperslab_cover(axes, layout.chunk_shape, layout.itemsize, gap_bytes, ROW_GAP_BYTES)
     if len(axes) == 1 and isinstance(points := axes[0], Points) and not layout.virtual:
         short_runs = points.count < costs.points_per_hyperslab * cover[0].run_count
         # One selection of points also has each filtered chunk decoded once.

@@ -7,33 +7,33 @@ import numpy as np
 from hdmf.build import DatasetBuilder, GroupBuilder
 
 from fastnwb._arrays.protocols import reader_of
-from fastnwb._hdf5.dataset import adopt_in_place, adopted_copy, is_stock
-from fastnwb._hdf5.files import OpenFile
-from fastnwb._plugin.seams import install
+from fastnwb._hdf5.dataset import adopt_dataset, fast_copy, is_stock_dataset
+from fastnwb._hdf5.file_info import FileInfo
+from fastnwb._plugin.patches import install_patches
 from fastnwb._tables.columns import unwrap
-from fastnwb._zarr.library import is_array
-from fastnwb._zarr.reader import stand_in_for
+from fastnwb._zarr.zarr_api import is_zarr_array
+from fastnwb._zarr.zarr_reader import proxy_for
 
 
-def adopt_builders(root: GroupBuilder, file: OpenFile) -> None:
+def adopt_builders(root: GroupBuilder, file: FileInfo) -> None:
     files = {root.source: file}
     for builder in dataset_builders(root):
         dataset = unwrap(builder.data)
-        if is_stock(dataset):
+        if is_stock_dataset(dataset):
             # An external link leads to a file of its own.
             if builder.source not in files:
-                files[builder.source] = OpenFile(dataset.file)
+                files[builder.source] = FileInfo(dataset.file)
             # Asking HDF5 for the dtype again would take longer than all the rest.
             dtype = builder.dtype if isinstance(builder.dtype, np.dtype) else None
-            adopt_in_place(dataset, files[builder.source], dtype)
+            adopt_dataset(dataset, files[builder.source], dtype)
 
 
-def adopted(data: object) -> object:
+def as_fast_array(data: object) -> object:
     """For an array that stock has opened, one that reads through fastnwb. Any other as it is."""
-    if is_array(data):
-        return data if reader_of(data) else stand_in_for(data)
+    if is_zarr_array(data):
+        return data if reader_of(data) else proxy_for(data)
     # The seams see to it that closing the file empties the cache of its chunks.
-    return adopted_copy(data) if is_stock(data) and install() else data
+    return fast_copy(data) if is_stock_dataset(data) and install_patches() else data
 
 
 def dataset_builders(root: GroupBuilder) -> Iterator[DatasetBuilder]:

@@ -10,7 +10,7 @@ from hdmf.container import Container
 from hdmf.utils import docval, get_docval
 from pynwb import NWBHDF5IO, NWBFile
 
-from fastnwb._plugin import opening, urls
+from fastnwb._plugin import hdf5_opening, url_opening
 from fastnwb._urls import is_url
 
 _STORAGE_OPTIONS = {
@@ -42,7 +42,7 @@ class FastHDF5IO(HDF5IO):
 
     @docval(*get_docval(HDF5IO.__init__), _STORAGE_OPTIONS)
     def __init__(self, **kwargs: Any) -> None:
-        with urls.opening_url(self, kwargs, kwargs.pop("storage_options")):
+        with url_opening.opening_url(self, kwargs, kwargs.pop("storage_options")):
             super().__init__(**kwargs)
 
     @staticmethod
@@ -56,18 +56,18 @@ class FastHDF5IO(HDF5IO):
         True
         """
         if is_url(path):
-            return urls.can_open(path, storage_options, lambda file: True)
+            return url_opening.can_open(path, storage_options, lambda file: True)
         return HDF5IO.can_read(path)
 
     @docval(returns="a GroupBuilder representing the data object", rtype="GroupBuilder")
     def read_builder(self) -> GroupBuilder:
         """Read the file's builders, and make their datasets fast."""
-        return opening.read_builder(super(FastHDF5IO, type(self)).read_builder, self)
+        return hdf5_opening.read_builder(super(FastHDF5IO, type(self)).read_builder, self)
 
     @docval(returns="the Container object that was read in", rtype=Container)
     def read(self, **kwargs: Any) -> Container:
         """Read the file's containers."""
-        return opening.read(super(FastHDF5IO, type(self)).read, self, **kwargs)
+        return hdf5_opening.read(super(FastHDF5IO, type(self)).read, self, **kwargs)
 
 
 class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
@@ -84,8 +84,8 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
 
     @docval(*get_docval(NWBHDF5IO.__init__), _STORAGE_OPTIONS)
     def __init__(self, **kwargs: Any) -> None:
-        with urls.opening_url(self, kwargs, kwargs.pop("storage_options")):
-            opening.init(super(FastNWBHDF5IO, type(self)).__init__, self, **kwargs)
+        with url_opening.opening_url(self, kwargs, kwargs.pop("storage_options")):
+            hdf5_opening.init(super(FastNWBHDF5IO, type(self)).__init__, self, **kwargs)
 
     @staticmethod
     def can_read(path: str, storage_options: Mapping[str, object] | None = None) -> bool:
@@ -98,7 +98,7 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         True
         """
         if is_url(path):
-            return urls.can_open(path, storage_options, urls.is_nwb)
+            return url_opening.can_open(path, storage_options, url_opening.is_nwb)
         return NWBHDF5IO.can_read(path)
 
     @docval(*get_docval(NWBHDF5IO.read), _ONLY)
@@ -110,7 +110,7 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         >>> list(part.acquisition), part.trials
         (['lfp'], None)
         """
-        with opening.choosing_part(self, kwargs.pop("only")):
+        with hdf5_opening.choosing_part(self, kwargs.pop("only")):
             return super().read(**kwargs)
 
     @staticmethod

@@ -9,12 +9,12 @@ from pynwb.base import TimeSeriesReferenceVectorData
 from pynwb.misc import Units
 
 from fastnwb._arrays.protocols import ArrayReader, Values, reader_of
-from fastnwb._selection.keys import position_in
+from fastnwb._selection.keys import normalize_index
 from fastnwb._tables.columns import Stock, is_fast, takes_axis_key
-from fastnwb._tables.intervals import Span, times_between
 from fastnwb._tables.offsets import bounds_and_damage, offsets_reader, row_bounds
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows
 from fastnwb._tables.tables import is_fast_table
+from fastnwb._tables.time_search import Span, times_between
 
 
 @takes_axis_key
@@ -51,7 +51,9 @@ def get_unit_spike_times(stock: Stock, units: Units, *args: Any, **kwargs: Any) 
     times = reader_of(column.target.data) if type(column.target) is VectorData else None
     if offsets and times and interval is not None and len(shape := times.shape) == 1:
         if isinstance(index, (int, np.integer)):
-            low, high = row_bounds(column, offsets.read, position_in(int(index), offsets.shape[0]))
+            low, high = row_bounds(
+                column, offsets.read, normalize_index(int(index), offsets.shape[0])
+            )
             if 0 <= low <= high <= shape[0]:
                 return times_between(column.target.data, [(low, high)], *interval)[0]
         elif spans := _spans(column, offsets, index):

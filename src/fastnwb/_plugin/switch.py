@@ -9,19 +9,19 @@ from hdmf.backends.hdf5 import HDF5IO
 from hdmf.backends.io import HDMFIO
 from pynwb import NWBHDF5IO
 
-from fastnwb._plugin import opening, parts, stores, urls
-from fastnwb._plugin.seams import wrap
-from fastnwb._settings import Change, on_change, settings
+from fastnwb._plugin import hdf5_opening, part_guards, url_opening, zarr_patches
+from fastnwb._plugin.patches import wrap
+from fastnwb._settings import SettingsChange, on_change, settings
 from fastnwb._tables.columns import Stock
 
 STAND_INS: list[tuple[type, str, Stock]] = [
-    (NWBHDF5IO, "__init__", opening.init),
-    (NWBHDF5IO, "read", parts.read_whole),
-    (HDF5IO, "read", opening.read),
-    (HDF5IO, "read_builder", opening.read_builder),
-    (HDMFIO, "read", stores.read),
-    (NWBHDF5IO, "can_read", urls.can_read),
-    (NWBHDF5IO, "read_nwb", urls.read_nwb),
+    (NWBHDF5IO, "__init__", hdf5_opening.init),
+    (NWBHDF5IO, "read", part_guards.read_whole),
+    (HDF5IO, "read", hdf5_opening.read),
+    (HDF5IO, "read_builder", hdf5_opening.read_builder),
+    (HDMFIO, "read", zarr_patches.read),
+    (NWBHDF5IO, "can_read", url_opening.can_read),
+    (NWBHDF5IO, "read_nwb", url_opening.read_nwb),
 ]
 
 _was_enabled = False
@@ -40,7 +40,7 @@ def enable() -> AbstractContextManager[None]:
     ...     io.read().trials[[2, 0]].index.tolist()
     [2, 0]
     """
-    return Change("<fastnwb enabled>", enabled=True)
+    return SettingsChange("<fastnwb enabled>", enabled=True)
 
 
 def disable() -> None:
@@ -52,7 +52,7 @@ def disable() -> None:
     >>> is_enabled()
     False
     """
-    Change(enabled=False)
+    SettingsChange(enabled=False)
 
 
 def is_enabled() -> bool:
@@ -84,7 +84,7 @@ def _follow_the_setting() -> None:
         # If someone has wrapped our wrapper since, it stays in place and does nothing.
         elif not settings.enabled and is_ours:
             setattr(owner, name, _patches.pop(method)[0])
-    parts.explain_only_in_read_nwb(settings.enabled)
+    part_guards.explain_only_in_read_nwb(settings.enabled)
     _was_enabled = settings.enabled
 
 

@@ -1,16 +1,26 @@
-"""Single HTTP requests. Whatever may be a credential goes to the origin of the user's URL alone."""
+"""Single HTTP requests. Whatever may be a credential goes to the origin of the user's URL alone.
+
+The proxies, certificates and logins that the environment sets, as requests and curl take them.
+
+aiohttp's ``trust_env`` would look them up on a thread for each request, and knows fewer.
+"""
 
 import asyncio
 import atexit
 import ctypes
+import netrc
 import os
 import re
+import ssl
 import weakref
 from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import cache
+from ipaddress import ip_address, ip_network
 from typing import Any
 from urllib.parse import quote, urljoin
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from aiohttp import ClientSession as Session
@@ -18,7 +28,6 @@ from fsspec.implementations.http import HTTPFileSystem, get_client
 from multidict import CIMultiDict
 from yarl import URL
 
-from fastnwb._remote import environment
 from fastnwb._remote.replies import REDIRECTS
 
 MAX_REDIRECTS = 30
@@ -120,7 +129,7 @@ class Client:
 
     def _options_for(self, origin: URL, home: URL | None, session: Session) -> dict[str, Any]:
         options = {**self._options, "allow_redirects": False, "raise_for_status": False}
-        login = environment.login_for(origin) if self._trusts_environment else None
+        login = login_for(origin) if self._trusts_environment else None
         if home is not None:
             headers, options = self._headers.copy(), options | self._private
             login = (home.user or "", home.password or "") if home.raw_user else login
@@ -133,10 +142,10 @@ class Client:
         headers["Accept-Encoding"] = "identity"
         if self._trusts_environment:
             if "proxy" not in options and "proxy" not in self._session_options:
-                options["proxy"] = environment.proxy_for(origin)
+                options["proxy"] = proxy_for(origin)
             if self._is_plain and options.keys().isdisjoint(["ssl", "ssl_context", "verify_ssl"]):
                 needs_them = "https:" in f"{origin} {options.get('proxy')}"
-                options |= {"ssl": environment.certificates()} if needs_them else {}
+                options |= {"ssl": certificates()} if needs_them else {}
         return options | {"headers": headers}
 
     def _home_if_trusted(self, origin: URL) -> URL | None:
@@ -225,3 +234,49 @@ def _close_connections() -> None:
         connector, loop = _connectors[os.getpid()]
         with suppress(Exception):  # the process is ending, and so will they
             asyncio.run_coroutine_threadsafe(close(connector), loop).result(timeout=0.5)
+
+
+BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+
+
+def proxy_for(url: URL) -> str | None:
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy.lower().startswith("socks") or proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    for entry in proxies.get("no", "").split(","):
+        with suppress(ValueError):  # one of the two is a name
+            if ip_address(url.host or "") in ip_network(entry.strip(), strict=False):
+                return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def login_for(url: URL) -> tuple[str, str] | None:
+    """Never the entry for any machine, which would go wherever a redirect leads."""
+    try:
+        entry = netrc.netrc(os.environ.get("NETRC")).hosts.get(url.host or "")
+    except (OSError, netrc.NetrcParseError):
+        return None
+    return entry and (entry[0], entry[2] or "")
+
+
+def certificates() -> ssl.SSLContext:
+    bundle = next(filter(None, map(os.environ.get, BUNDLE_VARIABLES)), None)
+    return _trusting(bundle, os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _trusting(bundle: str | None, folder: str | None) -> ssl.SSLContext:
+    if bundle and os.path.isdir(bundle):
+        bundle, folder = None, bundle
+    try:
+        context = ssl.create_default_context(cafile=bundle, capath=folder)
+    except OSError as error:
+        raise OSError(f"cannot load the certificates in {bundle or folder}: {error}") from None
+    if not bundle and not folder:
+        # Some builds of Python find none of the system's.
+        with suppress(ImportError):
+            import certifi
+
+            context.load_verify_locations(certifi.where())
+    return context

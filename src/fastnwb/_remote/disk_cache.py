@@ -16,7 +16,7 @@ from uuid import uuid4
 
 import deflate
 
-from fastnwb._remote.fetching import Fetch
+from fastnwb._remote.block_cache import Fetch
 
 # Entries in any other layout have a folder of another name, and so are ignored.
 LAYOUT = "fastnwb-1"

@@ -17,8 +17,8 @@ from fsspec.caching import MMapCache
 from fsspec.implementations.cached import CachingFileSystem
 
 from fastnwb._identity import RemoteVersion
-from fastnwb._remote import faults, replies
-from fastnwb._remote.throttle import Slots
+from fastnwb._remote import replies
+from fastnwb._remote.retrying import BusyError, Slots, StalledError, TransientError, retrying
 from fastnwb._remote.transport import Transport
 from fastnwb._urls import redact
 
@@ -56,12 +56,12 @@ class FileSystemTransport(Transport):
                 body = await self._in_turn(partial(self._read, start, stop))
         if len(body) != stop - start:
             await self._look_at_version()
-            raise faults.TransientError(f"{len(body)} bytes came in place of {stop - start}")
+            raise TransientError(f"{len(body)} bytes came in place of {stop - start}")
         return body
 
     async def confirm(self) -> None:
         slots = Slots(self.throttle)
-        await faults.retrying(self.name, lambda silence_seconds: self._look_at_version(), slots)
+        await retrying(self.name, lambda silence_seconds: self._look_at_version(), slots)
 
     async def _look_at_version(self) -> bytes:
         with self._translating():
@@ -122,16 +122,16 @@ class FileSystemTransport(Transport):
         try:
             yield
         except (asyncio.TimeoutError, TimeoutError):
-            raise faults.StalledError from None
+            raise StalledError from None
         except Exception as error:  # each file system has errors of its own
             # fsspec reports any HTTP status as a missing file, with the true error as its cause.
             if _says_busy(error) or _says_busy(error.__cause__):
-                raise faults.BusyError("the server is busy") from None
+                raise BusyError("the server is busy") from None
             text = redact(str(error))
             if isinstance(error, (FileNotFoundError, PermissionError, IsADirectoryError)):
                 cause = "no such file" if isinstance(error, FileNotFoundError) else text
                 raise type(error)(f"cannot read {self.name}: {cause}") from None
-            raise faults.TransientError(f"{type(error).__name__} ({text})") from None
+            raise TransientError(f"{type(error).__name__} ({text})") from None
 
     def close(self) -> None:
         if self._file is not None:

@@ -15,10 +15,13 @@ import aiohttp
 from yarl import URL
 
 from fastnwb._identity import RemoteVersion
-from fastnwb._remote import faults, replies
+from fastnwb._remote import replies
 from fastnwb._remote.client import Client
+from fastnwb._remote.retrying import StalledError, TransientError, changed
 from fastnwb._remote.transport import Transport
-from fastnwb._settings import settings
+
+# Links that serve only once are not reused for this long. Trying again takes three round trips.
+WITHOUT_LINKS_SECONDS = 60
 
 # A server that ignores Range may send a file of this size. fsspec takes 5 MiB from such a one.
 MAX_WHOLE_FILE_BYTES = 8 * 2**20
@@ -52,7 +55,7 @@ class HTTPTransport(Transport):
             if (link := self._link) is not None:
                 try:
                     body, _ = await self._get(link, start, stop, silence_seconds)
-                except faults.TransientError as error:
+                except TransientError as error:
                     error.last_resort = partial(self._drop, link)
                     raise
                 except OSError:
@@ -95,7 +98,7 @@ class HTTPTransport(Transport):
     def _count_useless_link(self) -> None:
         self._useless_links += 1
         if self._useless_links >= MAX_USELESS_LINKS:
-            self._no_links_until = time.monotonic() + settings.costs.without_links_seconds
+            self._no_links_until = time.monotonic() + WITHOUT_LINKS_SECONDS
 
     async def _from_origin(
         self, start: int, stop: int, silence_seconds: float
@@ -110,13 +113,13 @@ class HTTPTransport(Transport):
             async with self._client.get(link, (start, stop), silence_seconds) as (reply, moved):
                 headers, sent = reply.headers, replies.content_range(reply.headers)
                 if reply.status == 416 and self.version is not None:
-                    raise faults.changed(self.name)
+                    raise changed(self.name)
                 if reply.status == 416:  # some refuse a range that reaches past the end
                     self._check(await self._ask_size(link, silence_seconds), {})
                     return b"", moved
                 if reply.status not in (200, 206):
                     error = replies.error_for(self.name, reply.status, headers)
-                    if isinstance(error, faults.TransientError) and link is None and moved:
+                    if isinstance(error, TransientError) and link is None and moved:
                         self._keep(moved)  # the origin has done its part
                         error.last_resort = partial(self._drop, moved)
                     raise error
@@ -147,7 +150,7 @@ class HTTPTransport(Transport):
             )
         body = await self._read(reply, sent.stop - start)
         if len(body) < sent.stop - start:
-            raise faults.TransientError("the body of the response was too short")
+            raise TransientError("the body of the response was too short")
         if len(body) > sent.stop - start:
             raise OSError(f"cannot read {self.name}: the server's reply is not a plain byte range")
         return body
@@ -171,7 +174,7 @@ class HTTPTransport(Transport):
         except aiohttp.ClientPayloadError:
             if not replies.is_compressed(reply.headers):
                 raise
-            raise faults.TransientError("the server sent a part of a compressed file") from None
+            raise TransientError("the server sent a part of a compressed file") from None
 
     async def _ask_size(self, link: URL | None, silence_seconds: float) -> int:
         """With a GET that is broken off, as a signed link may not allow HEAD."""
@@ -196,15 +199,15 @@ class HTTPTransport(Transport):
         try:
             yield
         except aiohttp.ClientPayloadError:
-            raise faults.TransientError("the body of the response was too short") from None
+            raise TransientError("the body of the response was too short") from None
         except (asyncio.TimeoutError, TimeoutError):
-            raise faults.StalledError from None
+            raise StalledError from None
         except aiohttp.ClientHttpProxyError as error:
             raise replies.error_for(f"{self.name} through the proxy", error.status, {}) from None
         except (aiohttp.ClientSSLError, aiohttp.TooManyRedirects, ValueError) as error:
             raise OSError(f"cannot read {self.name}: {type(error).__name__}") from None
         except (aiohttp.ClientError, ConnectionError) as error:
-            raise faults.TransientError(f"the connection failed ({type(error).__name__})") from None
+            raise TransientError(f"the connection failed ({type(error).__name__})") from None
 
     def close(self) -> None:
         self._client.close()

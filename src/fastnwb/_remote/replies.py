@@ -7,7 +7,7 @@ from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
 from typing import NamedTuple
 
-from fastnwb._remote.faults import BusyError, TransientError
+from fastnwb._remote.retrying import BusyError, TransientError
 
 REDIRECTS = (301, 302, 303, 307, 308)
 # S3's SlowDown comes as 503.

@@ -14,9 +14,10 @@ from botocore import exceptions
 from multidict import CIMultiDict
 from yarl import URL
 
-from fastnwb._remote import faults, replies
+from fastnwb._remote import replies
 from fastnwb._remote.client import Client, as_written
 from fastnwb._remote.http import HTTPTransport
+from fastnwb._remote.retrying import StalledError, TransientError, changed
 from fastnwb._settings import settings
 
 
@@ -60,7 +61,7 @@ class S3Transport(HTTPTransport):
             finally:
                 reply["Body"].close()
             if len(body) != sent.stop - start:
-                raise faults.TransientError("the body of the response was too short")
+                raise TransientError("the body of the response was too short")
             self._check(sent.size, headers)
             if not self._may_sign:
                 return body, None
@@ -77,13 +78,13 @@ class S3Transport(HTTPTransport):
                 "a public bucket needs storage_options={'anon': True}"
             ) from None
         except (exceptions.ReadTimeoutError, exceptions.ConnectTimeoutError):
-            raise faults.StalledError from None
+            raise StalledError from None
         except (
             exceptions.ConnectionError,
             exceptions.HTTPClientError,
             exceptions.IncompleteReadError,
         ) as error:
-            raise faults.TransientError(f"the connection failed ({type(error).__name__})") from None
+            raise TransientError(f"the connection failed ({type(error).__name__})") from None
         except OSError as error:
             # s3fs has made it of botocore's, whose text may quote the signed request.
             if not isinstance(refusal := error.__cause__, exceptions.ClientError):
@@ -91,5 +92,5 @@ class S3Transport(HTTPTransport):
             details = refusal.response["ResponseMetadata"]
             status, headers = details["HTTPStatusCode"], CIMultiDict(details["HTTPHeaders"])
             if status == 416 and self.version is not None:
-                raise faults.changed(self.name) from None
+                raise changed(self.name) from None
             raise replies.error_for(self.name, status, headers) from None

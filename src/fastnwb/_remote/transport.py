@@ -8,8 +8,7 @@ from functools import partial
 import fsspec.asyn
 
 from fastnwb._identity import RemoteVersion
-from fastnwb._remote import faults
-from fastnwb._remote.throttle import Slots, Throttle
+from fastnwb._remote.retrying import Slots, Throttle, changed, retrying
 from fastnwb._settings import settings
 from fastnwb._urls import display_name
 
@@ -41,7 +40,7 @@ class Transport(ABC):
     def check_version(self, seen: RemoteVersion) -> None:
         self.version = self.version or seen
         if self.version.contradicts(seen):
-            raise faults.changed(self.name)
+            raise changed(self.name)
 
     def fetch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
         """The ranges, each cut short only by the end of the file."""
@@ -72,6 +71,6 @@ class Transport(ABC):
     async def _range(self, start: int, stop: int, slots: Slots) -> bytes:
         parts = []
         while start < (end := min(stop, self.version.size) if self.version else stop):
-            parts.append(await faults.retrying(self.name, partial(self.request, start, end), slots))
+            parts.append(await retrying(self.name, partial(self.request, start, end), slots))
             start += len(parts[-1])
         return b"".join(parts)

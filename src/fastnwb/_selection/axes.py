@@ -22,7 +22,7 @@ def offsets_of(lengths: Indices) -> Indices:
     return offsets
 
 
-def expand(starts: Indices, lengths: Indices) -> Indices:
+def expand_runs(starts: Indices, lengths: Indices) -> Indices:
     """Every index of the runs, in the order of the runs."""
     offsets = offsets_of(lengths)
     indices = (starts - offsets[:-1]).repeat(lengths)
@@ -187,13 +187,13 @@ class Runs:
 
     @property
     def source(self) -> Indices:
-        return expand(self.starts, self.lengths)
+        return expand_runs(self.starts, self.lengths)
 
     @property
     def target(self) -> slice | Indices:
         if self.ordered:
             return slice(self.base, self.base + self.count)
-        return expand(self.targets, self.lengths)
+        return expand_runs(self.targets, self.lengths)
 
     @property
     def run_count(self) -> int:
@@ -220,7 +220,7 @@ class Runs:
         # Each run becomes one piece for each cell that it touches.
         first_cells = bounds.searchsorted(self.starts, "right") - 1
         pieces = bounds.searchsorted(stops) - first_cells
-        cells = expand(first_cells, pieces)
+        cells = expand_runs(first_cells, pieces)
         run = np.arange(len(pieces)).repeat(pieces)
         if not self.ordered:
             by_cell = cells.argsort(kind="stable")

@@ -8,11 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_indices
-from fastnwb._selection.flags import looks_like_flags
-from fastnwb._selection.keys import as_part, in_range, is_mask
+from fastnwb._selection.keys import as_part, is_mask, looks_like_flags, normalize_indices
 
 
-class Picks:
+class IndexList:
     """Listed indices that do not descend. As of a range, [0] and [-1] give the two ends."""
 
     __slots__ = ("distinct", "indices", "span")
@@ -29,7 +28,7 @@ class Picks:
 
 
 # No axis descends. An integer drops its axis from the result. At most one axis is listed.
-Box: TypeAlias = tuple[int | range | Picks, ...]
+Box: TypeAlias = tuple[int | range | IndexList, ...]
 Key: TypeAlias = tuple[int | slice | Indices, ...]
 
 ALL = slice(None)
@@ -45,7 +44,7 @@ def parse_box(key: Any, extents: tuple[range, ...], max_listed: int) -> Box | No
             rows = extents[0][key]
             return (rows,) + extents[1:] if rows.step > 0 else None  # noqa: RUF005 (it is quicker)
         parts = key if type(key) is tuple else (key,)
-        box: list[int | range | Picks] = [*extents]
+        box: list[int | range | IndexList] = [*extents]
         dim, skipped = 0, len(extents) - len(parts) + 1
         for part in parts:
             kind = type(part)
@@ -71,7 +70,7 @@ def parse_box(key: Any, extents: tuple[range, ...], max_listed: int) -> Box | No
     return tuple(box)
 
 
-def _other_part(part: object, extent: range, max_listed: int) -> int | range | Picks | None:
+def _other_part(part: object, extent: range, max_listed: int) -> int | range | IndexList | None:
     # A long list would be converted again by whoever takes it next.
     if isinstance(part, (list, tuple)) and len(part) > max_listed:
         return None
@@ -93,10 +92,12 @@ def _other_part(part: object, extent: range, max_listed: int) -> int | range | P
         return None  # `parse_key` warns
     # If the indices do not descend, then all are in range when both ends are.
     if picks.item(0) < 0 or not 0 <= picks.item(-1) < len(extent):
-        picks = in_range(picks, len(extent))
+        picks = normalize_indices(picks, len(extent))
     if np.count_nonzero(picks[1:] < picks[:-1]):
         return None
-    return Picks(picks.astype(np.int64, copy=False), not np.count_nonzero(picks[1:] == picks[:-1]))
+    return IndexList(
+        picks.astype(np.int64, copy=False), not np.count_nonzero(picks[1:] == picks[:-1])
+    )
 
 
 def box_shape(box: Box) -> list[int]:
@@ -128,13 +129,13 @@ def box_axes(box: Box) -> list[Axis]:
     return [_as_axis(range(p, p + 1) if isinstance(p, int) else p) for p in box]
 
 
-def _as_axis(picks: range | Picks) -> Axis:
-    if isinstance(picks, Picks):
+def _as_axis(picks: range | IndexList) -> Axis:
+    if isinstance(picks, IndexList):
         return from_indices(picks.indices)
     return Stride(picks.start, len(picks), picks.step)
 
 
-def pick(block: Array, key: Key) -> Any:
+def index_like_h5py(block: Array, key: Key) -> Any:
     """``block[key]`` as h5py gives it: a copy, with a listed axis left in its place."""
     for dim, part in enumerate(key):
         if type(part) is np.ndarray:
@@ -173,7 +174,7 @@ def _cut_range(picks: range, length: int) -> Cuts:
     return origins, sources, targets
 
 
-def cut(picks: int | range | Picks, length: int) -> Cuts:
+def cut_into_chunks(picks: int | range | IndexList, length: int) -> Cuts:
     """Cut one axis of a box into chunks of ``length``."""
     if isinstance(picks, int):
         first = picks % length

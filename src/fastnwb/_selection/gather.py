@@ -10,6 +10,9 @@ import numpy as np
 from fastnwb._costs import Costs
 from fastnwb._selection.axes import Array, Axis, Indices, Runs, Stride
 
+# Up to this width, it is quicker to move a row as one item, and select from it afterwards.
+NARROW_ROW_BYTES = 1024
+
 ALL = slice(None)
 
 
@@ -47,9 +50,7 @@ def _gather(block: Array, axes: Sequence[Axis], out: Array, costs: Costs) -> Non
     if row_bytes > costs.buffer_bytes and len(axes) > 1:
         _gather_rows(whole_block, axes, whole_out, costs)
         return
-    step = max(
-        1, costs.gather_bytes // max(row_bytes, min(block[:1].nbytes, costs.narrow_row_bytes))
-    )
+    step = max(1, costs.gather_bytes // max(row_bytes, min(block[:1].nbytes, NARROW_ROW_BYTES)))
     for start in range(0, head.count, step):
         rows = slice(start, start + step)
         if sources[0] is None:
@@ -102,7 +103,7 @@ def _fold(source: Array, target: Array, costs: Costs) -> tuple[Array, Array]:
         source.ndim > 1
         and source.shape[-1] == target.shape[-1]
         and source.strides[-1] == target.strides[-1] == source.itemsize
-        and source.shape[-1] * source.itemsize <= costs.narrow_row_bytes
+        and source.shape[-1] * source.itemsize <= NARROW_ROW_BYTES
         and not source.dtype.hasobject
     ):
         wide = _opaque(source.shape[-1] * source.itemsize)
@@ -139,9 +140,7 @@ def _mesh(
 
 def _pick(block: Array, sources: Sequence[Array | None], costs: Costs) -> Array:
     picked = [(dim, source) for dim, source in enumerate(sources) if source is not None]
-    if not block.flags.c_contiguous or (
-        len(picked) > 1 and block[:1].nbytes > costs.narrow_row_bytes
-    ):
+    if not block.flags.c_contiguous or (len(picked) > 1 and block[:1].nbytes > NARROW_ROW_BYTES):
         return block[_mesh(sources, block.shape)]
     for dim, source in picked:
         block = _take(block, dim, source)

@@ -6,7 +6,7 @@ from math import prod
 from operator import add, sub
 from typing import NamedTuple, TypeAlias
 
-from fastnwb._selection.axes import Axis, Stride, expand
+from fastnwb._selection.axes import Axis, Stride, expand_runs
 
 # The picks in one cell: the cell's first index along each axis, and the picks counted from there.
 Tile: TypeAlias = tuple[tuple[int, ...], tuple[Axis, ...]]
@@ -21,7 +21,9 @@ def touched_edges(axis: Axis, cell: int) -> Sequence[int]:
         if not isinstance(cover, Stride) or cover.step > 1:
             starts, lengths = cover.runs()
             firsts = starts // cell
-            return (expand(firsts, (starts + lengths - 1) // cell - firsts + 1) * cell).tolist()
+            return (
+                expand_runs(firsts, (starts + lengths - 1) // cell - firsts + 1) * cell
+            ).tolist()
     return range(first, stop, cell)
 
 
@@ -63,7 +65,7 @@ def adjacent_blocks(origins: Sequence[tuple[int, ...]], cell: Sequence[int]) -> 
     return blocks
 
 
-def stacks(blocks: Sequence[Block], most_rows: int) -> list[list[Block]]:
+def stack_blocks(blocks: Sequence[Block], most_rows: int) -> list[list[Block]]:
     """Group the short blocks that differ only in their rows, top to bottom. Others stay alone."""
     groups: dict[object, list[Block]] = {}
     for block in sorted(blocks, key=lambda block: block.origins[0]):

@@ -1,15 +1,184 @@
-"""Turn any key into one normal form: a `Selection`, or `Pairs` where NumPy pairs arrays."""
+"""The normal forms of a key, and their batches, which bound the memory that indices take.
 
+Turn any key into one normal form: a `Selection`, or `Pairs` where NumPy pairs arrays.
+
+Warn of a column of 0 and 1 that is used as a key, where a mask was meant.
+"""
+
+import inspect
 import operator
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from math import prod
 from types import EllipsisType
 from typing import SupportsIndex, TypeAlias, TypeGuard
 
 import numpy as np
 
+from fastnwb._costs import Costs
 from fastnwb._errors import KeyShapeError, MaskLengthError, OutOfRangeError
-from fastnwb._selection.axes import Array, Axis, Indices, Stride
-from fastnwb._selection.flags import looks_like_flags, warn_of_flags
-from fastnwb._selection.forms import AxisKey, Listed, Pairs, Selection, from_start
+from fastnwb._selection.axes import (
+    Array,
+    Axis,
+    Indices,
+    Points,
+    Runs,
+    Stride,
+    from_indices,
+    requested_indices,
+)
+
+
+@dataclass(slots=True)
+class AxisKey:
+    """A key for one axis that is already in normal form, and can be used for many arrays."""
+
+    axis: Axis
+    # Rows of a ragged column come with the promise that other rows are not fetched.
+    exact: bool = False
+
+    def indices(self) -> Indices:
+        return requested_indices(self.axis)
+
+
+@dataclass(slots=True)
+class UnsortedIndices:
+    """Indices as the user gave them: within range, but of any dtype, sign and order."""
+
+    indices: Array
+    length: int
+    has_negative: bool
+
+    @property
+    def count(self) -> int:
+        return len(self.indices)
+
+    def axis(self, members: slice | Indices = slice(0, None)) -> Axis:
+        """The picks that land at ``members``."""
+        picks = from_start(self.indices[members], self.length, self.has_negative)
+        if isinstance(members, slice):
+            return from_indices(picks, members.start)
+        # The members are sorted by index already, but for the negative ones.
+        order = picks.argsort(kind="stable")
+        return Points(picks[order], members[order])
+
+
+@dataclass(slots=True)
+class Selection:
+    """The outer product of one axis for each dimension of the array."""
+
+    axes: tuple[Axis | UnsortedIndices, ...]
+    shape: tuple[int, ...]
+    # The dimensions that a slice with a negative step runs through backwards.
+    flipped: tuple[int, ...] = ()
+    # The dimensions in the order in which the result has them, if that differs.
+    order: tuple[int, ...] | None = None
+    exact: bool = False
+
+    def arrange(self, result: Array) -> Array:
+        """A view of ``result`` with the array's dimensions, in which every slice ascends."""
+        if self.order is None:
+            view = result.reshape([axis.count for axis in self.axes])
+        else:
+            view = result.reshape([self.axes[dim].count for dim in self.order])
+            view = view.transpose(np.argsort(self.order))
+        return np.flip(view, self.flipped) if self.flipped else view
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the view that `arrange` gives is C-contiguous."""
+        if self.order is None and not self.flipped:
+            return True
+        spread = [dim for dim in self.order or () if self.axes[dim].count > 1]
+        return spread == sorted(spread) and all(self.axes[dim].count < 2 for dim in self.flipped)
+
+    def batches(self, costs: Costs) -> Iterator[tuple[Axis, ...]]:
+        """Selections that fill the result between them, and go through storage once."""
+        sizes = [0 if type(axis) is Stride else axis.count for axis in self.axes]
+        # The result holds the product of the sizes, so all but the largest are small.
+        dim = sizes.index(max(sizes))
+        before, after = (tuple(map(as_axis, s)) for s in (self.axes[:dim], self.axes[dim + 1 :]))
+        for batch in _batches_of(self.axes[dim], costs):
+            yield (*before, batch, *after)
+
+
+@dataclass(slots=True)
+class Pairs:
+    """Points given by paired arrays for some dimensions, with slices of the other ones."""
+
+    # By dimension. The arrays are broadcast to one shape, and may hold negative indices.
+    coordinates: dict[int, Array]
+    slices: dict[int, Stride]
+    shape: tuple[int, ...]
+    flipped: tuple[int, ...]
+    # How many of the sliced dimensions come before the points in the result.
+    position: int
+
+    @property
+    def count(self) -> int:
+        return next(iter(self.coordinates.values())).size
+
+    @property
+    def elements_per_point(self) -> int:
+        return prod(axis.count for axis in self.slices.values())
+
+    def arrange(self, result: Array) -> Array:
+        """A view of ``result`` with the points first, and then the slices, ascending."""
+        counts = [axis.count for axis in self.slices.values()]
+        counts.insert(self.position, self.count)
+        view = np.moveaxis(result.reshape(counts), self.position, 0)
+        return np.flip(view, tuple(i for i, d in enumerate(self.slices, 1) if d in self.flipped))
+
+    def batches(self, shape: tuple[int, ...], costs: Costs) -> Iterator[tuple[Indices, Indices]]:
+        """Where some points land, and their coordinates, with a row for each paired dimension."""
+        leading = next(iter(self.coordinates.values())).reshape(-1)
+        for members in _ascending_batches(leading, costs.batch_indices):
+            if isinstance(members, slice):
+                members = np.arange(*members.indices(self.count))
+            paired = self.coordinates.items()
+            yield members, np.array([from_start(c.flat[members], shape[d]) for d, c in paired])
+
+
+def as_axis(axis: Axis | UnsortedIndices) -> Axis:
+    return axis.axis() if isinstance(axis, UnsortedIndices) else axis
+
+
+def from_start(indices: Array, length: int, has_negative: bool = True) -> Indices:
+    """Indices that are within range, as positions. Leaves the input as it is."""
+    indices = indices.astype(np.int64, copy=False)
+    return np.where(indices < 0, indices + length, indices) if has_negative else indices
+
+
+def _batches_of(axis: Axis | UnsortedIndices, costs: Costs) -> Iterator[Axis]:
+    size = costs.batch_indices
+    if isinstance(axis, UnsortedIndices):
+        yield from map(axis.axis, _ascending_batches(axis.indices, size))
+    elif isinstance(axis, Points) and axis.count > size:
+        for start in range(0, axis.count, size):
+            part = slice(start, start + size)
+            targets = None if axis.targets is None else axis.targets[part]
+            yield Points(axis.source[part], targets, axis.base + start)
+    elif isinstance(axis, Runs) and axis.run_count > (size := size // costs.indices_per_run):
+        for start in range(0, axis.run_count, size):
+            part = slice(start, start + size)
+            lengths = axis.lengths[part]
+            count = int(lengths.sum())
+            yield Runs(axis.starts[part], lengths, axis.targets[part], count, axis.ordered)
+    else:
+        yield axis
+
+
+def _ascending_batches(indices: Array, size: int) -> Iterator[slice | Indices]:
+    """Positions in ``indices``, such that no batch has an index below one of the batch before."""
+    batches = [slice(start, start + size) for start in range(0, len(indices), size)]
+    if len(batches) == 1 or all(
+        indices[earlier].max() <= indices[later].min() for earlier, later in pairwise(batches)
+    ):
+        return iter(batches)
+    return map(indices.argsort().__getitem__, batches)
+
 
 # What a key may say about one axis, and about any number of them.
 AxisPart: TypeAlias = int | slice | range | Array | AxisKey
@@ -27,7 +196,7 @@ def parse_key(key: object, shape: tuple[int, ...]) -> Selection | Pairs:
     listed = [dim for dim, part in enumerate(parts) if isinstance(part, (np.ndarray, range))]
     for dim in listed:
         if isinstance(picks := parts[dim], range):
-            parts[dim] = spell_out(picks, shape[dim], dim, may_slice=len(listed) == 1)
+            parts[dim] = range_to_key(picks, shape[dim], dim, may_slice=len(listed) == 1)
         elif len(listed) == 1 and looks_like_flags(np.asarray(picks), shape[dim]):
             warn_of_flags(given[written_at[dim]])
     return _product(parts, shape) if len(listed) < 2 else _paired(parts, written_at, shape)
@@ -71,7 +240,7 @@ def _paired(
     )
 
 
-def _is_stride(axis: Axis | Listed) -> TypeGuard[Stride]:
+def _is_stride(axis: Axis | UnsortedIndices) -> TypeGuard[Stride]:
     return type(axis) is Stride
 
 
@@ -104,9 +273,11 @@ def as_part(part: object) -> Part:
     raise _wrong_kind(f"an array of {array.dtype}")
 
 
-def spell_out(picks: range, length: int, dim: int = 0, may_slice: bool = True) -> slice | Indices:
+def range_to_key(
+    picks: range, length: int, dim: int = 0, may_slice: bool = True
+) -> slice | Indices:
     """A range as a slice if that means the same, and else as an array."""
-    ends = [position_in(end, length, dim) for end in (*picks[:1], *picks[-1:])]
+    ends = [normalize_index(end, length, dim) for end in (*picks[:1], *picks[-1:])]
     picks = picks if len(picks[:2]) > 1 else range(picks.start, picks.start + len(picks))
     if may_slice and picks and picks.step > 0 and (picks[0] >= 0 or picks[-1] < 0):
         return slice(ends[0], ends[1] + 1, picks.step)
@@ -170,7 +341,7 @@ def _mesh_order(shapes: dict[int, tuple[int, ...]], ndim: int) -> list[int] | No
 
 
 def _product(parts: list[AxisPart], shape: tuple[int, ...]) -> Selection:
-    axes: list[Axis | Listed] = []
+    axes: list[Axis | UnsortedIndices] = []
     result_shape: list[int] = []
     flipped: tuple[int, ...] = ()
     exact = False
@@ -183,7 +354,7 @@ def _product(parts: list[AxisPart], shape: tuple[int, ...]) -> Selection:
             axes.append(Stride(picks.start, len(picks), picks.step))
             result_shape.append(len(picks))
         elif isinstance(part, int):
-            axes.append(Stride(position_in(part, length, dim), 1))
+            axes.append(Stride(normalize_index(part, length, dim), 1))
         elif isinstance(part, AxisKey):
             if part.axis.count and part.axis.stop > length:
                 raise OutOfRangeError(part.axis.stop - 1, length, dim)
@@ -193,12 +364,12 @@ def _product(parts: list[AxisPart], shape: tuple[int, ...]) -> Selection:
         else:
             assert isinstance(part, np.ndarray)
             indices = part.reshape(-1)
-            axes.append(Listed(indices, length, _check_range(indices, length, dim)))
+            axes.append(UnsortedIndices(indices, length, _check_range(indices, length, dim)))
             result_shape += part.shape
     return Selection(tuple(axes), tuple(result_shape), flipped, None, exact)
 
 
-def position_in(index: int, length: int, dim: int = 0) -> int:
+def normalize_index(index: int, length: int, dim: int = 0) -> int:
     if not -length <= index < length:
         raise OutOfRangeError(index, length, dim)
     return index + length if index < 0 else index
@@ -214,11 +385,53 @@ def _check_range(indices: Array, length: int, dim: int) -> bool:
         least, most = indices.item(indices.argmin()), indices.item(indices.argmax())
     else:
         least, most = int(indices.min()), int(indices.max())
-    position_in(least, length, dim)
-    position_in(most, length, dim)
+    normalize_index(least, length, dim)
+    normalize_index(most, length, dim)
     return bool(least < 0)
 
 
-def in_range(indices: Array, length: int) -> Indices:
+def normalize_indices(indices: Array, length: int) -> Indices:
     """Check the indices, and count negative ones from the end. Leaves the input as it is."""
     return from_start(indices, length, _check_range(indices, length, 0))
+
+
+# On a shorter axis, a key such as [0, 1, 1] may well mean what it says.
+FEWEST_FLAGS = 4
+LIBRARIES = ("fastnwb", "h5py", "hdmf", "pynwb")
+
+
+def looks_like_flags(picks: Array, length: int) -> bool:
+    """Whether there is an integer for each index of the axis, and none but 0 and 1."""
+    if picks.shape != (length,) or length < FEWEST_FLAGS or picks.dtype.kind not in "iu":
+        return False
+    return bool(picks.item(-1) <= 1 and picks.max() <= 1 and picks.min() >= 0)
+
+
+def warn_of_flags(key: object) -> None:
+    """Warn if ``key`` is what the user passed.
+
+    Regions, enums and ragged columns make such keys of their own, and these come through the
+    same methods as the user's. Only the arguments of the outermost call tell them apart.
+    """
+    frame, level = inspect.currentframe(), 2
+    while frame and frame.f_back and _is_library(frame.f_back.f_globals.get("__name__")):
+        frame, level = frame.f_back, level + 1
+    if frame is None:
+        return
+    names, positional, keywords, values = inspect.getargvalues(frame)
+    if any(_holds(values.get(name), key) for name in (*names, positional, keywords) if name):
+        warnings.warn(
+            "this key has a 0 or a 1 for each element, and integers are positions, so it selects "
+            "elements 0 and 1 over and over; if it holds flags, write np.asarray(key).astype(bool)",
+            stacklevel=level,
+        )
+
+
+def _is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in LIBRARIES
+
+
+def _holds(argument: object, key: object) -> bool:
+    if type(argument) is dict:
+        argument = tuple(argument.values())
+    return argument is key or (type(argument) is tuple and any(_holds(a, key) for a in argument))

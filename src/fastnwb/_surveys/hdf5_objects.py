@@ -9,13 +9,13 @@ import numpy as np
 from h5py import h5d, h5g
 from hdmf.utils import StrDataset
 
-from fastnwb._hdf5.dataset import adopt_in_place
-from fastnwb._hdf5.files import OpenFile
-from fastnwb._hdf5.metadata.file import Description, Metadata, read_scalar
-from fastnwb._hdf5.metadata.objects import Link, ObjectID, address_of, links_of
+from fastnwb._hdf5.dataset import adopt_dataset
+from fastnwb._hdf5.file_info import FileInfo
+from fastnwb._hdf5.metadata.decoding import DatasetDescription, Metadata, read_scalar
+from fastnwb._hdf5.metadata.handles import Link, ObjectID, address_of, links_of
 from fastnwb._hdf5.metadata.parsing import Header
 from fastnwb._hdf5.prefetch.objects import prefetch_all
-from fastnwb._places.opened import Opened
+from fastnwb._reopening.read_only import ReadOnlyFile
 from fastnwb._selection.axes import Array
 
 
@@ -47,10 +47,10 @@ class HDF5Object(NamedTuple):
 class HDF5Objects:
     """Opens the objects of one file by their low-level handles, and reads their metadata."""
 
-    def __init__(self, file: Opened) -> None:
+    def __init__(self, file: ReadOnlyFile) -> None:
         self._file = file
         self._metadata = Metadata(
-            file.file.id, file.facts, b"/general", partial(prefetch_all, file.remote)
+            file.file.id, file.info, b"/general", partial(prefetch_all, file.remote)
         )
         self.root = self._describe(self._metadata.root)
         self._metadata.paths.known[address_of(self.root.handle)] = b"/"
@@ -82,7 +82,7 @@ class HDF5Objects:
         values = self._metadata.attributes(item.header, lambda: item.handle)
         return {name: decoded(value) for name, value in values.items()}
 
-    def description(self, dataset: HDF5Object) -> Description:
+    def description(self, dataset: HDF5Object) -> DatasetDescription:
         return self._metadata.describe(dataset.handle, dataset.header)
 
     def scalar(self, dataset: HDF5Object) -> object:
@@ -93,7 +93,7 @@ class HDF5Objects:
         dtype = self.description(dataset).dtype
         array = h5py.Dataset(dataset.handle, readonly=True)
         is_external = dataset.address is None
-        adopt_in_place(array, OpenFile(array.file) if is_external else self._file.facts, dtype)
+        adopt_dataset(array, FileInfo(array.file) if is_external else self._file.info, dtype)
         return StrDataset(array, None) if h5py.check_vlen_dtype(dtype) is str else array
 
     def paths_at(self, addresses: Array) -> Array:

@@ -14,8 +14,8 @@ import pynwb
 from hdmf.common import VectorData, VectorIndex
 
 from fastnwb._arrays.protocols import reader_of
-from fastnwb._hdf5.metadata.objects import address_of, high_level
-from fastnwb._plugin.seams import install
+from fastnwb._hdf5.metadata.handles import address_of, high_level
+from fastnwb._plugin.patches import install_patches
 from fastnwb._selection.axes import Indices
 from fastnwb._surveys.hdf5_objects import HDF5Object, HDF5Objects, NeedsPynwb, decoded
 from fastnwb._surveys.pynwb_file import PynwbTable
@@ -170,7 +170,7 @@ class HDF5Table:
         return frames.from_cells(ids, cells)
 
     def _read_column(self, name: str, levels: list[h5py.Dataset], rows: slice | Indices) -> object:
-        install()
+        install_patches()
         values, *indexes = levels
         if not indexes:
             reader = reader_of(values)

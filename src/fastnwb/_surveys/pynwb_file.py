@@ -18,8 +18,8 @@ from fastnwb._arrays.protocols import reader_of
 from fastnwb._selection.axes import Array, Indices
 from fastnwb._surveys.fields import fields_from_containers
 from fastnwb._tables import frames
-from fastnwb._tables.dotted import has_column, region_of, unknown_column_message
-from fastnwb._tables.tables import first_reads
+from fastnwb._tables.regions import has_column, region_of, unknown_column_message
+from fastnwb._tables.tables import reads_to_prefetch
 
 
 class PynwbFile:
@@ -77,7 +77,7 @@ class PynwbTable:
 
     def read(self, rows: slice | Indices, names: list[str]) -> pd.DataFrame:
         if reader := reader_of(self._table.id.data):
-            reader.prefetch(first_reads(self._table, rows, names))
+            reader.prefetch(reads_to_prefetch(self._table, rows, names))
         ids = np.asarray(self._table.id[rows])
         cells = {name: ids if name == "id" else self.cells(name, rows) for name in names}
         return frames.from_cells(ids, cells)

@@ -12,11 +12,12 @@ from functools import partial
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
 from fastnwb._errors import cause_of
-from fastnwb._settings import settings
-from fastnwb._surveys.opening import open_file
-from fastnwb._surveys.protocols import SurveyedFile
 from fastnwb._surveys.queries import QueryError
+from fastnwb._surveys.surveyed_files import SurveyedFile, open_file
 from fastnwb._urls import display_name, is_url, redact
+
+# A survey reads this many URLs at once, each of which mostly waits for one or two requests.
+URLS_IN_FLIGHT = 16
 
 Errors: TypeAlias = Literal["raise", "skip"]
 Result = TypeVar("Result", covariant=True)
@@ -90,7 +91,7 @@ def _as_finished(
         return
     with ExitStack() as stack:
         if executor is None:
-            executor = ThreadPoolExecutor(settings.costs.files_in_flight, "fastnwb-survey")
+            executor = ThreadPoolExecutor(URLS_IN_FLIGHT, "fastnwb-survey")
             stack.callback(executor.shutdown, wait=False)
         futures = {executor.submit(call): number for number, call in enumerate(calls)}
         stack.callback(lambda: [future.cancel() for future in futures])

@@ -6,9 +6,9 @@ from concurrent.futures import Executor
 import pandas as pd
 
 from fastnwb._surveys.fields import FIELD_PATTERNS, FIELDS
-from fastnwb._surveys.files import Files, list_files
-from fastnwb._surveys.protocols import SurveyedFile
+from fastnwb._surveys.listing import Files, list_files
 from fastnwb._surveys.runner import Errors, run_on_files
+from fastnwb._surveys.surveyed_files import SurveyedFile
 
 
 def read_sessions(

@@ -1,4 +1,7 @@
-"""Flat columns, and what all columns have in common."""
+"""Flat columns, and what all columns have in common.
+
+Text columns.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from fastnwb._arrays.protocols import Values, reader_of
 from fastnwb._selection.axes import Array, Axis, Stride
-from fastnwb._selection.forms import AxisKey
+from fastnwb._selection.keys import AxisKey
 
 # A method of hdmf or pynwb, as it was before fastnwb wrapped it.
 Stock: TypeAlias = Callable[..., Any]
@@ -99,3 +102,38 @@ def _to_array(column: Data, dtype: DTypeLike | None = None, copy: bool | None = 
         own = values.dtype if values.ndim > 1 and len(values) == 1 else values.dtype.type
         return values.astype(own if dtype is None else dtype, copy=False)
     return np.array(list(values), dtype)
+
+
+# Enough to tell labels from free text.
+SAMPLE_STRINGS = 256
+
+
+def text_refresh(stock: Stock, wrapper: StrDataset) -> None:
+    """The wrapper inherits h5py's method, which would go past that of the dataset inside it."""
+    return stock(wrapper) if reader_of(wrapper.dset) is None else wrapper.dset.refresh()
+
+
+def text_read_direct(stock: Stock, wrapper: StrDataset, *args: object, **kwargs: object) -> None:
+    """The same, for the method through which ``np.asarray`` reads."""
+    if reader_of(wrapper.dset) is None:
+        stock(wrapper, *args, **kwargs)
+    else:
+        wrapper.dset.read_direct(*args, **kwargs)
+
+
+def text_getitem(stock: Stock, wrapper: StrDataset, args: object) -> Values:
+    reader = reader_of(wrapper.dset)
+    if reader is None:
+        return stock(wrapper, args)
+    stored, codec = reader.read(args), (wrapper.encoding, wrapper.errors)
+    if not isinstance(stored, np.ndarray):
+        return stored.decode(*codec)
+    items = stored.ravel().tolist()
+    if 4 * len(set(items[:SAMPLE_STRINGS])) <= min(len(items), SAMPLE_STRINGS):
+        # The column repeats a few labels, so each is decoded once.
+        labels = {item: item.decode(*codec) for item in set(items)}
+        decoded = list(map(labels.__getitem__, items))
+    else:
+        encoding, errors = codec
+        decoded = [item.decode(encoding, errors) for item in items]
+    return np.fromiter(decoded, object, len(items)).reshape(stored.shape)

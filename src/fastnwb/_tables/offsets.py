@@ -15,12 +15,12 @@ from fastnwb._selection.axes import (
     Indices,
     Runs,
     Stride,
-    expand,
+    expand_runs,
     from_runs,
     offsets_of,
     requested_indices,
 )
-from fastnwb._selection.forms import AxisKey
+from fastnwb._selection.keys import AxisKey
 
 # The NWB schema nests two deep. The limit turns a cycle of indexes into an error.
 MAX_RAGGED_DEPTH = 32
@@ -97,7 +97,7 @@ def _bounds_of_runs(read: ReadOffsets, rows: Runs) -> tuple[Indices, Indices]:
     firsts, counts = rows.starts[order], rows.lengths[order]
     before = (firsts > 0).astype(np.int64)
     offsets = _signed(read(AxisKey(from_runs(firsts - before, counts + before), exact=True)))
-    at = expand(offsets_of(counts + before)[:-1] + before, counts)
+    at = expand_runs(offsets_of(counts + before)[:-1] + before, counts)
     starts = offsets[at - 1]
     starts[rows.targets[order][firsts == 0]] = 0
     return starts, offsets[at]

@@ -10,7 +10,7 @@ from hdmf.container import AbstractContainer
 from fastnwb._arrays.protocols import ArrayReader, References, Values, reader_of
 from fastnwb._errors import RowKeyError
 from fastnwb._selection.axes import Array, Indices
-from fastnwb._selection.forms import AxisKey
+from fastnwb._selection.keys import AxisKey
 from fastnwb._tables.columns import Stock
 from fastnwb._tables.row_keys import Rows, parse_rows
 

@@ -9,8 +9,16 @@ from hdmf.common import DynamicTable
 
 from fastnwb._errors import RowKeyError
 from fastnwb._selection.axes import Axis, Indices, Stride, from_indices
-from fastnwb._selection.flags import looks_like_flags, warn_of_flags
-from fastnwb._selection.keys import as_part, check_mask, in_range, is_mask, position_in, spell_out
+from fastnwb._selection.keys import (
+    as_part,
+    check_mask,
+    is_mask,
+    looks_like_flags,
+    normalize_index,
+    normalize_indices,
+    range_to_key,
+    warn_of_flags,
+)
 
 Rows: TypeAlias = int | slice | Indices
 
@@ -22,9 +30,9 @@ def parse_rows(key: object, length: int, any_mask_length: bool = False) -> Rows:
     except TypeError as error:
         raise RowKeyError(str(error)) from None
     if isinstance(part, int):
-        return position_in(part, length)
+        return normalize_index(part, length)
     if isinstance(part, range):
-        part = spell_out(part, length)
+        part = range_to_key(part, length)
     if isinstance(part, slice):
         return part
     if not isinstance(part, np.ndarray) or part.ndim != 1:
@@ -37,7 +45,7 @@ def parse_rows(key: object, length: int, any_mask_length: bool = False) -> Rows:
     elif looks_like_flags(part, length):
         warn_of_flags(key)
         part = part.copy()  # no longer the user's, so that each column does not warn again
-    return in_range(part, length)
+    return normalize_indices(part, length)
 
 
 def axis_of_rows(rows: Rows, length: int) -> Axis:
@@ -51,7 +59,7 @@ def axis_of_rows(rows: Rows, length: int) -> Axis:
     return from_indices(rows)
 
 
-class Labels(NamedTuple):
+class LabelledAxis(NamedTuple):
     """An axis that is indexed by position, though frames label it with ids."""
 
     owner: str
@@ -68,11 +76,11 @@ def refuse_misleading(key: object, table: DynamicTable) -> None:
     """Refuse pandas keys that carry labels, where taking them by position picks other rows."""
     if isinstance(key, (pd.Series, pd.Index)):
         ids, spelling = table.id, ("table[{}]", "table.id[:]")
-        labels = Labels(table.name, "rows", len(table), ids.name, lambda: ids[:], *spelling)
+        labels = LabelledAxis(table.name, "rows", len(table), ids.name, lambda: ids[:], *spelling)
         refuse_mislabelled(key, labels)
 
 
-def refuse_mislabelled(key: "pd.Series[int] | pd.Index[int]", axis: Labels) -> None:
+def refuse_mislabelled(key: "pd.Series[int] | pd.Index[int]", axis: LabelledAxis) -> None:
     use, positions = axis.usage.format, np.arange(axis.length)
     if pd.api.types.infer_dtype(key, skipna=True) == "boolean":
         if isinstance(key, pd.Series) and _is_reordered(key.index, axis):
@@ -92,12 +100,12 @@ def refuse_mislabelled(key: "pd.Series[int] | pd.Index[int]", axis: Labels) -> N
         )
 
 
-def _names_ids(name: object, axis: Labels) -> bool:
+def _names_ids(name: object, axis: LabelledAxis) -> bool:
     # The frames of an aligned table have (category, column) for names.
     return bool((name[-1] if isinstance(name, tuple) and name else name) == axis.id_name)
 
 
-def _is_reordered(labels: "pd.Index[int]", axis: Labels) -> bool:
+def _is_reordered(labels: "pd.Index[int]", axis: LabelledAxis) -> bool:
     if len(labels) != axis.length or not pd.api.types.is_integer_dtype(labels.dtype):
         return False
     values, ids, positions = labels.to_numpy(), axis.ids(), np.arange(axis.length)

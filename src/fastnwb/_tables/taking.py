@@ -6,8 +6,8 @@ import numpy as np
 
 from fastnwb._arrays.protocols import Indexable, read_from, reader_of
 from fastnwb._selection.axes import Array, Axis, Stride, from_runs, requested_indices
-from fastnwb._selection.forms import AxisKey
 from fastnwb._selection.gather import gather
+from fastnwb._selection.keys import AxisKey
 from fastnwb._settings import settings
 from fastnwb._tables.row_keys import Rows, axis_of_rows
 

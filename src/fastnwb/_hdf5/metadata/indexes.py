@@ -2,13 +2,22 @@
 
 Only guesses at what to fetch rest on this, so nothing is checked but that it ends. Each function
 reads all that HDF5 would of its structure, which a guess then covers.
+
+Whether the object headers in a file are the ones that HDF5 goes by.
 """
 
 from collections.abc import Iterator
 from struct import Struct, iter_unpack, unpack_from
 from typing import NamedTuple
 
-from fastnwb._hdf5.metadata.parsing import ReadBytes, Unsupported, exactly
+from fastnwb._hdf5.metadata.parsing import (
+    CONTINUATION,
+    NIL,
+    ReadBytes,
+    Unsupported,
+    exactly,
+    messages_of,
+)
 
 UNDEFINED = 2**64 - 1
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -178,3 +187,25 @@ def placement(layout: bytes) -> Placement:
     for length in shape:
         nbytes *= length
     return Placement(kind, address, nbytes, tuple(shape), version == 3)
+
+
+# The messages of a superblock's extension that leave each header at its address. That of a
+# metadata cache image is not among them: the image supersedes the headers that it holds.
+SHARED_MESSAGE_TABLE, TREE_SIZES, FILE_SPACE_INFO = 15, 19, 23
+HARMLESS = frozenset([NIL, CONTINUATION, SHARED_MESSAGE_TABLE, TREE_SIZES, FILE_SPACE_INFO])
+# Versions 2 and 3 of a superblock have the address of their extension here. Earlier ones have none.
+EXTENSION_OFFSET = 20
+
+
+def has_headers_in_place(read: ReadBytes) -> bool:
+    """For a file without a user block, whose addresses take 8 bytes. False if in doubt."""
+    try:
+        superblock = exactly(read, 0, EXTENSION_OFFSET + 8)
+        version, extension = superblock[len(SIGNATURE)], number(superblock, EXTENSION_OFFSET, 8)
+        if not superblock.startswith(SIGNATURE) or version > 3:
+            return False
+        if version < 2 or extension == UNDEFINED:
+            return True
+        return all(kind in HARMLESS for kind, _ in messages_of(read, extension))
+    except Unsupported:
+        return False

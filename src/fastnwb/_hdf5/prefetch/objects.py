@@ -4,12 +4,17 @@ from collections.abc import Iterable, Sequence
 from struct import iter_unpack
 from typing import TypeAlias
 
-from fastnwb._hdf5.files import RemoteSource
+from fastnwb._hdf5.file_info import RemoteSource
 from fastnwb._hdf5.metadata import indexes, parsing
-from fastnwb._hdf5.metadata.values import STRING
-from fastnwb._hdf5.prefetch.chunks import find_chunks
-from fastnwb._hdf5.prefetch.walk import Walk
+from fastnwb._hdf5.metadata.decoding import STRING
+from fastnwb._hdf5.prefetch.walk import Walk, find_chunks
 from fastnwb._settings import settings
+
+# A list of this few strings is a field, such as the experimenters, which opening reads whole.
+FEW_STRINGS = 4
+
+# hdmf checks the ids and regions of a table as it opens. Longer ones are a request or two.
+CHECKED_COLUMN_BYTES = 256 * 2**10
 
 # The names that are still to be followed from an object. These two stand for any, and for all.
 Route: TypeAlias = tuple[bytes, ...]
@@ -154,18 +159,18 @@ class _Objects:
 
     def small_data(self, messages: dict[int, bytes], is_checked: bool) -> None:
         """Scalars and short lists, and the columns of integers that hdmf checks."""
-        costs, layout = settings.costs, messages[parsing.LAYOUT]
+        layout = messages[parsing.LAYOUT]
         kind, placed = messages[parsing.DATATYPE][0] & 15, indexes.placement(layout)
         is_checked = is_checked and kind == INTEGER
         is_scalar = not messages[parsing.DATASPACE][1]
         if placed.kind == indexes.CHUNKED:
-            if is_checked and placed.nbytes <= costs.checked_column_bytes:
+            if is_checked and placed.nbytes <= CHECKED_COLUMN_BYTES:
                 self.walk.want(placed.address, 1 if placed.has_tree else placed.nbytes)
                 first = [(0,) * len(placed.chunk_shape)]
                 find_chunks(self.walk, placed, first, lambda _, at, n, __: self.walk.want(at, n))
         elif placed.kind == indexes.COMPACT:
             self.strings(layout[4:] if kind == VARIABLE_LENGTH else b"")
-        elif kind == VARIABLE_LENGTH and placed.nbytes <= costs.loop_reads * STRING.size:
+        elif kind == VARIABLE_LENGTH and placed.nbytes <= FEW_STRINGS * STRING.size:
             self.walk.then(lambda: self.strings(self.read(placed.address, placed.nbytes)))
-        elif is_scalar or (is_checked and placed.nbytes <= costs.checked_column_bytes):
+        elif is_scalar or (is_checked and placed.nbytes <= CHECKED_COLUMN_BYTES):
             self.walk.want(placed.address, placed.nbytes)

@@ -8,30 +8,28 @@ import numpy as np
 from h5py import h5t
 from h5py.h5d import DatasetID
 
-from fastnwb._arrays.cache import ChunkOrigin
-from fastnwb._hdf5.chunk_index import ChunkIndex, list_chunks
-from fastnwb._hdf5.files import OpenFile
+from fastnwb._arrays.chunk_cache import ChunkOrigin
+from fastnwb._hdf5.file_info import FileInfo
 from fastnwb._hdf5.filters import DecodingError, decode
 from fastnwb._hdf5.metadata import indexes, parsing
-from fastnwb._hdf5.metadata.objects import address_of
-from fastnwb._hdf5.metadata.values import STRING
-from fastnwb._hdf5.prefetch.chunks import find_chunks
-from fastnwb._hdf5.prefetch.walk import Walk
-from fastnwb._planning.byte_ranges import byte_ranges
+from fastnwb._hdf5.metadata.decoding import STRING
+from fastnwb._hdf5.metadata.handles import address_of
+from fastnwb._hdf5.prefetch.walk import Walk, find_chunks
+from fastnwb._hdf5.stored_chunks import ChunkIndex, list_chunks
 from fastnwb._planning.chunk_rules import index_credit, index_price, is_fetched_in_parts
-from fastnwb._planning.covers import byte_cover
+from fastnwb._planning.covers import byte_cover, byte_ranges
 from fastnwb._planning.layout import Layout
 from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_indices
 from fastnwb._selection.grid import count_tiles, tiles
 from fastnwb._settings import settings
 
 
-def walk_in(file: OpenFile) -> Walk:
+def walk_in(file: FileInfo) -> Walk:
     assert file.remote is not None
     return Walk(file.remote, file.user_block_bytes)
 
 
-def prefetch_index_roots(file: OpenFile, datasets: Iterable[DatasetID]) -> None:
+def prefetch_index_roots(file: FileInfo, datasets: Iterable[DatasetID]) -> None:
     """Describing a dataset lists its chunks if they are few."""
 
     def want_root(address: int) -> None:
@@ -52,7 +50,7 @@ class StoredValues:
     """How one dataset lies in its file."""
 
     def __init__(
-        self, dataset: DatasetID, layout: Layout, filters: tuple[int, ...], file: OpenFile
+        self, dataset: DatasetID, layout: Layout, filters: tuple[int, ...], file: FileInfo
     ) -> None:
         self._dataset, self._layout, self._filters, self._file = dataset, layout, filters, file
         self._shape, self._in_parts = (

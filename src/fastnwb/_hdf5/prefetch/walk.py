@@ -1,13 +1,22 @@
-"""Follow addresses through a file breadth first, with one round trip for each level."""
+"""Follow addresses through a file breadth first, with one round trip for each level.
+
+Find chunks in a B-tree of version 1, reading only the nodes on the way to them.
+"""
 
 import struct
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from fastnwb._hdf5.files import RemoteSource
+from fastnwb._arrays.chunk_cache import ChunkOrigin
+from fastnwb._hdf5.file_info import RemoteSource
+from fastnwb._hdf5.metadata.indexes import CHUNK_CHILDREN, UNDEFINED, Placement, tree_node
 from fastnwb._hdf5.metadata.parsing import MAX_METADATA_BYTES, MIN_HEAP_BYTES, Unsupported
 from fastnwb._settings import settings
+
+# This many more requests go with a round trip that is made anyway, and hardly make it longer.
+GUESSED_REQUESTS = 16
 
 # A sound file has steps read each byte a few times. This ends a walk through a damaged one.
 MAX_READS_OF_EACH_BYTE = 16
@@ -63,7 +72,7 @@ class Walk:
         while (self._steps or self._ranges) and self._room_bytes > 0 and self._work_bytes > 0:
             missed, ranges = self._advance()
             if missed and rider is not None:
-                missed += rider._advance()[0][: settings.costs.guessed_requests]
+                missed += rider._advance()[0][:GUESSED_REQUESTS]
             # More tends to lie around metadata. Around data it does only for a loop.
             guess = bool(missed) or len(ranges) == 1
             self._room_bytes -= self._source.prefetch([*missed, *ranges], guess, self._room_bytes)
@@ -82,3 +91,29 @@ class Walk:
                 continue  # HDF5 will read it, and say so if it is damaged
         ranges, self._ranges, self._steps = self._ranges, [], waiting
         return missed, ranges
+
+
+# Takes a chunk's origin, its address, its stored size and its filter mask.
+Found = Callable[[ChunkOrigin, int, int, int], object]
+
+
+def find_chunks(
+    walk: Walk, placed: Placement, wanted: Sequence[ChunkOrigin] | None, found: Found | None
+) -> None:
+    """``wanted`` is in C order, or None for all."""
+    rank = len(placed.chunk_shape)
+
+    def visit(address: int, origins: Sequence[ChunkOrigin] | None, above: float) -> None:
+        level, children = tree_node(walk.read, address, f"II{rank}Q8x", CHUNK_CHILDREN)
+        if level >= above:
+            return
+        edges = [bisect_left(origins or (), child[2:-1]) for child in children]
+        for child, first, stop in zip(children, edges, [*edges[1:], None], strict=False):
+            some = None if origins is None else origins[first:stop]
+            if level and (some is None or some):
+                walk.then(visit, child[-1], some, level)
+            elif found and not level and (some is None or child[2:-1] in some[:1]):
+                found(child[2:-1], child[-1], child[0], child[1])
+
+    if placed.has_tree and placed.address != UNDEFINED:
+        walk.then(visit, placed.address, wanted, float("inf"))

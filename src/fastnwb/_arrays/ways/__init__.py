@@ -1,1 +1,0 @@
-"""The ways of reading that need no library of a format. Each lists the steps of a plan."""

@@ -1,0 +1,98 @@
+"""What an open file allows."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Protocol, TypeGuard
+
+import h5py
+
+from fastnwb._arrays.local_bytes import LocalBytes
+from fastnwb._arrays.protocols import ByteSource, KnownTargets
+from fastnwb._identity import FileIdentity, Version, local_version
+from fastnwb._planning.layout import Medium
+from fastnwb._urls import redact
+
+# The drivers that a path alone opens a file with.
+PLAIN_DRIVERS = ("sec2", "windows")
+
+
+class RemoteSource(ByteSource, Protocol):
+    """The bytes of a file that fastnwb opened by URL."""
+
+    identity: FileIdentity
+    size: int
+
+    def peek(self, offset: int, size: int) -> bytes | None:
+        """As `read_bytes`, but None if that would take a request."""
+
+    def prefetch(self, ranges: Iterable[tuple[int, int]], guess: bool, most_bytes: int) -> int:
+        """Fetch offsets and sizes together, to be read later. Returns the bytes spent."""
+
+
+def is_hdf5(file: object) -> TypeGuard[h5py.File]:
+    """False for classes such as lindi's, which derive from h5py's but have no HDF5 beneath."""
+    return isinstance(file, h5py.File) and isinstance(file.id, h5py.h5f.FileID)
+
+
+class FileInfo:
+    """The facts about one opening of a file. What is remembered for the file hangs from here."""
+
+    def __init__(
+        self, file: h5py.File, remote: RemoteSource | None = None, descriptor: int | None = None
+    ) -> None:
+        """``descriptor`` is one of the same local file, for a driver whose own h5py hides."""
+        # A subclass may answer for itself, where we need HDF5's answers.
+        file = file if type(file) is h5py.File else h5py.File(file.id)
+        self.driver: str = file.driver if descriptor is None else "sec2"
+        self.name = redact(file.filename)
+        # Now, since the working directory may change.
+        self._path = os.path.abspath(file.filename)
+        # What is learnt about such a file may be kept. The mode is also "r" for a SWMR reader.
+        self.immutable: bool = file.id.get_intent() == h5py.h5f.ACC_RDONLY
+        creation = file.id.get_create_plist()
+        self.user_block_bytes: int = creation.get_userblock()
+        # Whether addresses and lengths take the 8 bytes that our parsers expect.
+        self.has_usual_sizes: bool = creation.get_sizes() == (8, 8)
+        self.remote = remote
+        self.medium: Medium = "file object" if self.driver in ("fileobj", "ros3") else "local"
+        self.local: LocalBytes | None = None
+        if remote is not None:
+            self.medium = "url"
+        elif self.immutable and self.driver == "sec2" and hasattr(os, "preadv"):
+            # HDF5's own descriptor. Opening the path again could reach another file.
+            self.local = LocalBytes(file.id.get_vfd_handle() if descriptor is None else descriptor)
+        # That of a read-only local file, as of now. What is learnt from here on belongs to it.
+        self.version = self._current_version()
+        self.reference_targets: KnownTargets = {}
+
+    def refresh(self) -> None:
+        """Another process may have changed the size of the file."""
+        if self.local is not None:
+            self.local = LocalBytes(self.local.descriptor)
+        self.version = self._current_version()
+
+    def _current_version(self) -> Version | None:
+        if self.local is not None:  # the path may already lead to another file
+            return local_version(self.local.descriptor)
+        if self.immutable and self.driver in PLAIN_DRIVERS:
+            with suppress(FileNotFoundError):
+                return local_version(self._path)
+        return None
+
+    def has_changed(self) -> bool:
+        """Whether a read-only local file, which must still be open, has been written to."""
+        return self._current_version() != self.version
+
+    def identity(self) -> FileIdentity:
+        """Raises if no other process could find the same bytes."""
+        if self.remote is not None:
+            return self.remote.identity
+        if not self.immutable:
+            raise ValueError(f"{self.name} may still change; open it with mode 'r' to pass it on")
+        if self.driver not in PLAIN_DRIVERS:
+            raise ValueError(
+                f"a worker cannot reopen {self.name}, which uses the driver "
+                f"'{self.driver}'; open it with FastNWBHDF5IO(path or URL)"
+            )
+        return FileIdentity(self._path, self.version or local_version(self._path))

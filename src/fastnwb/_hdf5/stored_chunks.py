@@ -1,0 +1,139 @@
+"""Where the chunks of a dataset are in its file.
+
+The stored bytes of chunks, and their decoding.
+"""
+
+import zlib
+from array import array
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+from h5py.h5d import DatasetID, StoreInfo
+
+from fastnwb._arrays.chunk_cache import ChunkOrigin
+from fastnwb._arrays.protocols import ByteSource
+from fastnwb._arrays.read_errors import DamagedChunkError
+from fastnwb._hdf5.filters import Bytes, DecodingError, decode
+from fastnwb._hdf5.h5py_private import lock
+from fastnwb._planning.layout import Layout
+from fastnwb._selection.axes import Array, Indices, offsets_of
+from fastnwb._selection.grid import extent_at, grid_shape
+
+# Without chunk_iter, listing takes quadratic time.
+MAX_CHUNKS_WITHOUT_ITER = 256
+# Keeps the listing within the bound on working memory.
+MAX_LISTED_CHUNKS = 250_000
+
+
+class ChunkIndex(NamedTuple):
+    """Grids with an entry for each chunk: its offset, its stored size and its filter mask."""
+
+    addresses: Indices
+    sizes: Indices
+    masks: Indices
+    sizes_seen: set[int]
+
+
+def list_chunks(
+    dataset_id: DatasetID, shape: tuple[int, ...], chunks: tuple[int, ...]
+) -> ChunkIndex | None:
+    """None if a chunk is missing, or if HDF5's answers cannot be relied on."""
+    grid = grid_shape(shape, chunks)
+    count = prod(grid)
+    if not 0 < count <= MAX_LISTED_CHUNKS or _misreports_coordinates(dataset_id, len(shape)):
+        return None
+    origins = product(*(range(0, n, c) for n, c in zip(shape, chunks, strict=True)))
+    numbers = array("q")
+
+    def note(info: StoreInfo) -> bool | None:
+        # Every kind of chunk index lists in C order, so anything else ends the listing.
+        if info.chunk_offset != next(origins, None):
+            return False
+        numbers.extend((info.byte_offset, info.size, info.filter_mask))
+        return None
+
+    if hasattr(dataset_id, "chunk_iter"):
+        dataset_id.chunk_iter(note)
+    elif count <= MAX_CHUNKS_WITHOUT_ITER and dataset_id.get_num_chunks() == count:
+        for i in range(count):
+            note(dataset_id.get_chunk_info(i))
+    if len(numbers) != 3 * count:
+        return None
+    table = np.ndarray((*grid, 3), np.int64, numbers)
+    return ChunkIndex(table[..., 0], table[..., 1], table[..., 2], set(numbers[1::3]))
+
+
+def _misreports_coordinates(dataset_id: DatasetID, rank: int) -> bool:
+    """HDF5 can mix up the axes if exactly one is unlimited, and that is not the first."""
+    if rank == 1:
+        return False
+    limits = dataset_id.get_space().get_simple_extent_dims(True)
+    return limits.count(h5py.h5s.UNLIMITED) == 1 and limits[0] != h5py.h5s.UNLIMITED
+
+
+def has_any_chunk(dataset_id: DatasetID) -> bool:
+    if hasattr(dataset_id, "chunk_iter"):
+        return dataset_id.chunk_iter(lambda info: True) is True
+    return dataset_id.get_storage_size() > 0
+
+
+class StoredChunk(NamedTuple):
+    """A chunk as it is in the file. Bit ``i`` of the mask says that filter ``i`` was not run."""
+
+    origin: ChunkOrigin
+    mask: int
+    data: Bytes
+
+
+def read_stored(dataset: DatasetID, origin: ChunkOrigin) -> StoredChunk | None:
+    """None if the chunk is missing."""
+    try:
+        with lock:  # which h5py does not take for this call in every release
+            return StoredChunk(origin, *dataset.read_direct_chunk(origin))
+    except (OSError, RuntimeError, ValueError) as error:
+        if "not allocated" in str(error) or "isn't defined" in str(error):
+            return None
+        raise DamagedChunkError(origin, error) from error
+
+
+def fetch_stored(
+    source: ByteSource, index: ChunkIndex, origins: Sequence[ChunkOrigin], layout: Layout
+) -> list[StoredChunk]:
+    """Request the chunks together."""
+    cells = tuple((np.array(origins) // layout.chunk_shape).T)
+    sizes = index.sizes[cells]
+    bounds = offsets_of(sizes).tolist()
+    block = np.empty(bounds[-1], np.uint8)
+    source.read_ranges(block, index.addresses[cells].tolist(), sizes.tolist())
+    each = zip(origins, index.masks[cells].tolist(), bounds, bounds[1:], strict=False)
+    # Copies, since a view in the cache would keep all the chunks that came with it.
+    return [StoredChunk(origin, mask, block[a:b].tobytes()) for origin, mask, a, b in each]
+
+
+def may_be_raw(chunk: StoredChunk, layout: Layout) -> bool:
+    """Only HDF5 can tell: the option to store edge chunks raw leaves no mark in their mask."""
+    size, shape = len(chunk.data), layout.chunk_shape
+    if size != layout.chunk_bytes or not layout.filtered:
+        return False
+    if extent_at(chunk.origin, shape, layout.shape) == shape:
+        return False
+    # HDF5 would inflate a stream to any size.
+    with suppress(zlib.error):
+        return len(zlib.decompressobj().decompress(chunk.data, size + 1)) <= size
+    return True
+
+
+def decode_stored(
+    chunk: StoredChunk, filters: tuple[int, ...], layout: Layout, dtype: np.dtype[Any]
+) -> Array:
+    """Uses no h5py object, and so may run on any thread."""
+    try:
+        values = decode(chunk.data, filters, chunk.mask, layout.chunk_bytes, layout.itemsize)
+    except DecodingError as error:
+        raise DamagedChunkError(chunk.origin, f"it is damaged, as {error}") from None
+    return np.ndarray(layout.chunk_shape, dtype, values)

@@ -1,0 +1,18 @@
+"""A lock that is safe across a fork."""
+
+import os
+import threading
+
+
+class ProcessLock:
+    """A reentrant lock, of which each process has its own.
+
+    A fork copies a plain lock as it is, and if another thread held it, the child waits forever.
+    """
+
+    def __init__(self) -> None:
+        self._by_process: dict[int, threading.RLock] = {}
+
+    def __call__(self) -> "threading.RLock":
+        """The lock of this process, for a ``with`` block."""
+        return self._by_process.setdefault(os.getpid(), threading.RLock())

@@ -1,0 +1,220 @@
+"""A remote file: a file object for HDF5's metadata, and a source of byte ranges for data."""
+
+import atexit
+import io
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+import h5py
+
+from fastnwb._arrays.local_bytes import as_bytes
+from fastnwb._errors import ClosedFileError
+from fastnwb._gc_pause import collection_paused
+from fastnwb._identity import FileIdentity, RemoteVersion, Version
+from fastnwb._remote.block_cache import BlockCache, fetch_into
+from fastnwb._remote.disk_cache import DiskCache
+from fastnwb._selection.axes import Array
+from fastnwb._settings import settings
+from fastnwb._urls import display_name, without_signature
+
+if TYPE_CHECKING:
+    from fastnwb._remote.transport import Transport
+
+
+_open_files: "weakref.WeakValueDictionary[int, h5py.File]" = weakref.WeakValueDictionary()
+
+
+@atexit.register
+def _close_open_files() -> None:
+    """HDF5 would close them once Python has ended, and crash as it calls the file object."""
+    for file in list(_open_files.values()):
+        file.close()
+
+
+class NotHDF5Error(OSError):
+    """The bytes came, and are something else."""
+
+
+class RemoteFile(io.RawIOBase):
+    """Small reads go through a cache of blocks, with read-ahead. Large ones go around it."""
+
+    def __init__(
+        self, url: str, options: Mapping[str, object], version: Version | None = None
+    ) -> None:
+        self.url, self.name, self._costs = url, display_name(url), settings.costs
+        # The caller may go on to change its own, for the next file.
+        self.options = {name: _copied(value) for name, value in options.items()}
+        self._position = 0
+        self._faults = threading.local()
+        self._disk: DiskCache | None = None
+        self._blocks: BlockCache | None = None
+        self._transport = _connect(url, self.options, version)
+        self._process = os.getpid()
+        try:
+            (first_bytes,) = self._fetch([0], [self._costs.read_ahead_bytes])
+        except BaseException:
+            self.close()
+            raise
+        found, validator = self._transport.version, self._transport.validator
+        assert found is not None
+        self.size = found.size
+        self._blocks = BlockCache(self._fetch, self.size, first_bytes, self._costs)
+        # Options can choose the file, and a size alone does not tell two versions apart.
+        ambiguous = bool(options) or not (found.tag or validator)
+        self.identity = FileIdentity(url, (*found,), uuid4().hex if ambiguous else "", self.options)
+        if settings.cache_dir is not None and validator is not None:
+            # The first bytes are never stored, so the hash cannot be used to guess a password.
+            marks = repr(
+                [without_signature(url), _plain(self.options), self.size, validator]
+            ).encode()
+            self._disk = DiskCache(
+                settings.cache_dir, settings.cache_dir_bytes, [marks, first_bytes]
+            )
+
+    @property
+    def blocks(self) -> BlockCache:
+        if self._blocks is None:
+            raise ClosedFileError(f"cannot read from {self.name}: the file is closed")
+        return self._blocks
+
+    def _fetch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
+        if self.closed:
+            raise ClosedFileError(f"cannot read from {self.name}: the file is closed")
+        if self._disk is not None:
+            return self._disk.fetch(self._download, starts, stops)
+        return self._download(starts, stops)
+
+    def _download(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
+        if self._process != os.getpid():
+            # The connections are the parent's, so they are kept from being closed here.
+            self._inherited = self._transport
+            self._transport = _connect(self.url, self.options, self.identity.version)
+            self._process = os.getpid()
+        try:
+            # A collection on fsspec's thread may free an h5py object, which takes h5py's lock.
+            # HDF5 holds that while it waits for these bytes, so each would wait for the other.
+            with collection_paused():
+                return self._transport.fetch(starts, stops)
+        except OSError as error:
+            self._faults.latest = error
+            raise
+
+    @contextmanager
+    def reporting_faults(self) -> Iterator[None]:
+        """HDF5 and hdmf can turn a failed read into another error, or into a missing object."""
+        self._faults.latest = None
+        try:
+            yield
+        finally:
+            if self._faults.latest is not None:
+                raise self._faults.latest from None
+
+    def open_hdf5(self) -> h5py.File:
+        try:
+            file = _open_files[id(self)] = h5py.File(self, "r")
+        except OSError as error:
+            raise NotHDF5Error(f"cannot open {self.name} as an HDF5 file: {error}") from None
+        return file
+
+    def peek(self, offset: int, size: int) -> bytes | None:
+        return self.blocks.peek(offset, size)
+
+    def prefetch(self, ranges: Iterable[tuple[int, int]], guess: bool, most_bytes: int) -> int:
+        return self.blocks.prefetch(ranges, guess, most_bytes)
+
+    def read_bytes(self, offset: int, size: int) -> bytes:
+        if (data := self.blocks.peek(offset, size)) is not None:
+            return data
+        buffer = bytearray(min(size, self.size - offset))
+        self.blocks.read_into(memoryview(buffer), [offset], [len(buffer)], guess=True)
+        return bytes(buffer)
+
+    def read_into(self, block: Array, offset: int) -> None:
+        self.read_ranges(block, [offset], [block.nbytes])
+
+    def read_ranges(self, block: Array, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+        if max(map(int.__add__, offsets, sizes)) > self.size:
+            raise OSError(f"cannot read {self.name}: the file is truncated")
+        costs, buffer, gap_bytes = self._costs, as_bytes(block), settings.max_gap_bytes
+        if gap_bytes is None and len(buffer) + len(sizes) * costs.block_bytes <= costs.step_bytes:
+            self.blocks.read_into(buffer, offsets, sizes, guess=len(sizes) == 1)
+        else:
+            # The plan has already taken in the gaps that pay; these are headers between chunks.
+            gap_bytes = costs.block_bytes if gap_bytes is None else 0
+            fetch_into(self._fetch, buffer, offsets, sizes, gap_bytes)
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")[: max(0, self.size - self._position)]
+        most = self._costs.step_bytes
+        if (data := self.peek(self._position, len(view))) is not None:
+            view[:] = data
+        elif len(view) > most:
+            for start in range(0, len(view), 2 * most):
+                part = view[start : start + 2 * most]
+                fetch_into(self._fetch, part, [self._position + start], [len(part)], 0)
+        else:
+            view[:] = self.read_bytes(self._position, len(view))
+        self._position += len(view)
+        return len(view)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.size)[whence]
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        if not self.closed and getattr(self, "_process", None) == os.getpid():
+            self._transport.close()
+        self._blocks = None
+        super().close()
+
+    def __repr__(self) -> str:
+        # h5py takes this for the name of the file.
+        return self.name
+
+
+def _connect(url: str, options: Mapping[str, object], version: Version | None) -> "Transport":
+    scheme = "" if "::" in url.partition("://")[0] else url.partition("://")[0].lower()
+    known = None if version is None else RemoteVersion._make(version)
+    try:
+        if scheme in ("http", "https"):
+            from fastnwb._remote.http import HTTPTransport
+
+            return HTTPTransport(url, options, known)
+        from fastnwb._remote.file_systems import FileSystemTransport
+    except ImportError as error:
+        raise ImportError(
+            f"opening a URL needs the extra fastnwb[remote] ({error}); "
+            "install that, or run: pip install fsspec aiohttp"
+        ) from None
+    if scheme in ("s3", "s3a") and FileSystemTransport.is_served_by(scheme, "s3fs"):
+        from fastnwb._remote.s3 import S3Transport
+
+        return S3Transport(url, options, known)
+    return FileSystemTransport(url, options, known)
+
+
+def _plain(value: object) -> object:
+    """As far as it is the same in another process."""
+    if isinstance(value, Mapping):
+        return sorted((str(name), repr(_plain(item))) for name, item in value.items())
+    if isinstance(value, (list, tuple)):
+        return [*map(_plain, value)]
+    return value if isinstance(value, (str, bytes, int, float)) else type(value).__name__
+
+
+def _copied(value: object) -> object:
+    """Options may hold sessions and open files, which must not be copied."""
+    if type(value) is dict:
+        return {name: _copied(item) for name, item in value.items()}
+    return [*map(_copied, value)] if type(value) is list else value

@@ -1,0 +1,250 @@
+"""One table of many files, as one frame."""
+
+import sys
+import warnings
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+import numpy as np
+import pandas as pd
+
+from fastnwb._opening.parts import paths_of
+from fastnwb._selection.axes import Indices
+from fastnwb._surveys.fields import FIELD_PATTERNS, FIELDS
+from fastnwb._surveys.listing import Files, list_files
+from fastnwb._surveys.queries import Dtype, Query, QueryError, parse_query
+from fastnwb._surveys.runner import Errors, printable, run_on_files
+from fastnwb._surveys.surveyed_files import SurveyedFile, SurveyedTable
+
+
+def read_table(
+    files: Files,
+    table: str,
+    *,
+    columns: str | Iterable[str] | None = None,
+    where: str | None = None,
+    session: str | Iterable[str] | None = None,
+    storage_options: Mapping[str, object] | None = None,
+    errors: Errors = "raise",
+    executor: Executor | None = None,
+) -> pd.DataFrame:
+    """One frame of a table's rows in all the files, indexed by ``(file, id)``.
+
+    :param files: A path, a URL, a folder, a pattern, or any iterable of paths and URLs.
+    :param table: ``"units"``, ``"trials"``, ``"epochs"``, ``"electrodes"`` or a path in the files.
+    :param columns: By default, those with one number, boolean or text for each row. A name such as
+        ``"electrodes.location"`` follows a region.
+    :param where: A pandas query on columns and on fields of the session, evaluated in each file.
+    :param session: Fields of `read_sessions` to add as columns.
+    :param storage_options: Options for the fsspec file system of the URLs.
+    :param errors: ``"skip"`` warns of a file that cannot be read, in place of an ``OSError``.
+    :param executor: Reads the files, for instance on a cluster. By default, URLs go to threads.
+
+    >>> good = read_table("*.nwb", "units", columns=["spike_times"], where="quality == 'good'")
+    >>> list(good.index.names), list(good.columns)
+    (['file', 'id'], ['spike_times'])
+    """
+    if not isinstance(table, str) or not isinstance(where, (str, type(None))):
+        raise TypeError(f"table and where must be text, not {table!r:.40} and {where!r:.40}")
+    caller = sys._getframe(1)
+    scope = ChainMap(caller.f_locals, caller.f_globals)
+    query = None if where is None else parse_query(where, scope)
+    wanted, fields = _as_names("columns", columns), _as_names("session", session) or []
+    if unknown := [name for name in fields if name not in FIELDS]:
+        raise KeyError(f"a session has no {unknown}; its fields are: {', '.join(FIELDS)}")
+
+    task = _ReadRows(paths_of([table.strip("/")])[0], wanted, query, fields)
+    results = run_on_files(task, list_files(files), storage_options, errors, executor)
+    _warn_of_missing_tables(table, results)
+    found = [(name, result) for name, result in results if result is not None]
+    _check_names(table, [result for _, result in found])
+
+    # A query's meaning can depend on the dtypes that its columns have once they are joined.
+    joined_dtypes = _joined_dtypes([result for _, result in found])
+    repeated = [name for name, result in found if result.needs_repeating(joined_dtypes)]
+    task = replace(task, joined_dtypes=joined_dtypes)
+    again = dict(run_on_files(task, repeated, storage_options, errors, executor))
+    final = [(name, again.get(name) if name in repeated else result) for name, result in found]
+
+    frames = [(name, result.frame) for name, result in final if result and result.frame is not None]
+    joined = _join(frames, wanted, fields)
+    others = dict.fromkeys(name for _, result in found for name in result.all_columns)
+    if wanted is None and others and list(joined.columns) == fields:
+        warnings.warn(
+            f"no column of '{table}' has one number, boolean or text for each row, so none was "
+            f"read; name the ones that you want in columns=, out of: {', '.join(others)}",
+            stacklevel=2,
+        )
+    return joined
+
+
+def _as_names(argument: str, given: str | Iterable[str] | None) -> list[str] | None:
+    if given is None:
+        return None
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{argument} must be a list of names, not {given!r:.80}")
+    return list(dict.fromkeys(names))
+
+
+@dataclass
+class _FileRows:
+    """What one file adds to the frame, and what it tells about the names that were asked for."""
+
+    all_columns: list[str]
+    # The names that it does not have, each with a hint if it leads into a region.
+    unknown: dict[str, str | None]
+    # The names that were taken for columns, and those taken for fields of the session.
+    used_columns: set[str]
+    used_fields: set[str]
+    # The dtypes of what the query mentions and the file has. None if no query was evaluated.
+    query_dtypes: dict[str, Dtype] | None = None
+    # None if the query failed with this file's own dtypes.
+    frame: pd.DataFrame | None = field(default=None, repr=False)
+
+    def needs_repeating(self, joined_dtypes: Mapping[str, Dtype]) -> bool:
+        """Whether the query may select other rows with the dtypes of the joined frame.
+
+        Narrow and unsigned numbers round and wrap around otherwise than the wider ones they become,
+        and pandas compares its dtype for text with bytes otherwise than it does objects.
+        """
+        return self.frame is None or any(
+            dtype.kind in "iufO" and dtype not in (np.int64, np.float64, joined_dtypes[name])
+            for name, dtype in (self.query_dtypes or {}).items()
+        )
+
+
+@dataclass(frozen=True)
+class _ReadRows:
+    """The `FileTask` that reads the matching rows of a table. It gives None without the table."""
+
+    path: str
+    columns: list[str] | None
+    query: Query | None
+    fields: list[str]
+    # Known only once every file has been seen.
+    joined_dtypes: Mapping[str, Dtype] | None = None
+
+    @property
+    def prefetch_patterns(self) -> Sequence[str]:
+        names = [*self.fields, *(self.query.names if self.query else ())]
+        return (f"{self.path}/**", *(FIELD_PATTERNS if FIELDS.keys() & names else ()))
+
+    def __call__(self, file: SurveyedFile, name: str) -> _FileRows | None:
+        table = file.table(self.path)
+        if table is None:
+            return None
+        scalars = [column for column, is_scalar in table.is_scalar.items() if is_scalar]
+        wanted = scalars if self.columns is None else self.columns
+        present = [column for column in wanted if table.has_column(column)]
+        unknown = {column: table.spelling_hint(column) for column in set(wanted) - set(present)}
+        result = _FileRows(list(table.is_scalar), unknown, set(present), set(self.fields))
+        rows: slice | Indices = slice(None)
+        if self.query is not None:
+            operands = _read_operands(self.query, file, table, name, result)
+            if len(operands):
+                self.query.check_cells(operands)
+                result.query_dtypes = {str(key): dtype for key, dtype in operands.dtypes.items()}
+                try:
+                    rows = self.query.matching_rows(operands, printable(name), self.joined_dtypes)
+                except QueryError:
+                    if self.joined_dtypes is None:
+                        return result  # to be tried again, with those
+                    raise
+        result.frame = table.read(rows, present)
+        _add_constants(result.frame, file.fields(self.fields))
+        return result
+
+
+def _read_operands(
+    query: Query, file: SurveyedFile, table: SurveyedTable, name: str, result: _FileRows
+) -> pd.DataFrame:
+    """All rows of the columns and fields that the query mentions. Notes them in ``result``."""
+    columns = [column for column in query.names if table.has_column(column)]
+    others = set(query.names) - set(columns)
+    fields = file.fields(others & FIELDS.keys()) | {"file": name}
+    constants = {key: fields[key] for key in others if fields.get(key) is not None}
+    result.unknown |= {key: table.spelling_hint(key) for key in others - fields.keys()}
+    result.used_columns.update(columns)
+    result.used_fields.update(constants)
+    operands = table.read(slice(None), [column for column in columns if column != "id"])
+    if "id" in columns:
+        operands["id"] = operands.index  # int64, as in the joined frame, however it is stored
+    _add_constants(operands, constants)
+    return operands
+
+
+def _add_constants(frame: pd.DataFrame, constants: Mapping[str, object]) -> None:
+    """Add a column for each value, with that value in every row."""
+    for name, value in constants.items():
+        column = pd.Series([value])
+        # pandas 2 infers nanoseconds, which reach back only to 1677, and else leaves an object.
+        if isinstance(value, datetime) and column.dtype == object and hasattr(pd.NaT, "as_unit"):
+            column = pd.Series([value], dtype=pd.DatetimeTZDtype("us", value.tzinfo))
+        frame[name] = column.array.repeat(len(frame))
+
+
+def _warn_of_missing_tables(table: str, results: list[tuple[str, _FileRows | None]]) -> None:
+    lacking = [printable(name) for name, result in results if result is None]
+    if lacking:
+        message = f"{len(lacking)} of {len(results)} files have no table '{table}': "
+        hint = ". Name it units, trials, epochs or electrodes, or by its path in the files"
+        message += ", ".join(lacking) + (hint if len(lacking) == len(results) else "")
+        warnings.warn(message, stacklevel=3)
+
+
+def _check_names(table: str, results: list[_FileRows]) -> None:
+    """Refuse a name that no file has, and one that means two things."""
+    unknown = sorted(
+        set.intersection(*(set(result.unknown) for result in results)) if results else ()
+    )
+    if unknown:
+        present = dict.fromkeys(name for result in results for name in result.all_columns)
+        hints = dict.fromkeys(result.unknown[name] for result in results for name in unknown)
+        message = (
+            f"no file's table '{table}' has {', '.join(map(repr, unknown))}; "
+            f"there are: {', '.join(('id', *present))}"
+        )
+        raise KeyError(". ".join([message, *filter(None, hints)]))
+    columns = {name for result in results for name in result.used_columns}
+    both = sorted(columns & {name for result in results for name in result.used_fields})
+    if both:
+        raise ValueError(
+            f"{both} would be both a column of '{table}' and a field of a session; "
+            "ask for one of the two in a call of its own, with the files that have it"
+        )
+
+
+def _joined_dtypes(results: list[_FileRows]) -> dict[str, Dtype]:
+    """The dtypes that ``pd.concat`` would give the columns that the query mentions."""
+    found = (result.query_dtypes for result in results if result.query_dtypes is not None)
+    distinct = {frozenset(dtypes.items()) for dtypes in found}
+    if len(distinct) < 2:
+        return dict(*distinct)
+    samples = [
+        pd.DataFrame({name: pd.Series([0]).astype(dtype) for name, dtype in dtypes}, index=[0])
+        for dtypes in distinct
+    ]
+    return {str(name): dtype for name, dtype in pd.concat(samples).dtypes.items()}
+
+
+def _join(
+    found: list[tuple[str, pd.DataFrame]], columns: list[str] | None, fields: list[str]
+) -> pd.DataFrame:
+    """The frames of the files end to end, indexed by ``(file, id)``."""
+    seen = dict.fromkeys(name for _, frame in found for name in frame if name not in fields)
+    order = [*(seen if columns is None else columns), *fields]
+    # A frame without rows, or a column without values, would have a say in the dtypes.
+    found = [(name, frame) for name, frame in found if len(frame)] or found[:1]
+    frames = [frame for _, frame in found]
+    if fields:
+        frames = [f.drop(columns=[name for name in fields if f[name].isna().all()]) for f in frames]
+    joined = pd.concat(frames) if frames else pd.DataFrame(index=np.zeros(0, np.int64))
+    file_codes, names = pd.factorize(pd.Index([name for name, _ in found]), sort=True)
+    id_codes, ids = pd.factorize(joined.index, sort=True)
+    codes = [file_codes.repeat([len(frame) for frame in frames]), id_codes]
+    joined.index = pd.MultiIndex([names, ids], codes, names=["file", "id"])  # type: ignore[arg-type, list-item]
+    return joined if list(joined.columns) == order else joined.reindex(columns=order)

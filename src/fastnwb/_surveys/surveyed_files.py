@@ -1,0 +1,124 @@
+"""What a survey needs of a file and of a table, whoever reads them.
+
+Open an HDF5 file or a Zarr store for a survey.
+"""
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from functools import cache
+from typing import Protocol
+
+import pandas as pd
+
+from fastnwb._hdf5.prefetch.objects import prefetch_objects
+from fastnwb._opening.parts import METADATA_PATTERNS
+from fastnwb._plugin.io import FastNWBHDF5IO
+from fastnwb._plugin.url_opening import is_nwb
+from fastnwb._reopening.read_only import ReadOnlyFile, open_store, read_fast
+from fastnwb._selection.axes import Indices
+from fastnwb._surveys.fields import fields_from_hdf5, naming_bad_dates
+from fastnwb._surveys.hdf5_objects import HDF5Objects, NeedsPynwb, NeedsWholeFile
+from fastnwb._surveys.hdf5_table import HDF5Table
+from fastnwb._surveys.pynwb_file import PynwbFile
+from fastnwb._zarr.detection import NO_HDF5_FILE_ERRORS, has_remote_store, is_store
+
+
+class SurveyedTable(Protocol):
+    """One table of one file."""
+
+    @property
+    def is_scalar(self) -> dict[str, bool]:
+        """Each column, and whether it has one number, boolean or text for each row."""
+
+    def has_column(self, name: str) -> bool:
+        """Whether `read` takes the name, which may also be "id" or follow a region."""
+
+    def spelling_hint(self, name: str) -> str | None:
+        """For an unknown name that leads into a region, the columns of the table there."""
+
+    def read(self, rows: slice | Indices, names: list[str]) -> pd.DataFrame:
+        """Those cells as a frame that outlives the file, with paths in place of references."""
+
+
+class SurveyedFile(Protocol):
+    """One open file or store."""
+
+    def fields(self, names: Collection[str]) -> dict[str, object]:
+        """Fields of the session as pynwb has them, with tuples for lists and None for missing."""
+
+    def table(self, path: str) -> SurveyedTable | None:
+        """The table at an absolute path, or None if no table is there."""
+
+
+@contextmanager
+def open_file(
+    location: str, options: Mapping[str, object], prefetch_patterns: Sequence[str]
+) -> Iterator[SurveyedFile]:
+    """Open a path or a URL, and close it after the block."""
+    file = _open_hdf5(location, options, prefetch_patterns)
+    if file is None:
+        # A store is built whole, since only hdmf-zarr knows how each of its releases lays one out.
+        with open_store(location, options) as io:
+            with naming_bad_dates(lambda path: getattr(io.read_builder().get(path), "data", None)):
+                nwb = read_fast(io)
+            yield PynwbFile(io, nwb)
+        return
+    with closing(file), nullcontext() if file.remote is None else file.remote.reporting_faults():
+        if not is_nwb(file.file):
+            raise OSError("it is no NWB file of version 2 or later")
+        yield HDF5File(file)
+
+
+def _open_hdf5(
+    location: str, options: Mapping[str, object], prefetch_patterns: Sequence[str]
+) -> ReadOnlyFile | None:
+    """The open HDF5 file, or None if a Zarr store is there."""
+    if is_store(location):
+        return None
+    if os.path.isdir(location):
+        raise OSError("it is a folder, which is searched only if it is given alone")
+    try:
+        return ReadOnlyFile(location, options, needed=prefetch_patterns)
+    except NO_HDF5_FILE_ERRORS:
+        if has_remote_store(location, options):
+            return None
+        raise
+
+
+class HDF5File:
+    """An HDF5 file that is read from its datasets where that is safe, and else through pynwb."""
+
+    def __init__(self, file: ReadOnlyFile) -> None:
+        self._file, self._objects = file, HDF5Objects(file)
+
+    def fields(self, names: Collection[str]) -> dict[str, object]:
+        try:
+            return fields_from_hdf5(self._objects, names)
+        except NeedsWholeFile:
+            return self._build(None).fields(names)
+        except NeedsPynwb:
+            return self._build([]).fields(names)
+
+    def table(self, path: str) -> SurveyedTable | None:
+        group = self._objects.group(self._objects.root, path)
+        if group is None:
+            return None
+        pynwb_table = cache(lambda: self._build([path]).table(path))
+        try:
+            return HDF5Table(self._objects, group, path, pynwb_table)
+        except NeedsWholeFile:
+            return self._build(None).table(path)
+        except NeedsPynwb:
+            is_typed = "neurodata_type" in self._objects.attributes(group)
+            return pynwb_table() if is_typed else None
+
+    def _build(self, only: list[str] | None) -> PynwbFile:
+        file = self._file
+        if file.remote is not None:
+            prefetch_objects(file.remote, METADATA_PATTERNS)
+        io = FastNWBHDF5IO(file=file.file)
+        vars(io)["_fastnwb_remote"] = file.remote
+        file.closers.append(io.close)
+        with naming_bad_dates(lambda path: file.file[path][()] if path in file.file else None):
+            return PynwbFile(io, io.read(only=only))

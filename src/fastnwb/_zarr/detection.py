@@ -1,0 +1,40 @@
+"""Recognise a Zarr store by its place."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from fastnwb._remote.remote_file import NotHDF5Error, RemoteFile
+from fastnwb._urls import is_url
+
+# What is at the root of a store, in the formats 2 and 3.
+ROOT_FILES = (".zgroup", "zarr.json")
+# How opening a store's URL as one file fails. S3 says "forbidden" of a missing key unless one may
+# list the bucket, and a web server may send a listing of the folder.
+NO_HDF5_FILE_ERRORS = (FileNotFoundError, IsADirectoryError, PermissionError, NotHDF5Error)
+
+
+def is_store(place: str) -> bool:
+    """A URL is judged by its looks, as ``pynwb.read_nwb`` judges it."""
+    if not is_url(place):
+        return any(os.path.isfile(os.path.join(place, name)) for name in ROOT_FILES)
+    url = urlsplit(place.rpartition("::")[2])
+    is_dandis = "dandiarchive" in url.netloc + url.path and "/zarr/" in url.path
+    return is_dandis or url.path.rstrip("/").endswith(".zarr")
+
+
+def has_remote_store(url: str, options: Mapping[str, object]) -> bool:
+    """Ask the server whether a store is at a URL that has turned out to hold no HDF5 file."""
+    # A query signs one object, and zarr could not append names to it.
+    if not is_url(url) or "?" in url:
+        return False
+    for name in ROOT_FILES:
+        with (
+            suppress(*NO_HDF5_FILE_ERRORS),
+            RemoteFile(f"{url.rstrip('/')}/{name}", options) as file,
+        ):
+            # Some servers answer any path with a page of their own.
+            if file.read(1) == b"{" and b'"zarr_format"' in file.read():
+                return True
+    return False

@@ -34,13 +34,14 @@ NUMBER_TESTS = (
     "{n} > 0.1", "{n} == 0.1", "{n} != 1", "{n} <= @limit", "0 < {n} < 100", "{n} - 5 < 0",
     "{n} * 2 > 300", "{n} in @numbers", "{n} not in [1, 3]", "{n}.isna()", "{n}.between(0.1, 3)",
     "abs({n} - 1) < 1", "sqrt({n}) > 1", "{n} >= {m}", "({n} + {m}).abs() > 1.1", "{n} % 2 == 1",
-    "{n}.fillna(0) == 0", "{n} < inf", "{n} == {n}",
+    "{n}.fillna(0) == 0", "{n} < inf", "{n} == {n}", "{n}.astype('str') == '1'",
 )  # fmt: skip
 TEXT_TESTS = (
     "{t} == 'good'", '{t} != "it\'s"', "{t} == 'é # `x`'", "{t} in @labels", "{t} < 'h'",
     "{t} not in @label_set", "{t}.isin(['mua', ''])", "{t}.str.contains('oo')", "{t}.notna()",
     "{t}.str.startswith('m', na=False)", "{t}.str.len() > 3", "{t}.str.upper() == 'MUA'",
     "{t}.fillna('none') == 'none'", "{t}.between('a', 'h')", "{t} == '''mua'''",
+    "{t} not in ['mua', None]",
 )  # fmt: skip
 BYTES_TESTS = (
     "raw == @best", "raw == b'mua'", "raw in @raw_labels", "raw not in @raw_labels",
@@ -57,7 +58,9 @@ OTHER_TESTS = (
 def write_session(path, rng):
     rows = pick(rng, [0, 1, 4, 4, 4, 4])
     with empty_file(path) as file:
-        file["session_start_time"][()] = f"{rng.integers(2019, 2022)}-05-06T00:00:00+00:00"
+        file["session_start_time"][()] = (
+            f"{rng.integers(2019, 2022)}-05-06T00:00+0{rng.integers(2)}:00"
+        )
         if rng.random() < 0.6:
             file["general/lab"] = pick(rng, LABELS)
         table = TableWriter(file, "acquisition/t", np.arange(rows, dtype=pick(rng, ["i8", "i2"])))

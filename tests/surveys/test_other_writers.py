@@ -91,6 +91,12 @@ def test_dates_without_a_zone(path, monkeypatch, zone):
         time.tzset()
 
 
+def test_keywords_that_are_not_utf_8_stay_bytes(path):
+    with empty_file(path) as file:
+        file["general/keywords"] = np.array([b"10 \xb5m", b"mouse"], h5py.string_dtype("ascii"))
+    assert read_sessions(path).iloc[0]["keywords"] == (b"10 \xb5m", "mouse")
+
+
 def test_a_table_without_rows_keeps_its_columns(path):
     nwb = tables.new_file()
     nwb.trials = TimeIntervals(name="trials", description="none were run")

@@ -1,5 +1,6 @@
 """The groups and datasets of an HDF5 file, without hdmf's builders or containers."""
 
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -106,4 +107,8 @@ class HDF5Objects:
 
 
 def decoded(value: object) -> object:
-    return value.decode() if isinstance(value, bytes) else value
+    """Text for bytes. Bytes that are not UTF-8 stay as they are, as pynwb leaves them in a list."""
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    return value

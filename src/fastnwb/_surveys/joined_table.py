@@ -15,7 +15,7 @@ from fastnwb._opening.parts import paths_of
 from fastnwb._selection.axes import Indices
 from fastnwb._surveys.fields import FIELD_PATTERNS, FIELDS
 from fastnwb._surveys.listing import Files, list_files
-from fastnwb._surveys.queries import Dtype, Query, QueryError, parse_query
+from fastnwb._surveys.queries import Dtype, Query, QueryError, keeps_dtype, parse_query
 from fastnwb._surveys.runner import Errors, printable, run_on_files
 from fastnwb._surveys.surveyed_files import SurveyedFile, SurveyedTable
 
@@ -31,19 +31,66 @@ def read_table(
     errors: Errors = "raise",
     executor: Executor | None = None,
 ) -> pd.DataFrame:
-    """One frame of a table's rows in all the files, indexed by ``(file, id)``.
+    """Read one table of many files into one frame.
 
-    :param files: A path, a URL, a folder, a pattern, or any iterable of paths and URLs.
-    :param table: ``"units"``, ``"trials"``, ``"epochs"``, ``"electrodes"`` or a path in the files.
-    :param columns: By default, those with one number, boolean or text for each row. A name such as
-        ``"electrodes.location"`` follows a region.
-    :param where: A pandas query on columns and on fields of the session, evaluated in each file.
-    :param session: Fields of `read_sessions` to add as columns.
-    :param storage_options: Options for the fsspec file system of the URLs.
-    :param errors: ``"skip"`` warns of a file that cannot be read, in place of an ``OSError``.
-    :param executor: Reads the files, for instance on a cluster. By default, URLs go to threads.
+    Parameters
+    ----------
+    files : str, path or iterable of them
+        A path, a URL, a local folder, a local pattern, or any iterable of paths and URLs. HDF5
+        files and Zarr stores may be mixed.
+    table : str
+        ``"units"``, ``"trials"``, ``"epochs"``, ``"electrodes"``, or the table's path in the files.
+    columns : str or list of str, optional
+        By default, each column with one number, boolean or text for each row. Any other may be
+        named. A name such as ``"electrodes.location"`` follows a region, and the columns of an
+        aligned table's categories are ``"category.column"``.
+    where : str, optional
+        A pandas query that selects rows. It may name any column, ``id``, ``file``, a field of
+        `read_sessions`, and ``@variables``. Other columns are read for the matching rows only.
+    session : str or list of str, optional
+        Fields of `read_sessions` to add as columns.
+    storage_options : dict, optional
+        Options for the fsspec file system of the URLs.
+    errors : {"raise", "skip"}, default "raise"
+        With ``"skip"``, files that cannot be read are left out, and one warning names them.
+    executor : concurrent.futures.Executor, optional
+        Reads the files, for instance on a cluster. By default, URLs are read on 16 threads, and
+        local files one after another.
 
-    >>> good = read_table("*.nwb", "units", columns=["spike_times"], where="quality == 'good'")
+    Returns
+    -------
+    pandas.DataFrame
+        The rows of all the files, indexed by ``(file, id)``. Values and dtypes are those of
+        ``to_dataframe()``, joined by ``pd.concat``. A reference is the path of its target.
+
+    Raises
+    ------
+    KeyError
+        If no file has a column that is named. The message lists the columns that there are.
+    NameError
+        If ``where`` uses a variable that is not defined.
+    ValueError
+        If ``where`` cannot be evaluated, or a name is both a column and a field of a session.
+    FileNotFoundError
+        If a file does not exist, or a folder or a pattern has none.
+    OSError
+        If a file cannot be read. The message names it, and the original error is the cause.
+
+    Warns
+    -----
+    UserWarning
+        If some files lack the table, or if no column is read by default.
+
+    Notes
+    -----
+    :doc:`/surveys` tells how files are found, and has the rules for queries.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> good = fastnwb.read_table(
+    ...     "*.nwb", "units", columns=["spike_times"], where="quality == 'good'"
+    ... )
     >>> list(good.index.names), list(good.columns)
     (['file', 'id'], ['spike_times'])
     """
@@ -53,7 +100,8 @@ def read_table(
     scope = ChainMap(caller.f_locals, caller.f_globals)
     query = None if where is None else parse_query(where, scope)
     wanted, fields = _as_names("columns", columns), _as_names("session", session) or []
-    if unknown := [name for name in fields if name not in FIELDS]:
+    unknown = [name for name in fields if name not in FIELDS]
+    if unknown:
         raise KeyError(f"a session has no {unknown}; its fields are: {', '.join(FIELDS)}")
 
     task = _ReadRows(paths_of([table.strip("/")])[0], wanted, query, fields)
@@ -100,20 +148,20 @@ class _FileRows:
     # The names that were taken for columns, and those taken for fields of the session.
     used_columns: set[str]
     used_fields: set[str]
-    # The dtypes of what the query mentions and the file has. None if no query was evaluated.
-    query_dtypes: dict[str, Dtype] | None = None
-    # None if the query failed with this file's own dtypes.
-    frame: pd.DataFrame | None = field(default=None, repr=False)
+    # The dtypes that the query was evaluated with, and which of those were guessed.
+    query_dtypes: dict[str, Dtype] = field(default_factory=dict)
+    absent: set[str] = field(default_factory=set)
+    # None if the query failed with those dtypes.
+    frame: pd.DataFrame | None = None
 
     def needs_repeating(self, joined_dtypes: Mapping[str, Dtype]) -> bool:
         """Whether the query may select other rows with the dtypes of the joined frame.
 
-        Narrow and unsigned numbers round and wrap around otherwise than the wider ones they become,
-        and pandas compares its dtype for text with bytes otherwise than it does objects.
+        For instance, ``snr > 0.1`` is false for a float32 of 0.1, and true once it is a float64.
         """
         return self.frame is None or any(
-            dtype.kind in "iufO" and dtype not in (np.int64, np.float64, joined_dtypes[name])
-            for name, dtype in (self.query_dtypes or {}).items()
+            dtype != joined_dtypes.get(name, dtype) and not keeps_dtype(dtype)
+            for name, dtype in self.query_dtypes.items()
         )
 
 
@@ -147,7 +195,8 @@ class _ReadRows:
             operands = _read_operands(self.query, file, table, name, result)
             if len(operands):
                 self.query.check_cells(operands)
-                result.query_dtypes = {str(key): dtype for key, dtype in operands.dtypes.items()}
+                result.query_dtypes = self.query.own_dtypes(operands)
+                result.absent = set(self.query.names) - set(operands.columns)
                 try:
                     rows = self.query.matching_rows(operands, printable(name), self.joined_dtypes)
                 except QueryError:
@@ -220,8 +269,11 @@ def _check_names(table: str, results: list[_FileRows]) -> None:
 
 def _joined_dtypes(results: list[_FileRows]) -> dict[str, Dtype]:
     """The dtypes that ``pd.concat`` would give the columns that the query mentions."""
-    found = (result.query_dtypes for result in results if result.query_dtypes is not None)
-    distinct = {frozenset(dtypes.items()) for dtypes in found}
+    distinct = {
+        frozenset(item for item in result.query_dtypes.items() if item[0] not in result.absent)
+        for result in results
+        if result.query_dtypes
+    }
     if len(distinct) < 2:
         return dict(*distinct)
     samples = [

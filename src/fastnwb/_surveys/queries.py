@@ -7,6 +7,7 @@ import re
 import tokenize
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,8 +28,8 @@ TAKING_LISTS = ("str", "map", "apply", "isna", "notna", "isnull", "notnull")
 TAKING_BYTES = (".str.decode", ".str.len", ".map", ".apply")
 # The dtype that pandas infers for text, which depends on its version.
 TEXT_DTYPE = pd.Series([""]).dtype
-# Dtypes in whose missing values pandas finds no fault, for the accessor that follows.
-NULLABLE_DTYPES = {"str": "string", "dt": "datetime64[ns]"}
+FLOAT_DTYPE: Dtype = np.dtype(float)
+OBJECT_DTYPE: Dtype = np.dtype(object)
 
 _BACKTICK_QUOTED = re.compile(r"`((?:[^`]|``)+)`")
 
@@ -45,10 +46,19 @@ class Operand(NamedTuple):
     suffix: str
     # Whether bytes are to be decoded here, because the query treats them as text.
     wants_text: bool
+    # Whether the column is a condition by itself, as in "~flag and snr > 1".
+    is_condition: bool
 
     @property
     def accessor(self) -> str:
         return self.suffix[1:].partition(".")[0]
+
+    @property
+    def nullable_dtype(self) -> Dtype:
+        """A dtype whose missing values pandas accepts where the column is mentioned."""
+        by_accessor = {"str": "string", "dt": "datetime64[ns]"}
+        name = by_accessor.get(self.accessor, "boolean" if self.is_condition else "object")
+        return pd.api.types.pandas_dtype(name)
 
 
 @dataclass(frozen=True)
@@ -69,28 +79,36 @@ class Query:
         """The columns that it mentions."""
         return list(dict.fromkeys(operand.name for operand in self.operands))
 
+    def own_dtypes(self, columns: pd.DataFrame) -> dict[str, Dtype]:
+        """The dtype of each column in one file, and a guess for those that the file lacks."""
+        guesses = dict.fromkeys(self.names, FLOAT_DTYPE)
+        guesses |= {op.name: TEXT_DTYPE for op in self.operands if op.wants_text}
+        return guesses | {str(name): dtype for name, dtype in columns.dtypes.items()}
+
     def matching_rows(
         self, columns: pd.DataFrame, file: str, joined_dtypes: Mapping[str, Dtype] | None = None
     ) -> Indices:
         """The positions of the rows that match. A column that is absent has only missing values.
 
         ``joined_dtypes`` are those of the columns once all files are joined. Without them, the
-        columns keep their own dtypes, and those of absent ones are guessed.
+        query is evaluated with `own_dtypes`.
         """
+        own = self.own_dtypes(columns)
         if joined_dtypes is None:
-            guesses = {op.name: TEXT_DTYPE for op in self.operands if op.accessor == "str"}
-            absent = {name: guesses.get(name, np.dtype(float)) for name in self.names}
-            return self._evaluate(columns, {**absent, **columns.dtypes.to_dict()}, file)
-        dtypes = {name: joined_dtypes.get(name, np.dtype(object)) for name in self.names}
+            return self._evaluate(columns, [own[op.name] for op in self.operands], file)
+        dtypes = [
+            own[op.name] if keeps_dtype(own[op.name]) else joined_dtypes.get(op.name, OBJECT_DTYPE)
+            for op in self.operands
+        ]
         try:
             return self._evaluate(columns, dtypes, file)
         except QueryError:
-            # pandas refuses `~flag` on booleans with gaps. Here such rows just do not match.
-            for operand in self.operands:
-                if dtypes[operand.name] == np.dtype(object):
-                    nullable = NULLABLE_DTYPES.get(operand.accessor, "boolean")
-                    dtypes[operand.name] = pd.api.types.pandas_dtype(nullable)
-            return self._evaluate(columns, {**dtypes, **columns.dtypes.to_dict()}, file)
+            # pandas refuses `~flag` or `date.dt.year` on objects. Try dtypes that allow for gaps.
+            for number, operand in enumerate(self.operands):
+                if dtypes[number] == OBJECT_DTYPE:
+                    is_present = operand.name in columns
+                    dtypes[number] = own[operand.name] if is_present else operand.nullable_dtype
+            return self._evaluate(columns, dtypes, file)
 
     def check_cells(self, columns: pd.DataFrame) -> None:
         """Refuse to compare lists, which pandas would take as a whole, and find nothing."""
@@ -104,10 +122,10 @@ class Query:
                     f"as in {name}.str[0], or test them with {name}.map(@function)"
                 )
 
-    def _evaluate(self, columns: pd.DataFrame, dtypes: Mapping[Any, Dtype], file: str) -> Indices:
+    def _evaluate(self, columns: pd.DataFrame, dtypes: Sequence[Dtype], file: str) -> Indices:
         try:
             operands = {
-                f"c{number}": _values(operand, columns, dtypes[operand.name])
+                f"c{number}": _values(operand, columns, dtypes[number])
                 for number, operand in enumerate(self.operands)
             }
             found = pd.eval(
@@ -124,6 +142,14 @@ class Query:
         return mask.to_numpy(bool, na_value=False).nonzero()[0]
 
 
+def keeps_dtype(dtype: Dtype) -> bool:
+    """Whether a column stays as it is for a query, even if joining makes objects of it.
+
+    That happens to booleans with gaps and to dates of several zones, and only makes queries fail.
+    """
+    return dtype.kind in "bM"
+
+
 def _values(operand: Operand, columns: pd.DataFrame, dtype: Dtype) -> "pd.Series[Any]":
     if operand.name not in columns:
         return pd.Series(np.nan, columns.index).astype(dtype)
@@ -138,28 +164,40 @@ def _values(operand: Operand, columns: pd.DataFrame, dtype: Dtype) -> "pd.Series
 def parse_query(given: str, scope: Mapping[str, object]) -> Query:
     """Find the columns and the variables in a query. ``scope`` has the caller's variables."""
     operands: list[Operand] = []
-    variables: dict[str, object] = {}
     expression: list[str] = []
     try:
         words, quoted_names = _words(given)
         for clause in _clauses(words):
-            compared = [_value_of(word, scope) for word in clause]
-            has_text, has_bytes = _holds(compared, str), _holds(compared, bytes)
-            for word, next_word in zip(clause, [*clause[1:], ""], strict=True):
-                if word.startswith("@") and word != "@":
-                    variable = word[1:].partition(".")[0]
-                    variables[variable] = scope[variable]
-                name, suffix = _split_column(word, next_word, quoted_names)
-                if name:
-                    as_text = has_text or suffix.startswith(".str.")
-                    as_bytes = has_bytes or suffix.startswith(TAKING_BYTES)
-                    word = f"c{len(operands)}{suffix}"
-                    operands.append(Operand(name, suffix, as_text and not as_bytes))
-                expression.append(word)
+            for word, operand in _with_operands(clause, quoted_names, scope):
+                expression.append(word if operand is None else f"c{len(operands)}{operand.suffix}")
+                operands += [operand] if operand else []
         ast.parse(" ".join(word.removeprefix("@") or word for word in expression), mode="eval")
     except (SyntaxError, tokenize.TokenError) as error:
         raise QueryError(f"cannot evaluate where={given!r}: {error.args[0]}") from error
-    return Query(given, " ".join(expression), tuple(operands), variables)
+    names = (word[1:].partition(".")[0] for word in words if _is_variable(word))
+    return Query(
+        given, " ".join(expression), tuple(operands), {name: scope[name] for name in names}
+    )
+
+
+def _with_operands(
+    clause: list[str], quoted_names: Mapping[str, str], scope: Mapping[str, object]
+) -> Iterator[tuple[str, Operand | None]]:
+    """Each word of a clause, with an `Operand` if it names a column."""
+    values = [_value_of(word, scope) for word in clause]
+    has_text, has_bytes = _holds(values, str), _holds(values, bytes)
+    is_condition = (
+        sum(word not in (*LOGICAL_OPERATORS, "not", "~", "(", ")") for word in clause) == 1
+    )
+    for word, next_word in pairwise([*clause, ""]):
+        name, suffix = _split_column(word, next_word, quoted_names)
+        as_text = has_text or suffix.startswith(".str.")
+        as_bytes = has_bytes or suffix.startswith(TAKING_BYTES)
+        yield word, Operand(name, suffix, as_text and not as_bytes, is_condition) if name else None
+
+
+def _is_variable(word: str) -> bool:
+    return word.startswith("@") and word != "@"
 
 
 def _words(query: str) -> tuple[list[str], dict[str, str]]:
@@ -207,7 +245,7 @@ def _value_of(word: str, scope: Mapping[str, object]) -> object:
     """The value of a variable or of a string literal. None for any other word."""
     if word.endswith(("'", '"')):
         return ast.literal_eval(word) if word[0] not in "fF" else None
-    if not word.startswith("@") or word == "@":
+    if not _is_variable(word):
         return None
     variable, *attributes = word[1:].split(".")
     if variable not in scope:

@@ -18,15 +18,44 @@ def read_sessions(
     errors: Errors = "raise",
     executor: Executor | None = None,
 ) -> pd.DataFrame:
-    """A frame with a row for each file: the session's plain fields, and ``subject.*``.
+    """Read the metadata of many sessions into one frame.
 
-    :param files: A path, a URL, a folder, a pattern, or any iterable of paths and URLs.
-    :param storage_options: Options for the fsspec file system of the URLs.
-    :param errors: ``"skip"`` warns of a file that cannot be read, in place of an ``OSError``.
-    :param executor: Reads the files, for instance on a cluster. By default, URLs go to threads.
+    Parameters
+    ----------
+    files : str, path or iterable of them
+        A path, a URL, a local folder, a local pattern, or any iterable of paths and URLs. HDF5
+        files and Zarr stores may be mixed.
+    storage_options : dict, optional
+        Options for the fsspec file system of the URLs.
+    errors : {"raise", "skip"}, default "raise"
+        With ``"skip"``, files that cannot be read are left out, and one warning names them.
+    executor : concurrent.futures.Executor, optional
+        Reads the files, for instance on a cluster. By default, URLs are read on 16 threads, and
+        local files one after another.
 
-    >>> read_sessions("session.nwb")["identifier"].index.tolist()
-    ['session.nwb']
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each file, indexed by ``file``. There is a column for each text and date of
+        ``NWBFile`` and ``Subject``, under pynwb's names, with ``subject.`` before the subject's.
+
+    Raises
+    ------
+    FileNotFoundError
+        If a file does not exist, or a folder or a pattern has none.
+    OSError
+        If a file cannot be read. The message names it, and the original error is the cause.
+
+    Notes
+    -----
+    :doc:`/surveys` tells how files are found, and how lists and dates are given.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> sessions = fastnwb.read_sessions("session.nwb")
+    >>> sessions.loc["session.nwb", "identifier"]
+    'fastnwb-demo'
     """
     results = run_on_files(_ReadFields(), list_files(files), storage_options, errors, executor)
     index = pd.Index([name for name, _ in results], name="file")

@@ -1,7 +1,4 @@
-"""What a survey needs of a file and of a table, whoever reads them.
-
-Open an HDF5 file or a Zarr store for a survey.
-"""
+"""What a survey needs of a file and of a table, and opening an HDF5 file or a store for that."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -65,9 +62,10 @@ def open_file(
             yield PynwbFile(io, nwb)
         return
     with closing(file), nullcontext() if file.remote is None else file.remote.reporting_faults():
+        surveyed = HDF5File(file)  # first, since `is_nwb` would hide HDF5's error for a bad root
         if not is_nwb(file.file):
             raise OSError("it is no NWB file of version 2 or later")
-        yield HDF5File(file)
+        yield surveyed
 
 
 def _open_hdf5(

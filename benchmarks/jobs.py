@@ -40,6 +40,9 @@ JOBS = {
     "172 units with waveforms as a frame": Job("waveforms", lambda nwb: nwb.units.to_dataframe()),
     "5,000 epochs as a frame": Job("trials", lambda nwb: nwb.epochs.to_dataframe()),
     "a whole gzip series": Job("lfp_gzip", lambda nwb: nwb.acquisition["big_chunks"].data[:]),
+    "one second of that series": Job(
+        "lfp_gzip", lambda nwb: nwb.acquisition["big_chunks"].data[300_000:301_000]
+    ),
 }
 
 

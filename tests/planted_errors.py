@@ -1,0 +1,42 @@
+"""Check that the annotations let mypy find real mistakes: python -m tests.planted_errors
+
+Each mistake is planted in a copy of one source file, which mypy reads in place of the real one.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+SOURCE = Path("src/fastnwb")
+# For each mistake: the file, the right text, and the wrong text to plant. One for each file.
+MISTAKES = {
+    "a misspelt attribute of a column": (
+        "_surveys/hdf5_table.py",
+        "axis_of_rows(rows, len(self._ids))",
+        "axis_of_rows(rows, self._ids.lenght())",
+    ),
+}
+
+
+def main():
+    arguments, lines = [], {}
+    with tempfile.TemporaryDirectory() as folder:
+        for number, (mistake, (name, right, wrong)) in enumerate(MISTAKES.items()):
+            text, copy = (SOURCE / name).read_text("utf-8"), Path(folder, f"{number}.py")
+            assert text.count(right) == 1, f"{name} must have {right!r} once"
+            copy.write_text(text.replace(right, wrong), "utf-8")
+            arguments += ["--shadow-file", SOURCE / name, copy]
+            line = text[: text.index(right)].count("\n") + 1
+            lines[mistake] = f"{SOURCE / name}:{line}: error"
+        mypy = [sys.executable, "-m", "mypy", *arguments]
+        report = subprocess.run(mypy, capture_output=True, text=True).stdout
+    missed = [mistake for mistake, line in lines.items() if line not in report]
+    print(
+        f"mypy found {len(lines) - len(missed)} of {len(lines)} planted errors", *missed, sep="\n"
+    )
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,17 +1,73 @@
-"""The manual's examples run, and it names what there is."""
+"""The examples of the manual and of the docstrings run, and every public name is documented."""
 
+import dataclasses
 import inspect
 import re
 from operator import attrgetter
 
 import pytest
+from hdmf.backends.hdf5 import HDF5IO
+from hdmf.utils import get_docval
+from pynwb import NWBHDF5IO
 
 import fastnwb
 from tests.support import docs
 
-METHODS = ("FastNWBHDF5IO.read", "FastNWBHDF5IO.read_nwb", "FastNWBHDF5IO.can_read")
 RESULTS = ("Explanation", "Ragged", "ReadCount", "ReadCounts")
-CALLS = [*(n for n in fastnwb.__all__ if n not in RESULTS), *METHODS, "FastHDF5IO.can_read"]
+METHODS = (
+    "FastNWBHDF5IO.read",
+    "FastNWBHDF5IO.read_nwb",
+    "FastNWBHDF5IO.can_read",
+    "FastHDF5IO.can_read",
+)
+CALLS = [*(name for name in fastnwb.__all__ if name not in RESULTS), *METHODS]
+
+# These also take the arguments of stock's, which pynwb and hdmf document.
+EXTENDED = {
+    "FastHDF5IO": HDF5IO.__init__,
+    "FastNWBHDF5IO": NWBHDF5IO.__init__,
+    "FastNWBHDF5IO.read": NWBHDF5IO.read,
+}
+WITHOUT_RETURNS = {"FastHDF5IO", "FastNWBHDF5IO", "disable"}
+WITHOUT_RAISES = {
+    "FastHDF5IO.can_read",
+    "FastNWBHDF5IO.can_read",
+    "count_reads",
+    "disable",
+    "enable",
+    "is_enabled",
+}
+
+
+def public(name):
+    return attrgetter(name)(fastnwb)
+
+
+def sections_of(name):
+    """The text under each heading of a NumPy-style docstring."""
+    _, *parts = re.split(r"^(\w[\w ]*)\n-{3,}$", inspect.getdoc(public(name)), flags=re.MULTILINE)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def names_in(section):
+    """The names that a section describes, on lines such as ``before, after : float``."""
+    entries = re.findall(r"^(\S.*?)(?: :.*)?$", section, re.MULTILINE)
+    return {name.strip("\\*") for entry in entries for name in entry.split(", ")}
+
+
+def arguments_of(name):
+    call = public(name)
+    if name in EXTENDED:
+        ours = get_docval(call.__init__ if inspect.isclass(call) else call)
+        return {arg["name"] for arg in ours} - {arg["name"] for arg in get_docval(EXTENDED[name])}
+    parameters = inspect.signature(call).parameters.values()
+    return {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+def anchors_of(page):
+    """The anchors that GitHub and MyST make of a page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", docs.pages(heavy=False), ids=lambda page: page.name)
@@ -24,14 +80,17 @@ def test_examples(page, demo, serve, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", docs.PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-        assert (page.parent / target).exists(), target
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors_of(target), f"{file}#{anchor}"
 
 
+# The example of to_dask runs in tests/ecosystem, since it needs Dask.
 @pytest.mark.parametrize("name", [name for name in CALLS if name != "to_dask"])
 def test_the_example_in_a_docstring(name, demo, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    docs.run_docstring(attrgetter(name)(fastnwb), demo)
+    docs.run_docstring(public(name), demo)
 
 
 def test_the_example_of_the_package(demo, tmp_path, monkeypatch):
@@ -40,13 +99,28 @@ def test_the_example_of_the_package(demo, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_docstring_tells_of_each_argument(name):
-    call = attrgetter(name)(fastnwb)
-    given = inspect.signature(call).parameters.values()
-    names = [p.name for p in given if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    assert [n for n in names if f":param {n}:" not in call.__doc__ and n != "self"] == []
+def test_the_docstring_of_a_call_is_complete(name):
+    sections = sections_of(name)
+    assert arguments_of(name) <= names_in(sections.get("Parameters", ""))
+    assert name in WITHOUT_RETURNS or "Returns" in sections or "Yields" in sections
+    assert name in WITHOUT_RAISES or "Raises" in sections
+    assert ">>> import fastnwb" in sections["Examples"]
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_the_docstring_of_a_result_lists_its_attributes(name):
+    result = public(name)
+    attributes = {key for key, value in vars(result).items() if isinstance(value, property)}
+    if dataclasses.is_dataclass(result):
+        attributes |= {field.name for field in dataclasses.fields(result)}
+    documented = names_in(sections_of(name)["Attributes"])
+    assert {key for key in attributes if not key.startswith("_")} == documented
 
 
 def test_the_reference_has_every_public_name():
     reference = (docs.ROOT / "docs/reference.md").read_text("utf-8")
-    assert [name for name in CALLS[:-4] if f"`{name}(" not in reference] == []
+    directive = r"\.\. auto(?:class|function):: fastnwb\.(\w+).*(?:\n +:members: (.*))?"
+    listed = []
+    for name, members in re.findall(directive, reference):
+        listed += [name, *(f"{name}.{member}" for member in re.findall(r"\w+", members))]
+    assert sorted(listed) == sorted([*fastnwb.__all__, *METHODS])

@@ -1,23 +1,27 @@
-"""Run the examples of a page of the manual."""
+"""Run the examples of the manual and of the docstrings."""
 
 import doctest
 import re
+import runpy
 import shutil
 from pathlib import Path
 
-import fastnwb
-
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RECIPES = ROOT / "docs/recipes.md"
 BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 HEAVY = re.compile(r"\b(awkward|dask|matplotlib|hdmf_zarr|pyarrow|remfile|spikeinterface)\b")
+OPTIONS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
 def pages(heavy):
-    """The pages with examples, by whether one needs the dependency group "ecosystem"."""
-    examples = {page: BLOCK.findall(page.read_text("utf-8")) for page in PAGES}
+    """The pages with examples, by whether one needs the dependency group "ecosystem".
+
+    The recipes are left out, since they need files of their own.
+    """
+    examples = {page: BLOCK.findall(page.read_text("utf-8")) for page in PAGES if page != RECIPES}
     code = {page: "".join(text for _, text in found) for page, found in examples.items()}
-    return [page for page in PAGES if code[page] and bool(HEAVY.search(code[page])) == heavy]
+    return [page for page in code if code[page] and bool(HEAVY.search(code[page])) == heavy]
 
 
 def run_page(page, demo, serve):
@@ -28,7 +32,7 @@ def run_page(page, demo, serve):
         r"https://(example|api\.dandiarchive)\.org", serve(demo).root, page.read_text("utf-8")
     )
     names = {"__name__": "__main__"}
-    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    runner = doctest.DocTestRunner(optionflags=OPTIONS)
     for kind, code in BLOCK.findall(text):
         if kind == "python":
             exec(compile(code, page.name, "exec"), names)
@@ -39,11 +43,18 @@ def run_page(page, demo, serve):
     return names
 
 
+def run_recipe(heading):
+    """Run the script under a heading as the main module, which spawned workers import again."""
+    section = RECIPES.read_text("utf-8").split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    [(_, code)] = BLOCK.findall(section)
+    script = Path("recipe.py").resolve()
+    script.write_text(code, "utf-8")
+    return runpy.run_path(str(script), run_name="__main__")
+
+
 def run_docstring(call, demo):
-    """In the current folder, with the public names, and the demo's ``units`` and ``lfp``."""
-    with fastnwb.FastNWBHDF5IO(shutil.copy(demo, "session.nwb")) as io:
-        nwb = io.read()
-        names = {**vars(fastnwb), "units": nwb.units, "lfp": nwb.acquisition["lfp"]}
-        example = doctest.DocTestParser().get_doctest(call.__doc__, names, call.__name__, None, 0)
-        result = doctest.DocTestRunner().run(example)
+    """In the current folder, with the demo as session.nwb and with no names given."""
+    shutil.copy(demo, "session.nwb")
+    example = doctest.DocTestParser().get_doctest(call.__doc__, {}, call.__name__, None, 0)
+    result = doctest.DocTestRunner(optionflags=OPTIONS).run(example)
     assert result.attempted > result.failed == 0

@@ -1,0 +1,109 @@
+"""Write the files that the manual's recipes read, with stock pynwb."""
+
+from datetime import datetime, timezone
+
+import numpy as np
+from pynwb import NWBHDF5IO, NWBFile
+from pynwb.icephys import CurrentClampSeries, CurrentClampStimulusSeries
+from pynwb.ophys import DfOverF, ImageSegmentation, OpticalChannel
+
+
+def _session(onsets=()):
+    nwb = NWBFile("made-up data", "recipe", datetime(2024, 1, 1, tzinfo=timezone.utc))
+    for onset in onsets:
+        nwb.add_trial(start_time=onset, stop_time=onset + 1)
+    return nwb
+
+
+def _write(nwb, path):
+    with NWBHDF5IO(path, "w") as io:
+        io.write(nwb)
+
+
+def write_ecephys(path, seed):
+    """Units whose ids are not their positions, with one to three electrodes in several areas."""
+    rng = np.random.default_rng(seed)
+    nwb = _session(onsets=[2.0, 5.5, 9.0, 14.25])
+    device = nwb.create_device(name="probe")
+    shank = nwb.create_electrode_group(name="shank", description="", location="", device=device)
+    for area in ["CA1", "CA3", "VISp"] * 2:
+        nwb.add_electrode(group=shank, location=area)
+    nwb.add_unit_column("quality", "the sorter's label")
+    for unit in range(18):
+        nwb.add_unit(
+            id=100 + unit,
+            spike_times=np.sort(rng.uniform(0, 20, 300)),
+            electrodes=rng.permutation(6)[: 1 + unit % 3].tolist(),
+            quality="mua" if unit % 4 == 0 else "good",
+        )
+    _write(nwb, path)
+
+
+def write_ophys(path):
+    """Traces of some of the ROIs, in another order. The last trial outlasts the recording."""
+    rng = np.random.default_rng(0)
+    nwb = _session(onsets=[2.01, 7.52, 12.04, 19.01])
+    plane = nwb.create_imaging_plane(
+        name="plane",
+        optical_channel=OpticalChannel(name="green", description="", emission_lambda=510.0),
+        description="layer 2/3",
+        device=nwb.create_device(name="microscope"),
+        excitation_lambda=920.0,
+        indicator="GCaMP6f",
+        location="VISp",
+    )
+    module = nwb.create_processing_module(name="ophys", description="")
+    segmentation = ImageSegmentation()
+    module.add(segmentation)
+    rois = segmentation.create_plane_segmentation(name="rois", description="", imaging_plane=plane)
+    rois.add_column("iscell", "1 for a cell, else 0")
+    for roi in range(8):
+        image = rng.random((12, 16)) * (rng.random((12, 16)) < 0.05)
+        pixels = [(x, y, image[x, y]) for x, y in np.argwhere(image).tolist()]
+        rois.add_roi(id=10 + roi, image_mask=image, pixel_mask=pixels, iscell=int(roi % 3 > 0))
+    traces = DfOverF()
+    module.add(traces)
+    traces.create_roi_response_series(
+        name="dff",
+        data=rng.random((600, 6), np.float32),
+        rois=rois.create_roi_table_region(description="", region=[7, 0, 2, 1, 6, 4]),
+        unit="n.a.",
+        timestamps=np.arange(600) / 30,
+    )
+    _write(nwb, path)
+
+
+def write_icephys(path):
+    """Current-clamp sweeps, in one sequence of ramps and one of steps that is not in row order."""
+    rng = np.random.default_rng(0)
+    nwb = _session()
+    device = nwb.create_device(name="amplifier")
+    electrode = nwb.create_icephys_electrode(name="pipette", description="", device=device)
+    for sweep in range(6):
+        shared = {
+            "electrode": electrode,
+            "gain": 1.0,
+            "rate": 10_000.0,
+            "starting_time": 10.0 * sweep,
+            "sweep_number": np.uint32(sweep),
+        }
+        current = np.zeros(3000, np.int16)
+        current[500:2500] = 20 * sweep - 50
+        voltage = (current + rng.normal(-700, 5, 3000)).astype(np.int16)
+        row = nwb.add_intracellular_recording(
+            electrode=electrode,
+            stimulus=CurrentClampStimulusSeries(
+                name=f"stimulus_{sweep:03}", data=current, conversion=1e-12, **shared
+            ),
+            response=CurrentClampSeries(
+                name=f"response_{sweep:03}", data=voltage, conversion=1e-4, **shared
+            ),
+            stimulus_start_index=500,
+            stimulus_index_count=2000,
+            response_start_index=500,
+            response_index_count=2000,
+        )
+        nwb.add_icephys_simultaneous_recording(recordings=[row])
+    nwb.add_icephys_sequential_recording(simultaneous_recordings=[0, 3], stimulus_type="ramp")
+    nwb.add_icephys_sequential_recording(simultaneous_recordings=[5, 1, 2, 4], stimulus_type="step")
+    _write(nwb, path)

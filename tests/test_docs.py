@@ -21,6 +21,10 @@ METHODS = (
     "FastHDF5IO.can_read",
 )
 CALLS = [*(name for name in fastnwb.__all__ if name not in RESULTS), *METHODS]
+# The example of to_dask runs in tests/ecosystem, since it needs Dask.
+WITH_EXAMPLES = sorted(
+    {*CALLS, *RESULTS, "FastHDF5IO.read", "FastHDF5IO.read_builder"} - {"to_dask"}
+)
 
 # These also take the arguments of stock's, which pynwb and hdmf document.
 EXTENDED = {
@@ -86,8 +90,7 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors_of(target), f"{file}#{anchor}"
 
 
-# The example of to_dask runs in tests/ecosystem, since it needs Dask.
-@pytest.mark.parametrize("name", [name for name in CALLS if name != "to_dask"])
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_the_example_in_a_docstring(name, demo, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     docs.run_docstring(public(name), demo)

@@ -334,3 +334,45 @@ def test_a_file_that_is_still_open_at_exit(session, serve):
         """,
         url=serve(session).url,
     )
+
+
+def test_objects_that_outlive_their_files_until_exit(session, serve, path):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file["x"], file["link"] = [1, 2], h5py.ExternalLink("other.h5", "/x")
+        file.attrs["a"] = 1
+    done = run_python(
+        """
+        import atexit, gc, io, os, threading, time, weakref
+        import h5py
+
+        # These run after fastnwb's handler, which must leave the program's own files open.
+        own = [h5py.File(path), h5py.File(io.BytesIO(), "w")]
+        atexit.register(own[1].close)
+        atexit.register(lambda: all(own) or os._exit(1))
+
+        import fastnwb
+        from fastnwb._remote.remote_file import RemoteFile
+
+        def hold(objects):
+            time.sleep(999)
+
+        def opened():
+            return RemoteFile(small_url, {}).open_hdf5()
+
+        kept = [fastnwb.FastNWBHDF5IO(url).read().acquisition["plain"].data]
+        kept += [opened()["/"], h5py.h5a.open(opened().id, b"a"), opened().get("link")]
+        threading.Thread(target=hold, args=[kept], daemon=True).start()
+
+        remote = RemoteFile(small_url, {})
+        remote.open_hdf5()
+        dropped = weakref.ref(remote)
+        del remote
+        gc.collect()
+        assert dropped() is None
+        """,
+        prelude="",
+        path=path,
+        url=serve(session).url,
+        small_url=serve(path).url,
+    )
+    assert "Traceback" not in done.stderr

@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -26,14 +26,27 @@ if TYPE_CHECKING:
     from fastnwb._remote.transport import Transport
 
 
-_open_files: "weakref.WeakValueDictionary[int, h5py.File]" = weakref.WeakValueDictionary()
+# Those that were given to HDF5, which keeps each alive for as long as it has the file open.
+_open_files: "weakref.WeakSet[RemoteFile]" = weakref.WeakSet()
 
 
 @atexit.register
 def _close_open_files() -> None:
-    """HDF5 would close them once Python has ended, and crash as it calls the file object."""
-    for file in list(_open_files.values()):
-        file.close()
+    """Close the HDF5 files that still read from a `RemoteFile`.
+
+    HDF5 would close them once Python has ended, and crash as it calls the file object. Any
+    dataset, group or attribute keeps its file open after the `h5py.File` is gone, so HDF5 is
+    asked what is open. h5py does not tell a file's file object, so ours are known by their size.
+    Names would not do: an external link opens the same file object under another name.
+    """
+    sizes = {remote.size for remote in _open_files}
+    if not sizes:
+        return
+    for handle in h5py.h5f.get_obj_ids():
+        with suppress(TypeError, ValueError):  # a datatype in no file, or an object just closed
+            file = h5py.File(h5py.h5i.get_file_id(handle))
+            if file.driver == "fileobj" and file.id.get_filesize() in sizes:
+                file.close()
 
 
 class NotHDF5Error(OSError):
@@ -116,9 +129,10 @@ class RemoteFile(io.RawIOBase):
 
     def open_hdf5(self) -> h5py.File:
         try:
-            file = _open_files[id(self)] = h5py.File(self, "r")
+            file = h5py.File(self, "r")
         except OSError as error:
             raise NotHDF5Error(f"cannot open {self.name} as an HDF5 file: {error}") from None
+        _open_files.add(self)
         return file
 
     def peek(self, offset: int, size: int) -> bytes | None:

@@ -7,7 +7,7 @@ from fastnwb._remote.transport import Transport
 from tests.support import hdf5
 
 VALUES = np.random.default_rng(0).random((300_000, 4))
-# Each is a request of its own.
+# These rows are so far apart that each takes a request of its own.
 ROWS = np.arange(20_000, 290_000, 9000)
 
 

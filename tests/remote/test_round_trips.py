@@ -1,4 +1,4 @@
-"""Requests that can go together do."""
+"""Prefetching: requests that can share a round trip do share one."""
 
 import shutil
 from unittest import mock
@@ -27,7 +27,7 @@ FILES = {
     "ordered": {"track_order": True},
     "user block": {"userblock_size": 1024},
 }
-# Nothing but what is known to be needed is fetched.
+# With this tuning, only what is known to be needed is fetched.
 NO_GUESSES = {"read_ahead_bytes": 4096, "READ_BEHIND_BYTES": 0, "LEAST_READ_AHEAD_BYTES": 0}
 
 

@@ -88,7 +88,8 @@ def test_a_session_is_not_changed_and_may_be_a_wrapper(archive):
     made = []
 
     async def wrapped(**options):
-        made.append(session := await own_session(**options))
+        session = await own_session(**options)
+        made.append(session)
         return SimpleNamespace(get=session.get, close=session.close)
 
     check(f"{archive[0].root}/download", get_client=wrapped)
@@ -199,12 +200,13 @@ def test_certificates(plain, serve, monkeypatch, tmp_path, variable):
 @pytest.mark.parametrize(("entry", "sent"), [("machine 127.0.0.1", BASIC), ("default", None)])
 def test_netrc(plain, serve, tmp_path, entry, sent):
     (tmp_path / "netrc").write_text(f"{entry} login me password hunter2")
-    check((server := serve(plain)).url)
+    server = serve(plain)
+    check(server.url)
     assert {headers["Authorization"] for headers in server.headers} == {sent}
 
 
 def relabelled(status=None, edit=lambda text: text):
-    """The right bytes, under another status or Content-Range."""
+    """Make a fault that sends the right bytes under another status or Content-Range."""
 
     def reply(handler):
         send = handler.reply
@@ -223,9 +225,10 @@ def relabelled(status=None, edit=lambda text: text):
 def compressing(handler):
     start, last = map(int, handler.headers["Range"][6:].split("-"))
     content = handler.server.path.read_bytes()
-    body = gzip.compress(part := content[start : last + 1], 0)
-    placed = f"bytes {start}-{start + len(part) - 1}/{len(content)}"
-    handler.reply(206, len(body), **{"Content-Range": placed, "Content-Encoding": "gzip"})
+    part = content[start : last + 1]
+    body = gzip.compress(part, 0)
+    content_range = f"bytes {start}-{start + len(part) - 1}/{len(content)}"
+    handler.reply(206, len(body), **{"Content-Range": content_range, "Content-Encoding": "gzip"})
     handler.wfile.write(body)
 
 
@@ -248,7 +251,8 @@ ODDITIES = {
 
 @pytest.mark.parametrize("oddity", ODDITIES)
 def test_harmless_oddities(plain, serve, oddity):
-    vars(server := serve(plain)).update(ODDITIES[oddity])
+    server = serve(plain)
+    vars(server).update(ODDITIES[oddity])
     check(server.url)
 
 
@@ -315,10 +319,10 @@ def test_retry_after_is_obeyed_or_reported(plain, serve):
     assert (sleep.await_args_list, server.requests) == ([mock.call(40)], 2)
 
 
-@pytest.mark.parametrize("place", ["/file.nwb", "/download"])
-def test_a_stalled_server_gets_two_attempts_however_many_requests_wait(plain, serve, place):
+@pytest.mark.parametrize("route", ["/file.nwb", "/download"])
+def test_a_stalled_server_gets_two_attempts_however_many_requests_wait(plain, serve, route):
     server = serve(plain)
-    with hdf5.opened(server.root + place) as data, tuning.costs(silence_seconds=(0.1, 0.2)):
+    with hdf5.opened(server.root + route) as data, tuning.costs(silence_seconds=(0.1, 0.2)):
         server.reset()
         server.fault = "stall"
         with pytest.raises(OSError, match="timed out, after 2 attempts"):

@@ -1,4 +1,4 @@
-"""File objects and URLs, where calls and bytes are dear."""
+"""Reading from file objects and URLs, where each call and each byte is expensive."""
 
 import gc
 import os
@@ -312,7 +312,8 @@ def test_threads_and_forks_share_a_url(session, serve):
 
             with ThreadPoolExecutor(8) as pool:
                 list(pool.map(read, range(24)))
-            if (child := os.fork()) == 0:
+            child = os.fork()
+            if child == 0:
                 read(100)
                 os._exit(0)
             assert os.waitpid(child, 0)[1] == 0

@@ -1,1 +1,13 @@
-"""Files behind a URL. fsspec and aiohttp are imported only when one is opened."""
+"""Files behind a URL.
+
+A read passes through these modules, in this order:
+
+    remote_file                 the file object that HDF5 and fastnwb's readers use
+    block_cache                 keeps small reads in memory, and reads ahead
+    disk_cache                  keeps fetched bytes for later processes, if the user asks for it
+    transport, retrying         send a batch of requests, and repeat those that fail
+    http, s3 or file_systems    make one attempt at one byte range
+    client, replies             send an HTTP request, and interpret the reply
+
+fsspec and aiohttp are imported only when a URL is opened.
+"""

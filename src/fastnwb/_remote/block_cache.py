@@ -1,6 +1,6 @@
-"""Turn wanted byte ranges into few requests of bounded size.
+"""The fetched blocks of one file in memory, and the guess at which will be wanted next.
 
-The fetched blocks of one file, and the guess at which will be wanted next.
+A block is ``Costs.block_bytes`` of the file. Blocks are numbered from its start.
 """
 
 from collections import OrderedDict
@@ -20,114 +20,135 @@ READ_BEHIND_BYTES = 192 * 2**10
 # However many objects are missed at once, the rest of each mostly follows within this much.
 LEAST_READ_AHEAD_BYTES = 4 * 2**10
 
+# Takes the starts and the stops of byte ranges, and fetches them all in one round trip.
 Fetch = Callable[[Sequence[int], Sequence[int]], list[bytes]]
 
 
 def fetch_into(
     fetch: Fetch, buffer: memoryview, offsets: Sequence[int], sizes: Sequence[int], gap_bytes: int
 ) -> None:
-    """Fill ``buffer`` with the ranges, end to end. They must not overlap."""
+    """Fill ``buffer`` with byte ranges, end to end, by few requests of bounded size.
+
+    The ranges must not overlap. Long ones are split into pieces, and pieces that are at most
+    ``gap_bytes`` apart share a request.
+    """
     max_bytes = settings.costs.request_bytes
     starts, lengths = split_runs(np.array(offsets, np.int64), np.array(sizes, np.int64), max_bytes)
     order = starts.argsort()
     targets, starts, lengths = offsets_of(lengths)[order], starts[order], lengths[order]
     stops = starts + lengths
-    opens = np.ones(len(starts), bool)
-    opens[1:] = (starts[1:] - stops[:-1] > gap_bytes) | (np.diff(starts // max_bytes) > 0)
-    request = opens.cumsum() - 1
-    firsts = starts[opens]
-    bodies = fetch(firsts.tolist(), stops[np.roll(opens, -1)].tolist())
-    pieces = (request, starts - firsts[request], lengths, targets)
+    # A piece is the first of a request if it follows a wide gap, or a multiple of max_bytes.
+    is_first = np.ones(len(starts), bool)
+    is_first[1:] = (starts[1:] - stops[:-1] > gap_bytes) | (np.diff(starts // max_bytes) > 0)
+    request_starts, request_stops = starts[is_first], stops[np.roll(is_first, -1)]
+    bodies = fetch(request_starts.tolist(), request_stops.tolist())
+    requests = is_first.cumsum() - 1
+    pieces = (requests, starts - request_starts[requests], lengths, targets)
     for i, start, length, target in zip(*(column.tolist() for column in pieces), strict=True):
         buffer[target : target + length] = memoryview(bodies[i])[start : start + length]
 
 
 class BlockCache:
-    """The oldest blocks go first. Threads may share it, at the risk of fetching a block twice."""
+    """The blocks of one file that have been fetched. When it is full, the oldest go first.
+
+    Threads may share it, at the risk of fetching a block twice. With ``guess``, a method also
+    fetches the blocks around those that it misses.
+    """
 
     def __init__(self, fetch: Fetch, size: int, first_bytes: bytes, costs: Costs) -> None:
-        self._fetch, self._size, self._costs, self._unit = fetch, size, costs, costs.block_bytes
+        self._fetch, self._file_size, self._costs = fetch, size, costs
+        self._block_bytes = costs.block_bytes
         self._blocks: OrderedDict[int, bytes] = OrderedDict()
-        # The block at which read-ahead ended, and its length in bytes.
-        self._ahead = len(first_bytes) // self._unit, len(first_bytes)
-        self._keep(range(-(-len(first_bytes) // self._unit)), memoryview(first_bytes))
+        # The block at which the latest read-ahead ended, and how many bytes long it was.
+        self._read_ahead = len(first_bytes) // self._block_bytes, len(first_bytes)
+        self._keep(self._blocks_of(0, len(first_bytes)), memoryview(first_bytes))
 
     def peek(self, offset: int, size: int) -> bytes | None:
-        """The bytes if they are here, and fewer at the end of the file."""
-        size = min(size, self._size - offset)
+        """Return bytes without fetching any: None if one is missing, fewer at the file's end."""
+        size = min(size, self._file_size - offset)
         if size <= 0:
             return b""
-        first, start = divmod(offset, self._unit)
+        first, start = divmod(offset, self._block_bytes)
         try:
-            if start + size <= self._unit:
+            if start + size <= self._block_bytes:
                 return self._blocks[first][start : start + size]
-            return b"".join([self._blocks[i] for i in self._span(offset, size)])[start:][:size]
+            return b"".join([self._blocks[i] for i in self._blocks_of(offset, size)])[start:][:size]
         except KeyError:
             return None
 
     def read_into(
         self, buffer: memoryview, offsets: Sequence[int], sizes: Sequence[int], guess: bool
     ) -> None:
-        spans = list(map(self._span, offsets, sizes))
+        """Fill ``buffer`` with byte ranges, end to end. Missing blocks take one round trip."""
+        spans = list(map(self._blocks_of, offsets, sizes))
         blocks = {i: self._blocks.get(i, b"") for span in spans for i in span}
-        blocks |= self._bring(sorted(i for i, block in blocks.items() if not block), guess)
-        done, unit = 0, self._unit
+        blocks |= self._fetch_blocks(sorted(i for i, block in blocks.items() if not block), guess)
+        done = 0
         for offset, size, span in zip(offsets, sizes, spans, strict=True):
             data = blocks[span[0]] if len(span) == 1 else b"".join([blocks[i] for i in span])
-            buffer[done : done + size] = memoryview(data)[offset % unit : offset % unit + size]
+            start = offset % self._block_bytes
+            buffer[done : done + size] = memoryview(data)[start : start + size]
             done += size
 
     def prefetch(self, ranges: Iterable[tuple[int, int]], guess: bool, most_bytes: int) -> int:
-        """Bring ranges, each an offset and a size, as far as they fit. Returns the bytes spent."""
+        """Fetch (offset, size) ranges until ``most_bytes`` is reached. Return the bytes spent."""
         missing: set[int] = set()
         for offset, size in ranges:
-            span = self._span(offset, min(size, self._size - offset, most_bytes))
+            span = self._blocks_of(offset, min(size, self._file_size - offset, most_bytes))
             missing.update(i for i in span if i not in self._blocks)
-            if len(missing) * self._unit >= most_bytes:
+            if len(missing) * self._block_bytes >= most_bytes:
                 break
-        return len(self._bring(sorted(missing), guess)) * self._unit
+        return len(self._fetch_blocks(sorted(missing), guess)) * self._block_bytes
 
-    def _bring(self, missing: list[int], guess: bool) -> dict[int, bytes]:
-        """Also returns the blocks, as the cache may lose them again at any time."""
+    def _blocks_of(self, offset: int, size: int) -> range:
+        """The numbers of the blocks that a byte range touches."""
+        stop = (offset + size - 1) // self._block_bytes + 1 if size > 0 else 0
+        return range(offset // self._block_bytes, stop)
+
+    def _fetch_blocks(self, missing: list[int], guess: bool) -> dict[int, bytes]:
+        """Fetch blocks into the cache. They are also returned, as it may lose them at any time."""
         if not missing:
             return {}
-        missing = self._with_guesses(missing) if guess else missing
-        offsets = [i * self._unit for i in missing]
-        lengths = [min(self._unit, self._size - offset) for offset in offsets]
-        fetched = np.empty(sum(lengths), np.uint8).data
-        fetch_into(self._fetch, fetched, offsets, lengths, 0)
-        return self._keep(missing, fetched)
-
-    def _span(self, offset: int, size: int) -> range:
-        return range(offset // self._unit, (offset + size - 1) // self._unit + 1 if size > 0 else 0)
+        numbers = self._with_guesses(missing) if guess else missing
+        offsets = [i * self._block_bytes for i in numbers]
+        sizes = [min(self._block_bytes, self._file_size - offset) for offset in offsets]
+        fetched = np.empty(sum(sizes), np.uint8).data
+        fetch_into(self._fetch, fetched, offsets, sizes, 0)
+        return self._keep(numbers, fetched)
 
     def _keep(self, numbers: Iterable[int], data: memoryview) -> dict[int, bytes]:
-        unit = self._unit
-        blocks = {i: bytes(data[n * unit : (n + 1) * unit]) for n, i in enumerate(numbers)}
+        """Cut ``data`` into the blocks with these numbers, cache them, and return them."""
+        size = self._block_bytes
+        blocks = {i: bytes(data[n * size : (n + 1) * size]) for n, i in enumerate(numbers)}
         self._blocks.update(blocks)
-        with suppress(KeyError):  # another thread got there first
-            while len(self._blocks) * unit > self._costs.block_cache_bytes:
+        with suppress(KeyError):  # another thread has emptied the cache
+            while len(self._blocks) * size > self._costs.block_cache_bytes:
                 self._blocks.popitem(last=False)
         return blocks
 
     def _with_guesses(self, missing: list[int]) -> list[int]:
-        """The misses of one round trip share one allowance: few get much, and many get little."""
-        costs, unit = self._costs, self._unit
-        near = costs.stream_gap_bytes // unit
-        clusters = 1 + sum(b - a > near for a, b in pairwise(missing))
-        ahead = max(costs.read_ahead_bytes // clusters, LEAST_READ_AHEAD_BYTES)
-        behind = READ_BEHIND_BYTES // clusters
-        if clusters == 1:
+        """Add to the sorted ``missing`` blocks those around them that may be read next.
+
+        Misses that are near each other are a cluster. The clusters of one round trip share one
+        allowance of bytes before and after them, so that few get much, and many get little.
+        """
+        costs, block_bytes = self._costs, self._block_bytes
+        near = costs.stream_gap_bytes // block_bytes
+        cluster_starts = {missing[0], *(b for a, b in pairwise(missing) if b - a > near)}
+        ahead_bytes = max(costs.read_ahead_bytes // len(cluster_starts), LEAST_READ_AHEAD_BYTES)
+        behind_bytes = READ_BEHIND_BYTES // len(cluster_starts)
+        if len(cluster_starts) == 1:
             # Read-ahead doubles while reads are sequential.
-            ended_at, earlier = self._ahead
+            ended_at, earlier_bytes = self._read_ahead
             if 0 <= missing[0] - ended_at <= near:
-                ahead, behind = min(2 * earlier, costs.step_bytes), 0
-            self._ahead = max(missing[-1] + 1, missing[0] + ahead // unit), ahead
+                ahead_bytes, behind_bytes = min(2 * earlier_bytes, costs.step_bytes), 0
+            ends_at = max(missing[-1] + 1, missing[0] + ahead_bytes // block_bytes)
+            self._read_ahead = ends_at, ahead_bytes
         wanted: list[int] = []
-        end, last = 0, -(-self._size // unit)
-        for before, i in zip([-near - 1, *missing], missing, strict=False):
-            reach = ahead if i - before > near else LEAST_READ_AHEAD_BYTES
-            start, end = max(end, i - behind // unit), max(end, min(i + 1 + reach // unit, last))
-            wanted += range(start, end)
+        block_count = self._blocks_of(0, self._file_size).stop
+        for i in missing:
+            reach_bytes = ahead_bytes if i in cluster_starts else LEAST_READ_AHEAD_BYTES
+            start = max(i - behind_bytes // block_bytes, wanted[-1] + 1 if wanted else 0)
+            wanted += range(start, min(i + 1 + reach_bytes // block_bytes, block_count))
         needed = set(missing)
         return [i for i in wanted if i in needed or i not in self._blocks]

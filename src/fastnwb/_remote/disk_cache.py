@@ -1,7 +1,12 @@
 """Fetched bytes, kept in a folder for later processes.
 
-An entry is a file that appears whole, by a rename, and never changes. So processes need no locks,
-and the folder may be on a network file system. Its checksum also covers its name.
+    fastnwb-1/
+        ledger              its length tells how full the cache is
+        3f9a.../            one version of one file, named by a hash
+            0-262144        an entry: a checksum, and then that range of the file
+
+An entry appears whole, by a rename, and never changes. So processes need no locks, and the folder
+may be on a network file system. An entry's checksum also covers its name.
 """
 
 import hashlib
@@ -9,7 +14,7 @@ import os
 import re
 import warnings
 from bisect import bisect_right, insort
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
@@ -21,62 +26,68 @@ from fastnwb._remote.block_cache import Fetch
 # Entries in any other layout have a folder of another name, and so are ignored.
 LAYOUT = "fastnwb-1"
 CHECKSUM_BYTES = 4
-# What a file takes on most disks is a multiple of this.
+# Room is counted in units of this size, as a file takes a multiple of it on most disks.
 UNIT_BYTES = 4096
-# Making room goes through the whole folder, so it makes enough for a while.
+# Making room goes through the whole folder, so it leaves the cache only this full.
 SHARE_LEFT = 0.8
+
+# The start and the stop of a range of the file.
+ByteRange = tuple[int, int]
+# A piece of a wanted range: its bytes if an entry holds them, or else the range to download.
+Piece = bytes | ByteRange
 
 
 class DiskCache:
-    """The entries of one version of one file. Only a hash of what identifies it is stored."""
+    """The entries of one version of one file. Of its ``identity`` only a hash is stored."""
 
     def __init__(self, folder: Path, max_bytes: int, identity: Iterable[bytes]) -> None:
-        self._root, self._max_units = folder / LAYOUT, max_bytes // UNIT_BYTES
-        digests = b"".join(hashlib.sha256(part).digest() for part in identity)
+        self._root = folder / LAYOUT
+        self._max_units = max_bytes // UNIT_BYTES
+        digests = b"".join(hashlib.sha256(item).digest() for item in identity)
         self._folder = self._root / hashlib.sha256(digests).hexdigest()[:40]
-        self._writes = True
+        self._is_writable = True
         names: list[str] = []
         with suppress(OSError):  # writing will tell what is wrong
             names = os.listdir(self._folder)
-        found = (re.fullmatch(r"([0-9]+)-([0-9]+)", name) for name in names)
-        self._entries = sorted((int(name[1]), int(name[2])) for name in found if name)
-        self._longest = max((stop - start for start, stop in self._entries), default=0)
+        matches = (re.fullmatch(r"([0-9]+)-([0-9]+)", name) for name in names)
+        self._entries = sorted((int(match[1]), int(match[2])) for match in matches if match)
+        self._longest_bytes = max((stop - start for start, stop in self._entries), default=0)
 
-    def fetch(self, fetch: Fetch, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
-        """The ranges, of which only the parts that no sound entry holds are fetched."""
-        loaded: dict[tuple[int, int], bytes] = {}
-        found = [
-            self._pieces(start, stop, loaded) for start, stop in zip(starts, stops, strict=True)
-        ]
-        gaps = [(start, stop) for pieces in found for start, stop, data in pieces if data is None]
-        fetched = dict(zip(gaps, fetch(*zip(*gaps, strict=True)) if gaps else (), strict=True))
-        self._keep(fetched)
-        return [b"".join(data or fetched[a, b] for a, b, data in pieces) for pieces in found]
+    def fetch(self, download: Fetch, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
+        """Return byte ranges. What no sound entry holds is downloaded, and then stored."""
+        loaded: dict[ByteRange, bytes] = {}
+        ranges = [self._split(*wanted, loaded) for wanted in zip(starts, stops, strict=True)]
+        gaps = [piece for pieces in ranges for piece in pieces if isinstance(piece, tuple)]
+        bodies = download(*zip(*gaps, strict=True)) if gaps else []
+        fetched = dict(zip(gaps, bodies, strict=True))
+        if self._is_writable:
+            self._keep(fetched)
+        return [b"".join(fetched[p] if isinstance(p, tuple) else p for p in r) for r in ranges]
 
-    def _pieces(
-        self, start: int, stop: int, loaded: dict[tuple[int, int], bytes]
-    ) -> list[tuple[int, int, bytes | None]]:
-        first = bisect_right(self._entries, (start - self._longest,))
-        pieces: list[tuple[int, int, bytes | None]] = []
+    def _split(self, start: int, stop: int, loaded: dict[ByteRange, bytes]) -> list[Piece]:
+        """Split a range into pieces. ``loaded`` collects entries, so that each is read once."""
+        first = bisect_right(self._entries, (start - self._longest_bytes,))
+        pieces: list[Piece] = []
         for entry in self._entries[first : bisect_right(self._entries, (stop,))]:
             low, high = max(start, entry[0]), min(stop, entry[1])
             if low < high and entry not in loaded:
                 loaded[entry] = self._load(entry)
             if low < high and loaded[entry]:
-                pieces += [(start, low, None)] if start < low else []
-                pieces.append((low, high, loaded[entry][low - entry[0] : high - entry[0]]))
+                if start < low:
+                    pieces.append((start, low))
+                pieces.append(loaded[entry][low - entry[0] : high - entry[0]])
                 start = high
-        return [*pieces, (start, stop, None)] if start < stop else pieces
+        return [*pieces, (start, stop)] if start < stop else pieces
 
-    def _path(self, entry: tuple[int, int]) -> Path:
+    def _path(self, entry: ByteRange) -> Path:
         return self._folder / f"{entry[0]}-{entry[1]}"
 
-    def _checksum(self, entry: tuple[int, int], data: bytes) -> bytes:
+    def _checksum(self, entry: ByteRange, data: bytes) -> bytes:
         seed = deflate.crc32(f"{self._folder.name} {entry}".encode())
         return int(deflate.crc32(data, seed)).to_bytes(CHECKSUM_BYTES, "little")
 
-    def _load(self, entry: tuple[int, int]) -> bytes:
-        """Empty if it is damaged, or has been removed since."""
+    def _load(self, entry: ByteRange) -> bytes:
+        """Read an entry. The result is empty if the entry is damaged, or has been removed."""
         path = self._path(entry)
         with suppress(OSError):
             with path.open("rb") as file:
@@ -85,23 +96,23 @@ class DiskCache:
                 path.unlink()
                 return b""
             with suppress(OSError):  # it may be another user's
-                os.utime(path)
+                os.utime(path)  # mark it as used
             return data
         return b""
 
-    def _keep(self, fetched: dict[tuple[int, int], bytes]) -> None:
+    def _keep(self, fetched: dict[ByteRange, bytes]) -> None:
         try:
-            for entry, data in fetched.items() if self._writes else ():
-                # A larger one would not fit the room that is made at one time.
+            for entry, data in fetched.items():
+                # A larger entry would not fit the room that is made at one time.
                 if _units(len(data) + CHECKSUM_BYTES) <= self._max_units * (1 - SHARE_LEFT):
                     self._store(entry, data)
         except OSError as error:
-            self._writes = False
+            self._is_writable = False
             message = f"fastnwb goes on without adding to its cache in {self._root}: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
-    def _store(self, entry: tuple[int, int], data: bytes) -> None:
-        # The files may be confidential.
+    def _store(self, entry: ByteRange, data: bytes) -> None:
+        # The files may be confidential, so only the owner may enter.
         self._root.mkdir(0o700, parents=True, exist_ok=True)
         self._reserve(_units(len(data) + CHECKSUM_BYTES))
         draft = self._folder / f"draft-{uuid4().hex}"
@@ -115,12 +126,13 @@ class DiskCache:
         finally:
             draft.unlink(missing_ok=True)
         insort(self._entries, entry)
-        self._longest = max(self._longest, len(data))
+        self._longest_bytes = max(self._longest_bytes, len(data))
 
     def _reserve(self, units: int) -> None:
-        """The length of the ledger is the number of units in use, or somewhat more.
+        """Count a new entry in the ledger, and first make room for it if the cache is full.
 
-        Any process can append to it at any time, and none has to add up the entries.
+        The length of the ledger is the number of units in use, or somewhat more. Any process can
+        append to it at any time, and none has to add up the entries.
         """
         with (self._root / "ledger").open("ab") as ledger:
             if ledger.tell() + units > self._max_units:
@@ -128,23 +140,21 @@ class DiskCache:
             ledger.write(bytes(units))
 
     def _make_room(self) -> int:
-        """Remove what was used longest ago, and return the units that are left."""
-        files = sorted(self._all_files())
+        """Remove what was used longest ago, and return the units that are still in use."""
+        files = []
+        for path in self._root.glob("*/*"):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                files.append((status.st_mtime, _units(status.st_size), path))
         used = sum(units for _, units, _ in files)
-        for _, units, path in files:
+        for _, units, path in sorted(files):
             if used <= self._max_units * SHARE_LEFT:
                 break
             used -= units
             with suppress(OSError):  # another process was first, or the folder holds more
-                os.unlink(path)
-                os.rmdir(os.path.dirname(path))
+                path.unlink()
+                path.parent.rmdir()
         return used
-
-    def _all_files(self) -> Iterator[tuple[float, int, str]]:
-        for path in self._root.glob("*/*"):
-            with suppress(FileNotFoundError):
-                status = path.stat()
-                yield status.st_mtime, _units(status.st_size), str(path)
 
 
 def _units(nbytes: int) -> int:

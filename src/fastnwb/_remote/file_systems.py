@@ -29,43 +29,52 @@ Result = TypeVar("Result")
 
 
 class FileSystemTransport(Transport):
-    """Requests go together if the file system is asynchronous, and else through one open file."""
+    """The connection to a file in an fsspec file system.
+
+    An asynchronous file system gets the requests of a batch together. Any other is read through
+    one open file, a range at a time. The bytes come without a version, so that is looked up before
+    the first batch and after each.
+    """
 
     def __init__(self, url: str, options: Mapping[str, Any], version: RemoteVersion | None) -> None:
         super().__init__(url, version)
         self._system, self._path = fsspec.core.url_to_fs(url, **options)
-        # Such a one answers from its own copy, whatever has become of the original.
+        # A caching file system answers from its own copy, whatever has become of the original.
         self._is_cache = isinstance(self._system, CachingFileSystem)
         self._file: IO[bytes] | None = None
-        # A call goes on after its request was cancelled, so there is one lock for each.
-        self._turn, self._lock = asyncio.Lock(), threading.Lock()
+        # Requests queue at the first. A thread goes on after its request was cancelled, so
+        # threads need a lock of their own.
+        self._request_lock, self._thread_lock = asyncio.Lock(), threading.Lock()
 
     @staticmethod
     def is_served_by(scheme: str, package: str) -> bool:
-        """A program may have registered another. Raises if the scheme's package is missing."""
-        return bool(fsspec.get_filesystem_class(scheme).__module__.partition(".")[0] == package)
+        """Whether the file system for ``scheme`` is that of ``package``.
+
+        A program may have registered another. Raises if the scheme's package is not installed.
+        """
+        return fsspec.get_filesystem_class(scheme).__module__.partition(".")[0] == package
 
     async def request(self, start: int, stop: int, silence_seconds: float) -> bytes:
         if self.version is None:
-            await self._look_at_version()
-            return b""
-        with self._translating():
+            return await self._look_up_version()
+        with self._translating_errors():
             if self._system.async_impl and not self._is_cache:
                 body: bytes = await self._system._cat_file(self._path, start=start, end=stop)
             else:
-                body = await self._in_turn(partial(self._read, start, stop))
+                body = await self._call_in_thread(partial(self._read, start, stop))
         if len(body) != stop - start:
-            await self._look_at_version()
+            await self._look_up_version()
             raise TransientError(f"{len(body)} bytes came in place of {stop - start}")
         return body
 
-    async def confirm(self) -> None:
-        slots = Slots(self.throttle)
-        await retrying(self.name, lambda silence_seconds: self._look_at_version(), slots)
+    async def confirm_version(self) -> None:
+        slots = Slots(self._throttle)
+        await retrying(self.name, lambda _: self._look_up_version(), slots, self.drop_link)
 
-    async def _look_at_version(self) -> bytes:
-        with self._translating():
-            version = await self._in_turn(self._current_version)
+    async def _look_up_version(self) -> bytes:
+        """Check the file's current version. This is an attempt that gives no bytes."""
+        with self._translating_errors():
+            version = await self._call_in_thread(self._current_version)
         self.check_version(version)
         return b""
 
@@ -75,8 +84,9 @@ class FileSystemTransport(Transport):
         self._system.invalidate_cache(self._path)
         info = self._system.info(self._path)
         marks = [str(info[key]) for key in VERSION_KEYS if info.get(key) is not None]
-        tag, modified = " ".join(marks) or None, info.get("mtime")
-        # It could change again within the second that its date tells.
+        tag = " ".join(marks) if marks else None
+        modified = info.get("mtime")
+        # A recent file could change again within the second that its date tells.
         seconds = modified.timestamp() if isinstance(modified, datetime) else modified
         is_recent = isinstance(seconds, (int, float)) and time.time() < seconds + 2
         self.validator = None if is_recent else tag
@@ -89,36 +99,39 @@ class FileSystemTransport(Transport):
             return file.read(stop - start)
         except Exception:
             # blockcache marks blocks as present before it fetches them, and would now give zeros.
-            if isinstance(cache := getattr(file, "cache", None), MMapCache):
-                size = cache.blocksize
-                cache.blocks.difference_update(range(start // size, stop // size + 1))
+            cache = getattr(file, "cache", None)
+            if isinstance(cache, MMapCache):
+                cache.blocks -= set(range(start // cache.blocksize, stop // cache.blocksize + 1))
             raise
 
-    async def _in_turn(self, call: Callable[[], Result]) -> Result:
-        """Not on the loop's own threads, which a chained file system needs to look up hosts."""
+    async def _call_in_thread(self, call: Callable[[], Result]) -> Result:
+        """Run a blocking call on a new thread, once earlier calls have ended.
+
+        The loop's own threads will not do, as a chained file system needs them to look up hosts.
+        """
         outcome: Future[Result] = Future()
 
         def run() -> None:
-            with self._lock:
+            with self._thread_lock:
                 if outcome.set_running_or_notify_cancel():
                     try:
                         outcome.set_result(call())
                     except Exception as error:
                         outcome.set_exception(error)
 
-        async with self._turn:
+        async with self._request_lock:
             threading.Thread(target=run, name="fastnwb-read", daemon=True).start()
             return await asyncio.wrap_future(outcome)
 
     def _opened(self) -> IO[bytes]:
         if self._file is None:
-            # The blocks and the read-ahead are ours.
+            # `BlockCache` does the caching and the read-ahead.
             options = {} if self._is_cache else {"cache_type": "none"}
             self._file = self._system.open(self._path, "rb", **options)
         return self._file
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (asyncio.TimeoutError, TimeoutError):
@@ -139,7 +152,7 @@ class FileSystemTransport(Transport):
 
 
 def _says_busy(error: BaseException | None) -> bool:
-    """As s3fs and aiohttp say it."""
+    """Whether an error of s3fs or aiohttp means that the server is busy."""
     if isinstance(error, OSError):
         return error.errno == errno.EBUSY
     return getattr(error, "status", None) in replies.BUSY

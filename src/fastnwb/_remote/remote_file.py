@@ -1,4 +1,4 @@
-"""A remote file: a file object for HDF5's metadata, and a source of byte ranges for data."""
+"""A file behind a URL: a file object for HDF5, and a source of byte ranges for data."""
 
 import atexit
 import io
@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 import h5py
@@ -23,6 +23,8 @@ from fastnwb._settings import settings
 from fastnwb._urls import display_name, without_signature
 
 if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
     from fastnwb._remote.transport import Transport
 
 
@@ -50,24 +52,31 @@ def _close_open_files() -> None:
 
 
 class NotHDF5Error(OSError):
-    """The bytes came, and are something else."""
+    """The file could be fetched, but HDF5 cannot open it."""
 
 
 class RemoteFile(io.RawIOBase):
-    """Small reads go through a cache of blocks, with read-ahead. Large ones go around it."""
+    """A read-only file behind a URL.
+
+    HDF5 reads it as a file object, and fastnwb's own readers as a `RemoteSource`. Small reads go
+    through a `BlockCache`, with read-ahead. Large ones go around it.
+
+    ``options`` are fsspec's storage options. With ``version``, any other version is refused.
+    """
 
     def __init__(
         self, url: str, options: Mapping[str, object], version: Version | None = None
     ) -> None:
-        self.url, self.name, self._costs = url, display_name(url), settings.costs
-        # The caller may go on to change its own, for the next file.
-        self.options = {name: _copied(value) for name, value in options.items()}
+        self._url, self.name = url, display_name(url)
+        self._costs = settings.costs
+        # The caller may go on to change its options, for the next file.
+        self._options = {name: _copy_containers(value) for name, value in options.items()}
         self._position = 0
         self._faults = threading.local()
         self._disk: DiskCache | None = None
         self._blocks: BlockCache | None = None
-        self._transport = _connect(url, self.options, version)
-        self._process = os.getpid()
+        self._transport = _connect(url, self._options, version)
+        self._pid = os.getpid()
         try:
             (first_bytes,) = self._fetch([0], [self._costs.read_ahead_bytes])
         except BaseException:
@@ -78,16 +87,13 @@ class RemoteFile(io.RawIOBase):
         self.size = found.size
         self._blocks = BlockCache(self._fetch, self.size, first_bytes, self._costs)
         # Options can choose the file, and a size alone does not tell two versions apart.
-        ambiguous = bool(options) or not (found.tag or validator)
-        self.identity = FileIdentity(url, (*found,), uuid4().hex if ambiguous else "", self.options)
+        nonce = uuid4().hex if options or not (found.tag or validator) else ""
+        self.identity = FileIdentity(url, tuple(found), nonce, self._options)
         if settings.cache_dir is not None and validator is not None:
             # The first bytes are never stored, so the hash cannot be used to guess a password.
-            marks = repr(
-                [without_signature(url), _plain(self.options), self.size, validator]
-            ).encode()
-            self._disk = DiskCache(
-                settings.cache_dir, settings.cache_dir_bytes, [marks, first_bytes]
-            )
+            marks = [without_signature(url), _stable_form(self._options), self.size, validator]
+            identity = [repr(marks).encode(), first_bytes]
+            self._disk = DiskCache(settings.cache_dir, settings.cache_dir_bytes, identity)
 
     @property
     def blocks(self) -> BlockCache:
@@ -103,11 +109,11 @@ class RemoteFile(io.RawIOBase):
         return self._download(starts, stops)
 
     def _download(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
-        if self._process != os.getpid():
-            # The connections are the parent's, so they are kept from being closed here.
-            self._inherited = self._transport
-            self._transport = _connect(self.url, self.options, self.identity.version)
-            self._process = os.getpid()
+        if self._pid != os.getpid():
+            # After a fork the connections are the parent's. This reference keeps them open.
+            self._parent_transport = self._transport
+            self._transport = _connect(self._url, self._options, self.identity.version)
+            self._pid = os.getpid()
         try:
             # A collection on fsspec's thread may free an h5py object, which takes h5py's lock.
             # HDF5 holds that while it waits for these bytes, so each would wait for the other.
@@ -119,7 +125,10 @@ class RemoteFile(io.RawIOBase):
 
     @contextmanager
     def reporting_faults(self) -> Iterator[None]:
-        """HDF5 and hdmf can turn a failed read into another error, or into a missing object."""
+        """Raise, when the block ends, the error of any download that failed in it on this thread.
+
+        HDF5 and hdmf can turn a failed read into another error, or into a missing object.
+        """
         self._faults.latest = None
         try:
             yield
@@ -142,7 +151,8 @@ class RemoteFile(io.RawIOBase):
         return self.blocks.prefetch(ranges, guess, most_bytes)
 
     def read_bytes(self, offset: int, size: int) -> bytes:
-        if (data := self.blocks.peek(offset, size)) is not None:
+        data = self.blocks.peek(offset, size)
+        if data is not None:
             return data
         buffer = bytearray(min(size, self.size - offset))
         self.blocks.read_into(memoryview(buffer), [offset], [len(buffer)], guess=True)
@@ -152,25 +162,26 @@ class RemoteFile(io.RawIOBase):
         self.read_ranges(block, [offset], [block.nbytes])
 
     def read_ranges(self, block: Array, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+        """Fill a C-contiguous array with byte ranges, end to end."""
         if max(map(int.__add__, offsets, sizes)) > self.size:
             raise OSError(f"cannot read {self.name}: the file is truncated")
-        costs, buffer, gap_bytes = self._costs, as_bytes(block), settings.max_gap_bytes
-        if gap_bytes is None and len(buffer) + len(sizes) * costs.block_bytes <= costs.step_bytes:
+        buffer = as_bytes(block)
+        if settings.max_gap_bytes is not None:  # the user limits what else is fetched
+            fetch_into(self._fetch, buffer, offsets, sizes, 0)
+        elif len(buffer) + len(sizes) * self._costs.block_bytes <= self._costs.step_bytes:
             self.blocks.read_into(buffer, offsets, sizes, guess=len(sizes) == 1)
         else:
             # The plan has already taken in the gaps that pay; these are headers between chunks.
-            gap_bytes = costs.block_bytes if gap_bytes is None else 0
-            fetch_into(self._fetch, buffer, offsets, sizes, gap_bytes)
+            fetch_into(self._fetch, buffer, offsets, sizes, self._costs.block_bytes)
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        """Read from the current position, as a file object does. HDF5 calls this."""
         view = memoryview(buffer).cast("B")[: max(0, self.size - self._position)]
-        most = self._costs.step_bytes
-        if (data := self.peek(self._position, len(view))) is not None:
-            view[:] = data
-        elif len(view) > most:
-            for start in range(0, len(view), 2 * most):
-                part = view[start : start + 2 * most]
-                fetch_into(self._fetch, part, [self._position + start], [len(part)], 0)
+        step_bytes = self._costs.step_bytes
+        if len(view) > step_bytes and self.peek(self._position, len(view)) is None:
+            for start in range(0, len(view), 2 * step_bytes):
+                piece = view[start : start + 2 * step_bytes]
+                fetch_into(self._fetch, piece, [self._position + start], [len(piece)], 0)
         else:
             view[:] = self.read_bytes(self._position, len(view))
         self._position += len(view)
@@ -187,7 +198,8 @@ class RemoteFile(io.RawIOBase):
         return True
 
     def close(self) -> None:
-        if not self.closed and getattr(self, "_process", None) == os.getpid():
+        # This also runs when an object whose `_connect` failed is collected.
+        if not self.closed and getattr(self, "_pid", None) == os.getpid():
             self._transport.close()
         self._blocks = None
         super().close()
@@ -198,7 +210,8 @@ class RemoteFile(io.RawIOBase):
 
 
 def _connect(url: str, options: Mapping[str, object], version: Version | None) -> "Transport":
-    scheme = "" if "::" in url.partition("://")[0] else url.partition("://")[0].lower()
+    """Make the transport for a URL. A chain such as "blockcache::https://" is left to fsspec."""
+    scheme = url.partition("://")[0].lower()
     known = None if version is None else RemoteVersion._make(version)
     try:
         if scheme in ("http", "https"):
@@ -218,17 +231,17 @@ def _connect(url: str, options: Mapping[str, object], version: Version | None) -
     return FileSystemTransport(url, options, known)
 
 
-def _plain(value: object) -> object:
-    """As far as it is the same in another process."""
+def _stable_form(value: object) -> object:
+    """Reduce an option to what has the same `repr` in another process."""
     if isinstance(value, Mapping):
-        return sorted((str(name), repr(_plain(item))) for name, item in value.items())
+        return sorted((str(name), repr(_stable_form(item))) for name, item in value.items())
     if isinstance(value, (list, tuple)):
-        return [*map(_plain, value)]
+        return [*map(_stable_form, value)]
     return value if isinstance(value, (str, bytes, int, float)) else type(value).__name__
 
 
-def _copied(value: object) -> object:
-    """Options may hold sessions and open files, which must not be copied."""
+def _copy_containers(value: object) -> object:
+    """Copy nested dicts and lists, but not the sessions and open files that they may hold."""
     if type(value) is dict:
-        return {name: _copied(item) for name, item in value.items()}
-    return [*map(_copied, value)] if type(value) is list else value
+        return {name: _copy_containers(item) for name, item in value.items()}
+    return [*map(_copy_containers, value)] if type(value) is list else value

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from fastnwb._remote.retrying import BusyError, TransientError
 
+OK, PARTIAL_CONTENT, RANGE_NOT_SATISFIABLE = 200, 206, 416
 REDIRECTS = (301, 302, 303, 307, 308)
 # S3's SlowDown comes as 503.
 BUSY = (429, 503)
@@ -17,9 +18,10 @@ CODINGS = re.compile(r"\b(gzip|deflate|compress|br|zstd)\b", re.IGNORECASE)
 
 
 class ContentRange(NamedTuple):
+    """A Content-Range header: the range that was sent, and the file's size if it is told."""
+
     start: int
     stop: int
-    # Of the whole file, if the server tells.
     size: int | None
 
 
@@ -35,48 +37,53 @@ def is_compressed(headers: Mapping[str, str]) -> bool:
 
 
 def entity_tag(headers: Mapping[str, str]) -> str | None:
-    """Without the marks that one node of a network may add and another not."""
+    """The ETag without its quotes and "W/", which one node of a CDN may add and another not."""
     return headers.get("ETag", "").strip().removeprefix("W/").strip('"') or None
 
 
-def has_strong_tag(headers: Mapping[str, str]) -> bool:
-    return entity_tag(headers) is not None and not headers["ETag"].strip().startswith("W/")
+def strong_validator(headers: Mapping[str, str]) -> str | None:
+    """The ETag or else the date of the file, if that promises the very same bytes.
 
-
-def has_strong_date(headers: Mapping[str, str]) -> bool:
-    """Not if the file may change again within that second."""
+    A weak ETag does not. Nor does a date if the file may still change within that second.
+    """
+    if entity_tag(headers) and not headers["ETag"].strip().startswith("W/"):
+        return entity_tag(headers)
     modified = _timestamp(headers.get("Last-Modified", ""))
-    return modified is not None and modified + 1 < _now(headers)
+    is_settled = modified is not None and modified + 1 < _server_time(headers)
+    return headers["Last-Modified"] if is_settled else None
 
 
 def error_for(name: str, status: int, headers: Mapping[str, str]) -> Exception:
-    # The server's own words may quote a signature.
+    """The error to raise for a status. It is a `TransientError` if the fault may pass."""
+    # The server's own words may quote a signature, so the standard ones are used.
     cause = f"HTTP {status} {responses.get(status, '')}".strip()
     if status in BUSY:
         return BusyError(cause, _retry_after_seconds(headers))
-    if status >= 500 or status == 408:
+    if status >= 500 or status == 408:  # Request Timeout
         return TransientError(cause, _retry_after_seconds(headers))
     kinds = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
     return kinds.get(status, OSError)(f"cannot read {name}: {cause}")
 
 
 def _retry_after_seconds(headers: Mapping[str, str]) -> float:
+    """The pause that a Retry-After header asks for, in seconds or by a date."""
     value = headers.get("Retry-After", "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]*)?", value):
         return float(value)
     then = _timestamp(value)
-    return 0.0 if then is None else then - _now(headers)
+    return 0.0 if then is None else then - _server_time(headers)
 
 
-def _now(headers: Mapping[str, str]) -> float:
-    """By the server's clock, which need not agree with ours."""
-    return _timestamp(headers.get("Date", "")) or time.time()
+def _server_time(headers: Mapping[str, str]) -> float:
+    """The time by the server's clock, which need not agree with ours."""
+    now = _timestamp(headers.get("Date", ""))
+    return now if now else time.time()
 
 
 def _timestamp(text: str) -> float | None:
-    parts = parsedate_tz(text)
+    fields = parsedate_tz(text)
     try:
-        # One of the three forms names no zone, and all are in GMT.
-        return None if parts is None else mktime_tz((*parts[:9], parts[9] or 0))
+        # One of HTTP's three forms of a date names no zone, and all are in GMT.
+        return None if fields is None else mktime_tz((*fields[:9], fields[9] or 0))
     except (OverflowError, ValueError):
         return None

@@ -1,4 +1,4 @@
-"""Send requests for byte ranges together, on fsspec's event loop."""
+"""Send the requests for many byte ranges together, on fsspec's event loop."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -8,55 +8,71 @@ from functools import partial
 import fsspec.asyn
 
 from fastnwb._identity import RemoteVersion
-from fastnwb._remote.retrying import Slots, Throttle, changed, retrying
+from fastnwb._remote.retrying import Slots, Throttle, retrying
 from fastnwb._settings import settings
 from fastnwb._urls import display_name
 
+FILE_CHANGED = "the file has changed since it was opened"
+
 
 class Transport(ABC):
-    """The way to one file. Its version is known once something has been fetched."""
+    """The connection to one remote file. A subclass makes the single requests.
+
+    ``version`` is known once something has been fetched, and all later replies must agree with it.
+    ``validator`` is the part of the version that promises the very same bytes, also to a later
+    process. It is None if the server makes no such promise.
+    """
 
     def __init__(self, url: str, version: RemoteVersion | None) -> None:
-        self.name, self.version = display_name(url), version
-        # The part of the version that promises the very same bytes, also to a later process.
+        self.name = display_name(url)
+        self.version = version
         self.validator: str | None = None
-        self.throttle = Throttle()
+        self._throttle = Throttle()
         # Older releases of fsspec go on using an event loop whose thread a fork left behind.
         thread = fsspec.asyn.iothread[0]
         if thread is not None and not thread.is_alive():
             fsspec.asyn.reset_lock()
-        self.loop: asyncio.AbstractEventLoop = fsspec.asyn.get_loop()
+        self._loop: asyncio.AbstractEventLoop = fsspec.asyn.get_loop()
 
     @abstractmethod
     async def request(self, start: int, stop: int, silence_seconds: float) -> bytes:
-        """One attempt, which may give only the first part of the range."""
+        """Make one attempt at a range. It may give only the beginning of the range."""
 
     @abstractmethod
     def close(self) -> None: ...
 
-    async def confirm(self) -> None:  # noqa: B027
-        """After each batch, for those whose replies do not tell the version."""
+    async def confirm_version(self) -> None:  # noqa: B027
+        """Check the version after a batch. For subclasses whose replies do not tell it."""
+
+    def drop_link(self, link: object) -> None:  # noqa: B027
+        """Stop using a signed link. For subclasses that have such links."""
 
     def check_version(self, seen: RemoteVersion) -> None:
-        self.version = self.version or seen
+        """Remember the first version that is seen, and raise if a later one differs."""
+        if self.version is None:
+            self.version = seen
         if self.version.contradicts(seen):
-            raise changed(self.name)
+            raise self.read_error(FILE_CHANGED)
+
+    def read_error(self, cause: str) -> OSError:
+        return OSError(f"cannot read {self.name}: {cause}")
 
     def fetch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
-        """The ranges, each cut short only by the end of the file."""
-        batch = asyncio.run_coroutine_threadsafe(self._fetch(starts, stops), self.loop)
+        """Fetch a batch of ranges. Only the end of the file cuts a range short."""
+        batch = asyncio.run_coroutine_threadsafe(self._fetch_batch(starts, stops), self._loop)
         try:
             return batch.result()
         finally:
             batch.cancel()
 
-    async def _fetch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
-        bodies, places = [b""] * len(starts), iter(range(len(starts)))
-        slots = Slots(self.throttle)
+    async def _fetch_batch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
+        bodies = [b""] * len(starts)
+        unclaimed = iter(range(len(starts)))  # shared by the workers
+        slots = Slots(self._throttle)
 
         async def work() -> None:
-            for i in places:
-                bodies[i] = await self._range(starts[i], stops[i], slots)
+            for i in unclaimed:
+                bodies[i] = await self._fetch_range(starts[i], stops[i], slots)
 
         count = min(len(starts), settings.costs.requests_in_flight)
         workers = [asyncio.ensure_future(work()) for _ in range(count)]
@@ -65,12 +81,16 @@ class Transport(ABC):
         finally:
             for worker in workers:
                 worker.cancel()
-        await self.confirm()
+        await self.confirm_version()
         return bodies
 
-    async def _range(self, start: int, stop: int, slots: Slots) -> bytes:
-        parts = []
-        while start < (end := min(stop, self.version.size) if self.version else stop):
-            parts.append(await retrying(self.name, partial(self.request, start, end), slots))
-            start += len(parts[-1])
-        return b"".join(parts)
+    async def _fetch_range(self, start: int, stop: int, slots: Slots) -> bytes:
+        pieces: list[bytes] = []
+        while True:
+            # The size of the file may have become known with the last reply.
+            end = stop if self.version is None else min(stop, self.version.size)
+            if start >= end:
+                return b"".join(pieces)
+            attempt = partial(self.request, start, end)
+            pieces.append(await retrying(self.name, attempt, slots, self.drop_link))
+            start += len(pieces[-1])

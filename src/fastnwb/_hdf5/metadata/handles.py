@@ -1,12 +1,11 @@
-"""The objects of a file by their low-level handles: links, addresses and paths."""
+"""Find the links, addresses and paths of objects, through h5py's low-level handles."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
 import h5py
 import h5py.h5l as h5l
-from h5py import h5d, h5g, h5p, h5t
-from h5py.h5i import get_name
+from h5py import h5d, h5g, h5i, h5p, h5t
 
 ObjectID: TypeAlias = h5g.GroupID | h5d.DatasetID | h5t.TypeID
 
@@ -19,23 +18,24 @@ class Link(NamedTuple):
 
 
 def links_of(group: h5g.GroupID, among: Iterable[bytes] | None = None) -> list[Link]:
-    """In h5py's order, which h5py takes quadratic time for. With names, no other is looked at."""
+    """List the links of a group in h5py's order, which takes h5py itself quadratic time.
+
+    That is the order of creation if the group tracks it, and else that of the names. With
+    ``among``, only the links of those names are looked at.
+    """
     found: list[tuple[int, Link]] = []
-    in_creation_order = False
+    has_order = False
 
     def note(name: bytes, info: h5l.LinkInfo) -> None:
-        nonlocal in_creation_order
-        in_creation_order = info.corder_valid
+        nonlocal has_order
+        has_order = info.corder_valid
         found.append((info.corder, Link(name, info.u if info.type == h5l.TYPE_HARD else None)))
 
     if among is None:
         group.links.iterate(note, info=True)
     for name in filter(group.links.exists, sorted(among or ())):
         note(name, group.links.get_info(name))
-    if (
-        in_creation_order
-        and group.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
-    ):
+    if has_order and group.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED:
         found.sort()
     return [link for _, link in found]
 
@@ -47,22 +47,27 @@ def high_level(handle: ObjectID) -> h5py.HLObject:
 
 
 def address_of(handle: ObjectID) -> int:
+    """The address of an object's header, which identifies the object within its file."""
     # h5o.get_info would also go through a dataset's whole chunk index, for its size.
     low, high = h5g.get_objinfo(handle).objno
     return int(low | high << 32)
 
 
-class Paths:
-    """Where objects are that a reference leads to. HDF5 would search the file anew for each."""
+class ObjectPaths:
+    """Finds the paths of objects by their addresses, as is needed to follow references.
+
+    HDF5 would search the whole file anew for each. This searches it at most once, and tries the
+    group ``likely`` first. ``before_search`` is called before the whole file is searched.
+    ``known`` has the paths that have been found so far, and callers may add to it.
+    """
 
     def __init__(self, root: h5g.GroupID, likely: bytes, before_search: Callable[[], None]) -> None:
-        """The group ``likely`` is searched first. ``before_search`` comes before the rest."""
         self._root, self._before_search = root, before_search
-        self._unsearched = [b"/", *([likely] if likely in root else [])]
+        self._unsearched = [b"/", likely] if likely in root else [b"/"]
         self.known: dict[int, bytes] = {}
 
     def at(self, address: int) -> bytes | None:
-        """A path to the object, if there is one at that address."""
+        """A path to the object at an address, or None if there is no such object."""
         while address not in self.known and self._unsearched:
             self._search(self._unsearched.pop())
         return self.known.get(address)
@@ -78,6 +83,6 @@ class Paths:
             self._root.links.visit(note, info=True, obj_name=group)
 
     def of(self, handle: ObjectID) -> bytes:
-        """The path that HDF5 gives for it, which is a choice if it has several."""
-        alone = h5g.get_objinfo(handle).nlink == 1
-        return (self.at(address_of(handle)) if alone else None) or get_name(handle)
+        """The path that HDF5 gives for an object. If there are several, HDF5 has to choose."""
+        path = self.at(address_of(handle)) if h5g.get_objinfo(handle).nlink == 1 else None
+        return h5i.get_name(handle) if path is None else path

@@ -1,5 +1,9 @@
-"""Fetch together what HDF5 is about to ask a URL for, one request after another.
+"""Fetch together the bytes that HDF5 is about to ask a URL for, one request after another.
 
 This only fills the cache of blocks. HDF5 reads as it always does, so a wrong guess costs time,
 and never changes a result.
+
+    walk       follows addresses through a file, with few round trips
+    objects    the steps of a walk that find the metadata of groups and datasets
+    values     the steps that find the bytes behind a selection
 """

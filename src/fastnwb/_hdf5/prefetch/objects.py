@@ -1,7 +1,6 @@
-"""The metadata of objects, and the small datasets that are read as a file opens."""
+"""Prefetch the metadata of groups and datasets, and the small values that opening a file reads."""
 
 from collections.abc import Iterable, Sequence
-from struct import iter_unpack
 from typing import TypeAlias
 
 from fastnwb._hdf5.file_info import RemoteSource
@@ -12,17 +11,18 @@ from fastnwb._settings import settings
 
 # A list of this few strings is a field, such as the experimenters, which opening reads whole.
 FEW_STRINGS = 4
-
 # hdmf checks the ids and regions of a table as it opens. Longer ones are a request or two.
 CHECKED_COLUMN_BYTES = 256 * 2**10
-
-# The names that are still to be followed from an object. These two stand for any, and for all.
-Route: TypeAlias = tuple[bytes, ...]
-ANY, ALL = b"*", b"**"
-# The classes of datatypes.
-INTEGER, REFERENCE, VARIABLE_LENGTH = 0, 7, 9
 # No NWB file is nested half as deep. It ends a cycle of soft links.
 MAX_ROUTE_NAMES = 32
+
+# The names that are still to be followed from an object. For the pattern "units/*", the route is
+# (b"units", ANY) at the root, (ANY,) at /units, and () at each of its columns.
+Route: TypeAlias = tuple[bytes, ...]
+# In a route, these stand for any one name, and for all that lies below.
+ANY, ALL = b"*", b"**"
+# Classes of datatypes, and the bits that hold the class in the first byte of a datatype message.
+FIXED_POINT, REFERENCE, VARIABLE_LENGTH, CLASS_BITS = 0, 7, 9, 0x0F
 
 
 def prefetch_objects(
@@ -31,29 +31,28 @@ def prefetch_objects(
     likely: Sequence[str] = (),
     follow_references: bool = True,
 ) -> None:
-    """Objects by their paths, in which "*" is any name and a last "**" is all that lies below.
+    """Prefetch the metadata of the objects whose paths match ``patterns``.
 
-    What they link to and what their attributes refer to is taken whole. ``likely`` ones
-    are fetched only as far as that costs no round trip.
+    In a pattern, "*" is any name, and a last "**" is all that lies below. Soft links are followed.
+    With ``follow_references``, an object that an attribute refers to is fetched with all below it.
+    Objects that match ``likely`` are fetched only as far as that costs no round trip.
     """
-    # A user block is 512 bytes, or a power of two above.
+    # The superblock follows the user block, which has 0 or 512 bytes, or a higher power of two.
     bases = (base for base in (0, *(2**n for n in range(9, 24))) if base < source.size)
-    base = next((b for b in bases if source.read_bytes(b, 8) == indexes.SIGNATURE), None)
-    if base is not None:
-        needed, rider = Walk(source, base), Walk(source, base)
-        for walk, some in ((needed, patterns), (rider, likely)):
-            walk.then(
-                _Objects(walk, follow_references).start,
-                [_route(pattern.encode()) for pattern in some],
-            )
-        if likely:  # the schema is written last, and other metadata just before
-            tail_bytes = min(settings.costs.read_ahead_bytes, source.size - base)
-            rider.then(rider.read, source.size - base - tail_bytes, tail_bytes)
-        needed.run(rider)
+    base = next((base for base in bases if source.read_bytes(base, 8) == indexes.SIGNATURE), None)
+    if base is None:
+        return
+    walk, speculative_walk = Walk(source, base), Walk(source, base)
+    walk.add(_ObjectSteps(walk, follow_references).start, list(patterns))
+    speculative_walk.add(_ObjectSteps(speculative_walk, follow_references).start, likely)
+    if likely:  # the schema is written last, and other metadata just before
+        tail_bytes = min(settings.costs.read_ahead_bytes, source.size - base)
+        speculative_walk.add(speculative_walk.read, source.size - base - tail_bytes, tail_bytes)
+    walk.run(speculative_walk)
 
 
 def prefetch_all(source: RemoteSource | None) -> None:
-    """All the metadata, if the file is behind a URL."""
+    """Prefetch all the metadata of a file, if it is behind a URL."""
     if source is not None:
         prefetch_objects(source, ["**"])
 
@@ -62,115 +61,144 @@ def _route(path: bytes) -> Route:
     return tuple(name for name in path.split(b"/") if name not in (b"", b"."))
 
 
-class _Objects:
+class _ObjectSteps:
+    """The steps of a `Walk` through the objects of a file.
+
+    A group stores its links in one of three forms, each of which ends in `_follow`:
+
+        compact        link messages in its object header
+        dense          a fractal heap, indexed by version 2 B-trees
+        symbol table   a version 1 B-tree of symbol table nodes, with the names in a local heap
+
+    Attributes are compact or dense in the same way. ``group`` is always the address of the
+    group's object header, from which a relative soft link starts.
+    """
+
     def __init__(self, walk: Walk, follows_references: bool) -> None:
-        self.walk, self.read, self.root = walk, walk.read, 0
-        self._names: dict[int, bytes] = {}
-        self._follows_references, self._takes_all = follows_references, False
+        self._walk, self._read = walk, walk.read
+        self._follows_references = follows_references
+        self._local_heaps: dict[int, bytes] = {}
 
-    def start(self, routes: list[Route]) -> None:
-        self.root = indexes.root_address(self.read(0, 96))
-        self._takes_all = (ALL,) in routes
+    def start(self, patterns: Sequence[str]) -> None:
+        """The first step, which must run before any other."""
+        self._root = indexes.root_address(self._read)
+        routes = [_route(pattern.encode()) for pattern in patterns]
+        self._visits_all = (ALL,) in routes
         for route in routes:
-            self.walk.once(self.visit, self.root, route, False)
+            self._walk.add_once(self._visit, self._root, route, False)
 
-    def visit(self, address: int, route: Route, is_id: bool) -> None:
-        walk, messages = self.walk, parsing.messages_of(self.read, address)
-        refers = False
+    def _visit(self, address: int, route: Route, is_named_id: bool) -> None:
+        """Read an object header, and add steps for what its messages point to."""
+        messages = parsing.messages_of(self._read, address)
+        has_reference = False
         for kind, message in messages:
             if kind == parsing.ATTRIBUTE:
-                refers |= self.attribute(message)
+                has_reference |= self._visit_attribute(message) == REFERENCE
             elif kind == parsing.ATTRIBUTE_INFO:
-                self.dense(*indexes.dense_storage(message, 2), address, None)
+                self._visit_dense(*indexes.dense_storage(message, 2), address, None)
             elif kind == parsing.SYMBOL_TABLE and route:
-                tree, heap = (indexes.number(message, at, 8) for at in (0, 8))
-                walk.once(self.names_in, heap)
-                walk.once(self.group_node, tree, heap, address, route)
+                tree, heap = indexes.uint(message, 0, 8), indexes.uint(message, 8, 8)
+                self._walk.add_once(self._local_heap, heap)
+                self._walk.add_once(self._visit_group_node, tree, heap, address, route)
             elif kind == parsing.LINK_INFO and route:
-                self.dense(*indexes.dense_storage(message, 8), address, route)
+                self._visit_dense(*indexes.dense_storage(message, 8), address, route)
             elif kind == parsing.LINK and route:
-                self.follow(indexes.link(message), address, route)
+                self._follow(indexes.parse_link(message), address, route)
         by_kind = dict(messages)
-        if parsing.LAYOUT in by_kind:
-            self.small_data(by_kind, is_checked=is_id or refers)
+        if parsing.DATA_LAYOUT in by_kind:
+            # A region of a table has an attribute that refers to the table.
+            self._want_small_data(by_kind, is_id_or_region=is_named_id or has_reference)
 
-    def attribute(self, message: bytes) -> bool:
-        """Returns whether it is a reference."""
+    def _visit_attribute(self, message: bytes) -> int:
+        """Add steps for an attribute's strings or its target. Return the class of its datatype."""
         datatype, data = parsing.attribute_contents(message)
-        if datatype[0] & 15 == VARIABLE_LENGTH:
-            self.strings(data)
-        elif datatype[0] & 15 == REFERENCE and self._follows_references:
-            self.walk.once(self.visit, indexes.number(data, 0, 8), (ALL,), False)
-        return datatype[0] & 15 == REFERENCE
+        type_class = datatype[0] & CLASS_BITS
+        if type_class == VARIABLE_LENGTH:
+            self._want_strings(data)
+        elif type_class == REFERENCE and self._follows_references:
+            self._walk.add_once(self._visit, indexes.uint(data, 0, 8), (ALL,), False)
+        return type_class
 
-    def strings(self, data: bytes) -> None:
-        for _, heap, _ in iter_unpack(STRING.format, data[: len(data) & -STRING.size]):
-            self.walk.want_heap(heap)
+    def _want_strings(self, data: bytes) -> None:
+        for _, heap, _ in STRING.iter_unpack(data[: len(data) - len(data) % STRING.size]):
+            self._walk.want_heap(heap)
 
-    def follow(self, entry: indexes.Entry, group: int, route: Route) -> None:
-        if route[0] not in (ANY, ALL, entry.name):
+    def _follow(self, link: indexes.StoredLink, group: int, route: Route) -> None:
+        """Add a step for the target of a link, if the link is on the route."""
+        if route[0] not in (ANY, ALL, link.name):
             return
         rest = route if route[0] == ALL else route[1:]
-        if isinstance(entry.target, int):
-            self.walk.once(self.visit, entry.target, rest, entry.name == b"id")
-        elif entry.target and not self._takes_all:
-            start = self.root if entry.target.startswith(b"/") else group
-            if len(rest := _route(entry.target) + rest) <= MAX_ROUTE_NAMES:
-                self.walk.once(self.visit, start, rest, False)
+        if isinstance(link.target, int):
+            self._walk.add_once(self._visit, link.target, rest, link.name == b"id")
+        elif link.target and not self._visits_all:  # else a hard link leads there too
+            start = self._root if link.target.startswith(b"/") else group
+            rest = _route(link.target) + rest
+            if len(rest) <= MAX_ROUTE_NAMES:
+                self._walk.add_once(self._visit, start, rest, False)
 
-    def group_node(self, address: int, heap: int, group: int, route: Route) -> None:
-        level, children = indexes.tree_node(self.read, address, "Q", indexes.GROUP_CHILDREN)
+    def _visit_group_node(self, address: int, heap: int, group: int, route: Route) -> None:
+        """Read a node of a symbol table's B-tree, whose keys are offsets of names in the heap."""
+        level, children = indexes.btree_v1_node(self._read, address, "Q", indexes.GROUP_CHILDREN)
         if route[0] not in (ANY, ALL):
-            # The key of a child is the last name before its own.
-            names = self.names_in(heap)
+            # The key of a child is the last name before its own, so only one child can match.
+            names = self._local_heap(heap)
             children = [c for c in children if indexes.name_in(names, c[0]) < route[0]][-1:]
+        step = self._visit_group_node if level else self._visit_symbols
         for _, child in children:
-            self.walk.once(self.group_node if level else self.symbols, child, heap, group, route)
+            self._walk.add_once(step, child, heap, group, route)
 
-    def names_in(self, heap: int) -> bytes:
-        if heap not in self._names:
-            self._names[heap] = indexes.local_heap(self.read, heap)
-        return self._names[heap]
+    def _local_heap(self, address: int) -> bytes:
+        if address not in self._local_heaps:
+            self._local_heaps[address] = indexes.local_heap(self._read, address)
+        return self._local_heaps[address]
 
-    def symbols(self, address: int, heap: int, group: int, route: Route) -> None:
-        for entry in indexes.symbols(self.read, address, self.names_in(heap)):
-            self.follow(entry, group, route)
+    def _visit_symbols(self, address: int, heap: int, group: int, route: Route) -> None:
+        for link in indexes.symbol_table_node(self._read, address, self._local_heap(heap)):
+            self._follow(link, group, route)
 
-    def dense(self, heap: int, trees: list[int], owner: int, route: Route | None) -> None:
-        """The links of a group, or without a route the attributes of an object."""
+    def _visit_dense(self, heap: int, trees: list[int], group: int, route: Route | None) -> None:
+        """Add steps for the dense links of a group, or without a route, for dense attributes."""
 
-        def visit(node: indexes.Node, by_name: bool) -> None:
-            records, children = indexes.node_contents(self.read, node)
+        def visit_tree(address: int) -> None:
+            visit_node(indexes.btree_v2_root(self._read, address), address == trees[0])
+
+        def visit_node(node: indexes.BTreeNode, is_name_index: bool) -> None:
+            records, children = indexes.btree_v2_node(self._read, node)
             for child in children:
-                self.walk.then(visit, child, by_name)
-            for record in records if by_name else ():
-                self.walk.then(take, record)
+                self._walk.add(visit_node, child, is_name_index)
+            for record in records if is_name_index else ():  # any other has the same objects
+                self._walk.add(visit_record, record)
 
-        def take(record: bytes) -> None:
-            if route is None:
-                self.attribute(indexes.heap_object(self.read, heap, record[:8]))
-            else:  # after the hash of the name
-                entry = indexes.link(indexes.heap_object(self.read, heap, record[4:]))
-                self.follow(entry, owner, route)
+        def visit_record(record: bytes) -> None:
+            if route is None:  # an attribute's record starts with its heap ID
+                self._visit_attribute(indexes.fractal_heap_object(self._read, heap, record[:8]))
+            else:  # a link's has it after the hash of the name
+                message = indexes.fractal_heap_object(self._read, heap, record[4:])
+                self._follow(indexes.parse_link(message), group, route)
 
         for tree in trees:
-            self.walk.want(heap, 1)
-            self.walk.then(lambda at: visit(indexes.root_node(self.read, at), at == trees[0]), tree)
+            self._walk.want(heap, 1)
+            self._walk.add(visit_tree, tree)
 
-    def small_data(self, messages: dict[int, bytes], is_checked: bool) -> None:
-        """Scalars and short lists, and the columns of integers that hdmf checks."""
-        layout = messages[parsing.LAYOUT]
-        kind, placed = messages[parsing.DATATYPE][0] & 15, indexes.placement(layout)
-        is_checked = is_checked and kind == INTEGER
-        is_scalar = not messages[parsing.DATASPACE][1]
-        if placed.kind == indexes.CHUNKED:
-            if is_checked and placed.nbytes <= CHECKED_COLUMN_BYTES:
-                self.walk.want(placed.address, 1 if placed.has_tree else placed.nbytes)
-                first = [(0,) * len(placed.chunk_shape)]
-                find_chunks(self.walk, placed, first, lambda _, at, n, __: self.walk.want(at, n))
-        elif placed.kind == indexes.COMPACT:
-            self.strings(layout[4:] if kind == VARIABLE_LENGTH else b"")
-        elif kind == VARIABLE_LENGTH and placed.nbytes <= FEW_STRINGS * STRING.size:
-            self.walk.then(lambda: self.strings(self.read(placed.address, placed.nbytes)))
-        elif is_scalar or (is_checked and placed.nbytes <= CHECKED_COLUMN_BYTES):
-            self.walk.want(placed.address, placed.nbytes)
+    def _want_small_data(self, messages: dict[int, bytes], is_id_or_region: bool) -> None:
+        """Fetch a dataset's values if opening reads them.
+
+        It reads scalars, short lists of strings, and the columns of integers that hdmf checks.
+        """
+        walk, layout = self._walk, indexes.parse_data_layout(messages[parsing.DATA_LAYOUT])
+        type_class = messages[parsing.DATATYPE][0] & CLASS_BITS
+        is_scalar = messages[parsing.DATASPACE][1] == 0  # its dimensionality
+        is_small = layout.nbytes <= CHECKED_COLUMN_BYTES
+        is_checked = is_id_or_region and type_class == FIXED_POINT and is_small
+        if layout.layout_class == indexes.CHUNKED:
+            if is_checked:
+                walk.want(layout.address, 1 if layout.has_btree_v1 else layout.nbytes)
+                first_chunk = [(0,) * len(layout.chunk_shape)]
+                find_chunks(walk, layout, first_chunk, lambda _, at, size, __: walk.want(at, size))
+        elif layout.layout_class == indexes.COMPACT:
+            if type_class == VARIABLE_LENGTH:  # the data follows version, class and size
+                self._want_strings(messages[parsing.DATA_LAYOUT][4:])
+        elif type_class == VARIABLE_LENGTH and layout.nbytes <= FEW_STRINGS * STRING.size:
+            walk.add(lambda: self._want_strings(walk.read(layout.address, layout.nbytes)))
+        elif is_scalar or is_checked:
+            walk.want(layout.address, layout.nbytes)

@@ -1,12 +1,11 @@
-"""The bytes behind a selection that HDF5 is to read: index nodes, chunks, and heaps of strings."""
+"""Prefetch the bytes behind a selection that HDF5 is to read: index nodes, chunks and strings."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from math import inf, prod
 
 import numpy as np
-from h5py import h5t
-from h5py.h5d import DatasetID
+from h5py import h5d, h5t
 
 from fastnwb._arrays.chunk_cache import ChunkOrigin
 from fastnwb._hdf5.file_info import FileInfo
@@ -23,182 +22,187 @@ from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_indices
 from fastnwb._selection.grid import count_tiles, tiles
 from fastnwb._settings import settings
 
+# The selected indices within one chunk: an `Axis` for each dimension, or one for the flattened
+# chunk, or none for all of it.
+InChunk = Sequence[Axis]
+
 
 def walk_in(file: FileInfo) -> Walk:
+    """Make an empty walk through a file that was opened by URL."""
     assert file.remote is not None
     return Walk(file.remote, file.user_block_bytes)
 
 
-def prefetch_index_roots(file: FileInfo, datasets: Iterable[DatasetID]) -> None:
-    """Describing a dataset lists its chunks if they are few."""
-
-    def want_root(address: int) -> None:
-        if (placed := _placement(walk, address)).kind == indexes.CHUNKED:
-            find_chunks(walk, placed, [], None)
-
+def prefetch_index_roots(file: FileInfo, datasets: Iterable[h5d.DatasetID]) -> None:
+    """Prefetch the root of each dataset's chunk index, as describing it lists a few chunks."""
     walk = walk_in(file)
-    for dataset in datasets if file.has_usual_sizes else ():
-        walk.then(want_root, address_of(dataset))
+    for address in map(address_of, datasets) if file.has_usual_sizes else ():
+        walk.add(lambda at: find_chunks(walk, _data_layout(walk, at), [], None), address)
     walk.run()
 
 
-def _placement(walk: Walk, address: int) -> indexes.Placement:
-    return indexes.placement(dict(parsing.messages_of(walk.read, address))[parsing.LAYOUT])
+def _data_layout(walk: Walk, header_address: int) -> indexes.DataLayout:
+    messages = dict(parsing.messages_of(walk.read, header_address))
+    return indexes.parse_data_layout(messages[parsing.DATA_LAYOUT])
 
 
 class StoredValues:
-    """How one dataset lies in its file."""
+    """Prefetches the values of one dataset in a remote file.
+
+    Contiguous data counts as one chunk. For variable-length strings, the chunks hold only global
+    heap IDs, so the walk goes on to the heaps that the selected elements point to.
+    """
 
     def __init__(
-        self, dataset: DatasetID, layout: Layout, filters: tuple[int, ...], file: FileInfo
+        self, dataset: h5d.DatasetID, layout: Layout, filters: tuple[int, ...], file: FileInfo
     ) -> None:
         self._dataset, self._layout, self._filters, self._file = dataset, layout, filters, file
-        self._shape, self._in_parts = (
-            layout.chunk_shape,
-            is_fetched_in_parts(layout, settings.costs),
-        )
-        self._heap_places = _heap_places(dataset.get_type())
-        self._placed = indexes.Placement(indexes.COMPACT, indexes.UNDEFINED, 0)
-        # For the kinds of index that only HDF5 can read.
+        self._chunk_shape = layout.chunk_shape
+        self._is_fetched_in_parts = is_fetched_in_parts(layout, settings.costs)
+        self._heap_offsets = _heap_address_offsets(dataset.get_type())
+        # This stays if the message cannot be parsed, and then nothing is prefetched.
+        self._data_layout = indexes.DataLayout(indexes.COMPACT, indexes.UNDEFINED, 0)
+        # For the kinds of chunk index that only HDF5 can read. See `_listed_index`.
         self._index: ChunkIndex | None = None
-        self._debt = float(index_price(layout, settings.costs))
+        self._index_debt = float(index_price(layout, settings.costs))
         self._latest_rows = range(0)
         if file.has_usual_sizes:
-            walk = walk_in(self._file)
-            walk.then(self._describe, walk, address_of(dataset))
+            walk = walk_in(file)
+            walk.add(self._read_data_layout, walk, address_of(dataset))
             walk.run()
+        # Of an element in the file, where a string takes other room than in memory.
+        self._itemsize = max(1, self._data_layout.nbytes // max(1, prod(self._chunk_shape)))
 
-    def _describe(self, walk: Walk, address: int) -> None:
-        self._placed = _placement(walk, address)
+    def _read_data_layout(self, walk: Walk, header_address: int) -> None:
+        self._data_layout = _data_layout(walk, header_address)
 
     def prefetch_index(self) -> None:
-        find_chunks(walk := walk_in(self._file), self._placed, None, None)
+        """Prefetch the whole chunk index, if it is a version 1 B-tree."""
+        walk = walk_in(self._file)
+        find_chunks(walk, self._data_layout, None, None)
         walk.run()
 
     def prefetch(self, selections: Iterable[Sequence[Axis]]) -> None:
-        walk = walk_in(self._file)
-        for axes in selections:
-            self._want_tiles(walk, dict(tiles(axes, self._shape)))
-        walk.run()
+        self._prefetch_tiles(dict(tiles(axes, self._chunk_shape)) for axes in selections)
 
     def prefetch_chunks(self, origins: Sequence[ChunkOrigin]) -> None:
-        self._want_tiles(walk := walk_in(self._file), dict.fromkeys(origins, ()))
-        walk.run()
+        self._prefetch_tiles([dict.fromkeys(origins, ())])
 
     def prefetch_points(self, coordinates: Indices) -> None:
-        """Within each chunk they are picked as from a flat array."""
-        cells, inner = np.divmod(coordinates.astype(np.int64), self._shape)
+        """Prefetch single elements. ``coordinates`` has a row for each."""
+        cells, within = np.divmod(coordinates.astype(np.int64), self._chunk_shape)
         order = np.lexsort(cells.T[::-1])
-        flat, origins = (
-            np.ravel_multi_index(inner[order].T, self._shape),
-            cells[order] * self._shape,
-        )
-        firsts = np.flatnonzero(np.diff(origins, axis=0, prepend=-1).any(axis=1))
-        parts = zip(origins[firsts].tolist(), np.split(flat, firsts[1:]), strict=True)
-        picks = {tuple(origin): (from_indices(part),) for origin, part in parts}
-        self._want_tiles(walk := walk_in(self._file), picks)
-        walk.run()
+        origins = cells[order] * self._chunk_shape
+        flat_indices = np.ravel_multi_index(within[order].T, self._chunk_shape)
+        # The points are now sorted by chunk. These are the positions at which a new chunk starts.
+        starts = np.flatnonzero(np.diff(origins, axis=0, prepend=-1).any(axis=1))
+        by_chunk = zip(origins[starts].tolist(), np.split(flat_indices, starts[1:]), strict=True)
+        self._prefetch_tiles([{tuple(origin): [from_indices(flat)] for origin, flat in by_chunk}])
 
     def want_rows(self, walk: Walk, rows: Axis) -> None:
-        """Whole rows of a column, if they are few enough to wait in the cache for their read."""
-        costs, layout = settings.costs, self._layout
+        """Add whole rows of a column to a walk, if they are few enough to wait in the cache."""
+        layout = self._layout
         if rows.first in self._latest_rows and rows.stop <= self._latest_rows.stop:
             return
-        near = costs.stream_gap_bytes // max(1, layout.row_bytes)
-        cover = rows.cover(near)
-        if cover.run_count == 1:  # with the rows that a loop would come to next
-            stop = min(max(rows.stop, rows.first + near), layout.shape[0])
-            cover, self._latest_rows = (
-                Stride(rows.first, stop - rows.first),
-                range(rows.first, stop),
-            )
+        gap_rows = settings.costs.stream_gap_bytes // max(1, layout.row_bytes)
+        cover = rows.cover(gap_rows)
+        if cover.run_count == 1:  # take also the rows that a loop would come to next
+            stop = min(max(rows.stop, rows.first + gap_rows), layout.shape[0])
+            cover = Stride(rows.first, stop - rows.first)
+            self._latest_rows = range(rows.first, stop)
         axes = [cover, *(Stride(0, length) for length in layout.row_shape)]
-        whole = 0 if self._in_parts else count_tiles(axes, self._shape) * layout.chunk_bytes
-        if 0 < max(whole, cover.count * layout.row_bytes) <= costs.request_bytes:
-            self._want_tiles(walk, dict(tiles(axes, self._shape)))
+        whole_chunks = 0 if self._is_fetched_in_parts else count_tiles(axes, self._chunk_shape)
+        nbytes = max(whole_chunks * layout.chunk_bytes, cover.count * layout.row_bytes)
+        if 0 < nbytes <= settings.costs.request_bytes:
+            self._want_tiles(walk, dict(tiles(axes, self._chunk_shape)))
 
-    def _want_tiles(self, walk: Walk, picks: Mapping[ChunkOrigin, Sequence[Axis]]) -> None:
-        def found(origin: ChunkOrigin, address: int, size: int, mask: int) -> None:
-            if self._in_parts and picks[origin]:
-                self._want_parts(walk, address, picks[origin])
-            elif self._heap_places:
-                walk.then(self._want_strings, walk, address, size, mask, picks[origin])
+    def _prefetch_tiles(self, selections: Iterable[Mapping[ChunkOrigin, InChunk]]) -> None:
+        walk = walk_in(self._file)
+        for selected in selections:
+            self._want_tiles(walk, selected)
+        walk.run()
+
+    def _want_tiles(self, walk: Walk, selected: Mapping[ChunkOrigin, InChunk]) -> None:
+        """Add steps that find chunks, and then fetch what is selected in each."""
+
+        def on_chunk(origin: ChunkOrigin, address: int, size: int, mask: int) -> None:
+            if self._is_fetched_in_parts and selected[origin]:
+                self._want_ranges(walk, address, selected[origin])
+            elif self._heap_offsets:
+                walk.add(self._visit_strings, walk, address, size, mask, selected[origin])
             else:
                 walk.want(address, size)
 
-        placed = self._placed
-        if placed.address == indexes.UNDEFINED:
+        data_layout = self._data_layout
+        if data_layout.address == indexes.UNDEFINED:
             return
-        if placed.kind == indexes.CONTIGUOUS:
-            found(next(iter(picks)), placed.address, placed.nbytes, 0)
-        elif placed.has_tree:
-            find_chunks(walk, placed, sorted(picks), found)
-        elif (index := self._index_for(len(picks))) is not None:
-            for origin in picks:
-                cell = tuple(np.floor_divide(origin, self._shape))
-                found(
-                    origin,
-                    *(int(grid[cell]) for grid in (index.addresses, index.sizes, index.masks)),
-                )
+        if data_layout.layout_class == indexes.CONTIGUOUS:
+            on_chunk(next(iter(selected)), data_layout.address, data_layout.nbytes, 0)
+        elif data_layout.has_btree_v1:
+            find_chunks(walk, data_layout, sorted(selected), on_chunk)
+        elif index := self._listed_index(len(selected)):
+            grids = index.addresses, index.sizes, index.masks
+            for origin in selected:
+                cell = tuple(np.floor_divide(origin, self._chunk_shape))
+                on_chunk(origin, *(int(grid[cell]) for grid in grids))
 
-    def _index_for(self, chunks: int) -> ChunkIndex | None:
-        self._debt -= index_credit(chunks, self._layout, settings.costs)
+    def _listed_index(self, chunk_count: int) -> ChunkIndex | None:
+        """The chunk index as HDF5 lists it, once going without has cost as much as listing will."""
+        self._index_debt -= index_credit(chunk_count, self._layout, settings.costs)
         # Versions of HDF5 disagree on whether chunk offsets include the user block.
-        if self._debt <= 0 and not self._file.user_block_bytes:
-            self._debt, self._index = (
-                inf,
-                list_chunks(self._dataset, self._layout.shape, self._shape),
-            )
+        if self._index_debt <= 0 and not self._file.user_block_bytes:
+            self._index = list_chunks(self._dataset, self._layout.shape, self._chunk_shape)
+            self._index_debt = inf
         return self._index
 
-    @property
-    def _itemsize(self) -> int:
-        """In the file, where a string takes other room than in memory."""
-        return max(1, self._placed.nbytes // prod(self._shape))
+    def _shape_for(self, axes: InChunk) -> tuple[int, ...]:
+        """The shape of the chunk that ``axes`` index, which may be flattened."""
+        return self._chunk_shape if len(axes) > 1 else (prod(self._chunk_shape),)
 
-    def _shape_for(self, picks: Sequence[Axis]) -> tuple[int, ...]:
-        return self._shape if len(picks) > 1 else (prod(self._shape),)
-
-    def _want_parts(self, walk: Walk, address: int, picks: Sequence[Axis]) -> None:
-        if address >= 2**62:
+    def _want_ranges(self, walk: Walk, address: int, axes: InChunk) -> None:
+        """Fetch only the byte ranges of the selected elements of an unfiltered chunk."""
+        if address >= parsing.MAX_ADDRESS:
             return
-        exact = self._heap_places or settings.max_gap_bytes is not None
-        shape, gap_bytes = self._shape_for(picks), 0 if exact else settings.costs.stream_gap_bytes
-        cover = byte_cover(picks, shape, self._itemsize, gap_bytes)
+        # Strings in the gaps would bring their heaps along.
+        is_exact = self._heap_offsets or settings.max_gap_bytes is not None
+        shape = self._shape_for(axes)
+        gap_bytes = 0 if is_exact else settings.costs.stream_gap_bytes
+        cover = byte_cover(axes, shape, self._itemsize, gap_bytes)
         offsets, sizes = byte_ranges(cover, shape, self._itemsize, np.array([address]))
         for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
-            if self._heap_places:
-                walk.then(lambda at, n: self._want_heaps(walk, walk.read(at, n)), offset, size)
+            if self._heap_offsets:
+                walk.add(lambda at, n: self._want_heaps(walk, walk.read(at, n)), offset, size)
             else:
                 walk.want(offset, size)
 
-    def _want_strings(
-        self, walk: Walk, address: int, size: int, mask: int, picks: Sequence[Axis]
-    ) -> None:
-        stored, nbytes = walk.read(address, size), prod(self._shape) * self._itemsize
+    def _visit_strings(self, walk: Walk, address: int, size: int, mask: int, axes: InChunk) -> None:
+        """Read and decode a whole chunk, and fetch the heaps of its selected strings."""
+        nbytes = prod(self._chunk_shape) * self._itemsize
         with suppress(DecodingError):  # of a filter that only HDF5 has
-            chunk = decode(stored, self._filters, mask, nbytes, self._itemsize)
-            items = np.ndarray(self._shape_for(picks), f"V{self._itemsize}", chunk)
-            self._want_heaps(walk, items[np.ix_(*(a.cover(0).indices() for a in picks))].tobytes())
+            chunk = decode(walk.read(address, size), self._filters, mask, nbytes, self._itemsize)
+            elements = np.ndarray(self._shape_for(axes), f"V{self._itemsize}", chunk)
+            key = np.ix_(*(axis.cover(0).indices() for axis in axes))
+            self._want_heaps(walk, elements[key].tobytes())
 
-    def _want_heaps(self, walk: Walk, items: bytes) -> None:
-        for place in self._heap_places:
-            count = len(items) // self._itemsize
-            heaps: Array = np.ndarray(count, "<u8", items, place, self._itemsize)
-            for heap in np.unique(heaps).tolist():
-                walk.want_heap(heap)
+    def _want_heaps(self, walk: Walk, elements: bytes) -> None:
+        count = len(elements) // self._itemsize
+        for offset in self._heap_offsets:
+            addresses: Array = np.ndarray(count, "<u8", elements, offset, self._itemsize)
+            for address in np.unique(addresses).tolist():
+                walk.want_heap(address)
 
 
-def _heap_places(type_id: h5t.TypeID) -> list[int]:
-    """Where a stored element has the addresses of heaps. h5py gives offsets as in memory."""
+def _heap_address_offsets(type_id: h5t.TypeID) -> list[int]:
+    """The offsets within a stored element at which it has addresses of global heap collections."""
     members = [(0, type_id)]
     if type_id.get_class() == h5t.COMPOUND:
         count = type_id.get_nmembers()
         members = [(type_id.get_member_offset(i), type_id.get_member_type(i)) for i in range(count)]
-    places, growth = [], 0
+    # h5py gives offsets as in memory. In the file, each string moves the members after it.
+    offsets, shift = [], 0
     for offset, member in sorted(members, key=lambda member: member[0]):
-        kind = member.get_class()
-        if kind == h5t.VLEN or (kind == h5t.STRING and member.is_variable_str()):
-            places.append(offset + growth + 4)  # after the length
-            growth += STRING.size - member.get_size()
-    return places
+        type_class = member.get_class()
+        if type_class == h5t.VLEN or (type_class == h5t.STRING and member.is_variable_str()):
+            offsets.append(offset + shift + 4)  # the address follows a length of 4 bytes
+            shift += STRING.size - member.get_size()
+    return offsets

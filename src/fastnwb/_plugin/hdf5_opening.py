@@ -133,7 +133,8 @@ def read_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> GroupBu
         del handles
         if info.remote is not None:
             url_opening.drop_external_links(root, metadata.root)
-            writing.note_streamed(root, info.name)
+        if info.medium != "local":
+            writing.note_streamed(file, root)
         adopt_builders(root, info)
     vars(io)["_fastnwb_adopted"] = file, root
     return root

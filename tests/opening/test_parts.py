@@ -137,6 +137,20 @@ def test_a_part_does_not_pass_for_the_whole(session, tmp_path):
         assert repr(io.read()).startswith("root pynwb.file.NWBFile")
 
 
+def test_a_copy_of_a_part_says_so_and_may_be_written(session, path):
+    with FastNWBHDF5IO(session) as io:
+        copy = io.read(only="trials").copy()
+        for nwb in (copy, copy.copy()):
+            assert "session.nwb, read with only=['trials']" in repr(nwb)
+            assert "session.nwb, read with only" in nwb._repr_html_()
+        with NWBHDF5IO(path, "w", manager=io.manager) as target:
+            target.write(copy)
+    with h5py.File(path) as file:
+        assert file["intervals/trials/stop_time"][:].tolist() == [1.0]
+    with FastNWBHDF5IO(session) as io:
+        assert repr(io.read().copy()).startswith("root pynwb.file.NWBFile")
+
+
 @pytest.mark.parametrize("group", ["general", "general/devices", "acquisition"])
 def test_an_unknown_type_is_passed_over(session, path, group):
     with h5py.File(shutil.copy(session, path), "r+") as file:

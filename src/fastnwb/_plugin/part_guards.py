@@ -65,8 +65,16 @@ def file_repr_html(stock: Stock, nwb: NWBFile) -> str:
     return stock(nwb) if notice is None else f"<p><b>{html.escape(notice)}</b></p>{stock(nwb)}"
 
 
+def file_copy(stock: Stock, nwb: NWBFile) -> NWBFile:
+    """Pass the notice on to the copy, which has no IO to tell that it is a part."""
+    copy = stock(nwb)
+    if notice := _notice(nwb):
+        vars(copy)["_fastnwb_notice"] = notice
+    return copy
+
+
 def _notice(nwb: NWBFile) -> str | None:
     io = getattr(nwb, "read_io", None)
     if io is None or (only := part_of(io)) is None:
-        return None
+        return vars(nwb).get("_fastnwb_notice")
     return f"A part of {redact(str(io.source))}, read with only={only}"

@@ -82,6 +82,7 @@ PATCHES = Patches(
     ("hdmf.backends.io", "HDMFIO", "export", part_guards.export),
     ("hdmf.backends.hdf5", "HDF5IO", "write_builder", writing.write_builder),
     ("hdmf.backends.hdf5", "HDF5IO", "write_dataset", writing.write_dataset),
+    ("pynwb", "NWBFile", "copy", part_guards.file_copy),
     ("pynwb", "NWBFile", "__repr__", part_guards.file_repr),
     ("pynwb", "NWBFile", "_repr_html_", part_guards.file_repr_html),
     ("hdmf.container", "Data", "get", columns.data_get),

@@ -27,6 +27,7 @@ from fastnwb._opening.parts import FilePart, paths_of
 from fastnwb._opening.type_maps import Schema, schema_of
 from fastnwb._plugin import url_opening, writing
 from fastnwb._plugin.adoption import adopt_builders
+from fastnwb._plugin.bad_dates import naming_bad_dates
 from fastnwb._plugin.part_guards import part_of
 from fastnwb._plugin.patches import install_patches
 from fastnwb._tables.columns import Stock
@@ -89,8 +90,9 @@ def read(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> Container:
     schema: Schema | None = vars(io).pop("_fastnwb_schema", None)
     schema = schema if may_share("type maps") else None
     sharing = schema.sharing_with(io.manager.type_map) if schema else nullcontext()
-    with url_opening.reporting_faults(io), building(), sharing:
-        return stock(io, *args, **kwargs)
+    with url_opening.reporting_faults(io), building(), sharing:  # noqa: SIM117
+        with naming_bad_dates(lambda: vars(io).get("_fastnwb_adopted", (None, None))[1]):
+            return stock(io, *args, **kwargs)
 
 
 def read_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> GroupBuilder:

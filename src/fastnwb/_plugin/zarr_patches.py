@@ -10,6 +10,7 @@ from hdmf.query import HDMFDataset
 
 from fastnwb._arrays.protocols import KnownTargets, reader_of
 from fastnwb._plugin.adoption import dataset_builders
+from fastnwb._plugin.bad_dates import naming_bad_dates
 from fastnwb._plugin.hdf5_opening import building
 from fastnwb._plugin.patches import Patches, install_patches
 from fastnwb._tables import references
@@ -44,7 +45,7 @@ def read(stock: Stock, io: HDMFIO, *args: Any, **kwargs: Any) -> Container:
     is_zarr = isinstance(io, getattr(sys.modules.get("hdmf_zarr"), "ZarrIO", ()))
     if not (is_zarr and install_patches() and PATCHES.install()):
         return stock(io, *args, **kwargs)
-    with building():
+    with building(), naming_bad_dates(io.read_builder):
         container = stock(io, *args, **kwargs)
     _adopt(io, container)
     return container

@@ -12,7 +12,7 @@ import numpy as np
 import pynwb
 import pytest
 from hdmf.backends.hdf5 import HDF5IO
-from hdmf.utils import get_docval
+from hdmf.utils import StrDataset, get_docval
 from pynwb import NWBHDF5IO, H5DataIO, TimeSeries
 
 import fastnwb
@@ -76,23 +76,55 @@ def test_stock_files_and_objects_in_memory_stay_stock(demo):
 def test_importing_changes_nothing():
     run_python(
         """
-        import hdmf.backends.hdf5, hdmf.common, hdmf.utils, pynwb, h5py, sys
+        import copyreg, sys
+        import h5py, hdmf.backends.hdf5, hdmf.common, pynwb
 
-        def state():
-            classes = (
-                hdmf.backends.hdf5.HDF5IO, hdmf.common.DynamicTable, hdmf.common.VectorData,
-                hdmf.common.VectorIndex, hdmf.Data, hdmf.utils.StrDataset, h5py.Dataset,
-                pynwb.misc.Units,
-            )
-            return [dict(vars(kind)) for kind in classes]
+        def is_theirs(thing):
+            return str(thing.__module__).split(".")[0] in ("h5py", "hdmf", "pynwb")
 
-        before = state()
+        def changes(old, new):
+            return [key for key in {*old, *new} if old.get(key, ()) is not new.get(key, ())]
+
+        def attributes():
+            return {(kind, name): value for kind in classes for name, value in vars(kind).items()}
+
+        def reducers():
+            return {kind: copyreg.dispatch_table.get(kind) for kind in classes}
+
+        values = [value for module in list(sys.modules.values()) for value in vars(module).values()]
+        classes = {value for value in values if isinstance(value, type) and is_theirs(value)}
+        assert {h5py.Dataset, hdmf.utils.StrDataset, pynwb.NWBFile} < classes
+        before = attributes(), reducers()
         import fastnwb
-        assert state() == before and not fastnwb.is_enabled()
+        assert not fastnwb.is_enabled()
         assert not {"aiohttp", "dask", "fsspec"} & set(sys.modules)
+        assert not changes(before[0], attributes()), changes(before[0], attributes())
+        assert not changes(before[1], reducers()), changes(before[1], reducers())
         """,
         prelude="",
     )
+
+
+def test_only_the_text_of_a_fast_file_can_be_copied(demo):
+    with tables.both(demo) as (fast, stock):
+        text, stock_text = fast.units["quality"].data, stock.units["quality"].data
+        assert type(text) is type(stock_text) is StrDataset
+        assert text.__reduce_ex__(4) == (StrDataset, (text.dset, text.encoding, text.errors))
+        for twin in (copy.copy(text), pickle.loads(pickle.dumps(text))):
+            assert_same(twin[:], stock_text[:])
+        with pytest.raises(TypeError, match="cannot be pickled"):
+            stock_text.__reduce_ex__(4)
+
+
+def test_a_stock_io_gains_no_state(demo, path):
+    assert opens_fast(demo, FastNWBHDF5IO)
+    with NWBHDF5IO(demo) as source, NWBHDF5IO(path, "w") as target:
+        copied = source.read().copy()
+        repr(source.read())
+        target.export(source)
+    assert not [
+        name for each in (source, target, copied) for name in vars(each) if "fastnwb" in name
+    ]
 
 
 def test_enable_reaches_earlier_imports_subclasses_and_read_nwb(demo):
@@ -263,7 +295,7 @@ def test_a_closed_file_serves_nothing_and_results_outlive_it(demo):
         "del hdmf.backends.hdf5.h5_utils.AbstractH5TableDataset",
     ],
 )
-def test_a_later_hdmf_without_a_seam_warns_once_and_reads_as_stock(demo, removal):
+def test_a_later_hdmf_without_a_patched_method_warns_once_and_reads_as_stock(demo, removal):
     run_python(
         f"""
         import warnings, h5py, hdmf.common, hdmf.backends.hdf5.h5_utils, pynwb

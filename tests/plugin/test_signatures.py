@@ -1,7 +1,7 @@
 """What fastnwb overrides takes all that stock takes, and all that release 0.1.0 took."""
 
 import inspect
-from importlib import import_module
+from pkgutil import resolve_name
 
 import h5py
 import numpy as np
@@ -13,6 +13,7 @@ from pynwb import NWBHDF5IO
 import fastnwb
 from fastnwb._hdf5.dataset import FastDataset
 from fastnwb._plugin.patches import PATCHES
+from fastnwb._plugin.switch import SWITCHED_PATCHES
 from tests.support.checks import assert_same
 
 OVERRIDES = [
@@ -24,11 +25,7 @@ OVERRIDES = [
     )
     for name, value in vars(ours).items()
     if callable(value) and hasattr(stock, name)
-] + [
-    (stand_in, getattr(getattr(import_module(module), owner), name), 1)
-    for module, owner, name, stand_in in PATCHES.seams
-    if stand_in
-]
+] + [(patch.function, resolve_name(patch.method), 1) for patch in PATCHES.patches]
 RELEASED = {
     "configure": "(*, direct=<unchanged>, max_gap_bytes=<unchanged>, threads=<unchanged>, "
     "cache_bytes=<unchanged>)",
@@ -59,24 +56,44 @@ def parameters(function):
 
 
 @pytest.mark.parametrize(
-    ("ours", "stock", "is_stand_in"), OVERRIDES, ids=[s.__qualname__ for _, s, _ in OVERRIDES]
+    ("ours", "stock", "is_patch"), OVERRIDES, ids=[s.__qualname__ for _, s, _ in OVERRIDES]
 )
-def test_an_override_takes_what_stock_takes(ours, stock, is_stand_in):
+def test_an_override_takes_what_stock_takes(ours, stock, is_patch):
     names, required = parameters(stock)
     if get_docval(ours):
         assert get_docval(ours)[: len(names)] == get_docval(stock)
         assert parameters(ours)[1] == required
         return
     signature = inspect.signature(ours)
-    leading = [None] * (2 if is_stand_in else "self" in signature.parameters)
+    leading = [None] * (2 if is_patch else "self" in signature.parameters)
+    if stock.__name__ == "__reduce_ex__":  # its one parameter has no name
+        leading.append(None)
     signature.bind(*leading, *required)
     by_name = signature.bind(*leading, **{name: name for name in names}).arguments
     by_position = signature.bind(*leading, *names).arguments
     for name in set(names) & set(signature.parameters):
         assert by_name[name] == by_position[name] == name
+    is_checked = any(hasattr(method, "__docval__") for method in (ours, stock))
     kinds = [{p.kind for p in inspect.signature(f).parameters.values()} for f in (ours, stock)]
-    if inspect.Parameter.VAR_KEYWORD in kinds[1] and not get_docval(stock):
+    if inspect.Parameter.VAR_KEYWORD in kinds[1] and not is_checked:
         assert inspect.Parameter.VAR_KEYWORD in kinds[0]
+
+
+@pytest.mark.parametrize("patch", [*PATCHES.patches, *SWITCHED_PATCHES], ids=lambda p: p.method)
+def test_a_patch_is_listed_under_its_own_class_and_method(patch):
+    assert patch.function.__name__.endswith(patch.name.strip("_"))
+    kind = list(inspect.signature(patch.function).parameters.values())[1].annotation
+    # The others patch a static method, or a wrapper that is known by a protocol.
+    if getattr(kind, "__module__", "").startswith(("hdmf.", "pynwb")):
+        assert kind is resolve_name(patch.owner_name)
+
+
+def test_methods_under_docval_show_their_own_docstring_and_their_arguments():
+    read = fastnwb.FastNWBHDF5IO.read
+    assert read.__doc__.startswith("Read the file")
+    assert "Args:" not in read.__doc__
+    assert str(inspect.signature(read)) == "(self, skip_version_check=False, only=None)"
+    assert str(inspect.signature(fastnwb.FastNWBHDF5IO)).startswith("(path=None, mode='r', ")
 
 
 @pytest.mark.parametrize("name", RELEASED)

@@ -136,7 +136,7 @@ def test_extension_types(tmp_path):
                 fast["a"][[0, 3]]
             assert reads["/acquisition/table/a"].bytes == 5 * 8
 
-        # Types can still be defined, now that the seams are in place.
+        # Types can still be defined, now that the patches are installed.
         type("Later", (VectorData,), {})
         """,
         folder=tmp_path,

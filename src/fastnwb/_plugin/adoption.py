@@ -1,7 +1,7 @@
-"""Make the datasets that an IO has opened read through fastnwb."""
+"""Adopts the datasets that an IO has opened, so that they read through fastnwb."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from hdmf.build import DatasetBuilder, GroupBuilder
@@ -16,6 +16,7 @@ from fastnwb._zarr.zarr_reader import proxy_for
 
 
 def adopt_builders(root: GroupBuilder, file: FileInfo) -> None:
+    """Adopt the dataset of every builder of an HDF5 file."""
     files = {root.source: file}
     for builder in dataset_builders(root):
         dataset = unwrap(builder.data)
@@ -29,16 +30,16 @@ def adopt_builders(root: GroupBuilder, file: FileInfo) -> None:
 
 
 def as_fast_array(data: object) -> object:
-    """For an array that stock has opened, one that reads through fastnwb. Any other as it is."""
+    """Return a second, fast array for one that stock has opened, and anything else as it is."""
     if is_zarr_array(data):
         return data if reader_of(data) else proxy_for(data)
-    # The seams see to it that closing the file empties the cache of its chunks.
+    # The patches see to it that closing the file frees its cached chunks.
     return fast_copy(data) if is_stock_dataset(data) and install_patches() else data
 
 
 def dataset_builders(root: GroupBuilder) -> Iterator[DatasetBuilder]:
-    """Links and references can lead to builders that are nowhere below the root."""
-    pending: list[Any] = [root]
+    """Yield once each dataset builder below the root, or that a link or reference leads to."""
+    pending: list[object] = [root]
     seen: set[int] = set()
     while pending:
         builder = pending.pop()
@@ -48,6 +49,6 @@ def dataset_builders(root: GroupBuilder) -> Iterator[DatasetBuilder]:
         seen.add(id(builder))
         if type(builder) is DatasetBuilder:
             yield cast(DatasetBuilder, builder)
-        # Its attributes and members, its data, or the builder that it links or refers to.
-        for part in dict.values(builder):
-            pending += part.values() if type(part) is dict else (part,)
+        # The values are dicts of attributes and of members, the data, or the target of a link.
+        for value in dict.values(builder):
+            pending += value.values() if type(value) is dict else (value,)

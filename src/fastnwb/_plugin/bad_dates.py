@@ -1,4 +1,4 @@
-"""Name the field in the error for a date that cannot be parsed, which hdmf does not."""
+"""Names the field in the error for a date that cannot be parsed, which hdmf does not."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -41,7 +41,7 @@ def _stored_dates(root: GroupBuilder | None) -> Iterator[tuple[str, str]]:
     if root is None:
         return
     for path in DATE_PATHS:
-        data = getattr(root.get(path), "data", None)
+        data = getattr(root.get(path), "data", ())
         for item in np.ravel(data[:] if getattr(data, "shape", ()) else data).tolist():
             if isinstance(item, bytes):
                 yield path, item.decode(errors="replace")

@@ -1,17 +1,20 @@
-"""Stand-ins for the three steps of opening a file, which the IO classes and the switch share."""
+"""Patches for the three steps of opening an HDF5 file, which the IO classes and the switch share.
 
-from collections.abc import Iterator, Sequence
+1. ``__init__`` opens the file and loads its schema.
+2. ``read_builder`` reads the tree of builders, whose datasets are then adopted.
+3. ``read`` calls ``read_builder``, and constructs the containers.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, TypeGuard
 
 import h5py
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import BuildManager, GroupBuilder
-from hdmf.container import Container
-from hdmf.utils import get_docval
 from pynwb import NWBHDF5IO
 
 from fastnwb._gc_pause import collection_paused
@@ -28,9 +31,10 @@ from fastnwb._opening.type_maps import Schema, schema_of
 from fastnwb._plugin import url_opening, writing
 from fastnwb._plugin.adoption import adopt_builders
 from fastnwb._plugin.bad_dates import naming_bad_dates
-from fastnwb._plugin.part_guards import part_of
+from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.patches import install_patches
-from fastnwb._tables.columns import Stock
+from fastnwb._plugin.patching import arguments_by_name
+from fastnwb._tables.originals import DocvalMethod, P, R
 
 # The IO whose `read` is under way. No other caller gets the builders of a part.
 _reading: ContextVar[HDF5IO | None] = ContextVar("reading", default=None)
@@ -38,28 +42,29 @@ _reading: ContextVar[HDF5IO | None] = ContextVar("reading", default=None)
 
 @contextmanager
 def building() -> Iterator[None]:
+    """Speed up a block in which hdmf makes many specs, builders or containers."""
     # All that is made here stays alive, so collecting would only go over it again and again.
     with cached_docval_checks(), collection_paused():
         yield
 
 
-def init(stock: Stock, io: NWBHDF5IO, *args: Any, **kwargs: Any) -> None:
-    """Give ``NWBHDF5IO.__init__`` the manager that it would make."""
-    given = dict(zip((argument["name"] for argument in get_docval(stock)), args, strict=False))
-    given |= kwargs
-    if len(given) < len(args) + len(kwargs):  # which stock refuses
-        stock(io, *args, **kwargs)
-        return
-    with url_opening.opening_url(io, given), building(), ExitStack() as held:
-        schema = _schema(held, **given)
+def nwbhdf5io_init(
+    original: DocvalMethod[NWBHDF5IO, None], io: NWBHDF5IO, *args: Any, **kwargs: Any
+) -> None:
+    """Take a URL for the path, and make the manager from a schema that openings share."""
+    given = arguments_by_name(original, args, kwargs)
+    if len(given) < len(args) + len(kwargs):  # too many, or one twice: stock has the error
+        return original(io, *args, **kwargs)
+    with url_opening.opening_url(io, given), building(), ExitStack() as open_files:
+        schema = _shared_schema(open_files, **given)
         if schema is not None:
             given["manager"] = BuildManager(schema.new_type_map())
-        stock(io, **given)
-    vars(io)["_fastnwb_schema"] = schema
+        original(io, **given)
+    state_of(io).schema = schema
 
 
-def _schema(
-    held: ExitStack,
+def _shared_schema(
+    open_files: ExitStack,
     /,
     path: object = None,
     mode: object = "r",
@@ -68,118 +73,145 @@ def _schema(
     herd_path: object = None,
     **others: object,
 ) -> Schema | None:
-    loads = load_namespaces is True and isinstance(mode, str) and mode in ("r", "r+", "a")
-    if (
-        not loads
-        or any(value is not None for value in others.values())
-        or not may_share("type maps")
-    ):
+    """Return the schema that ``NWBHDF5IO`` would load with these arguments, which are unchecked.
+
+    Return None to leave it to stock, as for a manager, a driver or any other unusual argument.
+    """
+    is_loaded = load_namespaces is True and isinstance(mode, str) and mode in ("r", "r+", "a")
+    is_usual = all(value is None for value in others.values())
+    if not (is_loaded and is_usual and may_share("type maps")):
         return None
     if type(file) is h5py.File and file:
         return schema_of(file)
     if file is not None or not isinstance(path, (str, Path)):
         return None
-    schema = schema_of(held.enter_context(h5py.File(str(path), "r")))
+    schema = schema_of(open_files.enter_context(h5py.File(str(path), "r")))
     # While this handle is open, the IO's own shares what HDF5 has read, but cannot write.
     if mode != "r":
-        held.close()
+        open_files.close()
     return schema
 
 
-def read(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> Container:
-    schema: Schema | None = vars(io).pop("_fastnwb_schema", None)
-    schema = schema if may_share("type maps") else None
+def hdf5io_read(
+    original: Callable[Concatenate[HDF5IO, P], R], io: HDF5IO, /, *args: P.args, **kwargs: P.kwargs
+) -> R:
+    """Construct the containers, with the classes and mappers of the shared schema."""
+    state = state_of(io)
+    schema = state.schema if may_share("type maps") else None
+    state.schema = None
     sharing = schema.sharing_with(io.manager.type_map) if schema else nullcontext()
-    with url_opening.reporting_faults(io), building(), sharing:  # noqa: SIM117
-        with naming_bad_dates(lambda: vars(io).get("_fastnwb_adopted", (None, None))[1]):
-            return stock(io, *args, **kwargs)
+    with (
+        url_opening.reporting_faults(io),
+        building(),
+        sharing,
+        naming_bad_dates(lambda: state.root),
+    ):
+        return original(io, *args, **kwargs)
 
 
-def read_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> GroupBuilder:
-    """Read the builders, of the part that `choosing_part` named if any, and make datasets fast."""
-    file, only = file_of(io), part_of(io)
-    if only is not None and _reading.get() is not io:
+def hdf5io_read_builder(
+    original: DocvalMethod[HDF5IO, GroupBuilder], io: HDF5IO, *args: Any, **kwargs: Any
+) -> GroupBuilder:
+    """Read the builders, of the part that `choosing_part` named if any, and adopt the datasets."""
+    state = state_of(io)
+    if state.only is not None and _reading.get() is not io:
         raise ValueError(
-            f"this IO has read only {only}, which must not be taken for the whole file; "
+            f"this IO has read only {state.only}, which must not be taken for the whole file; "
             "open the file again to validate it, or to get its builders"
         )
-    adopted_file, root = vars(io).get("_fastnwb_adopted", (None, None))
-    # Before it looks for the builders that it has, stock has HDF5 search the file for the schema.
-    if file and file is adopted_file and _is_hdmfs(stock) and not (args or kwargs):
-        return root
-    if args or kwargs or "_fastnwb_adopted" in vars(io) or not _is_ours(file):
-        return stock(io, *args, **kwargs)
-    assert is_hdf5(file)
-    info = FileInfo(file, url_opening.remote_of(io))
-    # A subclass of File may hand out objects of its own.
-    is_fast = is_known("builders") and type(file) is h5py.File and file not in ReaderState(io).roots
-    prefetch_all_once = cache(partial(prefetch_all, info.remote))
+    if args or kwargs:
+        return original(io, *args, **kwargs)
+    file = file_of(io)
+    if state.root is not None:
+        # Stock keeps its builders too, but first has HDF5 search the file for the schema.
+        return state.root if file and file is state.file and _is_hdmfs(original) else original(io)
+    if not _can_adopt(file):
+        return original(io)
+    info = FileInfo(file, state.remote)
     with url_opening.reporting_faults(io), building(), naming_missing_filters(file, info.name):
-        if only is None or not is_fast:
-            prefetch_all_once()
-        elif info.remote is not None:
-            prefetch_objects(info.remote, [f"{path}/**" for path in paths_of(only)])
-        metadata = Metadata(file.id, info, b"/general", before_search=prefetch_all_once)
-        part = None if only is None else FilePart(only, metadata, io.manager.namespace_catalog)
-        streamed = info.immutable and info.medium != "local"
-        names = None if part is None else part.datasets
-        handles = open_without_chunk_cache(file.id, info.medium, names) if streamed else []
-        if is_fast:
-            root = BuilderReader(io, metadata, part.names_in if part else None).read()
-            # Whoever else has wrapped the method still gets to see the result.
-            root = root if _is_hdmfs(stock) else stock(io)
-        else:
-            root = stock(io)
-            if part is not None:
-                part.prune(root)
-        del handles
-        if info.remote is not None:
-            url_opening.drop_external_links(root, metadata.root)
+        root = _read_builders(original, io, file, info)
         if info.medium != "local":
             writing.note_streamed(file, root)
         adopt_builders(root, info)
-    vars(io)["_fastnwb_adopted"] = file, root
+    state.root, state.file = root, file
     return root
 
 
-def _is_hdmfs(method: Stock) -> bool:
+def _read_builders(
+    original: Callable[[HDF5IO], GroupBuilder], io: HDF5IO, file: h5py.File, info: FileInfo
+) -> GroupBuilder:
+    """Read the builders with fastnwb's own reader where that is safe, and else with hdmf's."""
+    only = state_of(io).only
+    # A subclass of File may hand out objects of its own.
+    is_own = is_known("builders") and type(file) is h5py.File and file not in ReaderState(io).roots
+    prefetch_all_once = cache(partial(prefetch_all, info.remote))
+    if only is None or not is_own:
+        prefetch_all_once()
+    elif info.remote is not None:
+        prefetch_objects(info.remote, [f"{path}/**" for path in paths_of(only)])
+    metadata = Metadata(file.id, info, b"/general", before_search=prefetch_all_once)
+    part = None if only is None else FilePart(only, metadata, io.manager.namespace_catalog)
+    is_streamed = info.immutable and info.medium != "local"
+    names = None if part is None else part.datasets
+    # The first handle of a dataset sets its cache, so these must live until hdmf has its own.
+    handles = open_without_chunk_cache(file.id, info.medium, names) if is_streamed else []
+    if is_own:
+        root = BuilderReader(io, metadata, part.names_in if part else None).read()
+        # Whoever else has wrapped the method still gets to see the result.
+        root = root if _is_hdmfs(original) else original(io)
+    else:
+        root = original(io)
+        if part is not None:
+            part.prune(root)
+    del handles
+    if info.remote is not None:
+        url_opening.drop_external_links(root, metadata.root)
+    return root
+
+
+def _is_hdmfs(method: object) -> bool:
     return method.__module__.startswith("hdmf.")
 
 
-def _is_ours(file: object) -> bool:
+def _can_adopt(file: object) -> TypeGuard[h5py.File]:
+    """Whether fastnwb reads this file. If so, the patches are installed by then."""
     if not is_hdf5(file) or not file.id.valid or not install_patches():
         return False
     # Under MPI every rank has to make the same calls, so reads stay as the user wrote them.
-    return bool(h5py.File(file.id).driver != "mpio")
+    return h5py.File(file.id).driver != "mpio"
 
 
 @contextmanager
 def choosing_part(io: HDF5IO, only: str | Sequence[str] | None) -> Iterator[None]:
-    """Have the reads of this IO give that part. An IO has one set of containers, so one part."""
-    entries = None if only is None else _entries(only)
-    state = vars(io)
-    if "_fastnwb_adopted" in state:
-        if entries != (earlier := part_of(io)):
-            what = "the whole file" if earlier is None else f"only {earlier}"
+    """Have a ``read`` within the block give that part. One that fails leaves the choice open.
+
+    An IO has one set of containers, so it can read only one part.
+    """
+    entries = None if only is None else _sorted_entries(only)
+    state = state_of(io)
+    file = file_of(io)
+    if state.root is not None:
+        if entries != state.only:
+            what = "the whole file" if state.only is None else f"only {state.only}"
             raise ValueError(
                 f"this IO has already read {what}; open the file again for another part"
             )
-    elif entries is not None and (file := file_of(io)):
+    elif entries is not None and file:
         if io.mode != "r" or (is_hdf5(file) and file.mode != "r"):
             raise ValueError("only= needs mode 'r', since writing a part would lose the rest")
-        if not _is_ours(file):
+        if not _can_adopt(file):
             raise ValueError("only= needs a file that fastnwb reads, and this one is left to stock")
-        state["_fastnwb_only"] = entries
+        state.only = entries
     token = _reading.set(io)
     try:
         yield
     finally:
         _reading.reset(token)
-        if "_fastnwb_adopted" not in state:
-            state.pop("_fastnwb_only", None)
+        if state.root is None:
+            state.only = None
 
 
-def _entries(only: str | Sequence[str]) -> list[str]:
+def _sorted_entries(only: str | Sequence[str]) -> list[str]:
     entries = [only] if isinstance(only, str) else list(only)
     if not all(isinstance(entry, str) for entry in entries):
         raise TypeError(f"only must be a list of paths in the file, not {only!r}")

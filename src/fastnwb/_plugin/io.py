@@ -1,7 +1,8 @@
-"""The IO classes."""
+"""The public IO classes."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter, Signature
 from typing import Any
 
 from hdmf.backends.hdf5 import HDF5IO
@@ -11,6 +12,7 @@ from hdmf.utils import docval, get_docval
 from pynwb import NWBHDF5IO, NWBFile
 
 from fastnwb._plugin import hdf5_opening, url_opening
+from fastnwb._tables.originals import R
 from fastnwb._urls import is_url
 
 _STORAGE_OPTIONS = {
@@ -27,85 +29,265 @@ _ONLY = {
 }
 
 
+def _docval(*arguments: dict[str, Any], **options: object) -> Callable[[R], Callable[..., Any]]:
+    """hdmf's ``docval``, but it leaves the docstring as it is written.
+
+    docval would put a signature above the text and its own list of arguments below, which Sphinx
+    cannot read together with NumPy's style. The signature goes where `inspect` finds it instead.
+    """
+
+    def decorate(method: R) -> Callable[..., Any]:
+        checked = docval(*arguments, **options)(method)
+        checked.__doc__ = method.__doc__
+        kind = Parameter.POSITIONAL_OR_KEYWORD
+        parameters = [
+            Parameter(a["name"], kind, default=a.get("default", Parameter.empty))
+            for a in ({"name": "self"}, *arguments)
+        ]
+        checked.__signature__ = Signature(parameters)
+        return checked
+
+    return decorate
+
+
 class FastHDF5IO(HDF5IO):
-    """hdmf's ``HDF5IO``, with fast reads. It takes all the arguments of that class.
+    """hdmf's ``HDF5IO``, with fast reads.
 
-    :param path: A path, or any fsspec URL.
-    :param mode: As in stock. A URL takes only ``"r"``.
-    :param storage_options: Options for the fsspec file system of a URL.
+    It takes all the arguments of that class, and writes as that class does. For an NWB file, use
+    `FastNWBHDF5IO`.
 
+    Parameters
+    ----------
+    path : str or pathlib.Path, optional
+        A path, or any fsspec URL. See :doc:`/streaming`.
+    mode : str, default "r"
+        As in hdmf. A URL takes only ``"r"``.
+    manager, comm, file, driver, aws_region, herd_path : optional
+        As in hdmf.
+    storage_options : dict, optional
+        Options for the fsspec file system of a URL, such as credentials.
+
+    Raises
+    ------
+    ValueError
+        If a URL comes with another mode than ``"r"``, or ``storage_options`` comes without a URL
+        or together with ``file`` or ``driver``.
+    OSError
+        If the file cannot be opened.
+
+    Examples
+    --------
+    >>> import fastnwb
     >>> from pynwb import get_manager
-    >>> with FastHDF5IO("session.nwb", "r", manager=get_manager()) as io:
+    >>> with fastnwb.FastHDF5IO("session.nwb", "r", manager=get_manager()) as io:
     ...     io.read().units[[7, 2], "id"].tolist()
     [7, 2]
     """
 
-    @docval(*get_docval(HDF5IO.__init__), _STORAGE_OPTIONS)
+    @_docval(*get_docval(HDF5IO.__init__), _STORAGE_OPTIONS)
     def __init__(self, **kwargs: Any) -> None:
+        """Open the file."""
         with url_opening.opening_url(self, kwargs, kwargs.pop("storage_options")):
             super().__init__(**kwargs)
 
     @staticmethod
     def can_read(path: str, storage_options: Mapping[str, object] | None = None) -> bool:
-        """Whether there is an HDF5 file at a path or a URL.
+        """Tell whether there is an HDF5 file at a path or a URL.
 
-        :param path: A path, or a URL. A server that cannot be reached gives a warning too.
-        :param storage_options: Options for the fsspec file system of a URL.
+        Parameters
+        ----------
+        path : str
+            A path, or any fsspec URL.
+        storage_options : dict, optional
+            Options for the fsspec file system of a URL.
 
-        >>> FastHDF5IO.can_read("session.nwb")
+        Returns
+        -------
+        bool
+            False if there is no file, if it is of another format, or if it cannot be reached.
+
+        Warns
+        -----
+        UserWarning
+            If the file of a URL cannot be reached.
+
+        Examples
+        --------
+        >>> import fastnwb
+        >>> fastnwb.FastHDF5IO.can_read("session.nwb")
         True
         """
         if is_url(path):
             return url_opening.can_open(path, storage_options, lambda file: True)
         return HDF5IO.can_read(path)
 
-    @docval(returns="a GroupBuilder representing the data object", rtype="GroupBuilder")
+    @_docval(returns="a GroupBuilder representing the data object", rtype="GroupBuilder")
     def read_builder(self) -> GroupBuilder:
-        """Read the file's builders, and make their datasets fast."""
-        return hdf5_opening.read_builder(super(FastHDF5IO, type(self)).read_builder, self)
+        """Read the file as hdmf's tree of builders, whose datasets read through fastnwb.
 
-    @docval(returns="the Container object that was read in", rtype=Container)
-    def read(self, **kwargs: Any) -> Container:
-        """Read the file's containers."""
-        return hdf5_opening.read(super(FastHDF5IO, type(self)).read, self, **kwargs)
+        Returns
+        -------
+        hdmf.build.GroupBuilder
+            The builder of the root group.
+
+        Raises
+        ------
+        ValueError
+            If this IO has read only a part of the file.
+
+        Examples
+        --------
+        >>> import fastnwb
+        >>> with fastnwb.FastHDF5IO("session.nwb", "r") as io:
+        ...     io.read_builder()["units/id"].data[[7, 2]].tolist()
+        [7, 2]
+        """
+        return hdf5_opening.hdf5io_read_builder(super(FastHDF5IO, type(self)).read_builder, self)
+
+    @_docval(returns="the Container object that was read in", rtype=Container)
+    def read(self) -> Container:
+        """Read the file as containers, whose datasets and tables read through fastnwb.
+
+        Returns
+        -------
+        hdmf.container.Container
+            The container of the root group, of the class that hdmf would give.
+
+        Examples
+        --------
+        >>> import fastnwb
+        >>> from pynwb import get_manager
+        >>> with fastnwb.FastHDF5IO("session.nwb", "r", manager=get_manager()) as io:
+        ...     len(io.read().trials)
+        180
+        """
+        original: Callable[[HDF5IO], Container] = super(FastHDF5IO, type(self)).read
+        return hdf5_opening.hdf5io_read(original, self)
 
 
 class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
-    """pynwb's ``NWBHDF5IO``, with fast reads. It takes all the arguments of that class.
+    """pynwb's ``NWBHDF5IO``, with fast opening and fast reads.
 
-    :param path: A path, or any fsspec URL.
-    :param mode: As in stock. A URL takes only ``"r"``.
-    :param storage_options: Options for the fsspec file system of a URL.
+    It is a subclass of that class and of `FastHDF5IO`, and takes all of pynwb's arguments. What it
+    reads has pynwb's own types. See :doc:`/usage`, and the few :doc:`/differences`.
 
-    >>> with FastNWBHDF5IO("session.nwb") as io:
+    Parameters
+    ----------
+    path : str or pathlib.Path, optional
+        A path, or any fsspec URL. See :doc:`/streaming`.
+    mode : str, default "r"
+        As in pynwb. A URL takes only ``"r"``.
+    load_namespaces, manager, file, comm, driver, aws_region, herd_path : optional
+        As in pynwb.
+    storage_options : dict, optional
+        Options for the fsspec file system of a URL, such as credentials.
+
+    Raises
+    ------
+    ValueError
+        If a URL comes with another mode than ``"r"``, or ``storage_options`` comes without a URL
+        or together with ``file`` or ``driver``.
+    OSError
+        If the file cannot be opened. For a Zarr store, see :doc:`/zarr`.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> with fastnwb.FastNWBHDF5IO("session.nwb") as io:
     ...     len(io.read().units.to_dataframe())
     40
     """
 
-    @docval(*get_docval(NWBHDF5IO.__init__), _STORAGE_OPTIONS)
+    @_docval(*get_docval(NWBHDF5IO.__init__), _STORAGE_OPTIONS)
     def __init__(self, **kwargs: Any) -> None:
+        """Open the file."""
         with url_opening.opening_url(self, kwargs, kwargs.pop("storage_options")):
-            hdf5_opening.init(super(FastNWBHDF5IO, type(self)).__init__, self, **kwargs)
+            hdf5_opening.nwbhdf5io_init(super(FastNWBHDF5IO, type(self)).__init__, self, **kwargs)
 
     @staticmethod
     def can_read(path: str, storage_options: Mapping[str, object] | None = None) -> bool:
-        """Whether there is an NWB file of version 2 or later at a path or a URL.
+        """Tell whether there is an NWB file of version 2 or later, in HDF5, at a path or a URL.
 
-        :param path: A path, or a URL. A server that cannot be reached gives a warning too.
-        :param storage_options: Options for the fsspec file system of a URL.
+        Parameters
+        ----------
+        path : str
+            A path, or any fsspec URL.
+        storage_options : dict, optional
+            Options for the fsspec file system of a URL.
 
-        >>> FastNWBHDF5IO.can_read("session.nwb")
+        Returns
+        -------
+        bool
+            False if there is no file, if it is of another format, or if it cannot be reached.
+
+        Warns
+        -----
+        UserWarning
+            If the file of a URL cannot be reached.
+
+        Examples
+        --------
+        >>> import fastnwb
+        >>> fastnwb.FastNWBHDF5IO.can_read("session.nwb")
         True
         """
         if is_url(path):
             return url_opening.can_open(path, storage_options, url_opening.is_nwb)
         return NWBHDF5IO.can_read(path)
 
-    @docval(*get_docval(NWBHDF5IO.read), _ONLY)
+    @_docval(*get_docval(NWBHDF5IO.read), _ONLY)
     def read(self, **kwargs: Any) -> NWBFile:
-        """Read the file, or with ``only`` a part of it, and return its ``NWBFile``.
+        """Read the file, or only a part of it.
 
-        >>> with FastNWBHDF5IO("session.nwb") as io:
+        Parameters
+        ----------
+        skip_version_check : bool, default False
+            As in pynwb.
+        only : str or list of str, optional
+            What to read; the whole file by default. An entry is the path of an object or a group,
+            such as ``"acquisition/lfp"``, or one of ``"units"``, ``"trials"``, ``"epochs"`` and
+            ``"electrodes"``.
+
+        Returns
+        -------
+        pynwb.file.NWBFile
+            The file. Its data is read when it is indexed, for as long as the IO is open.
+
+        Raises
+        ------
+        KeyError
+            If a path in ``only`` is not in the file. The message lists what is there.
+        ValueError
+            If ``only`` is given in a mode that can write, or this IO has already read another
+            part or the whole. Also if a date of the session or subject cannot be parsed, and the
+            message then names the field.
+
+        Notes
+        -----
+        A part holds:
+
+        - the file's own fields, and all of ``/general`` but its tables. So the subject, the
+          devices and the electrode groups are always there;
+        - each named object or group, whole. A path that leads into a series or a table gives all
+          of that series or table;
+        - whatever these link or refer to, whole, also from the cells of a table;
+        - each processing module, ``LFP`` or other collection on the way to these, with nothing
+          else in it.
+
+        A part cannot pass for the whole file:
+
+        - Its repr says that it is a part, and of which file. So does that of its ``copy()``.
+        - Exporting it is a ``ValueError``, since the rest would be lost.
+        - An IO reads one part. To read another, or the whole, open the file again.
+        - After a part was read, ``read_builder()`` is a ``ValueError``, and with it
+          ``pynwb.validate(io=...)``.
+
+        In a part, ``timestamp_link`` and ``data_link`` list only the series that were read.
+
+        Examples
+        --------
+        >>> import fastnwb
+        >>> with fastnwb.FastNWBHDF5IO("session.nwb") as io:
         ...     part = io.read(only=["units", "acquisition/lfp"])
         >>> list(part.acquisition), part.trials
         (['lfp'], None)
@@ -120,20 +302,40 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         only: str | Sequence[str] | None = None,
         **kwargs: Any,
     ) -> NWBFile:
-        """Open a file, and return its ``NWBFile``.
+        """Open a file and read it, in one call.
 
-        Takes ``path`` and ``file`` as stock does, or the arguments of the class, with a mode that
-        neither creates nor truncates.
+        Parameters
+        ----------
+        path : str or pathlib.Path, optional
+            A path, or any fsspec URL.
+        *args
+            Either ``file``, an open ``h5py.File``, as in pynwb's ``read_nwb(path, file)``; or the
+            arguments of the class, from ``mode`` on.
+        only : str or list of str, optional
+            The part to read, as in `read`; the whole file by default.
+        **kwargs
+            Arguments of the class, such as ``file`` or ``storage_options``.
 
-        :param path: A path, or any fsspec URL.
-        :param only: The paths to read, or ``units``, ``trials``, ``epochs`` and ``electrodes``.
-            All of the file by default.
+        Returns
+        -------
+        pynwb.file.NWBFile
+            The file, which stays open until ``nwb.read_io.close()``.
 
-        >>> nwb = FastNWBHDF5IO.read_nwb("session.nwb", only="trials")
+        Raises
+        ------
+        ValueError
+            If the mode would create or truncate the file. The errors of the class and of `read`
+            apply too.
+
+        Examples
+        --------
+        >>> import fastnwb
+        >>> nwb = fastnwb.FastNWBHDF5IO.read_nwb("session.nwb", only="trials")
         >>> len(nwb.trials)
         180
         >>> nwb.read_io.close()
         """
+        # The second argument is the file in pynwb's call, and the mode in the class's.
         if args and not isinstance(args[0], str):
             if len(args) > 1 or "file" in kwargs:
                 raise TypeError("read_nwb takes (path, file), or (path, mode, ...)")

@@ -1,14 +1,19 @@
-"""What keeps a part of a file from passing for the whole, and who may ask for one."""
+"""Patches that keep a part of a file from passing for the whole, and that say who takes ``only``.
+
+A part is what ``FastNWBHDF5IO.read(only=...)`` returns. It cannot be exported, and its repr says
+what it is. Under ``enable()``, pynwb's own calls refuse ``only`` and name the call that takes it.
+"""
 
 import html
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Concatenate
 
 import pynwb
 from hdmf.backends.io import HDMFIO
 from pynwb import NWBFile
 
-from fastnwb._tables.columns import Stock
+from fastnwb._plugin.io_state import state_of
+from fastnwb._tables.originals import P, R
 from fastnwb._urls import redact
 
 # An entry for docval that no value satisfies, so that its complaint tells where to turn.
@@ -18,11 +23,8 @@ _REFUSED_ONLY = {
     "doc": "an argument of fastnwb's FastNWBHDF5IO.read_nwb",
     "default": None,
 }
-
-
-def part_of(io: object) -> list[str] | None:
-    """The entries of ``only``, or None for the whole file."""
-    return getattr(io, "_fastnwb_only", None)
+# The attribute in which the copy of a part keeps its notice.
+_COPIED_NOTICE = "_fastnwb_notice"
 
 
 def refuse_only(arguments: Mapping[str, object]) -> None:
@@ -33,48 +35,60 @@ def refuse_only(arguments: Mapping[str, object]) -> None:
         )
 
 
-def read_whole(stock: Stock, io: HDMFIO, *args: Any, **kwargs: Any) -> NWBFile:
+def nwbhdf5io_read(original: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     refuse_only(kwargs)
-    return stock(io, *args, **kwargs)
+    return original(*args, **kwargs)
 
 
 def explain_only_in_read_nwb(enabled: bool) -> None:
-    """``pynwb.read_nwb`` is edited in place, since programs import and pickle it by its name."""
+    """Add the advice on ``only`` to the errors of ``pynwb.read_nwb``, or take it away again.
+
+    The function is edited in place, since programs import and pickle it by its name.
+    """
     if hasattr(pynwb, "read_nwb"):
         arguments = pynwb.read_nwb.__docval__["args"]
         others = [argument for argument in arguments if argument is not _REFUSED_ONLY]
         arguments[:] = [*others, _REFUSED_ONLY] if enabled else others
 
 
-def export(stock: Stock, io: HDMFIO, *args: Any, **kwargs: Any) -> object:
-    if (only := part_of(args[0] if args else kwargs.get("src_io"))) is not None:
+def hdmfio_export(
+    original: Callable[Concatenate[HDMFIO, P], R], io: HDMFIO, /, *args: P.args, **kwargs: P.kwargs
+) -> R:
+    """Refuse to export a part."""
+    only = state_of(args[0] if args else kwargs.get("src_io"), attach=False).only
+    if only is not None:
         raise ValueError(
             f"cannot export a file of which only {only} was read, since the rest would be lost; "
             "open it again, and read all of it"
         )
-    return stock(io, *args, **kwargs)
+    return original(io, *args, **kwargs)
 
 
-def file_repr(stock: Stock, nwb: NWBFile) -> str:
+def nwbfile_repr(original: Callable[[NWBFile], str], nwb: NWBFile) -> str:
     notice = _notice(nwb)
-    return stock(nwb) if notice is None else f"{notice}\n{stock(nwb)}"
+    return f"{notice}\n{original(nwb)}" if notice else original(nwb)
 
 
-def file_repr_html(stock: Stock, nwb: NWBFile) -> str:
+def nwbfile_repr_html(original: Callable[[NWBFile], str], nwb: NWBFile) -> str:
     notice = _notice(nwb)
-    return stock(nwb) if notice is None else f"<p><b>{html.escape(notice)}</b></p>{stock(nwb)}"
+    return f"<p><b>{html.escape(notice)}</b></p>{original(nwb)}" if notice else original(nwb)
 
 
-def file_copy(stock: Stock, nwb: NWBFile) -> NWBFile:
-    """Pass the notice on to the copy, which has no IO to tell that it is a part."""
-    copy = stock(nwb)
+def nwbfile_copy(original: Callable[[NWBFile], NWBFile], nwb: NWBFile) -> NWBFile:
+    """Pass the notice on to the copy, which has no IO to tell that it is a part.
+
+    The copy may be written, as it is the user's own new file.
+    """
+    copy = original(nwb)
     if notice := _notice(nwb):
-        vars(copy)["_fastnwb_notice"] = notice
+        setattr(copy, _COPIED_NOTICE, notice)
     return copy
 
 
 def _notice(nwb: NWBFile) -> str | None:
+    """Return the line that heads the repr of a part, or None for a whole file."""
     io = getattr(nwb, "read_io", None)
-    if io is None or (only := part_of(io)) is None:
-        return vars(nwb).get("_fastnwb_notice")
+    only = state_of(io, attach=False).only
+    if io is None or only is None:
+        return getattr(nwb, _COPIED_NOTICE, None)
     return f"A part of {redact(str(io.source))}, read with only={only}"

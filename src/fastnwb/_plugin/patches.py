@@ -1,123 +1,76 @@
-"""Wrap the methods of hdmf and pynwb that fastnwb stands in for. Done once, at the first read."""
+"""The patches that every file needs. `install_patches` installs them when the first is read.
 
-import functools
-import threading
-import warnings
+They stay for good, and each leaves to its original whatever fastnwb did not read.
+"""
+
 from collections.abc import Callable
-from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Concatenate
 
+from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import ObjectMapper
 from hdmf.common import ElementIdentifiers, VectorData
 
 from fastnwb._arrays.chunk_cache import chunk_cache
 from fastnwb._hdf5.dataset import FastDataset
 from fastnwb._plugin import nwb_types, part_guards, writing
+from fastnwb._plugin.io_state import state_of
+from fastnwb._plugin.patching import Patch, PatchSet
 from fastnwb._tables import columns, ragged_columns, references, regions, tables
-from fastnwb._tables.columns import Stock
-
-# A module, a class, a method, and its stand-in unless the method is only called. They are named
-# rather than imported, so that a release without one of them is no reason to fail.
-Seam: TypeAlias = tuple[str, str, str, Stock | None]
+from fastnwb._tables.originals import P, R
 
 
-class Patches:
-    """The methods of a library that fastnwb stands in for."""
-
-    def __init__(self, library: str, *seams: Seam, then: Callable[[], None] = lambda: None) -> None:
-        self.library, self.seams, self._then = library, seams, then
-        self._lock = threading.Lock()
-        self._installed: bool | None = None
-
-    def install(self) -> bool:
-        """Whether all are in place. If one is missing, none is touched."""
-        if self._installed is None:
-            with self._lock:
-                if self._installed is None:
-                    missing = self._install()
-                    self._installed = not missing
-                    if missing:
-                        warnings.warn(
-                            f"this version of {self.library} lacks {', '.join(missing)}, so "
-                            "fastnwb reads as stock pynwb does; a newer fastnwb may support it",
-                            RuntimeWarning,
-                            stacklevel=2,
-                        )
-        return bool(self._installed)
-
-    def _install(self) -> list[str]:
-        found = [(_find(seam[0], seam[1]), *seam[1:]) for seam in self.seams]
-        missing = [
-            f"{name}.{method}" for owner, name, method, _ in found if not hasattr(owner, method)
-        ]
-        if not missing:
-            for owner, _, method, stand_in in found:
-                if stand_in is not None:
-                    setattr(owner, method, wrap(getattr(owner, method), stand_in))
-            self._then()
-        return missing
-
-
-def _close(stock: Stock, io: object, *args: Any, **kwargs: Any) -> object:
+def hdf5io_close(
+    original: Callable[Concatenate[HDF5IO, P], R], io: HDF5IO, /, *args: P.args, **kwargs: P.kwargs
+) -> R:
+    """Also free the cached chunks of the file, and close its connection."""
     try:
-        return stock(io, *args, **kwargs)
+        return original(io, *args, **kwargs)
     finally:
         chunk_cache.sweep()
-        if (remote := vars(io).get("_fastnwb_remote")) is not None:
+        remote = state_of(io, attach=False).remote
+        if remote is not None:
             remote.close()
 
 
 def _prepare_classes() -> None:
+    # hdmf is to write an adopted dataset as it does an h5py.Dataset, without converting it.
     ObjectMapper.no_convert(FastDataset)
     for kind in (VectorData, ElementIdentifiers):
         if not hasattr(kind, "__array__"):
             setattr(kind, "__array__", columns.ArrayProtocol())  # noqa: B010
 
 
-_WRAPPERS = "hdmf.backends.hdf5.h5_utils"
-PATCHES = Patches(
+_REFERENCE_DATASET = "hdmf.backends.hdf5.h5_utils:AbstractH5ReferenceDataset"
+_TABLE_DATASET = "hdmf.backends.hdf5.h5_utils:AbstractH5TableDataset"
+
+PATCHES = PatchSet(
     "hdmf or pynwb",
-    ("hdmf.build", "ObjectMapper", "no_convert", None),
-    ("hdmf.backends.hdf5", "HDF5IO", "close", _close),
-    ("hdmf.backends.io", "HDMFIO", "export", part_guards.export),
-    ("hdmf.backends.hdf5", "HDF5IO", "write_builder", writing.write_builder),
-    ("hdmf.backends.hdf5", "HDF5IO", "write_dataset", writing.write_dataset),
-    ("pynwb", "NWBFile", "copy", part_guards.file_copy),
-    ("pynwb", "NWBFile", "__repr__", part_guards.file_repr),
-    ("pynwb", "NWBFile", "_repr_html_", part_guards.file_repr_html),
-    ("hdmf.container", "Data", "get", columns.data_get),
-    ("hdmf.utils", "StrDataset", "__getitem__", columns.text_getitem),
-    ("hdmf.utils", "StrDataset", "refresh", columns.text_refresh),
-    ("hdmf.utils", "StrDataset", "read_direct", columns.text_read_direct),
-    ("hdmf.common", "VectorIndex", "get", ragged_columns.get),
-    ("hdmf.common", "DynamicTableRegion", "get", regions.get),
-    ("hdmf.common", "DynamicTableRegion", "to_dataframe", tables.region_to_dataframe),
-    ("hdmf.common", "DynamicTable", "__getitem__", tables.getitem),
-    ("hdmf.common", "DynamicTable", "get", tables.get),
-    ("hdmf.common", "DynamicTable", "to_dataframe", tables.to_dataframe),
-    ("hdmf.common", "AlignedDynamicTable", "get", tables.aligned_get),
-    ("hdmf.common", "AlignedDynamicTable", "get_category", tables.aligned_get_category),
-    (_WRAPPERS, "AbstractH5ReferenceDataset", "__getitem__", references.reference_getitem),
-    (_WRAPPERS, "AbstractH5ReferenceDataset", "__iter__", references.reference_iter),
-    (_WRAPPERS, "AbstractH5TableDataset", "__getitem__", references.compound_getitem),
-    ("pynwb.base", "TimeSeriesReferenceVectorData", "get", nwb_types.series_references_get),
-    ("pynwb.misc", "Units", "get_unit_spike_times", nwb_types.get_unit_spike_times),
-    then=_prepare_classes,
+    Patch("hdmf.backends.hdf5:HDF5IO.close", hdf5io_close),
+    Patch("hdmf.backends.io:HDMFIO.export", part_guards.hdmfio_export),
+    Patch("hdmf.backends.hdf5:HDF5IO.write_builder", writing.hdf5io_write_builder),
+    Patch("hdmf.backends.hdf5:HDF5IO.write_dataset", writing.hdf5io_write_dataset),
+    Patch("pynwb:NWBFile.copy", part_guards.nwbfile_copy),
+    Patch("pynwb:NWBFile.__repr__", part_guards.nwbfile_repr),
+    Patch("pynwb:NWBFile._repr_html_", part_guards.nwbfile_repr_html),
+    Patch("hdmf.container:Data.get", columns.data_get),
+    Patch("hdmf.utils:StrDataset.__getitem__", columns.str_dataset_getitem),
+    Patch("hdmf.utils:StrDataset.refresh", columns.str_dataset_refresh),
+    Patch("hdmf.utils:StrDataset.read_direct", columns.str_dataset_read_direct),
+    Patch("hdmf.utils:StrDataset.__reduce_ex__", columns.str_dataset_reduce_ex),
+    Patch("hdmf.common:VectorIndex.get", ragged_columns.vector_index_get),
+    Patch("hdmf.common:DynamicTableRegion.get", regions.region_get),
+    Patch("hdmf.common:DynamicTableRegion.to_dataframe", tables.region_to_dataframe),
+    Patch("hdmf.common:DynamicTable.__getitem__", tables.dynamic_table_getitem),
+    Patch("hdmf.common:DynamicTable.get", tables.dynamic_table_get),
+    Patch("hdmf.common:DynamicTable.to_dataframe", tables.dynamic_table_to_dataframe),
+    Patch("hdmf.common:AlignedDynamicTable.get", tables.aligned_table_get),
+    Patch("hdmf.common:AlignedDynamicTable.get_category", tables.aligned_table_get_category),
+    Patch(f"{_REFERENCE_DATASET}.__getitem__", references.reference_dataset_getitem),
+    Patch(f"{_REFERENCE_DATASET}.__iter__", references.reference_dataset_iter),
+    Patch(f"{_TABLE_DATASET}.__getitem__", references.table_dataset_getitem),
+    Patch("pynwb.base:TimeSeriesReferenceVectorData.get", nwb_types.series_references_get),
+    Patch("pynwb.misc:Units.get_unit_spike_times", nwb_types.units_get_unit_spike_times),
+    needs="hdmf.build:ObjectMapper.no_convert",
+    finish=_prepare_classes,
 )
 install_patches = PATCHES.install
-
-
-def _find(module: str, name: str) -> type | None:
-    try:
-        return getattr(import_module(module), name, None)
-    except ImportError:
-        return None
-
-
-def wrap(stock: Stock, stand_in: Stock) -> Stock:
-    @functools.wraps(stock)
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return stand_in(stock, *args, **kwargs)
-
-    vars(method).update(vars(stand_in))
-    return method

@@ -1,42 +1,50 @@
-"""Turn fastnwb on for every IO of HDF5 and of Zarr in the process."""
+"""The switch that makes every IO of HDF5 and of Zarr in the process read through fastnwb."""
 
-import inspect
 from contextlib import AbstractContextManager
-from functools import partial
-from typing import Any
-
-from hdmf.backends.hdf5 import HDF5IO
-from hdmf.backends.io import HDMFIO
-from pynwb import NWBHDF5IO
 
 from fastnwb._plugin import hdf5_opening, part_guards, url_opening, zarr_patches
-from fastnwb._plugin.patches import wrap
+from fastnwb._plugin.patching import Patch
 from fastnwb._settings import SettingsChange, on_change, settings
-from fastnwb._tables.columns import Stock
 
-STAND_INS: list[tuple[type, str, Stock]] = [
-    (NWBHDF5IO, "__init__", hdf5_opening.init),
-    (NWBHDF5IO, "read", part_guards.read_whole),
-    (HDF5IO, "read", hdf5_opening.read),
-    (HDF5IO, "read_builder", hdf5_opening.read_builder),
-    (HDMFIO, "read", zarr_patches.read),
-    (NWBHDF5IO, "can_read", url_opening.can_read),
-    (NWBHDF5IO, "read_nwb", url_opening.read_nwb),
-]
+SWITCHED_PATCHES = (
+    Patch("pynwb:NWBHDF5IO.__init__", hdf5_opening.nwbhdf5io_init),
+    Patch("pynwb:NWBHDF5IO.read", part_guards.nwbhdf5io_read),
+    Patch("hdmf.backends.hdf5:HDF5IO.read", hdf5_opening.hdf5io_read),
+    Patch("hdmf.backends.hdf5:HDF5IO.read_builder", hdf5_opening.hdf5io_read_builder),
+    Patch("hdmf.backends.io:HDMFIO.read", zarr_patches.hdmfio_read),
+    Patch("pynwb:NWBHDF5IO.can_read", url_opening.nwbhdf5io_can_read),
+    Patch("pynwb:NWBHDF5IO.read_nwb", url_opening.nwbhdf5io_read_nwb),
+)
 
 _was_enabled = False
-# For each method: what it was, and the wrapper that took its place.
-_patches: dict[tuple[type, str], tuple[Stock, Stock]] = {}
 
 
 def enable() -> AbstractContextManager[None]:
-    """Read every HDF5 file and Zarr store from now on through fastnwb, whichever IO opens it.
+    """Read every HDF5 file and Zarr store through fastnwb from now on, whichever IO opens it.
 
-    It lasts until `disable`. In a ``with`` block, the earlier state returns on exit, or when the
-    last block ends if those of several threads overlap.
+    Call it once above existing code. It takes effect at once, for the whole process, and lasts
+    until `disable`. Calling it again changes nothing.
 
+    Returns
+    -------
+    context manager
+        It may be ignored. In a ``with`` block, it restores the earlier state on exit.
+
+    Notes
+    -----
+    It reaches every ``HDF5IO`` and ``ZarrIO`` (see :doc:`/zarr`), with their subclasses, also if
+    they were imported earlier. ``NWBHDF5IO`` then takes a URL for its path (see
+    :doc:`/streaming`). No arguments are added to pynwb's calls, so ``only`` and
+    ``storage_options`` need `FastNWBHDF5IO`.
+
+    If the ``with`` blocks of several threads overlap, the earlier state returns when the last one
+    ends.
+
+    Examples
+    --------
+    >>> import fastnwb
     >>> from pynwb import NWBHDF5IO
-    >>> with enable(), NWBHDF5IO("session.nwb") as io:
+    >>> with fastnwb.enable(), NWBHDF5IO("session.nwb") as io:
     ...     io.read().trials[[2, 0]].index.tolist()
     [2, 0]
     """
@@ -44,46 +52,49 @@ def enable() -> AbstractContextManager[None]:
 
 
 def disable() -> None:
-    """Undo `enable`. Files that have already been read stay fast.
+    """Undo `enable`.
 
-    >>> enable()
+    Files that have already been read stay fast, and `FastNWBHDF5IO` is not affected.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> fastnwb.enable()
     <fastnwb enabled>
-    >>> disable()
-    >>> is_enabled()
+    >>> fastnwb.disable()
+    >>> fastnwb.is_enabled()
     False
     """
     SettingsChange(enabled=False)
 
 
 def is_enabled() -> bool:
-    """Whether `enable` is in force.
+    """Tell whether `enable` is in force.
 
-    >>> with enable():
-    ...     is_enabled()
+    Returns
+    -------
+    bool
+        True if the IO classes of pynwb, hdmf and hdmf-zarr now read through fastnwb.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> with fastnwb.enable():
+    ...     fastnwb.is_enabled()
     True
     """
     return settings.enabled
 
 
-def _if_enabled(stand_in: Stock, stock: Stock, /, *args: Any, **kwargs: Any) -> object:
-    return stand_in(stock, *args, **kwargs) if settings.enabled else stock(*args, **kwargs)
-
-
 def _follow_the_setting() -> None:
+    """Install or remove the patches. This runs after any setting has changed."""
     global _was_enabled
-    for owner, name, stand_in in STAND_INS:
-        # As the class holds it, which for a static method is not what it hands out.
-        current = inspect.getattr_static(owner, name)
-        method = owner, name
-        is_ours = method in _patches and current is _patches[method][1]
-        if settings.enabled and not _was_enabled and not is_ours:
-            wrapper = wrap(getattr(owner, name), partial(_if_enabled, stand_in))
-            is_static = isinstance(current, staticmethod)
-            _patches[method] = current, staticmethod(wrapper) if is_static else wrapper
-            setattr(owner, name, _patches[method][1])
-        # If someone has wrapped our wrapper since, it stays in place and does nothing.
-        elif not settings.enabled and is_ours:
-            setattr(owner, name, _patches.pop(method)[0])
+    for patch in SWITCHED_PATCHES:
+        if settings.enabled and not _was_enabled and not patch.is_outermost():
+            patch.install(condition=is_enabled)
+        # If someone has wrapped the patch since, it has to stay, and its condition turns it off.
+        elif not settings.enabled and patch.is_outermost():
+            patch.remove()
     part_guards.explain_only_in_read_nwb(settings.enabled)
     _was_enabled = settings.enabled
 

@@ -1,4 +1,4 @@
-"""Open a URL where stock takes a path."""
+"""Opens a URL wherever stock takes the path of an HDF5 file."""
 
 import os
 import warnings
@@ -16,10 +16,11 @@ from hdmf.build import GroupBuilder
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._opening.hdmf_private import may_share
 from fastnwb._opening.parts import METADATA_PATTERNS
+from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.part_guards import refuse_only
 from fastnwb._plugin.patches import install_patches
 from fastnwb._remote.remote_file import NotHDF5Error, RemoteFile
-from fastnwb._tables.columns import Stock
+from fastnwb._tables.originals import P
 from fastnwb._urls import display_name, is_url
 from fastnwb._zarr.detection import NO_HDF5_FILE_ERRORS, has_remote_store, is_store
 
@@ -28,19 +29,25 @@ from fastnwb._zarr.detection import NO_HDF5_FILE_ERRORS, has_remote_store, is_st
 def opening_url(
     io: HDF5IO, arguments: dict[str, Any], options: Mapping[str, object] | None = None
 ) -> Iterator[None]:
-    """Put an open file in place of a URL in ``arguments``, and close it if the block fails."""
-    path, mode = arguments.get("path"), arguments.get("mode", "r")
+    """Open the URL in the ``arguments`` of an IO, for a block that calls the IO's ``__init__``.
+
+    The open file is put among the arguments, and is closed if the block fails. The arguments of
+    a local file stay as they are. ``options`` are those of the URL's fsspec file system.
+    """
+    path = arguments.get("path")
+    mode = arguments.get("mode", "r")
     if not is_url(path) or arguments.get("file") is not None or arguments.get("driver") is not None:
         if options is not None:
             raise ValueError("storage_options needs a URL for path, and no file or driver")
-        with _explaining_stores(path):
+        with _explaining_stores(path, {}):
             yield
         return
     if mode != "r":
         raise ValueError(f"a URL can be opened with mode 'r' only, not {mode!r}")
+    options = {} if options is None else options
     install_patches()  # so that closing the IO closes the connection
     with _explaining_stores(path, options):
-        remote = vars(io)["_fastnwb_remote"] = RemoteFile(str(path), options or {})
+        remote = state_of(io).remote = RemoteFile(str(path), options)
     file = None
     try:
         with _explaining_stores(path, options), remote.reporting_faults():
@@ -58,30 +65,32 @@ def opening_url(
 
 
 @contextmanager
-def _explaining_stores(path: object, options: Mapping[str, object] | None = None) -> Iterator[None]:
+def _explaining_stores(path: object, options: Mapping[str, object]) -> Iterator[None]:
+    """If the block finds no HDF5 file because a Zarr store is there, say so in the error."""
     try:
         yield
     except NO_HDF5_FILE_ERRORS as error:
-        place = os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
-        if place is None or not (is_store(place) or has_remote_store(place, options or {})):
+        location = os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
+        if location is None or not (is_store(location) or has_remote_store(location, options)):
             raise
         raise type(error)(
-            f"{display_name(place) if is_url(place) else place} is no HDF5 file, and looks like a "
-            "Zarr store; call fastnwb.enable(), and open it with hdmf_zarr.NWBZarrIO"
+            f"{display_name(location) if is_url(location) else location} is no HDF5 file, and "
+            "looks like a Zarr store; call fastnwb.enable(), and open it with hdmf_zarr.NWBZarrIO"
         ) from None
 
 
-def remote_of(io: HDF5IO) -> RemoteFile | None:
-    return vars(io).get("_fastnwb_remote")
-
-
 def reporting_faults(io: HDF5IO) -> AbstractContextManager[None]:
-    remote = remote_of(io)
+    """Have the block raise the error of a failed request, which HDF5 or hdmf may hide."""
+    remote = state_of(io).remote
     return nullcontext() if remote is None else remote.reporting_faults()
 
 
 def drop_external_links(group: GroupBuilder, handle: h5py.h5g.GroupID) -> None:
-    """For a file object, HDF5 takes the file itself for any other, and so finds wrong targets."""
+    """Remove the links to other files from the builders of a URL, with a warning for each.
+
+    Through a file object, HDF5 looks for the target of such a link in the file itself, and may
+    find another object there.
+    """
     for key, link in list(group.links.items()):
         if h5o.open(handle, link.name.encode()).fileno != handle.fileno:
             del group.links[key], group.obj_type[key]
@@ -93,13 +102,16 @@ def drop_external_links(group: GroupBuilder, handle: h5py.h5g.GroupID) -> None:
 
 
 def can_open(
-    url: str, options: Mapping[str, object] | None, suits: Callable[[h5py.File], bool]
+    url: str, options: Mapping[str, object] | None, is_suitable: Callable[[h5py.File], bool]
 ) -> bool:
-    """As in stock, it does not raise. A file that is there and cannot be reached gets a warning."""
+    """Whether a suitable HDF5 file is at the URL.
+
+    Like stock's ``can_read``, this does not raise. A file that cannot be reached gets a warning.
+    """
     try:
         with RemoteFile(url, options or {}) as remote, remote.reporting_faults():  # noqa: SIM117
             with remote.open_hdf5() as file:
-                return suits(file)
+                return is_suitable(file)
     except (FileNotFoundError, IsADirectoryError, NotHDF5Error):
         return False
     except OSError as error:
@@ -108,21 +120,24 @@ def can_open(
 
 
 def is_nwb(file: h5py.File) -> bool:
+    """Whether it is an NWB file of version 2 or later."""
     version = pynwb.get_nwbfile_version(file)[1]
     return version is not None and version[0] >= 2
 
 
-def can_read(stock: Stock, path: str) -> bool:
-    return can_open(path, None, is_nwb) if is_url(path) else stock(path)
+def nwbhdf5io_can_read(original: Callable[[str], bool], path: str) -> bool:
+    return can_open(path, None, is_nwb) if is_url(path) else original(path)
 
 
-def read_nwb(stock: Stock, *args: Any, **kwargs: Any) -> pynwb.NWBFile:
-    """Stock would open a URL through fsspec's own file."""
+def nwbhdf5io_read_nwb(
+    original: Callable[P, pynwb.NWBFile], /, *args: P.args, **kwargs: P.kwargs
+) -> pynwb.NWBFile:
+    """Open a URL through fastnwb. Stock would open it through fsspec's own file object."""
     refuse_only(kwargs)
-    given = [*args, *kwargs.values()]
+    given = [value for value in (*args, *kwargs.values()) if value is not None]
     path = args[0] if args else kwargs.get("path")
-    if not is_url(path) or sum(value is not None for value in given) > 1:
-        return stock(*args, **kwargs)
+    if not is_url(path) or len(given) > 1:
+        return original(*args, **kwargs)
     try:
         io = pynwb.NWBHDF5IO(path)
     except NO_HDF5_FILE_ERRORS:

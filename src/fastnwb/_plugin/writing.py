@@ -12,9 +12,9 @@ from typing import Any, TypeGuard
 import h5py
 from hdmf.backends.hdf5 import HDF5IO, H5DataIO
 from hdmf.build import GroupBuilder, LinkBuilder
-from hdmf.utils import get_docval
 
-from fastnwb._tables.columns import Stock
+from fastnwb._plugin.patching import arguments_by_name
+from fastnwb._tables.originals import DocvalMethod, R
 from fastnwb._urls import is_url, redact
 
 # The name of each streamed file that an IO has read, by the absolute path that hdmf makes of it.
@@ -31,25 +31,29 @@ def note_streamed(file: h5py.File, root: GroupBuilder) -> None:
         _streamed_filenos.add(file.id.fileno)
 
 
-def write_dataset(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> object:
+def hdf5io_write_dataset(
+    original: DocvalMethod[HDF5IO, R], io: HDF5IO, *args: Any, **kwargs: Any
+) -> R:
     """Copy a streamed dataset into another file, whatever ``link_data`` says."""
-    given = _by_name(stock, args, kwargs)
+    given = arguments_by_name(original, args, kwargs)
     builder, parent = given.get("builder"), given.get("parent")
     data = getattr(builder, "data", None)
     dataset = data.data if isinstance(data, H5DataIO) else data
     if builder is None or not _is_streamed(dataset) or _is_in_file(parent, dataset):
-        return stock(io, *args, **kwargs)
+        return original(io, *args, **kwargs)
     _check_copy_is_whole(dataset, given.get("export_source"))
     builder["data"] = dataset  # since an H5DataIO would overrule link_data
     try:
-        return stock(io, **given | {"link_data": False})
+        return original(io, **given | {"link_data": False})
     finally:
         builder["data"] = data
 
 
-def write_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> object:
+def hdf5io_write_builder(
+    original: DocvalMethod[HDF5IO, R], io: HDF5IO, *args: Any, **kwargs: Any
+) -> R:
     """Refuse a link to a streamed container, before anything is written."""
-    given = _by_name(stock, args, kwargs)
+    given = arguments_by_name(original, args, kwargs)
     root = given.get("builder")
     if _streamed_names and isinstance(root, GroupBuilder):
         for link in _links_below(root):
@@ -62,14 +66,7 @@ def write_builder(stock: Stock, io: HDF5IO, *args: Any, **kwargs: Any) -> object
                     "and HDF5 cannot follow a link to a URL or a file object; make a new container "
                     "of its datasets, which are copied, or export the streamed file"
                 )
-    return stock(io, *args, **kwargs)
-
-
-def _by_name(stock: Stock, args: tuple[object, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    if not args:
-        return kwargs
-    names = (argument["name"] for argument in get_docval(stock))
-    return dict(zip(names, args, strict=False)) | kwargs
+    return original(io, *args, **kwargs)
 
 
 def _is_streamed(data: object) -> TypeGuard[h5py.Dataset]:

@@ -1,20 +1,23 @@
-"""What an IO of hdmf-zarr needs beyond the seams that all files share."""
+"""The patches that an IO of hdmf-zarr needs, beyond those that every file does."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Concatenate, Protocol, cast
 
 from hdmf.backends.io import HDMFIO
-from hdmf.build import DatasetBuilder
-from hdmf.container import Container
+from hdmf.build import BuildManager, DatasetBuilder
 from hdmf.query import HDMFDataset
 
 from fastnwb._arrays.protocols import KnownTargets, reader_of
 from fastnwb._plugin.adoption import dataset_builders
 from fastnwb._plugin.bad_dates import naming_bad_dates
 from fastnwb._plugin.hdf5_opening import building
-from fastnwb._plugin.patches import Patches, install_patches
+from fastnwb._plugin.io_state import state_of
+from fastnwb._plugin.patches import install_patches
+from fastnwb._plugin.patching import Patch, PatchSet
 from fastnwb._tables import references
-from fastnwb._tables.columns import Stock, enum_get, unwrap
+from fastnwb._tables.columns import enum_data_get, unwrap
+from fastnwb._tables.originals import P, R
 from fastnwb._zarr.zarr_api import is_zarr_array
 from fastnwb._zarr.zarr_reader import adopt_array
 
@@ -22,44 +25,69 @@ from fastnwb._zarr.zarr_reader import adopt_array
 READ_MODES = ("r", "r-")
 
 
-def _close(stock: Stock, io: object, *args: Any, **kwargs: Any) -> object:
-    for reader in vars(io).get("_fastnwb_readers", ()):
-        reader.release()
-    return stock(io, *args, **kwargs)
+class ZarrIO(Protocol):
+    """What is used here of hdmf-zarr's class, which is never imported before it is wanted."""
+
+    manager: BuildManager
+    mode: str
+
+    def resolve_ref(self, reference: object) -> tuple[str, object]: ...
 
 
-_WRAPPERS = "hdmf_zarr.zarr_utils"
-PATCHES = Patches(
-    "hdmf or hdmf-zarr",
-    ("hdmf.common", "EnumData", "get", enum_get),
-    ("hdmf.common", "EnumData", "_get_helper", None),
-    ("hdmf_zarr", "ZarrIO", "close", _close),
-    (_WRAPPERS, "AbstractZarrReferenceDataset", "__getitem__", references.reference_getitem),
-    (_WRAPPERS, "AbstractZarrReferenceDataset", "__iter__", references.reference_iter),
-    (_WRAPPERS, "AbstractZarrTableDataset", "__getitem__", references.compound_getitem),
-)
+def hdmfio_read(
+    original: Callable[Concatenate[HDMFIO, P], R], io: HDMFIO, /, *args: P.args, **kwargs: P.kwargs
+) -> R:
+    """Read a store, and adopt its arrays. Any other IO passes through.
 
-
-def read(stock: Stock, io: HDMFIO, *args: Any, **kwargs: Any) -> Container:
-    """Stands in for the base class's method, since hdmf-zarr may be imported after `enable`."""
+    This patches the base class, since hdmf-zarr may be imported after `enable`.
+    """
     is_zarr = isinstance(io, getattr(sys.modules.get("hdmf_zarr"), "ZarrIO", ()))
-    if not (is_zarr and install_patches() and PATCHES.install()):
-        return stock(io, *args, **kwargs)
+    if not (is_zarr and install_patches() and ZARR_PATCHES.install()):
+        return original(io, *args, **kwargs)
     with building(), naming_bad_dates(io.read_builder):
-        container = stock(io, *args, **kwargs)
-    _adopt(io, container)
+        container = original(io, *args, **kwargs)
+    _adopt_arrays(cast(ZarrIO, io), container)
     return container
 
 
-def _adopt(io: Any, container: Container) -> None:
-    readers = vars(io).setdefault("_fastnwb_readers", [])
+def _adopt_arrays(io: ZarrIO, container: object) -> None:
     known: KnownTargets = {}
     for builder in dataset_builders(io.manager.get_builder(container)):
-        data, array = builder.data, unwrap(builder.data)
+        array = unwrap(builder.data)
         if is_zarr_array(array) and reader_of(array) is None:
-            # hdmf-zarr opens the target of a link for reading, even in the store that it writes.
-            readers.append(reader := adopt_array(array, io.mode in READ_MODES))
-            if isinstance(data, HDMFDataset):
-                kinds = zip(array.dtype.names or (), getattr(data, "types", ()), strict=True)
-                fields = tuple(n for n, kind in kinds if kind == DatasetBuilder.OBJECT_REF_TYPE)
-                reader.holds_references(fields or None, lambda r: io.resolve_ref(r)[1], known)
+            # The IO's mode decides, since hdmf-zarr opens the target of a link for reading even
+            # in the store that it writes.
+            reader = adopt_array(array, io.mode in READ_MODES)
+            state_of(io).zarr_readers.append(reader)
+            if isinstance(builder.data, HDMFDataset):  # references, or compounds
+                fields = _reference_fields(builder.data, array.dtype.names)
+                reader.holds_references(fields, lambda stored: io.resolve_ref(stored)[1], known)
+
+
+def _reference_fields(wrapper: object, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    """Return the fields of a compound that hold references, or None if there are none."""
+    kinds = zip(names or (), getattr(wrapper, "types", ()), strict=True)
+    return tuple(name for name, kind in kinds if kind == DatasetBuilder.OBJECT_REF_TYPE) or None
+
+
+def zarrio_close(
+    original: Callable[Concatenate[ZarrIO, P], R], io: ZarrIO, /, *args: P.args, **kwargs: P.kwargs
+) -> R:
+    """Also free the cached chunks of the store."""
+    for reader in state_of(io, attach=False).zarr_readers:
+        reader.release()
+    return original(io, *args, **kwargs)
+
+
+_REFERENCE_DATASET = "hdmf_zarr.zarr_utils:AbstractZarrReferenceDataset"
+_TABLE_DATASET = "hdmf_zarr.zarr_utils:AbstractZarrTableDataset"
+
+ZARR_PATCHES = PatchSet(
+    "hdmf or hdmf-zarr",
+    Patch("hdmf.common:EnumData.get", enum_data_get),
+    Patch("hdmf_zarr:ZarrIO.close", zarrio_close),
+    Patch(f"{_REFERENCE_DATASET}.__getitem__", references.reference_dataset_getitem),
+    Patch(f"{_REFERENCE_DATASET}.__iter__", references.reference_dataset_iter),
+    Patch(f"{_TABLE_DATASET}.__getitem__", references.table_dataset_getitem),
+    needs="hdmf.common:EnumData._get_helper",
+)

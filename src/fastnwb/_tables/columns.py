@@ -1,139 +1,156 @@
-"""Flat columns, and what all columns have in common.
-
-Text columns.
-"""
+"""Patches for flat columns and for text, and the helpers that all kinds of column share."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Concatenate
 
 import numpy as np
-from hdmf.common import DynamicTableRegion, EnumData, VectorData, VectorIndex
+from hdmf.common.table import DynamicTableRegion, EnumData, VectorData, VectorIndex
 from hdmf.container import Data
 from hdmf.query import HDMFDataset
 from hdmf.utils import StrDataset
 from numpy.typing import DTypeLike
 
-from fastnwb._arrays.protocols import Values, reader_of
+from fastnwb._arrays.protocols import reader_of
 from fastnwb._selection.axes import Array, Axis, Stride
 from fastnwb._selection.keys import AxisKey
+from fastnwb._tables.originals import EnumGet, P, R
 
-# A method of hdmf or pynwb, as it was before fastnwb wrapped it.
-Stock: TypeAlias = Callable[..., Any]
-Function = TypeVar("Function", bound=Stock)
+# How many strings are looked at to tell a column of a few repeated labels from one of free text.
+SAMPLE_STRINGS = 256
 
 
 def unwrap(data: object) -> object:
-    """The array inside hdmf's wrappers for text, references and compounds."""
+    """Return the array inside hdmf's wrappers for text, references and compounds."""
     if isinstance(data, StrDataset):
         return data.dset
     return data.dataset if isinstance(data, HDMFDataset) else data
 
 
 def is_fast(data: object) -> bool:
+    """Whether fastnwb has adopted this array, or the one inside this wrapper."""
     return reader_of(data) is not None or reader_of(unwrap(data)) is not None
 
 
-def takes_axis_key(function: Function) -> Function:
-    """Marks a stand-in for ``get`` that accepts an `AxisKey`."""
-    vars(function)["takes_axis_key"] = True
-    return function
+def takes_axis_key(patch: R) -> R:
+    """Mark a patch of ``get`` that accepts an `AxisKey`. The installed method gets the mark too."""
+    vars(patch)["takes_axis_key"] = True
+    return patch
 
 
 def has_known_get(column: VectorData) -> bool:
+    """Whether ``column.get`` accepts an `AxisKey`. An extension's own ``get`` may not."""
     get = type(column).get
     return get is VectorData.get or getattr(get, "takes_axis_key", False)
 
 
 def key_for(axis: Axis) -> slice | AxisKey:
-    """The key that asks for just these elements. Only a slice suits a column that is not fast."""
+    """Return a key for exactly these elements. A column that is not fast takes only the slice."""
     if isinstance(axis, Stride) and axis.step == 1:
         return slice(axis.first, axis.stop)
     return AxisKey(axis, exact=True)
 
 
-def data_get(stock: Stock, container: Data, args: object) -> Values:
-    if (reader := reader_of(container.data)) is not None:
+def data_get(original: Callable[[Data, object], Any], container: Data, args: object) -> Any:
+    """Read a flat column, or any other ``Data``."""
+    reader = reader_of(container.data)
+    if reader is not None:
         return reader.read(args)
     # Stock turns an array into a list, which takes longer than the read.
     if isinstance(args, np.ndarray) and is_fast(container.data):
         return container.data[args]
-    return stock(container, args)
+    return original(container, args)
 
 
-def enum_get(stock: Stock, column: EnumData, arg: object, *args: Any, **kwargs: Any) -> Values:
-    """Stock indexes the array itself, which need not go through its reader."""
-    if (reader := reader_of(column.data)) is None:
-        return stock(column, arg, *args, **kwargs)
+def enum_data_get(
+    original: EnumGet[EnumData], column: EnumData, /, arg: object, *args: bool, **kwargs: Any
+) -> Any:
+    """Read the codes through their reader. Stock indexes the array, which in Zarr bypasses it."""
+    reader = reader_of(column.data)
+    if reader is None:
+        return original(column, arg, *args, **kwargs)
     return column._get_helper(reader.read(arg), *args, **kwargs)
 
 
 class ArrayProtocol:
-    """An ``__array__`` that only flat columns of fast files have.
+    """A descriptor that gives an ``__array__`` to fast flat columns, and to no others.
 
-    Without one, NumPy takes a column for a sequence and reads it element by element.
+    Without that method, NumPy takes a column for a sequence and reads it element by element.
     """
 
     def __get__(
         self, column: Data | None, owner: type | None = None
-    ) -> "ArrayProtocol | Callable[..., Array]":
+    ) -> "ArrayProtocol | Callable[[DTypeLike | None], Array]":
         if column is None:
             return self  # hdmf looks at every attribute of a new subclass
-        flat = not isinstance(column, (VectorIndex, DynamicTableRegion))
-        if flat and is_fast(column.data) and _reads_elementwise(type(column)):
+        is_flat = not isinstance(column, (VectorIndex, DynamicTableRegion))
+        if is_flat and is_fast(column.data) and _slices_like_a_list(type(column)):
             return partial(_to_array, column)
         raise AttributeError("__array__")
 
 
-def _reads_elementwise(kind: type[Data]) -> bool:
+def _slices_like_a_list(kind: type[Data]) -> bool:
     """Whether ``column[:]`` is known to list what ``column[0]``, ``column[1]``, ... give."""
-    methods = (kind.get, kind.__getitem__)
-    known = all(method.__module__.split(".")[0] in ("hdmf", "pynwb") for method in methods)
-    return known and not hasattr(kind, "__iter__")
+    packages = {method.__module__.split(".")[0] for method in (kind.get, kind.__getitem__)}
+    return packages <= {"hdmf", "pynwb"} and not hasattr(kind, "__iter__")
 
 
 def _to_array(column: Data, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+    """Return what NumPy makes of a stock column, from a single read."""
     if copy is False:
         raise ValueError("a column cannot be read without making a copy")
     values = column[:]
-    numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biufc" and len(values)
-    if numeric and (dtype is None or np.dtype(dtype).kind in "biufc"):
-        # Stock goes through scalars, which have native byte order.
-        own = values.dtype if values.ndim > 1 and len(values) == 1 else values.dtype.type
-        return values.astype(own if dtype is None else dtype, copy=False)
+    is_numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biufc" and len(values) > 0
+    if is_numeric and (dtype is None or np.dtype(dtype).kind in "biufc"):
+        # Stock goes element by element, which gives native byte order unless there is a single row.
+        default = values.dtype if values.ndim > 1 and len(values) == 1 else values.dtype.type
+        return values.astype(default if dtype is None else dtype, copy=False)
     return np.array(list(values), dtype)
 
 
-# Enough to tell labels from free text.
-SAMPLE_STRINGS = 256
-
-
-def text_refresh(stock: Stock, wrapper: StrDataset) -> None:
-    """The wrapper inherits h5py's method, which would go past that of the dataset inside it."""
-    return stock(wrapper) if reader_of(wrapper.dset) is None else wrapper.dset.refresh()
-
-
-def text_read_direct(stock: Stock, wrapper: StrDataset, *args: object, **kwargs: object) -> None:
-    """The same, for the method through which ``np.asarray`` reads."""
-    if reader_of(wrapper.dset) is None:
-        stock(wrapper, *args, **kwargs)
-    else:
-        wrapper.dset.read_direct(*args, **kwargs)
-
-
-def text_getitem(stock: Stock, wrapper: StrDataset, args: object) -> Values:
+def str_dataset_getitem(
+    original: Callable[[StrDataset, object], Any], wrapper: StrDataset, args: object
+) -> Any:
+    """Read text and decode it."""
     reader = reader_of(wrapper.dset)
     if reader is None:
-        return stock(wrapper, args)
-    stored, codec = reader.read(args), (wrapper.encoding, wrapper.errors)
+        return original(wrapper, args)
+    stored = reader.read(args)
+    encoding, errors = wrapper.encoding, wrapper.errors
     if not isinstance(stored, np.ndarray):
-        return stored.decode(*codec)
+        return stored.decode(encoding, errors)
     items = stored.ravel().tolist()
     if 4 * len(set(items[:SAMPLE_STRINGS])) <= min(len(items), SAMPLE_STRINGS):
         # The column repeats a few labels, so each is decoded once.
-        labels = {item: item.decode(*codec) for item in set(items)}
+        labels = {item: item.decode(encoding, errors) for item in set(items)}
         decoded = list(map(labels.__getitem__, items))
     else:
-        encoding, errors = codec
         decoded = [item.decode(encoding, errors) for item in items]
     return np.fromiter(decoded, object, len(items)).reshape(stored.shape)
+
+
+def str_dataset_refresh(original: Callable[[StrDataset], object], wrapper: StrDataset) -> object:
+    """Refresh the dataset inside. The wrapper inherits h5py's method, which would bypass ours."""
+    return original(wrapper) if reader_of(wrapper.dset) is None else wrapper.dset.refresh()
+
+
+def str_dataset_read_direct(
+    original: Callable[Concatenate[StrDataset, P], object],
+    wrapper: StrDataset,
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> object:
+    """Read from the dataset inside, for the same reason. ``np.asarray`` calls this method."""
+    if reader_of(wrapper.dset) is None:
+        return original(wrapper, *args, **kwargs)
+    return wrapper.dset.read_direct(*args, **kwargs)
+
+
+def str_dataset_reduce_ex(
+    original: Callable[[StrDataset, int], object], wrapper: StrDataset, protocol: int
+) -> object:
+    """Let text be pickled and copied if its dataset is adopted, as that dataset can be."""
+    if reader_of(wrapper.dset) is None:
+        return original(wrapper, protocol)
+    return StrDataset, (wrapper.dset, wrapper.encoding, wrapper.errors)

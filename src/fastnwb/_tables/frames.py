@@ -1,12 +1,16 @@
-"""Put the cells of a table together into the frames that hdmf makes, at less cost."""
+"""Builds the same data frames as hdmf does from the cells of a table, at less cost.
 
-from collections.abc import Iterable
+``cells`` maps the name of each column to what its ``get`` returned for the rows.
+"""
+
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-from hdmf.common import DynamicTable
+from hdmf.common.table import DynamicTable
 from hdmf.container import AbstractContainer
+from pandas.api.extensions import ExtensionArray
 
 from fastnwb._selection.axes import Array
 
@@ -15,56 +19,62 @@ try:
 except ImportError:  # before pandas 3
     create_dataframe_from_blocks = None
 
-# pandas infers no dtype from a column that holds one of these.
-OPAQUE = (np.ndarray, list, tuple, pd.DataFrame, AbstractContainer)
+# A column that holds one of these has the dtype object, whatever else it holds.
+OPAQUE_TYPES = (np.ndarray, list, tuple, pd.DataFrame, AbstractContainer)
 
 
-def one_row(table: DynamicTable, identifier: object, cells: dict[str, object]) -> pd.DataFrame:
-    columns = {name: _cell(cell) for name, cell in cells.items()}
-    return _named(_frame(np.array([identifier]), columns, table.id.name), table)
+def one_row(table: DynamicTable, row_id: object, cells: Mapping[str, object]) -> pd.DataFrame:
+    """Return the frame for an integer key, where each cell is a single value."""
+    columns = {name: _column_of_one(cell) for name, cell in cells.items()}
+    return _named(_frame(np.array([row_id]), columns, table.id.name), table)
 
 
 def many_rows(
-    table: DynamicTable, ids: Array | list[int], cells: dict[str, object]
+    table: DynamicTable, ids: Array | list[int], cells: Mapping[str, object]
 ) -> pd.DataFrame:
+    """Return the frame for any other key."""
     return _named(from_cells(ids, cells, table.id.name), table)
 
 
 def from_cells(
-    ids: Array | list[int], cells: dict[str, object], id_name: str = "id"
+    ids: Array | list[int], cells: Mapping[str, object], id_name: str = "id"
 ) -> pd.DataFrame:
+    """Return a frame of several rows, without the name of a table."""
     return _frame(ids, {name: _column(values) for name, values in cells.items()}, id_name)
 
 
 def slices(frame: pd.DataFrame, starts: Iterable[int], stops: Iterable[int]) -> list[pd.DataFrame]:
+    """Return ``frame.iloc[start:stop]`` for each start and stop."""
     # `iloc` spends a third of its time checking the key, and then calls `_slice`.
     cut = getattr(type(frame), "_slice", None)
-    rows = map(slice, starts, stops)
-    return [cut(frame, some) for some in rows] if cut else [frame.iloc[some] for some in rows]
+    keys = map(slice, starts, stops)
+    return [cut(frame, key) for key in keys] if cut else [frame.iloc[key] for key in keys]
 
 
 def single_rows(frame: pd.DataFrame) -> list[pd.DataFrame]:
+    """Return each row as a frame of its own, which is what a cell of a region column holds."""
     return slices(frame, range(len(frame)), range(1, len(frame) + 1))
 
 
-def _cell(cell: object) -> object:
+def _column_of_one(cell: object) -> object:
     if isinstance(cell, (np.integer, np.floating, np.bool_)):
         return np.array([cell])
-    return _objects([cell]) if type(cell) is str or isinstance(cell, OPAQUE) else cell
+    return _object_array([cell]) if type(cell) is str or isinstance(cell, OPAQUE_TYPES) else cell
 
 
 def _column(values: object) -> object:
+    """Return the values with one item for each row, as a column of a frame must have them."""
     if isinstance(values, pd.DataFrame):
         values = single_rows(values)
     elif isinstance(values, np.ndarray) and values.ndim > 1:
         values = list(values)
-    if type(values) is list and values and isinstance(values[0], OPAQUE):
-        return _objects(values)
+    if type(values) is list and values and isinstance(values[0], OPAQUE_TYPES):
+        return _object_array(values)
     return values
 
 
-def _objects(items: list[object]) -> Array:
-    """Spares pandas a look inside each item, which for a frame means converting it."""
+def _object_array(items: list[object]) -> Array:
+    # Given the list, pandas would look inside each item, which for a frame means converting it.
     return np.fromiter(items, object, len(items))
 
 
@@ -81,29 +91,32 @@ def _named(frame: pd.DataFrame, table: DynamicTable) -> pd.DataFrame:
 
 
 def _from_blocks(columns: dict[str, object], index: "pd.Index[int]") -> pd.DataFrame | None:
-    """The constructor's result in half its time, or None if a column needs its judgement."""
+    """Return what ``pd.DataFrame`` would in half its time, or None if it must infer a dtype.
+
+    pandas keeps the columns of one dtype in a 2-D array, which it calls a block, together with
+    their positions in the frame. In its string dtype, each column is a block of its own.
+    """
     if create_dataframe_from_blocks is None or not columns or not len(index):
         return None
     labels = pd.Index(list(columns))
-    blocks: list[tuple[Any, Array]] = []
-    alike: dict[Any, tuple[list[Array], list[int]]] = {}
-    for place, values in enumerate(columns.values()):
+    blocks: list[tuple[Array | ExtensionArray, Array]] = []
+    by_dtype: dict[np.dtype[Any], dict[int, Array]] = {}
+    for position, values in enumerate(columns.values()):
         if type(values) is not np.ndarray or values.shape != (len(index),):
             return None
         kind = values.dtype.kind
-        if kind == "O" and isinstance(values[0], str):
+        is_text = kind == "O" and isinstance(values[0], str)
+        if is_text:
             if pd.api.types.infer_dtype(values, skipna=False) != "string":
                 return None
-            # The labels are text too, so their dtype is the one that pandas infers for text.
-            if labels.dtype != object:
-                blocks.append(
-                    (pd.array(values, cast(pd.StringDtype, labels.dtype)), np.array([place]))
-                )
-                continue
-        elif kind not in "biuf" and not (kind == "O" and isinstance(values[0], OPAQUE)):
+        elif kind not in "biuf" and not (kind == "O" and isinstance(values[0], OPAQUE_TYPES)):
             return None
-        arrays, places = alike.setdefault(values.dtype, ([], []))
-        arrays.append(values)
-        places.append(place)
-    blocks += [(np.array(a, dtype), np.array(p)) for dtype, (a, p) in alike.items()]
+        # The labels are text too, so their dtype is the one that pandas infers for text.
+        if is_text and labels.dtype != object:
+            text = pd.array(values, cast(pd.StringDtype, labels.dtype))
+            blocks.append((text, np.array([position])))
+        else:
+            by_dtype.setdefault(values.dtype, {})[position] = values
+    for dtype, arrays in by_dtype.items():
+        blocks.append((np.array(list(arrays.values()), dtype), np.array(list(arrays))))
     return create_dataframe_from_blocks(blocks, index, labels)

@@ -1,13 +1,21 @@
-"""Ragged columns: one read for each level, of only the rows asked for."""
+"""Reads rows of a ragged column: one read for each level, of only the rows asked for.
+
+For example, with the offsets [2, 2, 5, 6] and the values [a, b, c, d, e, f], ``column[[3, 0]]``:
+
+    1. reads the offsets of those rows    starts [5, 0], lengths [1, 2]
+    2. reads their elements together      target.get(5, 0, 1) -> [f, a, b]
+    3. splits them by the lengths         [[f], [a, b]]
+
+If the target is itself ragged, step 2 comes back here for the next level.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from hdmf.common import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
+from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
 
-from fastnwb._arrays.protocols import Values
 from fastnwb._selection.axes import (
     Array,
     Axis,
@@ -19,108 +27,122 @@ from fastnwb._selection.axes import (
     requested_indices,
 )
 from fastnwb._selection.keys import AxisKey
-from fastnwb._tables import frames
-from fastnwb._tables.columns import Stock, has_known_get, is_fast, key_for, takes_axis_key
-from fastnwb._tables.offsets import bounds, levels_of, offsets_reader, report_damage, row_bounds
-from fastnwb._tables.regions import first_target_row, follow, region_of
+from fastnwb._tables import frames, regions
+from fastnwb._tables.columns import has_known_get, is_fast, key_for, takes_axis_key
+from fastnwb._tables.offsets import bounds, levels_of, offsets_reader, row_bounds, warn_of_damage
+from fastnwb._tables.originals import IndexGet
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows, refuse_misleading
 
-# What the `get` of a column gives for several rows.
-Cells = Array | pd.DataFrame | Sequence[object]
+# What the `get` of a column returns for several rows.
+Cells: TypeAlias = Array | pd.DataFrame | Sequence[object]
 
 
 @takes_axis_key
-def get(stock: Stock, column: VectorIndex, arg: object, **kwargs: Any) -> Values:
+def vector_index_get(
+    original: IndexGet[VectorIndex], column: VectorIndex, /, arg: object, **kwargs: Any
+) -> Any:
+    """Read one row, or a list of rows. A ragged region also takes ``(rows, column name)``."""
     offsets = offsets_reader(column)
     if offsets is None:
-        return stock(column, arg.indices() if isinstance(arg, AxisKey) else arg, **kwargs)
-    if (
-        type(arg) is tuple
-        and len(arg) == 2
-        and isinstance(arg[1], str)
-        and region_of(column) is not None
-    ):
+        return original(column, arg.indices() if isinstance(arg, AxisKey) else arg, **kwargs)
+    if type(arg) is tuple and _names_column_of_region(column, arg):
         if isinstance(column.parent, DynamicTable):
             refuse_misleading(arg[0], column.parent)
-        return follow(column, arg[0], arg[1])
-    target: VectorData = column.target
+        return regions.follow(column, *arg)
     if isinstance(arg, AxisKey):
         rows = arg.axis
     else:
-        # Stock takes a mask of any length here, as long as its true rows exist.
         length = offsets.shape[0]
+        # Stock takes a mask of any length here, as long as its true rows exist.
         parsed = parse_rows(arg, length, any_mask_length=True)
         if isinstance(parsed, int):
-            return target.get(slice(*row_bounds(column, offsets.read, parsed)), **kwargs)
+            return column.target.get(slice(*row_bounds(column, offsets.read, parsed)), **kwargs)
         rows = axis_of_rows(parsed, length)
     if not rows.count:
         offsets.check_open()
         return []
     levels_of(column)  # raises for a cycle
-    starts, lengths = bounds(column, offsets.read, rows)
+    cells = _read_rows(column, rows, *bounds(column, offsets.read, rows), kwargs)
+    return original(column, requested_indices(rows).tolist(), **kwargs) if cells is None else cells
+
+
+def _names_column_of_region(column: VectorIndex, key: tuple[object, ...]) -> bool:
+    return len(key) == 2 and isinstance(key[1], str) and regions.region_of(column) is not None
+
+
+def _read_rows(
+    column: VectorIndex, rows: Axis, starts: Indices, lengths: Indices, options: dict[str, Any]
+) -> list[Cells] | None:
+    """Read the elements of the rows and split them. Return None if only stock's way will do."""
+    target: VectorData = column.target
     elements = from_runs(starts, lengths)
     if not elements.count:
-        return _split(_without_elements(target, kwargs), lengths)
+        return _split(_template_for_empty_rows(target, options), lengths)
     if not has_known_get(target):
-        cells = _through_own_get(target, elements, starts, lengths, kwargs)
-        return cells or stock(column, requested_indices(rows).tolist(), **kwargs)
-    if shared := overlapping_cover(rows, lengths, elements):
-        report_damage(column)
+        return _read_run_by_run(target, elements, starts, lengths, options)
+    if cover := overlapping_cover(rows, lengths, elements):
+        warn_of_damage(column)
     if not is_fast(target.data):
         # Whatever else holds the values, it takes a slice.
-        shared = Stride(elements.first, elements.stop - elements.first)
-    if shared is None:
-        return _split(target.get(key_for(elements), **kwargs), lengths)
-    places = shared.position_of(starts)
-    return _slices(
-        target.get(key_for(shared), **kwargs), places.tolist(), (places + lengths).tolist()
-    )
+        cover = Stride(elements.first, elements.stop - elements.first)
+    if cover is None:
+        return _split(target.get(key_for(elements), **options), lengths)
+    values = target.get(key_for(cover), **options)
+    positions = cover.position_of(starts)
+    return _slices(values, positions.tolist(), (positions + lengths).tolist())
 
 
 def overlapping_cover(rows: Axis, lengths: Indices, elements: Axis) -> Cover | None:
-    """If different rows overlap, what holds them all. Only a damaged index makes them.
+    """If different rows share elements, return the cover that has each element once.
 
-    Each may then span all the values, so they must not get a copy each.
+    Only a damaged index makes rows overlap. Each row may then span all the values, so the rows
+    must be views of one read, and not copies. A row that the key repeats is no overlap.
     """
     if not elements.count or elements.ordered:
         return None
-    if (cover := elements.cover(0)).count == elements.count:
+    cover = elements.cover(0)
+    if cover.count == elements.count:
         return None
     _, distinct = np.unique(requested_indices(rows), return_index=True)
     return cover if lengths[distinct].sum() > cover.count else None
 
 
-def _through_own_get(
-    target: VectorData, elements: Axis, starts: Indices, lengths: Indices, kwargs: dict[str, Any]
+def _read_run_by_run(
+    target: VectorData, elements: Axis, starts: Indices, lengths: Indices, options: dict[str, Any]
 ) -> list[Cells] | None:
-    """Stock gives the `get` of a target nothing but slices, so this gives it one for each run."""
+    """Read rows from a target with a ``get`` of its own, to which stock gives only slices.
+
+    It gets one slice for each run of consecutive elements, and the rows are cut from the results.
+    """
     firsts, counts = elements.cover(0).runs()
-    spans = list(zip(firsts.tolist(), (firsts + counts).tolist(), strict=True))
-    pieces = [target.get(slice(*span), **kwargs) for span in spans]
-    if list(map(len, pieces)) != counts.tolist():
+    keys = map(slice, firsts.tolist(), (firsts + counts).tolist())
+    runs = [target.get(key, **options) for key in keys]
+    if list(map(len, runs)) != counts.tolist():
         # It does not give one value for each element, so only stock's call gives stock's result.
         return None
-    homes = np.maximum(firsts.searchsorted(starts, "right") - 1, 0)
-    inner = np.maximum(starts - firsts[homes], 0)
-    rows = zip(homes.tolist(), inner.tolist(), (inner + lengths).tolist(), strict=True)
-    return [_slices(pieces[home], [start], [stop])[0] for home, start, stop in rows]
+    # An empty row may start before the first run.
+    run_of_row = np.maximum(firsts.searchsorted(starts, "right") - 1, 0)
+    in_run = np.maximum(starts - firsts[run_of_row], 0)
+    rows = zip(run_of_row.tolist(), in_run.tolist(), (in_run + lengths).tolist(), strict=True)
+    return [_slices(runs[run], [start], [stop])[0] for run, start, stop in rows]
 
 
-def _without_elements(target: VectorData, kwargs: dict[str, Any]) -> Cells:
-    """Something to cut empty rows from, of the type and dtypes that stock's rows have."""
+def _template_for_empty_rows(target: VectorData, options: dict[str, Any]) -> Cells:
+    """Return something to cut empty rows from, of the type and dtypes that stock's rows have."""
     if not has_known_get(target):
-        return target.get(slice(0, 1), **kwargs)
+        return target.get(slice(0, 1), **options)
     if isinstance(target, DynamicTableRegion) and len(target):
         # A frame has the dtypes of its columns only if it was made with a row.
-        return first_target_row(target, **kwargs)
-    return target.get(slice(0, 0), **kwargs)
+        return regions.first_target_row(target, **options)
+    return target.get(slice(0, 0), **options)
 
 
 def _split(values: Cells, lengths: Indices) -> list[Cells]:
-    count, length = len(lengths), int(lengths[0])
+    """Cut the values into consecutive rows of these lengths."""
+    length = int(lengths[0])
     if type(values) is np.ndarray and length and not np.count_nonzero(lengths != length):
-        # Iterating makes views three times as fast as slicing does.
-        return list(values.reshape(count, length, *values.shape[1:]))
+        # All are of one length. Iterating makes views three times as fast as slicing does.
+        return list(values.reshape(len(lengths), length, *values.shape[1:]))
     offsets = offsets_of(lengths).tolist()
     return _slices(values, offsets[:-1], offsets[1:])
 

@@ -1,25 +1,29 @@
-"""Columns of object references and of compounds. Each object is looked up once for a file."""
+"""Patches for hdmf's wrappers around arrays of object references and of compounds.
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Protocol
+Stock resolves every reference that it reads. Here a reference is read as a *token*, a hashable
+value that stands for its target, and each distinct token is resolved once for a file. The same
+patches serve HDF5 and Zarr.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from hdmf.backends.io import HDMFIO
 from hdmf.container import AbstractContainer
 
-from fastnwb._arrays.protocols import ArrayReader, References, Values, reader_of
+from fastnwb._arrays.protocols import ArrayReader, References, reader_of
 from fastnwb._errors import RowKeyError
 from fastnwb._selection.axes import Array, Indices
 from fastnwb._selection.keys import AxisKey
-from fastnwb._tables.columns import Stock
 from fastnwb._tables.row_keys import Rows, parse_rows
 
-# A loop that stops early has then resolved few references in vain.
+# How many references a loop resolves at a time. One that stops early has resolved few in vain.
 ITERATION_BATCH_ROWS = 64
 
 
-class Wrapper(Protocol):
-    """What hdmf puts around an array of references or compounds."""
+class HDMFWrapper(Protocol):
+    """What hdmf and hdmf-zarr put around an array of references or compounds."""
 
     dataset: object
     io: HDMFIO
@@ -27,68 +31,78 @@ class Wrapper(Protocol):
     dtype: Sequence[str]
     types: Sequence[type | None]
 
-    def get_object(self, stored: object) -> object: ...
+    def get_object(self, stored: object) -> object:
+        """Return the container or the builder of a stored group or dataset."""
 
     def __len__(self) -> int: ...
 
-    def __getitem__(self, arg: object) -> Values: ...
+    def __getitem__(self, arg: object) -> Any: ...
 
 
-def reference_getitem(stock: Stock, wrapper: Wrapper, arg: object) -> Values:
-    reader = _list_reader(wrapper)
+def reference_dataset_getitem(
+    original: Callable[[HDMFWrapper, object], Any], wrapper: HDMFWrapper, arg: object
+) -> Any:
+    """Return the object that one reference points at, or a list for several."""
+    reader = _reader_if_1d(wrapper)
     references = reader.references() if reader else None
-    rows = _rows(reader, arg) if reader else None
+    rows = _rows_or_none(reader, arg) if reader else None
     if reader is None or references is None or rows is None:
-        return stock(wrapper, arg)
+        return original(wrapper, arg)
     key = slice(rows, rows + 1) if isinstance(rows, int) else rows
     objects = _resolve(wrapper, reader, references, key, references.read(key), None)
     return objects[0] if isinstance(rows, int) else objects
 
 
-def reference_iter(stock: Stock, wrapper: Wrapper) -> Iterator[object]:
-    reader = _list_reader(wrapper)
-    return _in_batches(wrapper) if reader and reader.references() else stock(wrapper)
+def reference_dataset_iter(
+    original: Callable[[HDMFWrapper], Iterator[object]], wrapper: HDMFWrapper
+) -> Iterator[object]:
+    """Iterate over the objects, reading a batch of references at a time."""
+    reader = _reader_if_1d(wrapper)
+    return _iterate_in_batches(wrapper) if reader and reader.references() else original(wrapper)
 
 
-def _in_batches(wrapper: Wrapper) -> Iterator[object]:
+def _iterate_in_batches(wrapper: HDMFWrapper) -> Iterator[object]:
     rows = range(len(wrapper))
     for start in rows[::ITERATION_BATCH_ROWS]:
         batch = slice(start, start + ITERATION_BATCH_ROWS)
         try:
             objects: Iterable[object] = wrapper[batch]
         except (KeyError, ValueError):
-            # A bad reference raises when the loop gets to it, and no sooner.
+            # A bad reference must raise when the loop gets to it, and no sooner.
             objects = map(wrapper.__getitem__, rows[batch])
         yield from objects
 
 
-def compound_getitem(stock: Stock, wrapper: Wrapper, arg: object) -> Values:
-    reader = _list_reader(wrapper)
-    rows = _rows(reader, arg) if reader else None
+def table_dataset_getitem(
+    original: Callable[[HDMFWrapper, object], Any], wrapper: HDMFWrapper, arg: object
+) -> Any:
+    """Read compounds, which hdmf calls a table dataset, with objects and text in their fields."""
+    reader = _reader_if_1d(wrapper)
+    rows = _rows_or_none(reader, arg) if reader else None
     if reader is None or rows is None or reader.dtype.names is None:
-        return stock(wrapper, arg)
+        return original(wrapper, arg)
     references = reader.references()
     if references is None and "region" in wrapper.dtype:
-        return stock(wrapper, arg.indices() if isinstance(arg, AxisKey) else arg)
+        return original(wrapper, arg.indices() if isinstance(arg, AxisKey) else arg)
     key = slice(rows, rows + 1) if isinstance(rows, int) else rows
     if references is None:
         values = reader.read(key)
     else:
-        raw = references.read(key)
-        values = np.zeros(len(raw), references.dtype)
+        stored = references.read(key)
+        values = np.zeros(len(stored), references.dtype)
         for name in reader.dtype.names:
-            if name in (references.fields or ()):
-                objects = _resolve(wrapper, reader, references, key, raw[name], name)
-                values[name] = np.fromiter(objects, object, len(raw))
+            if references.fields and name in references.fields:
+                objects = _resolve(wrapper, reader, references, key, stored[name], name)
+                values[name] = np.fromiter(objects, object, len(stored))
             else:
-                values[name] = raw[name]
+                values[name] = stored[name]
     for name, kind in zip(reader.dtype.names, wrapper.types, strict=True):
         if kind is str:
             values[name] = [v.decode() if isinstance(v, bytes) else v for v in values[name]]
     return values[0] if isinstance(rows, int) else values
 
 
-def _list_reader(wrapper: Wrapper) -> ArrayReader | None:
+def _reader_if_1d(wrapper: HDMFWrapper) -> ArrayReader | None:
     reader = reader_of(wrapper.dataset)
     if reader is None:
         return None
@@ -96,48 +110,50 @@ def _list_reader(wrapper: Wrapper) -> ArrayReader | None:
     return reader if len(reader.shape) == 1 else None
 
 
-def _rows(reader: ArrayReader, arg: object) -> Rows | AxisKey | None:
-    """None for keys that are stock's business, such as the name of a field."""
-    if isinstance(arg, AxisKey):
-        return arg
+def _rows_or_none(reader: ArrayReader, key: object) -> Rows | AxisKey | None:
+    """Return the rows of a key, or None for one that is left to stock, such as a field's name."""
+    if isinstance(key, AxisKey):
+        return key
+    if isinstance(key, tuple) and not key:
+        return slice(None)
     try:
-        return (
-            slice(None) if isinstance(arg, tuple) and not arg else parse_rows(arg, reader.shape[0])
-        )
+        return parse_rows(key, reader.shape[0])
     except RowKeyError:
         return None
 
 
 def _resolve(
-    wrapper: Wrapper,
+    wrapper: HDMFWrapper,
     reader: ArrayReader,
     references: References,
     key: slice | Indices | AxisKey,
     tokens: Array,
     field: str | None,
 ) -> list[object]:
-    """The containers, or the builders, that the references at ``key`` stand for."""
+    """Return the container, or the builder, for each of the tokens that were read at ``key``."""
     manager = wrapper.io.manager
+    # Some wrappers give containers and some builders, so each kind remembers its own.
     known = references.known.setdefault(type(wrapper).get_object, {})
     listed = tokens.tolist()
-    objects, unknown = {}, {}
+    objects = {}
+    unresolved = {}  # for each such token, a position that holds it
     for token, position in dict(zip(listed, range(len(listed)), strict=True)).items():
         objects[token], builder = known.get(token, (None, None))
         # An export empties the manager, which from then on hands out new containers.
-        stale = builder is not None and manager.get_builder(objects[token]) is not builder
-        if stale or token not in known:
-            unknown[token] = position
-    if unknown:
-        rows = _rows_of(key, reader.shape[0])
-        holders = {token: int(rows[position]) for token, position in unknown.items()}
-        for token, target in zip(unknown, references.targets(holders, field), strict=True):
+        is_stale = builder is not None and manager.get_builder(objects[token]) is not builder
+        if is_stale or token not in known:
+            unresolved[token] = position
+    if unresolved:
+        rows = _row_numbers(key, reader.shape[0])
+        row_of_token = {token: int(rows[position]) for token, position in unresolved.items()}
+        for token, target in zip(unresolved, references.targets(row_of_token, field), strict=True):
             found = objects[token] = wrapper.get_object(target)
             builder = manager.get_builder(found) if isinstance(found, AbstractContainer) else None
             known[token] = found, builder
     return list(map(objects.__getitem__, listed))
 
 
-def _rows_of(key: slice | Indices | AxisKey, length: int) -> range | Indices:
+def _row_numbers(key: slice | Indices | AxisKey, length: int) -> range | Indices:
     if isinstance(key, slice):
         return range(length)[key]
     return key.indices() if isinstance(key, AxisKey) else key

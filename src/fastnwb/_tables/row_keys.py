@@ -1,11 +1,11 @@
-"""Keys that select rows."""
+"""Parses keys that select rows, and refuses pandas keys that would select the wrong ones."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from hdmf.common import DynamicTable
+from hdmf.common.table import DynamicTable
 
 from fastnwb._errors import RowKeyError
 from fastnwb._selection.axes import Axis, Indices, Stride, from_indices
@@ -20,35 +20,37 @@ from fastnwb._selection.keys import (
     warn_of_flags,
 )
 
+# One row, a slice, or an array of rows. Numbers are in range, and counted from the start.
 Rows: TypeAlias = int | slice | Indices
 
 
 def parse_rows(key: object, length: int, any_mask_length: bool = False) -> Rows:
-    """One row, a slice, or an array of rows; all in range and counted from the start."""
+    """Check a key for an axis of this length, and return its rows. A mask becomes positions."""
     try:
-        part = as_part(key)
+        item = as_part(key)
     except TypeError as error:
         raise RowKeyError(str(error)) from None
-    if isinstance(part, int):
-        return normalize_index(part, length)
-    if isinstance(part, range):
-        part = range_to_key(part, length)
-    if isinstance(part, slice):
-        return part
-    if not isinstance(part, np.ndarray) or part.ndim != 1:
-        what = f"an array of {part.ndim} dimensions" if hasattr(part, "ndim") else repr(key)
+    if isinstance(item, int):
+        return normalize_index(item, length)
+    if isinstance(item, range):
+        item = range_to_key(item, length)
+    if isinstance(item, slice):
+        return item
+    if not isinstance(item, np.ndarray) or item.ndim != 1:
+        what = f"an array of {item.ndim} dimensions" if hasattr(item, "ndim") else repr(key)
         raise RowKeyError(f"cannot select rows with {what}")
-    if is_mask(part):
+    if is_mask(item):
         if not any_mask_length:
-            check_mask(part, (length,))
-        part = part.nonzero()[0]
-    elif looks_like_flags(part, length):
+            check_mask(item, (length,))
+        item = item.nonzero()[0]
+    elif looks_like_flags(item, length):
         warn_of_flags(key)
-        part = part.copy()  # no longer the user's, so that each column does not warn again
-    return normalize_indices(part, length)
+        item = item.copy()  # no longer the user's, so that each column does not warn again
+    return normalize_indices(item, length)
 
 
 def axis_of_rows(rows: Rows, length: int) -> Axis:
+    """Return parsed rows in the normal form of a selection."""
     if isinstance(rows, int):
         return Stride(rows, 1)
     if isinstance(rows, slice):
@@ -62,36 +64,42 @@ def axis_of_rows(rows: Rows, length: int) -> Axis:
 class LabelledAxis(NamedTuple):
     """An axis that is indexed by position, though frames label it with ids."""
 
-    owner: str
-    items: str
+    owner: str  # the name of the table or series
+    items: str  # what lies along the axis, such as "rows"
     length: int
-    id_name: str
-    ids: Callable[[], Indices]
-    # For advice: how a key is used, and how the ids are spelled.
-    usage: str
-    ids_code: str
+    id_name: str  # what frames call the ids
+    ids: Callable[[], Indices]  # reads the ids, which few keys need
+    # The advice in an error quotes these two pieces of code.
+    usage: str  # how a key is used, such as "table[{}]"
+    ids_code: str  # how to get the ids, such as "table.id[:]"
 
 
 def refuse_misleading(key: object, table: DynamicTable) -> None:
-    """Refuse pandas keys that carry labels, where taking them by position picks other rows."""
+    """Apply `refuse_mislabelled` to any key for the rows of a table."""
     if isinstance(key, (pd.Series, pd.Index)):
-        ids, spelling = table.id, ("table[{}]", "table.id[:]")
-        labels = LabelledAxis(table.name, "rows", len(table), ids.name, lambda: ids[:], *spelling)
-        refuse_mislabelled(key, labels)
+        ids = table.id
+        code = ("table[{}]", "table.id[:]")
+        axis = LabelledAxis(table.name, "rows", len(table), ids.name, lambda: ids[:], *code)
+        refuse_mislabelled(key, axis)
 
 
 def refuse_mislabelled(key: "pd.Series[int] | pd.Index[int]", axis: LabelledAxis) -> None:
-    use, positions = axis.usage.format, np.arange(axis.length)
+    """Raise for a pandas key that selects other items by position than its labels say.
+
+    There are two such keys: a mask from a frame that was sorted, such as
+    ``frame.sort_values("x").x > 0``, and ``frame.index`` where the ids are not 0, 1, 2, ...
+    """
+    use = axis.usage.format
     if pd.api.types.infer_dtype(key, skipna=True) == "boolean":
         if isinstance(key, pd.Series) and _is_reordered(key.index, axis):
-            by_id = _names_ids(key.index.name, axis) or key.index.max() >= axis.length
+            by_id = _is_id_name(key.index.name, axis) or key.index.max() >= axis.length
             restore = f"mask.loc[{axis.ids_code}]" if by_id else "mask.sort_index()"
             raise ValueError(
                 f"the index of this boolean Series is not in the order of the {axis.items} of "
                 f"'{axis.owner}', so it would select other {axis.items}; "
                 f"write {use(restore)}, or {use('mask.to_numpy()')} to go by position"
             )
-    elif _names_ids(key.name, axis) and not np.array_equal(axis.ids(), positions):
+    elif _is_id_name(key.name, axis) and not np.array_equal(axis.ids(), np.arange(axis.length)):
         look_up = f"pd.Index({axis.ids_code}).get_indexer(ids)"
         raise ValueError(
             f"this {type(key).__name__} holds ids, but '{axis.owner}' is indexed by position and "
@@ -100,18 +108,20 @@ def refuse_mislabelled(key: "pd.Series[int] | pd.Index[int]", axis: LabelledAxis
         )
 
 
-def _names_ids(name: object, axis: LabelledAxis) -> bool:
+def _is_id_name(name: object, axis: LabelledAxis) -> bool:
     # The frames of an aligned table have (category, column) for names.
-    return bool((name[-1] if isinstance(name, tuple) and name else name) == axis.id_name)
+    column = name[-1] if isinstance(name, tuple) and name else name
+    return column == axis.id_name
 
 
 def _is_reordered(labels: "pd.Index[int]", axis: LabelledAxis) -> bool:
+    """Whether the labels are the ids of the axis, or its positions, in another order."""
     if len(labels) != axis.length or not pd.api.types.is_integer_dtype(labels.dtype):
         return False
-    values, ids, positions = labels.to_numpy(), axis.ids(), np.arange(axis.length)
-    if np.array_equal(values, ids):
-        return False
-    if np.array_equal(values, positions) and not _names_ids(labels.name, axis):
+    ids, positions = axis.ids(), np.arange(axis.length)
+    values = labels.to_numpy()
+    are_positions = np.array_equal(values, positions) and not _is_id_name(labels.name, axis)
+    if are_positions or np.array_equal(values, ids):
         return False
     ascending = np.sort(values)
     return np.array_equal(ascending, np.sort(ids)) or np.array_equal(ascending, positions)

@@ -1,41 +1,115 @@
-"""Rows and columns of a DynamicTable.
+"""Patches that select rows and columns of a ``DynamicTable`` or an ``AlignedDynamicTable``.
 
-Row keys for an AlignedDynamicTable, whose own `get` knows only a few.
+A key is parsed once, and then each column that is wanted reads just those rows. ``df`` and
+``index`` are hdmf's options: whether to return a frame, and whether a region gives row numbers.
 """
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
-from hdmf.common import AlignedDynamicTable, DynamicTable, DynamicTableRegion, VectorIndex
+from hdmf.common.alignedtable import AlignedDynamicTable
+from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorIndex
 
-from fastnwb._arrays.protocols import ArrayReader, Values, read_from, reader_of
+from fastnwb._arrays.protocols import ArrayReader, read_from, reader_of
 from fastnwb._errors import OutOfRangeError, RowKeyError, UnknownColumnError
 from fastnwb._selection.axes import Axis, Stride
-from fastnwb._tables import frames
-from fastnwb._tables.columns import Stock, is_fast, unwrap
-from fastnwb._tables.regions import (
-    follow,
-    has_column,
-    list_columns,
-    split_name,
-    title_of,
-    unknown_column_message,
-)
+from fastnwb._tables import frames, regions
+from fastnwb._tables.columns import is_fast, unwrap
+from fastnwb._tables.originals import AlignedGet, DocvalMethod, RegionToFrame, TableGet
+from fastnwb._tables.regions import has_column, title_of, unknown_column_message
 from fastnwb._tables.row_keys import Rows, axis_of_rows, parse_rows, refuse_misleading
 
 
 def is_fast_table(table: DynamicTable) -> bool:
-    # A table stored without ids is given a list of them.
-    return is_fast(table.id.data) or any(is_fast(c.data) for c in table.columns[:1])
+    # A table that is stored without ids is given a list of them, so a column must tell.
+    return is_fast(table.id.data) or any(is_fast(column.data) for column in table.columns[:1])
 
 
-def table_rows(table: DynamicTable, key: object) -> Rows:
+def dynamic_table_get(
+    original: TableGet[DynamicTable],
+    table: DynamicTable,
+    /,
+    key: object,
+    default: object = None,
+    df: bool = True,
+    index: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """Read by a key of the form ``rows``, ``[names]``, ``(rows, name)`` or ``(rows, [names])``."""
+    if isinstance(key, str) or not (df or index) or not is_fast_table(table):
+        return original(table, key, default, df, index, **kwargs)
+    key = _with_all_rows(key)
+    if not isinstance(key, tuple):
+        return _read_all_columns(table, _parse_rows(table, key), df, index, **kwargs)
+    if len(key) < 2:
+        raise RowKeyError("a tuple key is (rows, column) or (rows, [columns])")
+    rows, names = key[:2]
+    if _is_list_of_names(names):
+        _check_names(table, names)
+        return _read_columns(table, _parse_rows(table, rows), list(names), df, index, **kwargs)
+    refuse_misleading(rows, table)
+    if not isinstance(names, str):
+        return original(table, key, default, df, index, **kwargs)
+    _check_names(table, [names])
+    if dotted := regions.split_dotted(table, names):
+        return regions.follow(dotted[0], _parse_rows(table, rows), dotted[1])
+    return original(table, names)[rows]
+
+
+def dynamic_table_getitem(
+    original: Callable[[DynamicTable, object], Any], table: DynamicTable, key: object
+) -> Any:
+    """List the columns in the error for an unknown name. Stock's error only repeats the name."""
+    try:
+        return original(table, key)
+    except KeyError as error:
+        if isinstance(key, str) and error.args == (key,) and is_fast_table(table):
+            raise _lookup_error(table, key) from None
+        raise
+
+
+def dynamic_table_to_dataframe(
+    original: DocvalMethod[DynamicTable, pd.DataFrame],
+    table: DynamicTable,
+    *args: Any,
+    **kwargs: Any,
+) -> pd.DataFrame:
+    """Read the whole table."""
+    if args or not _are_valid_frame_options(kwargs) or not is_fast_table(table):
+        return original(table, *args, **kwargs)
+    return _read_all_columns(table, _parse_rows(table, slice(None)), **kwargs)
+
+
+def region_to_dataframe(
+    original: RegionToFrame[DynamicTableRegion, pd.DataFrame],
+    region: DynamicTableRegion,
+    /,
+    **kwargs: Any,
+) -> pd.DataFrame:
+    """Read only the rows that the region points at. Stock makes a frame of the whole target."""
+    table = region.table
+    is_overridden = type(table).to_dataframe is not DynamicTable.to_dataframe
+    is_plain = not is_overridden and _are_valid_frame_options(kwargs)
+    if not (is_plain and is_fast(region.data) and is_fast_table(table) and len(region.data)):
+        return original(region, **kwargs)
+    distinct, inverse = np.unique(read_from(region.data, slice(None)), return_inverse=True)
+    return _read_all_columns(table, _parse_rows(table, distinct), **kwargs).iloc[inverse]
+
+
+def _are_valid_frame_options(options: dict[str, object]) -> bool:
+    # Any others go to stock, which has the error for them.
+    kinds = {"exclude": (set, type(None)), "index": (bool,)}
+    return all(isinstance(value, kinds.get(name, ())) for name, value in options.items())
+
+
+def _parse_rows(table: DynamicTable, key: object) -> Rows:
+    """Do what `parse_rows` does, with the checks and the errors of a table."""
     if isinstance(key, bool):
         raise RowKeyError(f"cannot select rows with {key!r}")
-    if ids := reader_of(table.id.data):
-        ids.check_open()
+    if reader := reader_of(table.id.data):
+        reader.check_open()
     refuse_misleading(key, table)
     try:
         return parse_rows(key, len(table))
@@ -45,122 +119,47 @@ def table_rows(table: DynamicTable, key: object) -> Rows:
         ) from None
 
 
-def is_names(part: object) -> TypeGuard[Sequence[str]]:
+def _is_list_of_names(item: object) -> TypeGuard[Sequence[str]]:
     sequences = (list, tuple, np.ndarray, pd.Index)
-    return isinstance(part, sequences) and all(isinstance(name, str) for name in part)
+    return isinstance(item, sequences) and all(isinstance(name, str) for name in item)
 
 
-def with_all_rows(key: object) -> object:
-    """A list of names stands for all rows of those columns."""
+def _with_all_rows(key: object) -> object:
+    """Turn ``[names]`` into ``(slice(None), [names])``, and leave any other key as it is."""
     if isinstance(key, (list, np.ndarray, pd.Index)) and getattr(key, "ndim", 1) == 1:
-        return (slice(None), key) if len(key) and is_names(key) else key
+        return (slice(None), key) if len(key) and _is_list_of_names(key) else key
     return key
 
 
-def get(
-    stock: Stock,
-    table: DynamicTable,
-    key: object,
-    default: object = None,
-    df: bool = True,
-    index: bool = True,
-    **kwargs: Any,
-) -> Values:
-    if isinstance(key, str) or not (df or index) or not is_fast_table(table):
-        return stock(table, key, default, df, index, **kwargs)
-    key = with_all_rows(key)
-    if not isinstance(key, tuple):
-        return _all_columns(table, table_rows(table, key), df, index, **kwargs)
-    if len(key) < 2:
-        raise RowKeyError("a tuple key is (rows, column) or (rows, [columns])")
-    rows, names = key[:2]
-    if is_names(names):
-        _check_names(table, names)
-        return select(table, table_rows(table, rows), list(names), df, index, **kwargs)
-    refuse_misleading(rows, table)
-    if not isinstance(names, str):
-        return stock(table, key, default, df, index, **kwargs)
-    _check_names(table, [names])
-    if followed := split_name(table, names):
-        return follow(followed[0], table_rows(table, rows), followed[1])
-    return stock(table, names)[rows]
-
-
 def _check_names(table: DynamicTable, names: Sequence[str]) -> None:
-    unknown = [str(name) for name in names if not has_column(table, name)]
-    if unknown:
+    if unknown := [str(name) for name in names if not has_column(table, name)]:
         message = unknown_column_message(table, unknown[0])
         if unknown[1:]:
             message += f". Also unknown: {', '.join(map(repr, unknown[1:]))}"
         raise UnknownColumnError(unknown[0], message)
 
 
-def getitem(stock: Stock, table: DynamicTable, key: object) -> Values:
-    """Stock's error for an unknown name only repeats it."""
-    try:
-        return stock(table, key)
-    except KeyError as error:
-        if isinstance(key, str) and error.args == (key,) and is_fast_table(table):
-            raise failed_lookup(table, key) from None
-        raise
-
-
-def failed_lookup(table: DynamicTable, name: str) -> UnknownColumnError:
-    """For a name that stock did not find, which may yet be one that works together with rows."""
+def _lookup_error(table: DynamicTable, name: str) -> UnknownColumnError:
+    """Return the error for ``table[name]``. A dotted name is valid, but only together with rows."""
     if not has_column(table, name):
         return UnknownColumnError(name, unknown_column_message(table, name))
     advice = f"to read {name!r} from {title_of(table)}, use table[:, {name!r}]"
-    return UnknownColumnError(name, f"{advice}; {list_columns(table)}")
+    return UnknownColumnError(name, f"{advice}; {regions.list_columns(table)}")
 
 
-def to_dataframe(stock: Stock, table: DynamicTable, *args: Any, **kwargs: Any) -> pd.DataFrame:
-    if args or not _are_frame_options(kwargs) or not is_fast_table(table):
-        return stock(table, *args, **kwargs)
-    rows = table_rows(table, slice(None))
-    return _all_columns(table, rows, True, **{"index": False, **kwargs})
-
-
-def region_to_dataframe(stock: Stock, region: DynamicTableRegion, **kwargs: Any) -> pd.DataFrame:
-    """Stock makes a frame of the whole target table, and then picks the region's rows."""
-    table = region.table
-    plain = type(table).to_dataframe is DynamicTable.to_dataframe and _are_frame_options(kwargs)
-    if not (plain and is_fast(region.data) and is_fast_table(table) and len(region.data)):
-        return stock(region, **kwargs)
-    distinct, inverse = np.unique(read_from(region.data, slice(None)), return_inverse=True)
-    rows = table_rows(table, distinct)
-    return _all_columns(table, rows, True, **{"index": False, **kwargs}).iloc[inverse]
-
-
-def _are_frame_options(kwargs: dict[str, Any]) -> bool:
-    """Anything else goes to stock, which knows what to say about it."""
-    kinds = {"exclude": (set, type(None)), "index": (bool,)}
-    return all(isinstance(value, kinds.get(name, ())) for name, value in kwargs.items())
-
-
-def _all_columns(table: DynamicTable, rows: Rows, df: bool, index: bool, **kwargs: Any) -> Values:
-    selected = select(table, rows, table.colnames, df, index, **kwargs)
-    if df and "name" in table.colnames and "name" in selected:
+def _read_all_columns(
+    table: DynamicTable, rows: Rows, df: bool = True, index: bool = False, **kwargs: Any
+) -> Any:
+    """Call `_read_columns` for every column. The defaults are those of ``to_dataframe``."""
+    result = _read_columns(table, rows, table.colnames, df, index, **kwargs)
+    if df and "name" in table.colnames and "name" in result:
         # Stock overwrites this column by accident, and existing code must see no difference.
-        del selected.__dict__["name"]
-        selected.name = table.name
-    return selected
+        del result.__dict__["name"]
+        result.name = table.name
+    return result
 
 
-def reads_to_prefetch(
-    table: DynamicTable, rows: Rows, names: Sequence[str]
-) -> Iterator[tuple[ArrayReader, Axis]]:
-    """What these cells are known to need before anything has been read."""
-    axis = Stride(rows, 1) if isinstance(rows, int) else axis_of_rows(rows, len(table))
-    own = (DynamicTable.get(table, name) for name in names if name in table.colnames)
-    for column in (table.id, *own):
-        if reader := reader_of(unwrap(column.data)):
-            yield reader, axis
-        takes_all_values = isinstance(column, VectorIndex) and axis.count == len(table)
-        if takes_all_values and (reader := reader_of(unwrap(column.target.data))):
-            yield reader, Stride(0, len(column.target))
-
-
-def select(
+def _read_columns(
     table: DynamicTable,
     rows: Rows,
     names: Sequence[str],
@@ -168,86 +167,132 @@ def select(
     index: bool,
     exclude: Container[str] | None = None,
     **kwargs: Any,
-) -> Values:
+) -> Any:
+    """Return a frame, or without ``df`` a list of the ids and of each column's values."""
     names = [name for name in names if exclude is None or name not in exclude]
     if reader := reader_of(table.id.data):
         reader.prefetch(reads_to_prefetch(table, rows, names))
     ids = table.id[rows]
     cells = {}
     for name in names:
-        if followed := split_name(table, name):
-            cells[name] = follow(followed[0], rows, followed[1])
+        if dotted := regions.split_dotted(table, name):
+            cells[name] = regions.follow(dotted[0], rows, dotted[1])
             continue
         column = DynamicTable.get(table, name)
         if column is table.id:
             cells[name] = ids
             continue
         values = column.target if isinstance(column, VectorIndex) else column
-        as_numbers = index and isinstance(values, DynamicTableRegion)
-        cells[name] = column.get(rows, df=df and not as_numbers, index=index, **kwargs)
+        gives_numbers = index and isinstance(values, DynamicTableRegion)
+        cells[name] = column.get(rows, df=df and not gives_numbers, index=index, **kwargs)
     if not df:
         return [ids, *cells.values()]
-    return (frames.one_row if isinstance(rows, int) else frames.many_rows)(table, ids, cells)
+    make_frame = frames.one_row if isinstance(rows, int) else frames.many_rows
+    return make_frame(table, ids, cells)
 
 
-def aligned_get(stock: Stock, table: AlignedDynamicTable, item: object, **kwargs: Any) -> Values:
-    if item is None or isinstance(item, str) or not is_fast_table(table):
-        return stock(table, item, **kwargs)
-    item = with_all_rows(item)
+def reads_to_prefetch(
+    table: DynamicTable, rows: Rows, names: Sequence[str]
+) -> Iterator[tuple[ArrayReader, Axis]]:
+    """Yield the reads for these cells that are known beforehand, for a URL to fetch together.
+
+    Which values of a ragged column are needed depends on its offsets, unless all rows are wanted.
+    """
+    axis = axis_of_rows(rows, len(table))
+    columns = (DynamicTable.get(table, name) for name in names if name in table.colnames)
+    for column in (table.id, *columns):
+        if reader := reader_of(unwrap(column.data)):
+            yield reader, axis
+        if isinstance(column, VectorIndex) and axis.count == len(table):
+            reader = reader_of(unwrap(column.target.data))
+            if reader is not None:
+                yield reader, Stride(0, len(column.target))
+
+
+def aligned_table_get(
+    original: AlignedGet[AlignedDynamicTable],
+    table: AlignedDynamicTable,
+    /,
+    item: object,
+    **kwargs: Any,
+) -> Any:
+    """Let an aligned table take every key that a plain one does. Stock knows only a few."""
+    if _is_category_key(item) or not is_fast_table(table):
+        return original(table, item, **kwargs)
+    item = _with_all_rows(item)
     if not isinstance(item, tuple):
-        return stock(table, table_rows(table, item), **kwargs)
+        return original(table, _parse_rows(table, item), **kwargs)
     if len(item) not in (2, 3):
-        return stock(table, item, **kwargs)
-    if _is_category(item[0]):
+        return original(table, item, **kwargs)
+    if _is_category_key(item[0]):
         refuse_misleading(item[-1], table)
-        return stock(table, item, **kwargs)
-    if isinstance(item[0], (int, np.integer)) and not _names_own_columns(table, item[1:]):
-        try:
-            return stock(table, item, **kwargs)
-        except KeyError:
-            _check_cell_name(table, item[1])
-            raise
-
-    # Stock takes neither several rows first, nor a column without its category.
-    rows = table_rows(table, item[0])
+        return original(table, item, **kwargs)
     columns = item[1:] if len(item) == 3 else item[1]
+    is_one_row = isinstance(item[0], (int, np.integer))
+    if is_one_row and (len(item) == 3 or not _are_own_columns(table, columns)):
+        try:
+            return original(table, item, **kwargs)
+        except KeyError:
+            _check_column_of_category(table, item[1])
+            raise
+    return _read_aligned(original, table, _parse_rows(table, item[0]), columns, kwargs)
+
+
+def _read_aligned(
+    original: AlignedGet[AlignedDynamicTable],
+    table: AlignedDynamicTable,
+    rows: Rows,
+    columns: object,
+    options: dict[str, Any],
+) -> Any:
+    """Read by the keys that stock refuses: several rows first, or a column without its category.
+
+    ``columns`` is ``(category, name)``, one or more categories, or one or more of the table's own.
+    """
     if isinstance(columns, tuple) and len(columns) == 2 and columns[0] in _categories(table):
-        return DynamicTable.get(table.get_category(columns[0]), (rows, columns[1]), **kwargs)
-    names = [columns] if isinstance(columns, str) else columns
-    if is_names(names) and len(names) and all(name in table.category_tables for name in names):
-        return stock(table, rows, **kwargs)[columns]
-    return DynamicTable.get(table, (rows, columns), **kwargs)
+        return DynamicTable.get(table.get_category(columns[0]), (rows, columns[1]), **options)
+    names = _as_names(columns)
+    if names and all(name in table.category_tables for name in names):
+        return original(table, rows, **options)[columns]
+    return DynamicTable.get(table, (rows, columns), **options)
 
 
-def aligned_get_category(
-    stock: Stock, table: AlignedDynamicTable, *args: Any, **kwargs: Any
+def aligned_table_get_category(
+    original: DocvalMethod[AlignedDynamicTable, DynamicTable],
+    table: AlignedDynamicTable,
+    *args: Any,
+    **kwargs: Any,
 ) -> DynamicTable:
-    """Stock takes any name that is no column for a category, and its error only repeats it."""
+    """List the columns in the error, as stock looks for any unknown name among the categories."""
     try:
-        return stock(table, *args, **kwargs)
+        return original(table, *args, **kwargs)
     except KeyError:
         if not is_fast_table(table):
             raise
-        raise failed_lookup(table, args[0] if args else kwargs["name"]) from None
+        raise _lookup_error(table, args[0] if args else kwargs["name"]) from None
 
 
-def _check_cell_name(table: AlignedDynamicTable, key: object) -> None:
-    """Stock looks up ``(category, column)`` in a frame, whose error does not list the columns."""
-    if isinstance(key, tuple) and len(key) == 2 and is_names(key):
+def _check_column_of_category(table: AlignedDynamicTable, key: object) -> None:
+    """List the columns if ``(category, name)`` is unknown. Stock's error comes from pandas."""
+    if isinstance(key, tuple) and len(key) == 2 and _is_list_of_names(key):
         category = table.get_category(key[0])
         if not has_column(category, key[1]):
             raise UnknownColumnError(key, unknown_column_message(category, key[1])) from None
 
 
-def _is_category(part: object) -> bool:
-    return part is None or isinstance(part, str)
+def _is_category_key(item: object) -> bool:
+    return item is None or isinstance(item, str)
 
 
-def _names_own_columns(table: AlignedDynamicTable, parts: tuple[object, ...]) -> bool:
-    names = [parts[0]] if isinstance(parts[0], str) else parts[0]
-    if len(parts) != 1 or not is_names(names) or not len(names):
-        return False
-    return not any(name in _categories(table) for name in names)
+def _as_names(item: object) -> list[str]:
+    """Return one name or several as a list, which is empty for anything else."""
+    names = [item] if isinstance(item, str) else item
+    return list(names) if _is_list_of_names(names) else []
+
+
+def _are_own_columns(table: AlignedDynamicTable, item: object) -> bool:
+    names = _as_names(item)
+    return bool(names) and not any(name in _categories(table) for name in names)
 
 
 def _categories(table: AlignedDynamicTable) -> list[str]:

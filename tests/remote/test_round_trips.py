@@ -203,7 +203,7 @@ def test_under_the_switch_stock_calls_stream(demo, serve, read):
     nwb.read_io.close()
     with NWBHDF5IO(demo) as io:
         assert_same(got, io.read().acquisition["position"].data[-5:])
-    assert (count.ways, nwb.read_io._fastnwb_remote.closed) == ({"fetch"}, True)
+    assert (count.ways, nwb.read_io._fastnwb_state.remote.closed) == ({"fetch"}, True)
     assert server.nbytes < demo.stat().st_size / 3
 
 

@@ -79,4 +79,4 @@ def open_store(place: str, options: Mapping[str, object] | None = None) -> HDMFI
 
 def read_fast(io: HDMFIO) -> Container:
     """As under `enable`, which other threads would notice."""
-    return zarr_patches.read(type(io).read, io)
+    return zarr_patches.hdmfio_read(type(io).read, io)

@@ -11,6 +11,7 @@ import pandas as pd
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._opening.parts import METADATA_PATTERNS
 from fastnwb._plugin.io import FastNWBHDF5IO
+from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.url_opening import is_nwb
 from fastnwb._reopening.read_only import ReadOnlyFile, open_store, read_fast
 from fastnwb._selection.axes import Indices
@@ -116,7 +117,7 @@ class HDF5File:
         if file.remote is not None:
             prefetch_objects(file.remote, METADATA_PATTERNS)
         io = FastNWBHDF5IO(file=file.file)
-        vars(io)["_fastnwb_remote"] = file.remote
+        state_of(io).remote = file.remote
         file.closers.append(io.close)
         with naming_bad_dates(lambda path: file.file[path][()] if path in file.file else None):
             return PynwbFile(io, io.read(only=only))

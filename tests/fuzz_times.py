@@ -93,8 +93,7 @@ def check_between(rng, series, stamps):
 
 def expected_window(ticks, slots, offset, linear):
     """The rows for places that are ``offset`` ticks after ``slots``, and if they are ambiguous."""
-    finite = np.isfinite(ticks)
-    pieces = np.r_[0, np.cumsum((ticks[1:] < ticks[:-1]) | ~finite[1:] | ~finite[:-1])]
+    pieces = np.r_[0, np.cumsum(ticks[1:] < ticks[:-1])]
     met = set(pieces[np.isin(ticks, slots)].tolist())
     if len(met) != 1 or (own := pieces == min(met)).sum() == 1:
         return np.full(len(slots), np.nan), len(met) > 0
@@ -108,10 +107,12 @@ def expected_window(ticks, slots, offset, linear):
 
 def check_windows(rng, series, ticks, rate):
     lags, linear = np.arange(-rng.integers(5), rng.integers(1, 6)), rng.random() < 0.3
-    with np.errstate(invalid="ignore"):
-        odd = (np.diff(ticks, prepend=np.nan, append=np.nan) != 1).nonzero()[0]
+    # A sample without a finite time counts as deleted, so the oracle numbers only the others.
+    kept = np.isfinite(ticks).nonzero()[0]
+    ticks = ticks[kept]
+    odd = (np.diff(ticks, prepend=np.nan, append=np.nan) != 1).nonzero()[0]
     near = ticks[np.r_[odd - 1, odd, rng.integers(len(ticks), size=4)].clip(0, len(ticks) - 1)]
-    centres = rng.choice(near[np.isfinite(near)], 8) + rng.integers(-7, 8, 8)
+    centres = rng.choice(near, 8) + rng.integers(-7, 8, 8)
     offsets = rng.choice([-0.25, 0.25], 8)
     cases = [
         expected_window(ticks, centre + lags, offset, linear)
@@ -122,7 +123,9 @@ def check_windows(rng, series, ticks, rate):
     def read(times, **options):
         method = "linear" if linear else "nearest"
         reach = -lags[0] / rate, lags[-1] / rate
-        return fastnwb.read_windows(series, times, *reach, method=method, **options)
+        rows = fastnwb.read_windows(series, times, *reach, method=method, **options)
+        assert np.isin(rows[~np.isnan(rows)], kept).all() or linear
+        return np.interp(rows, kept, np.arange(len(kept)))
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*windows are ambiguous")
@@ -214,7 +217,7 @@ def check_seed(seed, path):
         for name in "aba":
             check_between(rng, nwb.acquisition[name], stamps)
             # Of two samples with one time, a window may hold either.
-            if has_rate and not (ticks[1:] == ticks[:-1])[np.isfinite(ticks[1:])].any():
+            if has_rate and np.diff(ticks[np.isfinite(ticks)]).all():
                 check_windows(rng, nwb.acquisition[name], ticks, rate)
             check_spikes(rng, nwb.units, trains, observed)
 

@@ -189,6 +189,44 @@ def test_padding_and_stray_times_spoil_neither_the_rate_nor_other_windows(wrong,
     assert_same(got, nearest(stamps, times[:, None] + lags))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", ["nearest", "linear"])
+@pytest.mark.parametrize("clock", ["regular", "jitter", "no time lost"])
+def test_samples_without_a_time_count_as_deleted(tmp_path, method, clock):
+    rng = np.random.default_rng(0)
+    lost = rng.random(30_000) < 0.002
+    lost[np.r_[:3, 8000:17_000, -2:0]] = True
+    ticks = np.cumsum(~lost) if clock == "no time lost" else np.arange(len(lost))
+    stamps = (ticks + (clock == "jitter") * rng.uniform(-0.2, 0.2, len(lost))) / 100
+    stamps[lost] = rng.choice([np.nan, np.inf, -np.inf], lost.sum())
+    data, times = rng.random((len(lost), 3)), rng.uniform(-1, 301, 400)
+    options = {"fill": np.nan, "method": method, "channels": [2, 0], "return_lags": True}
+    results, calls = [], []
+    for name, rows in (("deleted", ~lost), ("whole", slice(None))):
+        with opened_series(tmp_path / f"{name}.nwb", data[rows], timestamps=stamps[rows]) as series:
+            with fastnwb.count_reads() as reads:
+                results.append(read_windows(series, times, 0.5, 0.5, **options))
+        calls.append(reads.total.calls)
+    assert_same(results[1], results[0])
+    assert 0 < calls[1] <= calls[0] + 2
+
+
+def test_a_nan_costs_a_window_only_that_sample():
+    stamps = np.arange(2000) / 1000
+    stamps[1300] = np.nan
+    got = read_windows(in_memory(stamps), [1.301], 0.002, 0.002, fill=-1)
+    assert got.tolist() == [[1299, -1, 1301, 1302, 1303]]
+    with pytest.raises(ValueError, match=r"lack samples of 's'.* NaN among them"):
+        read_windows(in_memory(stamps), [1.301], 0.002, 0.002)
+
+
+def test_an_ambiguous_window_is_blamed_on_the_step_back_and_not_on_a_nan():
+    stamps = np.r_[0:1000, 500:1500] / 1000
+    stamps[[10, 999]] = np.nan
+    with pytest.raises(ValueError, match="decrease at index 1000, and 1 of 2 windows are ambig"):
+        read_windows(in_memory(stamps), [0.01, 0.7], 0.002, 0.002)
+
+
 def test_a_time_between_two_jittered_samples_counts_as_covered(path):
     stamps = np.r_[0:1000, 500:1500] / 1000
     stamps[[1200, 1201]] += [-2e-4, 2e-4]

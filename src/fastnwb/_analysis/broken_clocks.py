@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from fastnwb._analysis.clocks import Places, TimestampClock, sample_runs
-from fastnwb._analysis.order import BLOCK_TIMES, Disorder, breaks_in
+from fastnwb._analysis.order import BLOCK_TIMES, Disorder
 from fastnwb._analysis.sampling import Sampling, mended
 from fastnwb._selection.axes import Array, Indices
 from fastnwb._tables.time_search import TimeSearch, merge_intervals
@@ -19,7 +19,7 @@ NO_PIECE, SEVERAL_PIECES = -1, -2
 
 
 class BrokenClock:
-    """Timestamps that step back, or are not all finite."""
+    """Timestamps that step back, or are not all finite. Windows need `without_nan` first."""
 
     def __init__(self, search: TimeSearch, disorder: Disorder, name: str) -> None:
         self.search, self.disorder, self.name = search, disorder, name
@@ -36,7 +36,7 @@ class BrokenClock:
             spans = [(first, first + count) for first in firsts.tolist()]
             stored = np.array([*self.search.load(spans)], float)
             if runs := [run for run in map(mended, stored) if run is not None]:
-                return Sampling(np.array(runs), stored[np.isfinite(stored)], self.name)
+                return Sampling(np.array(runs), stored, self.name)
         raise ValueError(f"{self.fault}, and too few are in order to tell the sampling rate")
 
     @property
@@ -48,17 +48,16 @@ class BrokenClock:
         disorder, period = self.disorder, 1 / self.rate
         pieces = np.full((len(starts), 2), NO_PIECE)
         blocks = disorder.blocks_in(*merge_intervals(starts - period, stops + period))
+        blocks = blocks[disorder.borders[blocks] < disorder.borders[blocks + 1]]
         # With the time before it, a block shows all of its breaks.
         lows, highs = np.maximum(disorder.borders[blocks] - 1, 0), disorder.borders[blocks + 1]
         spans = list(zip(lows.tolist(), highs.tolist(), strict=True))
         for (low, high), stamps in zip(spans, self.search.load(spans), strict=True):
-            breaks = breaks_in(stamps)
+            breaks = stamps[1:] < stamps[:-1]
             before, after = disorder.breaks.searchsorted([low + 1, high])
             inner = breaks.nonzero()[0] + low + 1
             ends = np.r_[disorder.breaks[before - 1], inner, disorder.breaks[after]]
             times, owners = _covered(stamps.astype(float), breaks, period)
-            if not len(times):
-                continue
             near = ((starts <= times[-1]) & (stops >= times[0])).nonzero()[0]
             firsts = times.searchsorted(starts[near])
             lasts = times.searchsorted(stops[near], "right") - 1
@@ -76,13 +75,11 @@ def _covered(stamps: Array, breaks: Array, period: float) -> tuple[Array, Indice
 
     They are the timestamps, and the middles of the steps that jitter may have made longer.
     """
-    owners, finite = np.r_[0, breaks.cumsum()], np.isfinite(stamps)
-    with np.errstate(invalid="ignore"):
-        steps = np.diff(stamps)
+    owners, steps = np.r_[0, breaks.cumsum()], np.diff(stamps)
     long = (~breaks & (steps > period) & (steps < 2 * period)).nonzero()[0]
-    times = np.r_[stamps[finite], stamps[long] + steps[long] / 2]
+    times = np.r_[stamps, stamps[long] + steps[long] / 2]
     order = times.argsort(kind="stable")
-    return times[order], np.r_[owners[finite], owners[long]][order]
+    return times[order], np.r_[owners, owners[long]][order]
 
 
 class PiecewiseClock:

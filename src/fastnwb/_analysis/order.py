@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from math import inf, isfinite
+from math import isfinite
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -26,7 +26,7 @@ BLOCK_TIMES = 4096
 class Disorder:
     """A summary of times that do not ascend, which takes a few numbers for each block of them.
 
-    A *break* is the index of a time that is below the one before it, or where either is not finite.
+    A *break* is the index of a finite time that is below the finite time before it.
     """
 
     # The first fault, in words.
@@ -38,6 +38,8 @@ class Disorder:
     greatest: Array
     # The first and the last break of each block, between the start and the end of all the times.
     breaks: Indices
+    # The start and the stop of each run of finite times. Some runs may be empty.
+    finite_spans: Indices
 
     def blocks_in(self, starts: Array, stops: Array) -> Indices:
         """The blocks that may hold a time in one of the intervals, which ascend and are apart."""
@@ -104,43 +106,47 @@ def is_in_order(times: Array) -> bool:
     return not len(times) or (ascends(times) and isfinite(times[0]) and isfinite(times[-1]))
 
 
-def breaks_in(times: Array) -> Array:
-    """For each time but the first, whether it is a break."""
-    finite = np.isfinite(times)
-    return (times[1:] < times[:-1]) | ~(finite[1:] & finite[:-1])
-
-
 def first_fault(times: Array, first: int = 0) -> str:
     """Words for the first time that is out of order. ``first`` is the index of ``times[0]``."""
-    at = int(breaks_in(times).argmax()) + 1 if isfinite(times[0]) else 0
+    is_fault = ~np.isfinite(times)
+    is_fault[1:] |= times[1:] < times[:-1]
+    at = int(is_fault.argmax())
     if isfinite(times[at]):
         return f"decrease at index {first + at}, from {times[at - 1]} s to {times[at]} s"
     return f"hold {'NaN' if np.isnan(times[at]) else times[at]} at index {first + at}"
 
 
 def _scan(search: TimeSearch, span: Span) -> Disorder | None:
-    (low, high), step = span, _times_per_read(search)
-    borders, least, greatest, breaks = [], [], [], [np.array([low])]
-    where, previous = "", np.empty(0, search.times.dtype)
+    """Read the times in batches, and summarize them if they are out of order."""
+    low, high = span
     if low == high:
         return None
+    step = _times_per_read(search)
+    borders, least, greatest, breaks, finite_edges = [], [], [], [], []
+    where = ""
+    # The last finite time so far, in an array that is empty until there is one.
+    previous = np.empty(0, search.times.dtype)
     for first, stop in pairwise([low, *range(low - low % step + step, high, step), high]):
         times = np.asarray(read_from(search.times, slice(first, stop)))
         heads = np.arange(0, len(times), BLOCK_TIMES)
         borders.append(heads + first)
-        if is_in_order(times) and (first == low or -inf < previous[0] <= times[0]):
+        if is_in_order(times) and (not len(previous) or previous[0] <= times[0]):
             least.append(times[heads])
             greatest.append(times[np.minimum(heads + BLOCK_TIMES, len(times)) - 1])
-        else:
-            least.append(np.fmin.reduceat(times, heads))
-            greatest.append(np.fmax.reduceat(times, heads))
-            extended, start = np.concatenate([previous, times]), first - len(previous)
-            where = where or first_fault(extended, start - low)
-            found = breaks_in(extended).nonzero()[0] + start + 1
-            after = found.searchsorted(np.append(heads, len(times)) + first)
-            some = after[:-1] < after[1:]
-            breaks.append(found[np.union1d(after[:-1][some], after[1:][some] - 1)])
-        previous = times[-1:].copy()
+            previous = times[-1:].copy()
+            continue
+        if not where:
+            where = first_fault(np.concatenate([previous, times]), first - len(previous) - low)
+        least.append(np.fmin.reduceat(times, heads))
+        greatest.append(np.fmax.reduceat(times, heads))
+        is_finite = np.isfinite(times)
+        finite_edges.append(np.diff(is_finite, prepend=True, append=True).nonzero()[0] + first)
+        finite = np.concatenate([previous, times[is_finite]])
+        steps_back = (finite[1:] < finite[:-1]).nonzero()[0]
+        if len(steps_back):
+            found = is_finite.nonzero()[0][steps_back + 1 - len(previous)]
+            breaks.append(_outermost_in_blocks(found) + first)
+        previous = finite[-1:].copy()
     if not where:
         return None
     return Disorder(
@@ -148,8 +154,15 @@ def _scan(search: TimeSearch, span: Span) -> Disorder | None:
         np.concatenate([*borders, [high]]),
         np.concatenate(least, dtype=float),
         np.concatenate(greatest, dtype=float),
-        np.concatenate([*breaks, [high]]),
+        np.concatenate([[low], *breaks, [high]]),
+        np.concatenate([[low], *finite_edges, [high]]).reshape(-1, 2),
     )
+
+
+def _outermost_in_blocks(indices: Indices) -> Indices:
+    """Of ascending indices, keep the first and the last in each block."""
+    changes = np.diff(indices // BLOCK_TIMES, prepend=-1, append=-1) != 0
+    return indices[changes[:-1] | changes[1:]]
 
 
 def _times_per_read(search: TimeSearch) -> int:

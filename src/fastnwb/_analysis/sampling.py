@@ -52,8 +52,7 @@ class Sampling:
 
 def mended(run: Array) -> Array | None:
     """As many timestamps, made by repeating the sound steps. None if too few steps advance."""
-    finite = np.isfinite(run)
-    steps = np.diff(np.where(finite, run, np.nan))
+    steps = np.diff(run)
     back, forward = steps < 0, np.count_nonzero(steps > 0)
     # Of shuffled times, half the steps advance.
     if forward <= 2 * np.count_nonzero(back) or forward <= np.count_nonzero(steps == 0):
@@ -64,7 +63,7 @@ def mended(run: Array) -> Array | None:
     # A stray time makes a long step beside the one that goes back.
     stray = (np.r_[False, back[:-1]] | np.r_[back[1:], False]) & (steps > LONG_STEP_PERIODS * usual)
     sound = np.resize(steps[(steps >= 0) & ~stray], len(steps))
-    return np.median(run[finite]) + np.r_[0, sound.cumsum()]
+    return np.median(run) + np.r_[0, sound.cumsum()]
 
 
 def neighbourhoods(steps: Indices, length: int) -> tuple[Indices, int]:

@@ -1,6 +1,8 @@
 """The clock of a series, and its samples: some channels of them, as stored or in units."""
 
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 from math import inf
 from typing import Protocol
 
@@ -17,7 +19,7 @@ from fastnwb._arrays.protocols import Indexable, read_from, reader_of
 from fastnwb._selection.axes import Array, Axis, Indices, Stride
 from fastnwb._settings import settings
 from fastnwb._tables.row_keys import LabelledAxis, Rows, parse_rows, refuse_mislabelled
-from fastnwb._tables.taking import take_rows
+from fastnwb._tables.taking import RowSubset, take_rows
 from fastnwb._tables.time_search import TimeSearch
 
 
@@ -49,6 +51,14 @@ class Samples:
         shape = (self._reader or self._data).shape
         self.length = shape[0]
         self._columns = None if channels is None else _parse_channels(series, channels, shape)
+
+    def subset(self, spans: Indices) -> "Samples":
+        """Return a reader of only the rows in these spans, as if the others were deleted."""
+        subset = copy(self)
+        subset._data = RowSubset(self._data, spans)
+        subset._reader = None
+        subset.length = len(subset._data)
+        return subset
 
     def run(self, first: int, count: int) -> Array:
         """Consecutive samples. A loop over events spends its time here."""
@@ -105,6 +115,27 @@ def clock_of(samples: Samples, searches: int) -> RateClock | TimestampClock | Br
     if disorder := check.disorder(search):
         return BrokenClock(search, disorder, series.name)
     return TimestampClock(search, span, series.name)
+
+
+def without_nan(
+    samples: Samples, clock: BrokenClock
+) -> tuple[Samples, TimestampClock | BrokenClock]:
+    """Return the samples and the clock as if those with a NaN or infinite time were deleted."""
+    disorder = clock.disorder
+    if len(disorder.finite_spans) == 1:
+        return samples, clock
+    samples = samples.subset(disorder.finite_spans)
+    timestamps = RowSubset(clock.search.times, disorder.finite_spans)
+    # A copy keeps the prices of the medium that holds the timestamps.
+    search = copy(clock.search)
+    search.times = timestamps
+    breaks = timestamps.count_before(disorder.breaks)
+    if len(breaks) == 2:  # only the start and the end
+        return samples, TimestampClock(search, (0, samples.length), clock.name)
+    borders = timestamps.count_before(disorder.borders)
+    where = f"decrease at index {disorder.breaks[1]}"
+    disorder = replace(disorder, where=where, borders=borders, breaks=breaks)
+    return samples, BrokenClock(search, disorder, clock.name)
 
 
 def _parse_channels(series: Series, channels: object, shape: tuple[int, ...]) -> Rows:

@@ -9,7 +9,7 @@ import numpy as np
 from fastnwb._analysis.broken_clocks import BrokenClock, PiecewiseClock
 from fastnwb._analysis.clocks import FAR_SAMPLES, Places, RateClock, TimestampClock, tiles
 from fastnwb._analysis.inputs import Fill, Seconds, as_seconds, holding
-from fastnwb._analysis.series import Samples, Series, clock_of
+from fastnwb._analysis.series import Samples, Series, clock_of, without_nan
 from fastnwb._arrays.memory import check_fits
 from fastnwb._selection.axes import Array, Indices, from_indices, from_runs
 from fastnwb._settings import settings
@@ -73,6 +73,8 @@ def read_windows(
     time = _only_time(times)
     events = None if time is not None else as_seconds(times, "times", series.name)
     clock = clock_of(samples, 1 if events is None else len(events))
+    if isinstance(clock, BrokenClock):
+        samples, clock = without_nan(samples, clock)
     lags = _lags(series, before, after, clock.rate)
     windows = None
     if time is not None and method == "nearest" and type(clock) is RateClock:
@@ -245,6 +247,6 @@ class _Windows:
         return ValueError(
             f"{count} of {len(self.events)} windows lack samples of '{self.name}', starting with "
             f"{named}: the time is NaN, or the window runs off the data or across a gap in the "
-            "timestamps; check that times, before and after are in seconds, or pass fill= to get "
-            "a value for the missing samples"
+            "timestamps, which NaN among them also leaves; check that times, before and after are "
+            "in seconds, or pass fill= to get a value for the missing samples"
         )

@@ -5,11 +5,70 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fastnwb._arrays.protocols import Indexable, read_from, reader_of
-from fastnwb._selection.axes import Array, Axis, Stride, from_runs, requested_indices
+from fastnwb._selection.axes import (
+    Array,
+    Axis,
+    Indices,
+    Runs,
+    Stride,
+    expand_runs,
+    from_indices,
+    from_runs,
+    offsets_of,
+    requested_indices,
+)
 from fastnwb._selection.gather import gather
 from fastnwb._selection.keys import AxisKey
 from fastnwb._settings import settings
 from fastnwb._tables.row_keys import Rows, axis_of_rows
+
+
+class RowSubset:
+    """A view of some rows of an array, as if the other rows were deleted. It copies nothing.
+
+    ``spans`` has a start and a stop for each run of rows that is kept, in ascending order. With
+    the spans [[0, 2], [5, 7]], the rows 0, 1, 2, 3 of the view are the stored rows 0, 1, 5, 6.
+    """
+
+    def __init__(self, array: Indexable, spans: Indices) -> None:
+        self.array = array
+        self._starts = spans[:, 0]
+        # The row of the view at which each span starts, and how much later that row is stored.
+        self._offsets = offsets_of(spans[:, 1] - self._starts)
+        self._shifts = self._starts - self._offsets[:-1]
+        self.shape = (int(self._offsets[-1]), *array.shape[1:])
+        self.dtype = array.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: int | slice) -> Array:
+        values = take_rows(self, axis_of_rows(key, len(self)), exact=True)
+        return values if isinstance(key, slice) else values[0]
+
+    def count_before(self, stored_rows: Indices) -> Indices:
+        """Count the rows of the view that come before each of these stored rows."""
+        span = np.maximum(self._starts.searchsorted(stored_rows, "right") - 1, 0)
+        return (stored_rows - self._shifts[span]).clip(self._offsets[span], self._offsets[span + 1])
+
+    def stored(self, rows: Axis) -> Axis:
+        """Translate rows of the view to stored rows. A run is cut where rows are left out."""
+        offsets = self._offsets
+        if isinstance(rows, Runs):
+            order = rows.targets.argsort()
+            firsts, counts = rows.starts[order], rows.lengths[order]
+        elif isinstance(rows, Stride):
+            firsts, counts = rows.runs()
+        else:
+            indices = requested_indices(rows)
+            return from_indices(indices + self._shifts[offsets.searchsorted(indices, "right") - 1])
+        ends = firsts + counts
+        first_spans = offsets.searchsorted(firsts, "right") - 1
+        span_counts = np.maximum(offsets.searchsorted(ends) - first_spans, 0)
+        spans = expand_runs(first_spans, span_counts)
+        starts = np.maximum(firsts.repeat(span_counts), offsets[spans])
+        stops = np.minimum(ends.repeat(span_counts), offsets[spans + 1])
+        return from_runs(starts + self._shifts[spans], stops - starts)
 
 
 def take_rows(
@@ -21,6 +80,8 @@ def take_rows(
         return reader.read(key if columns is None else (key, columns))
     if isinstance(data, np.ndarray):
         return _from_memory(data, rows, columns)
+    if isinstance(data, RowSubset):
+        return take_rows(data.array, data.stored(rows), columns, exact)
     if not rows.count:
         return _from_memory(as_array(data[0:0]), rows, columns)
     # Any other store takes at least slices.

@@ -54,6 +54,8 @@ def with_faults(rng, ticks, faults):
                 ticks[[at - 1, at]] = ticks[[at, at - 1]]
             case "not finite":
                 ticks[some] = pick(rng, [np.nan, np.nan, np.inf, -np.inf])
+            case "padding":
+                ticks[pick(rng, [some, np.s_[-20:]])] = rng.choice(ticks)
             case "repeat":
                 ticks[some] = ticks[at]
             case "shuffle":
@@ -91,18 +93,42 @@ def check_between(rng, series, stamps):
         assert_same(got, (rows[0], stamps[rows[0]]))
 
 
-def expected_window(ticks, slots, offset, linear):
-    """The rows for places that are ``offset`` ticks after ``slots``, and if they are ambiguous."""
+def pieces_of(ticks):
+    """The number of each sample's piece, and whether the sample is a stray."""
     pieces = np.r_[0, np.cumsum(ticks[1:] < ticks[:-1])]
-    met = set(pieces[np.isin(ticks, slots)].tolist())
+    strays = np.zeros(len(ticks), bool)
+    for piece in np.unique(pieces):
+        own = ticks[pieces == piece]
+        for end in own[[0, -1]]:
+            strays[(pieces == piece) & (ticks == end)] = not (np.abs(own - end) == 1).any()
+    return pieces, strays
+
+
+def expected_window(ticks, slots, offset, linear):
+    """The rows for the times ``offset`` ticks after ``slots``, and what is said of the window."""
+    pieces, strays = pieces_of(ticks)
+    inside = np.isin(ticks, slots)
+    met, sound, remark = set(pieces[inside]), set(pieces[inside & ~strays]), ""
+    if len(met) > 1 and len(sound) == 1:
+        met, remark = sound, "stray"
     if len(met) != 1 or (own := pieces == min(met)).sum() == 1:
-        return np.full(len(slots), np.nan), len(met) > 0
+        return np.full(len(slots), np.nan), "ambiguous" if met else ""
+    # Of two samples with one time, a window may hold either.
+    if not np.diff(ticks[own & (ticks >= slots[0] - 1) & (ticks <= slots[-1] + 1)]).all():
+        return None
     row_of = dict(zip(ticks[own].tolist(), own.nonzero()[0].tolist(), strict=True))
     rows = np.array([row_of.get(slot, np.nan) for slot in slots], float)
     if linear and offset:
         beside = np.array([row_of.get(slot + np.sign(offset), np.nan) for slot in slots])
         rows += (beside - rows) * abs(offset)
-    return rows, False
+    return rows, remark
+
+
+def repeats_only_at_breaks(ticks):
+    """Other repeated times count towards the rate, which is then not the one of the oracle."""
+    steps = np.r_[1, np.diff(ticks[np.isfinite(ticks)]), 1]
+    moves = steps.nonzero()[0]
+    return ((np.diff(moves) == 1) | (steps[moves[:-1]] < 0) | (steps[moves[1:]] < 0)).all()
 
 
 def check_windows(rng, series, ticks, rate):
@@ -118,6 +144,11 @@ def check_windows(rng, series, ticks, rate):
         expected_window(ticks, centre + lags, offset, linear)
         for centre, offset in zip(centres, offsets, strict=True)
     ]
+    is_certain = np.array([case is not None for case in cases])
+    centres, offsets, cases = centres[is_certain], offsets[is_certain], list(filter(None, cases))
+    if not cases:
+        return
+    remarks = np.array([remark for _, remark in cases])
     want, events = np.array([rows for rows, _ in cases]), (centres + offsets) / rate
 
     def read(times, **options):
@@ -128,7 +159,7 @@ def check_windows(rng, series, ticks, rate):
         return np.interp(rows, kept, np.arange(len(kept)))
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*windows are ambiguous")
+        warnings.filterwarnings("ignore", ".*(windows are ambiguous|stray timestamps)")
         got = read(pick(rng, CONTAINERS)(np.r_[events, np.nan]), fill=np.nan)
     assert np.isnan(got[-1]).all()
     # In a piece of a few samples, a long step may not count as a gap, as in a series so short.
@@ -136,16 +167,19 @@ def check_windows(rng, series, ticks, rate):
     for event, place in np.argwhere(bridged):
         row, time = got[event, place], centres[event] + offsets[event] + lags[place]
         beside = ticks[[int(np.floor(row)), int(np.ceil(row))]]
-        assert not cases[event][1]
+        assert remarks[event] != "ambiguous"
         assert np.abs(beside - time).min() < 1
         assert not is_in_order(ticks[max(int(row) - 16, 0) : int(row) + 17])
     np.testing.assert_allclose(got[:-1][~bridged], want[~bridged], atol=1e-3)
     whole = ~np.isnan(want).any(axis=1)
-    with warns_if(False, ""):
+    with warns_if("stray" in remarks[whole], "stray timestamps"):
         np.testing.assert_allclose(read(events[whole]), want[whole], atol=1e-3)
     for event in np.isnan(got[:-1]).any(axis=1).nonzero()[0][:2]:
-        with pytest.raises(ValueError, match="ambiguous" if cases[event][1] else "windows"):
-            read(events[[event]])
+        told = "ambiguous" if remarks[event] == "ambiguous" else "windows"
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*stray timestamps")
+            with pytest.raises(ValueError, match=told):
+                read(events[[event]])
 
 
 def check_spikes(rng, units, trains, observed):
@@ -180,7 +214,7 @@ def check_seed(seed, path):
     dtype = pick(rng, ["f8", "f8", "f4", ">f8", ">f4", "i4", ">i8", "u2"])
     is_float = np.dtype(dtype).kind == "f"
     # Windows need a clock that has a rate in spite of its faults.
-    gentle = ["step back", "pause", "stray", "swap", *["not finite"] * is_float]
+    gentle = ["step back", "pause", "stray", "padding", "swap", *["not finite"] * is_float]
     harsh = [*gentle, "repeat", "shuffle", "reverse"]
     has_rate, rate = rng.random() < 0.6, pick(rng, [1, 10, 32]) if is_float else 1
     length = rng.integers(150, 400) if has_rate else pick(rng, [0, 1, 2, 24, 100, 300])
@@ -216,8 +250,7 @@ def check_seed(seed, path):
         stack.enter_context(patch.object(order, "BLOCK_TIMES", pick(rng, [1, 5, 12, 4096])))
         for name in "aba":
             check_between(rng, nwb.acquisition[name], stamps)
-            # Of two samples with one time, a window may hold either.
-            if has_rate and np.diff(ticks[np.isfinite(ticks)]).all():
+            if has_rate and repeats_only_at_breaks(ticks):
                 check_windows(rng, nwb.acquisition[name], ticks, rate)
             check_spikes(rng, nwb.units, trains, observed)
 

@@ -227,6 +227,35 @@ def test_an_ambiguous_window_is_blamed_on_the_step_back_and_not_on_a_nan():
         read_windows(in_memory(stamps), [0.01, 0.7], 0.002, 0.002)
 
 
+@pytest.mark.parametrize("method", ["nearest", "linear"])
+@pytest.mark.parametrize(
+    ("wrong", "value", "centre"),
+    [
+        (13_000, 2, 2000), (500, 15, 15_000), (13_000, 0, 3), (0, 7, 7000), (-1, 7, 7000),
+        (np.s_[-20:], 0, 3), (np.s_[11_000:], 0, 3), (np.s_[6000:15_000], 0, 3),
+        ([9000, 13_000], [2, 2.001], 2000), (4095, 15, 15_000), (4096, 2, 2000),
+    ],
+    ids=lambda part: str(part)[:20],
+)  # fmt: skip
+def test_a_stray_time_in_a_healthy_window_is_left_out(path, method, wrong, value, centre):
+    stamps = np.arange(20_000) / 1000
+    stamps[wrong] = value
+    with opened_series(path, np.arange(len(stamps)), timestamps=stamps) as series:
+        with pytest.warns(UserWarning, match="stray .* 1 of 2 windows, .* event 1 at") as caught:
+            got = read_windows(series, [1, centre / 1000], 0.003, 0.003, method=method)
+    np.testing.assert_allclose(got, np.array([[1000], [centre]]) + np.arange(-3, 4), atol=1e-6)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize(
+    "again", [[2000, 2001], np.arange(1000, 3000, 10), [1999, 2000, 2000]], ids=len
+)
+def test_a_second_piece_that_advances_is_no_stray(again):
+    stamps = np.r_[0:10_000, again, 10_000:20_000] / 1000
+    with pytest.raises(ValueError, match="ambiguous"):
+        read_windows(in_memory(stamps), [2], 0.003, 0.003)
+
+
 def test_a_time_between_two_jittered_samples_counts_as_covered(path):
     stamps = np.r_[0:1000, 500:1500] / 1000
     stamps[[1200, 1201]] += [-2e-4, 2e-4]

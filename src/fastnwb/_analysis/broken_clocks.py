@@ -10,8 +10,9 @@ import numpy as np
 
 from fastnwb._analysis.clocks import Places, TimestampClock, sample_runs
 from fastnwb._analysis.order import BLOCK_TIMES, Disorder
-from fastnwb._analysis.sampling import Sampling, mended
-from fastnwb._selection.axes import Array, Indices
+from fastnwb._analysis.sampling import LONG_STEP_PERIODS, Sampling, mended
+from fastnwb._selection.axes import Array, Indices, from_indices
+from fastnwb._tables.taking import take_rows
 from fastnwb._tables.time_search import TimeSearch, merge_intervals
 
 # In place of the start of a window's piece.
@@ -43,11 +44,12 @@ class BrokenClock:
     def rate(self) -> float:
         return self.sampling.rate
 
-    def pieces_in(self, starts: Array, stops: Array) -> Indices:
+    def pieces_in(self, starts: Array, stops: Array, skip_strays: bool = False) -> Indices:
         """For each interval, the start and the end of the only piece that has times in it."""
         disorder, period = self.disorder, 1 / self.rate
         pieces = np.full((len(starts), 2), NO_PIECE)
-        blocks = disorder.blocks_in(*merge_intervals(starts - period, stops + period))
+        margin = LONG_STEP_PERIODS * period
+        blocks = disorder.blocks_in(*merge_intervals(starts - margin, stops + margin))
         blocks = blocks[disorder.borders[blocks] < disorder.borders[blocks + 1]]
         # With the time before it, a block shows all of its breaks.
         lows, highs = np.maximum(disorder.borders[blocks] - 1, 0), disorder.borders[blocks + 1]
@@ -57,7 +59,13 @@ class BrokenClock:
             before, after = disorder.breaks.searchsorted([low + 1, high])
             inner = breaks.nonzero()[0] + low + 1
             ends = np.r_[disorder.breaks[before - 1], inner, disorder.breaks[after]]
-            times, owners = _covered(stamps.astype(float), breaks, period)
+            stamps, owners = stamps.astype(float), np.r_[0, breaks.cumsum()]
+            if skip_strays:
+                sound = ~self._are_strays(stamps, ends, owners)
+                stamps, owners = stamps[sound], owners[sound]
+                if not len(stamps):
+                    continue
+            times, owners = _covered(stamps, owners, period)
             near = ((starts <= times[-1]) & (stops >= times[0])).nonzero()[0]
             firsts = times.searchsorted(starts[near])
             lasts = times.searchsorted(stops[near], "right") - 1
@@ -69,14 +77,27 @@ class BrokenClock:
             pieces[near] = found
         return pieces
 
+    def _are_strays(self, stamps: Array, ends: Indices, owners: Indices) -> Array:
+        """Tell which timestamps of a block are stray.
 
-def _covered(stamps: Array, breaks: Array, period: float) -> tuple[Array, Indices]:
+        A stray is the first or the last time of its piece, and the clock does not tick to it or
+        from it. A stray that ends one block may prove sound in the next, which has it too.
+        """
+        earliest = take_rows(self.search.times, from_indices(ends[:-1]), exact=True)
+        latest = take_rows(self.search.times, from_indices(ends[1:] - 1), exact=True)
+        steps = np.diff(stamps) * self.rate
+        ticks = (steps > 0) & (steps <= LONG_STEP_PERIODS)
+        is_outermost = (stamps == earliest[owners]) | (stamps == latest[owners])
+        return is_outermost & ~np.r_[False, ticks] & ~np.r_[ticks, False]
+
+
+def _covered(stamps: Array, owners: Indices, period: float) -> tuple[Array, Indices]:
     """Ascending times, and the number of the piece that covers half a period around each.
 
     They are the timestamps, and the middles of the steps that jitter may have made longer.
     """
-    owners, steps = np.r_[0, breaks.cumsum()], np.diff(stamps)
-    long = (~breaks & (steps > period) & (steps < 2 * period)).nonzero()[0]
+    steps, same_piece = np.diff(stamps), owners[1:] == owners[:-1]
+    long = (same_piece & (steps > period) & (steps < 2 * period)).nonzero()[0]
     times = np.r_[stamps, stamps[long] + steps[long] / 2]
     order = times.argsort(kind="stable")
     return times[order], np.r_[owners, owners[long]][order]
@@ -86,21 +107,28 @@ class PiecewiseClock:
     """A clock for the windows of certain events, each of which it finds in its own piece.
 
     A window is ambiguous if it meets several pieces, or one that is a lone sample. It then has no
-    samples.
+    samples. Stray timestamps do not count if just one piece is left without them.
     """
 
     def __init__(self, whole: BrokenClock, events: Array, lags: range) -> None:
         self._whole, self._events = whole, np.unique(events)
         self._clocks: dict[int, TimestampClock] = {}
         self._pieces = np.full((len(self._events), 2), NO_PIECE)
+        has_strays = np.zeros(len(self._events), bool)
         # A sample over half a period from a window counts only if there is none that is nearer.
         for reach in (0.5 + whole.sampling.evenness, 1 + whole.sampling.evenness):
-            some = self._pieces[:, 0] == NO_PIECE
-            starts = self._events[some] + (lags[0] - reach) / whole.rate
-            stops = self._events[some] + (lags[-1] + reach) / whole.rate
-            self._pieces[some] = whole.pieces_in(starts, stops)
+            starts = self._events + (lags[0] - reach) / whole.rate
+            stops = self._events + (lags[-1] + reach) / whole.rate
+            some = (self._pieces[:, 0] == NO_PIECE).nonzero()[0]
+            self._pieces[some] = whole.pieces_in(starts[some], stops[some])
+            some = some[self._pieces[some, 0] == SEVERAL_PIECES]
+            pieces = whole.pieces_in(starts[some], stops[some], skip_strays=True)
+            is_sole = pieces[:, 0] >= 0
+            self._pieces[some[is_sole]] = pieces[is_sole]
+            has_strays[some[is_sole]] = True
         self._pieces[self._pieces[:, 1] - self._pieces[:, 0] == 1] = SEVERAL_PIECES
         self.ambiguous = (self._pieces_of(events)[:, 0] == SEVERAL_PIECES).nonzero()[0]
+        self.with_strays = has_strays[self._events.searchsorted(events)].nonzero()[0]
 
     def _pieces_of(self, events: Array) -> Indices:
         return self._pieces[self._events.searchsorted(events)]

@@ -60,8 +60,10 @@ def mended(run: Array) -> Array | None:
     if (steps >= 0).all():
         return run
     usual = np.median(steps[steps >= 0])
-    # A stray time makes a long step beside the one that goes back.
-    stray = (np.r_[False, back[:-1]] | np.r_[back[1:], False]) & (steps > LONG_STEP_PERIODS * usual)
+    # Beside a step back, a stray time makes a long step, and padding makes steps of zero.
+    levels = np.r_[0, np.cumsum(steps != 0)]
+    at_break = np.isin(levels, [levels[:-1][back], levels[1:][back]])
+    stray = (at_break[:-1] | at_break[1:]) & ((steps > LONG_STEP_PERIODS * usual) | (steps == 0))
     sound = np.resize(steps[(steps >= 0) & ~stray], len(steps))
     return np.median(run) + np.r_[0, sound.cumsum()]
 

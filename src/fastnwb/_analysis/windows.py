@@ -146,6 +146,13 @@ def _in_pieces(whole: BrokenClock, events: Array, lags: range, fill: Fill | None
         if fill is None:
             raise ValueError(f"{fault}; leave them out, pass fill= for them, or use read_between")
         warnings.warn(f"{fault}; they hold only the fill value", stacklevel=3)
+    if len(clock.with_strays):
+        warnings.warn(
+            f"{whole.fault}, and stray timestamps fall in {len(clock.with_strays)} of "
+            f"{len(events)} windows, starting with {_named(events, clock.with_strays)}; their "
+            "samples are left out, as the clock does not advance to them or from them",
+            stacklevel=3,
+        )
     return clock
 
 

@@ -38,7 +38,7 @@ def pick(rng, options):
 
 
 def with_faults(rng, ticks, faults):
-    """Whole numbers of ticks with up to three faults, often at an end or a border of blocks."""
+    """Whole numbers of ticks with up to three faults, often at an end or a border of segments."""
     for _ in range(rng.integers(4) if len(ticks) > 1 else 0):
         count = len(ticks)
         at = pick(rng, [0, 1, count - 1, rng.integers(count), rng.integers(count) // 12 * 12])
@@ -164,8 +164,8 @@ def check_windows(rng, series, ticks, rate):
     assert np.isnan(got[-1]).all()
     # In a piece of a few samples, a long step may not count as a gap, as in a series so short.
     bridged = np.isnan(want) & ~np.isnan(got[:-1])
-    for event, place in np.argwhere(bridged):
-        row, time = got[event, place], centres[event] + offsets[event] + lags[place]
+    for event, sample in np.argwhere(bridged):
+        row, time = got[event, sample], centres[event] + offsets[event] + lags[sample]
         beside = ticks[[int(np.floor(row)), int(np.ceil(row))]]
         assert remarks[event] != "ambiguous"
         assert np.abs(beside - time).min() < 1
@@ -219,7 +219,7 @@ def check_seed(seed, path):
     has_rate, rate = rng.random() < 0.6, pick(rng, [1, 10, 32]) if is_float else 1
     length = rng.integers(150, 400) if has_rate else pick(rng, [0, 1, 2, 24, 100, 300])
     ticks = with_faults(rng, np.arange(length) + 16_000.0, gentle if has_rate else harsh)
-    # As float32, tenths are too coarse for the places that the oracle expects.
+    # As float32, tenths are too coarse for the samples that the oracle expects.
     rate = 32 if rate == 10 and has_rate and dtype.endswith("f4") else rate
     stamps = (ticks / rate).astype(dtype)
     counts = rng.choice([0, 1, 2, 30, 200], rng.integers(1, 5))
@@ -247,7 +247,7 @@ def check_seed(seed, path):
                 store_as(path, name, dtype, **pick(rng, [{}, packed]))
             nwb = stack.enter_context(opened(stack, path, source)).read()
         stack.enter_context(tuning.costs(pick(rng, [None, tuning.SMALL])))
-        stack.enter_context(patch.object(order, "BLOCK_TIMES", pick(rng, [1, 5, 12, 4096])))
+        stack.enter_context(patch.object(order, "SEGMENT_TIMES", pick(rng, [1, 5, 12, 4096])))
         for name in "aba":
             check_between(rng, nwb.acquisition[name], stamps)
             if has_rate and repeats_only_at_breaks(ticks):

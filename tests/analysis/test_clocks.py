@@ -77,7 +77,7 @@ def test_dropped_frames_and_pauses_are_gaps(path, name):
     lost = np.r_[150:5900:211, 700:702, 2000:2005, 4000:4100]
     kept = np.delete(FRAMES, lost)
     stamps = clock(rng)[kept]
-    # Jitter can hide a dropped frame, which then leaves no place far from a sample.
+    # Jitter can hide a dropped frame, which then leaves no sample of a window far from a row.
     gaps = (np.diff(kept) > 1) & (np.diff(stamps) > 1.5 / rate)
     check(path, stamps, rate, gaps.nonzero()[0], rng)
 

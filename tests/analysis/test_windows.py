@@ -51,7 +51,7 @@ def series(request, tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["rate", "regular", "jittered"])
 @pytest.mark.parametrize("events", [0, 1, 500])
-def test_each_place_holds_the_nearest_sample(series, name, events):
+def test_each_lag_gets_the_nearest_sample(series, name, events):
     times = np.random.default_rng(events).uniform(2.01, 6.98, events)
     stamps = JITTERED if name == "jittered" else REGULAR
     lags = np.arange(-5, 8) / 1000
@@ -75,7 +75,7 @@ def test_one_dimension_and_a_window_after_the_event(series):
 
 @pytest.mark.parametrize("name", ["rate", "regular", "gaps"])
 @pytest.mark.parametrize(("lead", "trail"), [(5, 5), (50, -45), (-3, 9)])
-def test_missing_samples_are_filled_in_their_places(series, name, lead, trail):
+def test_missing_samples_are_filled_at_their_lags(series, name, lead, trail):
     slots = SLOTS if name == "gaps" else np.arange(5000)
     timeline = np.full((70_000, 4), np.nan)
     timeline[slots + 100] = DATA

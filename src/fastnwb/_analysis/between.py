@@ -1,4 +1,4 @@
-"""The samples of a series from one time to another."""
+"""Read the samples of a series from one time to another: `read_between`."""
 
 import warnings
 from itertools import pairwise
@@ -7,46 +7,98 @@ from typing import overload
 import numpy as np
 
 from fastnwb._analysis.broken_clocks import BrokenClock
-from fastnwb._analysis.inputs import Seconds, as_intervals
-from fastnwb._analysis.series import Samples, Series, clock_of
+from fastnwb._analysis.inputs import PositionKey, Seconds, as_intervals
+from fastnwb._analysis.series import SeriesLike, SeriesReader, clock_of
 from fastnwb._arrays.memory import check_bytes_fit
 from fastnwb._selection.axes import Array, Indices, from_indices, from_runs, offsets_of
+from fastnwb._tables.time_search import Times, spans_of
 
 
 @overload
 def read_between(
-    series: Series, start: float, stop: float, *, channels: object = None, in_units: bool = False
-) -> tuple[Array, Array]: ...
+    series: SeriesLike, start: float, stop: float, *, channels: PositionKey | None = None,
+    in_units: bool = False,
+) -> tuple[Array, Array]: ...  # fmt: skip
 @overload
 def read_between(
-    series: Series, start: Seconds, stop: Seconds, *, channels: object = None,
+    series: SeriesLike, start: Seconds, stop: Seconds, *, channels: PositionKey | None = None,
     in_units: bool = False,
 ) -> tuple[list[Array], list[Array]]: ...  # fmt: skip
 def read_between(
-    series: Series,
+    series: SeriesLike,
     start: float | Seconds,
     stop: float | Seconds,
     *,
-    channels: object = None,
+    channels: PositionKey | None = None,
     in_units: bool = False,
 ) -> tuple[Array, Array] | tuple[list[Array], list[Array]]:
-    """``(values, times)`` of the samples with ``start <= time <= stop``.
+    """Read the samples with ``start <= time <= stop`` and their times, for one range or many.
 
-    Sequences of starts and stops give two lists, with an array for each range. A range without
-    samples, or with a NaN for an end, gives empty arrays. Timestamps that are out of order give a
-    warning, and the samples in the order in which they are stored.
+    Parameters
+    ----------
+    series : pynwb.TimeSeries
+        A series with a rate, or with timestamps of any spacing. It may be in memory, or in a file
+        that stock pynwb opened.
+    start, stop : float, or list, array or pandas column of float
+        When the range starts and stops, or when each range does, in seconds. Both ends are
+        included. For an open end, pass ``-np.inf`` or ``np.inf``.
+    channels : int, slice, range, sequence, array, pandas.Series or pandas.Index, optional
+        The positions on the second axis of the data, or a mask. An integer drops that axis. All
+        channels by default.
+    in_units : bool, default False
+        Apply conversion, channel conversion and offset, as ``get_data_in_units`` does.
 
-    :param series: A ``TimeSeries`` with a rate or with timestamps, which may be irregular.
-    :param start: When the range starts, or each range, in seconds.
-    :param stop: When it stops.
-    :param channels: A key for the second axis of the data. All channels by default.
-    :param in_units: Apply conversion, channel conversion and offset.
+    Returns
+    -------
+    values : numpy.ndarray or list of numpy.ndarray
+        The samples. Sequences of starts and stops give a list, with an array for each range.
+    times : numpy.ndarray or list of numpy.ndarray
+        The time of each sample, in the same form.
 
-    >>> values, times = read_between(lfp, 5.0, 5.002, channels=[0, 15])
+    Raises
+    ------
+    ValueError
+        If starts and stops differ in length, if the series has neither timestamps nor a rate, or
+        if ``channels`` is a pandas key that tables refuse (see :doc:`/usage`). Also if the search
+        meets disorder in more timestamps than the setting ``max_checked_times`` lets it check.
+    TypeError
+        If a start or a stop is not a number.
+    IndexError
+        If a channel is out of range.
+    MemoryError
+        If the result cannot fit in memory.
+
+    Warns
+    -----
+    UserWarning
+        If the timestamps decrease or are not all finite. It gives the first index at which they do.
+
+    See Also
+    --------
+    read_windows : For windows of one length, in one array.
+
+    Notes
+    -----
+    A range without samples, or with a NaN for an end, gives empty arrays. All ranges come from one
+    read of the data. Times are compared as float64.
+
+    If the timestamps are out of order, a range has the samples that comparing every time gives, in
+    the order in which they are stored. See :doc:`/reading-by-time`.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> io = fastnwb.FastNWBHDF5IO("session.nwb")
+    >>> lfp = io.read().acquisition["lfp"]
+    >>> values, times = fastnwb.read_between(lfp, 5.0, 5.002, channels=[0, 15])
     >>> values.shape, times.tolist()
     ((3, 2), [5.0, 5.001, 5.002])
+    >>> values, times = fastnwb.read_between(lfp, [5.0, 9.0], [5.5, 11.0], channels=0)
+    >>> [len(samples) for samples in values]
+    [501, 2001]
+    >>> io.close()
     """
-    samples = Samples(series, channels, in_units)
+    reader = SeriesReader(series, channels, in_units)
     name = series.name
     if start is None or stop is None:
         raise TypeError(
@@ -54,50 +106,52 @@ def read_between(
         )
     single = np.ndim(start) == np.ndim(stop) == 0  # type: ignore[arg-type]
     starts, stops = as_intervals([start] if single else start, [stop] if single else stop, name)
-    clock = clock_of(samples, 2 * len(starts))
+    clock = clock_of(reader, 2 * len(starts))
     if isinstance(clock, BrokenClock):
-        warnings.warn(
-            f"{clock.fault}; a range gets every sample whose time lies in it, in the stored order",
-            stacklevel=2,
-        )
-        rows, times, counts = _compare_each_time(samples, clock, starts, stops)
-        values = samples.take(from_indices(rows))
+        outcome = "a range gets every sample whose time lies in it, in the stored order"
+        warnings.warn(f"{clock.fault}; {outcome}", stacklevel=2)
+        rows, times, counts = _compare_each_time(reader, clock, starts, stops)
+        values = reader.take(from_indices(rows))
     else:
-        real = starts <= stops
-        firsts, ends = bounds = np.zeros((2, len(starts)), np.int64)
-        # What is not after the stop is before the next number, so one search finds both ends.
-        limits = np.concatenate([starts[real], np.nextafter(stops[real], np.inf)])
-        bounds[:, real] = clock.count_before(limits).reshape(2, -1)
-        counts = ends - firsts
-        _check_result_fits(samples, counts, 8)
-        times, values = clock.times(firsts, counts), samples.take(from_runs(firsts, counts))
+        valid = starts <= stops
+        # What is not after the stop is before the next float, so one search finds both ends.
+        limits = np.concatenate([starts[valid], np.nextafter(stops[valid], np.inf)])
+        bounds = np.zeros((2, len(starts)), np.int64)
+        bounds[:, valid] = clock.count_before(limits).reshape(2, -1)
+        firsts, counts = bounds[0], bounds[1] - bounds[0]
+        _check_result_fits(reader, counts, 8)  # each sample has a time
+        times, values = clock.times(firsts, counts), reader.take(from_runs(firsts, counts))
     if single:
         return values, times
-    parts = [slice(*span) for span in pairwise(offsets_of(counts).tolist())]
-    return [values[part] for part in parts], [times[part] for part in parts]
+    cuts = [slice(*span) for span in pairwise(offsets_of(counts).tolist())]
+    return [values[cut] for cut in cuts], [times[cut] for cut in cuts]
 
 
 def _compare_each_time(
-    samples: Samples, clock: BrokenClock, starts: Array, stops: Array
+    reader: SeriesReader, clock: BrokenClock, starts: Times, stops: Times
 ) -> tuple[Indices, Array, Indices]:
-    """The rows and the times of the ranges, end to end, and how many each range has."""
-    nothing = np.empty(0, np.int64), np.empty(0, clock.search.times.dtype)
-    found = zip(nothing, *clock.disorder.within(clock.search, starts, stops), strict=True)
-    rows, times = (np.concatenate(parts, dtype=parts[0].dtype) for parts in found)
+    """Find ranges among timestamps that are out of order.
+
+    Returns the rows and the times of all the ranges, end to end, and how many each range has.
+    """
+    # The empty arrays give the dtypes, even if no segment is near a range.
+    empty = np.empty(0, np.int64), np.empty(0, clock.search.times.dtype)
+    found = zip(empty, *clock.disorder.within(clock.search, starts, stops), strict=True)
+    rows, times = (np.concatenate(arrays, dtype=arrays[0].dtype) for arrays in found)
     if len(starts) == 1:
         return rows, times, np.array([len(rows)])
     order = times.argsort(kind="stable")
     ascending = times[order].astype(float, copy=False)
     firsts = ascending.searchsorted(starts)
     counts = np.where(starts <= stops, ascending.searchsorted(stops, "right") - firsts, 0)
-    # Each sample also has a time, and two indices.
-    _check_result_fits(samples, counts, 24)
-    spans = zip(firsts.tolist(), (firsts + counts).tolist(), strict=True)
-    picks = np.concatenate([order[:0], *(np.sort(order[low:high]) for low, high in spans)])
-    return rows[picks], times[picks], counts
+    _check_result_fits(reader, counts, 24)  # each sample has a time and two indices
+    by_range = (np.sort(order[low:high]) for low, high in spans_of(firsts, counts))
+    positions = np.concatenate([order[:0], *by_range])
+    return rows[positions], times[positions], counts
 
 
-def _check_result_fits(samples: Samples, counts: Indices, further_bytes: int) -> None:
-    like, total = samples.nothing(), sum(counts.tolist())
-    sample_bytes = int(np.prod(like.shape[1:])) * like.itemsize + further_bytes
-    check_bytes_fit(f"'{samples.series.name}'", f"{total} samples", total * sample_bytes)
+def _check_result_fits(reader: SeriesReader, counts: Indices, extra_sample_bytes: int) -> None:
+    empty = reader.empty()
+    total = sum(counts.tolist())
+    sample_bytes = int(np.prod(empty.shape[1:])) * empty.itemsize + extra_sample_bytes
+    check_bytes_fit(f"'{reader.series.name}'", f"{total} samples", total * sample_bytes)

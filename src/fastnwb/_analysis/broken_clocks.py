@@ -1,170 +1,186 @@
-"""Find the samples at given times among timestamps that are out of order.
+"""Find the rows of windows among timestamps that step back.
 
-Breaks cut such timestamps into *pieces*, each of which ascends and is a clock of its own.
+Each step back starts a new *piece*. A piece ascends, and so is a clock of its own. A window is
+read from the one piece that has times in it. It is *ambiguous* if several have, or if that piece
+is a lone sample. But *strays* do not count if just one piece is left without them. A stray is the
+first or the last time of a piece, if the clock does not tick to it or from it.
+
+    timestamps   0  1  2  3  4  5  |  4  5  6  7  8  9  |  1  11  12  |  0  0  0
+    piece        A                 |  B                 |  C          |  D
+
+    a window from 7 to 8    is read from B
+    a window from 3 to 4    is ambiguous, since both A and B have the time 4
+    a window from 0 to 2    is read from A, since the 1 of C and all of D are strays
+
+The timestamps here are all finite: `series.without_nan` has left out the others.
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
-from fastnwb._analysis.clocks import Places, TimestampClock, sample_runs
-from fastnwb._analysis.order import BLOCK_TIMES, Disorder
-from fastnwb._analysis.sampling import LONG_STEP_PERIODS, Sampling, mended
-from fastnwb._selection.axes import Array, Indices, from_indices
+from fastnwb._analysis.clocks import SampleRows, TimestampClock
+from fastnwb._analysis.order import SEGMENT_TIMES, Disorder
+from fastnwb._analysis.sampling import LONG_STEP_PERIODS, Sampling, choose_excerpts, mend
+from fastnwb._selection.axes import Indices, from_indices
 from fastnwb._tables.taking import take_rows
-from fastnwb._tables.time_search import TimeSearch, merge_intervals
+from fastnwb._tables.time_search import Mask, Span, Times, TimeSearch, merge_intervals
 
-# In place of the start of a window's piece.
+# These stand in place of the start and the stop of a piece, for a window without just one.
 NO_PIECE, SEVERAL_PIECES = -1, -2
 
 
 class BrokenClock:
-    """Timestamps that step back, or are not all finite. Windows need `without_nan` first."""
+    """Timestamps that are out of order. It tells their rate, and which piece has given times."""
 
     def __init__(self, search: TimeSearch, disorder: Disorder, name: str) -> None:
         self.search, self.disorder, self.name = search, disorder, name
-        self.fault = f"the timestamps of '{name}' {disorder.where}"
-
-    @cached_property
-    def sampling(self) -> Sampling:
-        disorder, length = self.disorder, int(self.disorder.borders[-1])
-        # The usual runs may all be padding. The blocks in which time passes come next.
-        heads = disorder.borders[:-1][disorder.least < disorder.greatest]
-        count = min(length, BLOCK_TIMES)
-        others = np.minimum(heads[len(heads) // 4 :: len(heads) // 4 + 1], length - count), count
-        for firsts, count in (sample_runs(length), others):
-            spans = [(first, first + count) for first in firsts.tolist()]
-            stored = np.array([*self.search.load(spans)], float)
-            if runs := [run for run in map(mended, stored) if run is not None]:
-                return Sampling(np.array(runs), stored, self.name)
-        raise ValueError(f"{self.fault}, and too few are in order to tell the sampling rate")
+        # How warnings and errors begin.
+        self.fault = f"the timestamps of '{name}' {disorder.fault}"
 
     @property
     def rate(self) -> float:
         return self.sampling.rate
 
-    def pieces_in(self, starts: Array, stops: Array, skip_strays: bool = False) -> Indices:
-        """For each interval, the start and the end of the only piece that has times in it."""
-        disorder, period = self.disorder, 1 / self.rate
+    @cached_property
+    def sampling(self) -> Sampling:
+        length = int(self.disorder.borders[-1])
+        # The usual excerpts may all be padding. Then a few segments in which time passes serve.
+        heads = self.disorder.borders[:-1][self.disorder.least < self.disorder.greatest]
+        spare_count = min(length, SEGMENT_TIMES)
+        quarter = len(heads) // 4
+        spare_firsts = np.minimum(heads[quarter :: quarter + 1], length - spare_count)
+        for firsts, count in (choose_excerpts(length), (spare_firsts, spare_count)):
+            stored = np.array([*self.search.load([(i, i + count) for i in firsts.tolist()])], float)
+            if excerpts := [excerpt for excerpt in map(mend, stored) if excerpt is not None]:
+                return Sampling(np.array(excerpts), stored, self.name)
+        raise ValueError(f"{self.fault}, and too few are in order to tell the sampling rate")
+
+    def clock_of(self, piece: Span) -> TimestampClock:
+        return TimestampClock(self.search, piece, self.name, self.sampling)
+
+    def pieces_in(self, starts: Times, stops: Times, skip_strays: bool = False) -> Indices:
+        """Return for each interval the start and the stop of the one piece with times in it."""
         pieces = np.full((len(starts), 2), NO_PIECE)
-        margin = LONG_STEP_PERIODS * period
-        blocks = disorder.blocks_in(*merge_intervals(starts - margin, stops + margin))
-        blocks = blocks[disorder.borders[blocks] < disorder.borders[blocks + 1]]
-        # With the time before it, a block shows all of its breaks.
-        lows, highs = np.maximum(disorder.borders[blocks] - 1, 0), disorder.borders[blocks + 1]
-        spans = list(zip(lows.tolist(), highs.tolist(), strict=True))
-        for (low, high), stamps in zip(spans, self.search.load(spans), strict=True):
-            breaks = stamps[1:] < stamps[:-1]
-            before, after = disorder.breaks.searchsorted([low + 1, high])
-            inner = breaks.nonzero()[0] + low + 1
-            ends = np.r_[disorder.breaks[before - 1], inner, disorder.breaks[after]]
-            stamps, owners = stamps.astype(float), np.r_[0, breaks.cumsum()]
+        for stamps, owners, edges in self._segments(starts, stops):
             if skip_strays:
-                sound = ~self._are_strays(stamps, ends, owners)
-                stamps, owners = stamps[sound], owners[sound]
+                is_sound = ~self._are_strays(stamps, owners, edges)
+                stamps, owners = stamps[is_sound], owners[is_sound]
                 if not len(stamps):
                     continue
-            times, owners = _covered(stamps, owners, period)
+            times, owners = _covered_times(stamps, owners, 1 / self.rate)
             near = ((starts <= times[-1]) & (stops >= times[0])).nonzero()[0]
             firsts = times.searchsorted(starts[near])
             lasts = times.searchsorted(stops[near], "right") - 1
             near, firsts, lasts = (each[firsts <= lasts] for each in (near, firsts, lasts))
+            found = np.c_[edges[owners[firsts]], edges[owners[firsts] + 1]]
+            # An interval may meet a second piece in this segment, or have met one in another.
             changes = np.r_[0, np.cumsum(owners[1:] != owners[:-1])]
-            found, earlier = ends[owners[firsts, None] + [0, 1]], pieces[near, 0]
-            elsewhere = (earlier != NO_PIECE) & (earlier != found[:, 0])
-            found[elsewhere | (changes[firsts] != changes[lasts])] = SEVERAL_PIECES
+            met_another = (pieces[near, 0] != NO_PIECE) & (pieces[near, 0] != found[:, 0])
+            found[met_another | (changes[firsts] != changes[lasts])] = SEVERAL_PIECES
             pieces[near] = found
         return pieces
 
-    def _are_strays(self, stamps: Array, ends: Indices, owners: Indices) -> Array:
-        """Tell which timestamps of a block are stray.
+    def _segments(self, starts: Times, stops: Times) -> Iterator[tuple[Times, Indices, Indices]]:
+        """Yield the timestamps, owners and edges of each segment that may reach an interval.
 
-        A stray is the first or the last time of its piece, and the clock does not tick to it or
-        from it. A stray that ends one block may prove sound in the next, which has it too.
+        Timestamp ``i`` is in the piece from row ``edges[owners[i]]`` to ``edges[owners[i] + 1]``.
         """
-        earliest = take_rows(self.search.times, from_indices(ends[:-1]), exact=True)
-        latest = take_rows(self.search.times, from_indices(ends[1:] - 1), exact=True)
+        borders, breaks = self.disorder.borders, self.disorder.breaks
+        margin = LONG_STEP_PERIODS / self.rate
+        segments = self.disorder.segments_in(*merge_intervals(starts - margin, stops + margin))
+        segments = segments[borders[segments] < borders[segments + 1]]
+        # With the timestamp before it, a segment shows all of its breaks.
+        spans = np.c_[np.maximum(borders[segments] - 1, 0), borders[segments + 1]].tolist()
+        for (low, high), stamps in zip(spans, self.search.load(spans), strict=True):
+            steps_back = stamps[1:] < stamps[:-1]
+            before, after = breaks.searchsorted([low + 1, high])
+            edges = np.r_[breaks[before - 1], steps_back.nonzero()[0] + low + 1, breaks[after]]
+            yield stamps.astype(float), np.r_[0, steps_back.cumsum()], edges
+
+    def _are_strays(self, stamps: Times, owners: Indices, edges: Indices) -> Mask:
+        """Tell which timestamps of a segment are strays.
+
+        The last one may pass for a stray here, and prove sound in the next segment.
+        """
+        earliest = take_rows(self.search.times, from_indices(edges[:-1]), exact=True)
+        latest = take_rows(self.search.times, from_indices(edges[1:] - 1), exact=True)
         steps = np.diff(stamps) * self.rate
         ticks = (steps > 0) & (steps <= LONG_STEP_PERIODS)
         is_outermost = (stamps == earliest[owners]) | (stamps == latest[owners])
         return is_outermost & ~np.r_[False, ticks] & ~np.r_[ticks, False]
 
 
-def _covered(stamps: Array, owners: Indices, period: float) -> tuple[Array, Indices]:
-    """Ascending times, and the number of the piece that covers half a period around each.
+def _covered_times(stamps: Times, owners: Indices, period: float) -> tuple[Times, Indices]:
+    """Return ascending times, and for each the piece that covers half a period around it.
 
     They are the timestamps, and the middles of the steps that jitter may have made longer.
     """
-    steps, same_piece = np.diff(stamps), owners[1:] == owners[:-1]
-    long = (same_piece & (steps > period) & (steps < 2 * period)).nonzero()[0]
+    steps = np.diff(stamps)
+    long = ((owners[1:] == owners[:-1]) & (steps > period) & (steps < 2 * period)).nonzero()[0]
     times = np.r_[stamps, stamps[long] + steps[long] / 2]
     order = times.argsort(kind="stable")
     return times[order], np.r_[owners, owners[long]][order]
 
 
 class PiecewiseClock:
-    """A clock for the windows of certain events, each of which it finds in its own piece.
+    """The clock for the windows around certain events, which reads each from its own piece.
 
-    A window is ambiguous if it meets several pieces, or one that is a lone sample. It then has no
-    samples. Stray timestamps do not count if just one piece is left without them.
+    Its methods are those of `RateClock`, and take only events that it was made for. A window that
+    is ambiguous, or that meets no piece, has no samples.
     """
 
-    def __init__(self, whole: BrokenClock, events: Array, lags: range) -> None:
-        self._whole, self._events = whole, np.unique(events)
-        self._clocks: dict[int, TimestampClock] = {}
-        self._pieces = np.full((len(self._events), 2), NO_PIECE)
-        has_strays = np.zeros(len(self._events), bool)
-        # A sample over half a period from a window counts only if there is none that is nearer.
-        for reach in (0.5 + whole.sampling.evenness, 1 + whole.sampling.evenness):
+    def __init__(self, whole: BrokenClock, events: Times, lags: range) -> None:
+        self._clock_of = cache(whole.clock_of)
+        # The distinct events, and the start and the stop of the piece of each.
+        self._events, inverse = np.unique(events, return_inverse=True)
+        self._pieces = pieces = np.full((len(self._events), 2), NO_PIECE)
+        has_strays = np.zeros(len(pieces), bool)
+        # A row over half a period from a window counts only if there is none that is nearer.
+        for reach in (0.5 + whole.sampling.tolerance, 1 + whole.sampling.tolerance):
             starts = self._events + (lags[0] - reach) / whole.rate
             stops = self._events + (lags[-1] + reach) / whole.rate
-            some = (self._pieces[:, 0] == NO_PIECE).nonzero()[0]
-            self._pieces[some] = whole.pieces_in(starts[some], stops[some])
-            some = some[self._pieces[some, 0] == SEVERAL_PIECES]
-            pieces = whole.pieces_in(starts[some], stops[some], skip_strays=True)
-            is_sole = pieces[:, 0] >= 0
-            self._pieces[some[is_sole]] = pieces[is_sole]
-            has_strays[some[is_sole]] = True
-        self._pieces[self._pieces[:, 1] - self._pieces[:, 0] == 1] = SEVERAL_PIECES
-        self.ambiguous = (self._pieces_of(events)[:, 0] == SEVERAL_PIECES).nonzero()[0]
-        self.with_strays = has_strays[self._events.searchsorted(events)].nonzero()[0]
+            pending = (pieces[:, 0] == NO_PIECE).nonzero()[0]
+            pieces[pending] = whole.pieces_in(starts[pending], stops[pending])
+            contested = pending[pieces[pending, 0] == SEVERAL_PIECES]
+            sound = whole.pieces_in(starts[contested], stops[contested], skip_strays=True)
+            is_sole = sound[:, 0] >= 0
+            pieces[contested[is_sole]] = sound[is_sole]
+            has_strays[contested[is_sole]] = True
+        pieces[pieces[:, 1] - pieces[:, 0] == 1] = SEVERAL_PIECES
+        # The positions in ``events`` of the ambiguous windows, and of those that ignore strays.
+        self.ambiguous = (pieces[inverse, 0] == SEVERAL_PIECES).nonzero()[0]
+        self.with_strays = has_strays[inverse].nonzero()[0]
 
-    def _pieces_of(self, events: Array) -> Indices:
-        return self._pieces[self._events.searchsorted(events)]
+    def runs_off(self, events: Times, lags: range, linear: bool) -> Mask:
+        runs_off = np.ones(len(events), bool)
+        for clock, own in self._by_piece(events):
+            runs_off[own] = clock.runs_off(events[own], lags, linear)
+        return runs_off
 
-    def _by_piece(self, events: Array) -> Iterator[tuple[TimestampClock, Indices]]:
-        """Each piece as a clock, and which of the events are in it."""
-        pieces, whole = self._pieces_of(events), self._whole
-        order = pieces[:, 0].argsort()
-        for some in np.split(order, np.diff(pieces[order, 0]).nonzero()[0] + 1):
-            if len(some) and pieces[some[0], 0] >= 0:
-                low, high = pieces[some[0]].tolist()
-                if low not in self._clocks:
-                    clock = TimestampClock(whole.search, (low, high), whole.name, whole.sampling)
-                    self._clocks[low] = clock
-                yield self._clocks[low], some
+    def runs(self, events: Times, lags: range) -> tuple[Indices, Mask]:
+        firsts, is_run = np.zeros(len(events), np.int64), np.zeros(len(events), bool)
+        for clock, own in self._by_piece(events):
+            firsts[own], is_run[own] = clock.runs(events[own], lags)
+            firsts[own] += clock.first
+        return firsts, is_run
 
-    def runs_off(self, events: Array, lags: range, linear: bool) -> Array:
-        off = np.ones(len(events), bool)
-        for clock, some in self._by_piece(events):
-            off[some] = clock.runs_off(events[some], lags, linear)
-        return off
-
-    def runs(self, events: Array, lags: range) -> tuple[Indices, Array]:
-        firsts, regular = np.zeros(len(events), np.int64), np.zeros(len(events), bool)
-        for clock, some in self._by_piece(events):
-            firsts[some], regular[some] = clock.runs(events[some], lags)
-            firsts[some] += clock.first
-        return firsts, regular
-
-    def locate(self, events: Array, lags: Indices, linear: bool) -> Places:
+    def locate(self, events: Times, lags: Indices, linear: bool) -> SampleRows:
         shape = len(events), len(lags)
-        samples, missing = np.zeros(shape, np.int64), np.ones(shape, bool)
+        rows, missing = np.zeros(shape, np.int64), np.ones(shape, bool)
         weights = np.zeros(shape) if linear else None
-        for clock, some in self._by_piece(events):
-            places = clock.locate(events[some], lags, linear)
-            samples[some], missing[some] = places.samples + clock.first, places.missing
+        for clock, own in self._by_piece(events):
+            found = clock.locate(events[own], lags, linear)
+            rows[own], missing[own] = found.rows + clock.first, found.missing
             if weights is not None:
-                weights[some] = places.weights
-        return Places(samples, missing, weights)
+                weights[own] = found.weights
+        return SampleRows(rows, missing, weights)
+
+    def _by_piece(self, events: Times) -> Iterator[tuple[TimestampClock, Indices]]:
+        """Yield the clock of each piece that has some of the events, and their positions."""
+        pieces = self._pieces[self._events.searchsorted(events)]
+        order = pieces[:, 0].argsort()
+        for own in np.split(order, np.diff(pieces[order, 0]).nonzero()[0] + 1):
+            if len(own) and pieces[own[0], 0] >= 0:
+                yield self._clock_of(tuple(pieces[own[0]].tolist())), own

@@ -1,4 +1,19 @@
-"""Find the samples at given times, from a rate or from timestamps."""
+"""Clocks, which find the rows of a series at given times, from a rate or from timestamps.
+
+A window has a sample at each *lag*, which is its time from the event, here in whole periods. With
+a row every 0.1 s from 0 s on, an event at 0.13 s and the lags -2 to 1:
+
+    lag            -2        -1          0           1
+    time           -0.07     0.03        0.13        0.23
+    nearest row    missing   0           1           2
+    linear         missing   0 and 1     1 and 2     2 and 3     each later row weighs 0.3
+
+Every clock answers three questions about windows:
+
+- `runs_off`: which windows reach beyond an end of the data?
+- `runs`: which are just consecutive rows, and from which row on? Those are read in one go.
+- `locate`: which row does each sample come from? This is for all other windows.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -6,277 +21,267 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnwb._analysis.sampling import (
-    LONG_STEP_PERIODS,
-    NEIGHBOURS,
-    Sampling,
-    are_gaps,
-    neighbourhoods,
-    slack_of,
-)
-from fastnwb._selection.axes import Array, Indices, Stride, from_runs
+from fastnwb._analysis import sampling
+from fastnwb._analysis.sampling import LONG_STEP_PERIODS, Sampling
+from fastnwb._selection.axes import Array, Indices, from_runs
 from fastnwb._settings import settings
 from fastnwb._tables.taking import take_rows
-from fastnwb._tables.time_search import Span, TimeSearch, ascends
+from fastnwb._tables.time_search import Mask, Span, Times, TimeSearch, ascends, spans_of
 
-# The rate is estimated from this many timestamps at the start, the middle and the end.
-RATE_SAMPLE_TIMESTAMPS = 1024
 # Far beyond any recording, and safe to add to in 64 bits.
-FAR_SAMPLES = 2**60
+FAR_ROWS = 2**60
 
 
-class Places(NamedTuple):
-    """What the places of some windows hold, each as an array of (events, places)."""
+class SampleRows(NamedTuple):
+    """Where the samples of some windows come from. Each field has the shape (events, lags)."""
 
-    samples: Indices
-    missing: Array
-    # To interpolate: how far each place is on the way to the next sample.
+    # The nearest row, or the earlier of the two rows between which to interpolate.
+    rows: Indices
+    # True for a sample that the series does not have, whose row then means nothing.
+    missing: Mask
+    # Only to interpolate: the weight of the next row, from 0 up to 1.
     weights: Array | None = None
 
 
-def tiles(events: Indices, width: int, most: int) -> Iterator[tuple[Indices, slice]]:
-    """Some events and some of their places, with at most ``most`` places in all."""
-    step = max(1, most // width)
-    for first in range(0, len(events), step):
-        for place in range(0, width, most):
-            yield events[first : first + step], slice(place, min(place + most, width))
+def window_batches(windows: Indices, width: int, most: int) -> Iterator[tuple[Indices, slice]]:
+    """Yield some of the windows and a slice of their samples, ``most`` samples at a time."""
+    count = max(1, most // width)
+    for first in range(0, len(windows), count):
+        for sample in range(0, width, most):
+            yield windows[first : first + count], slice(sample, min(sample + most, width))
 
 
-def _to_samples(periods: Array) -> Indices:
-    bounded = np.where(periods < FAR_SAMPLES, np.maximum(periods, -FAR_SAMPLES), FAR_SAMPLES)
+def _round_to_rows(periods: Times) -> Indices:
+    """Round numbers of periods to integers. Huge ones and NaN end up far outside any data."""
+    bounded = np.where(periods < FAR_ROWS, np.maximum(periods, -FAR_ROWS), FAR_ROWS)
     return np.rint(bounded).astype(np.int64)
 
 
-def sample_runs(length: int) -> tuple[Indices, int]:
-    """Where the timestamps start from which the rate is estimated, and how many each run has."""
-    count = min(length, RATE_SAMPLE_TIMESTAMPS)
-    return np.unique([0, (length - count) // 2, length - count]), count
-
-
 class RateClock:
-    """The times of a series that has a starting time and a rate.
-
-    A window is given by its event and its ``lags``, which are counted in periods.
-    """
+    """The clock of a series that has a starting time and a rate. It reads nothing."""
 
     def __init__(self, starting_time: float, rate: float, length: int) -> None:
         self.starting_time, self.rate, self.length = starting_time, rate, length
 
-    def times(self, firsts: Indices, counts: Indices) -> Array:
-        """The times of the runs, end to end, as ``get_timestamps`` gives them."""
-        times, done = np.empty(counts.sum()), 0
-        step = settings.costs.batch_indices
-        for first, stop in zip(firsts.tolist(), (firsts + counts).tolist(), strict=True):
-            for low in range(first, stop, step):
-                part = np.arange(low, min(low + step, stop))
-                times[done : (done := done + len(part))] = self._time_of(part)
+    def times(self, firsts: Indices, counts: Indices) -> Times:
+        """Return the times of these runs of rows, end to end, as ``get_timestamps`` gives them."""
+        times = np.empty(counts.sum())
+        done = 0
+        for first, stop in spans_of(firsts, counts):
+            for low in range(first, stop, settings.costs.batch_indices):
+                rows = np.arange(low, min(low + settings.costs.batch_indices, stop))
+                times[done : done + len(rows)] = self._time_of(rows)
+                done += len(rows)
         return times
 
-    def _time_of(self, samples: Indices) -> Array:
-        return samples / self.rate + self.starting_time
-
-    def _periods(self, times: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return (times - self.starting_time) * self.rate
-
-    def count_before(self, times: Array) -> Indices:
-        """How many samples come before each time."""
-        counts = _to_samples(self._periods(times)).clip(0, self.length)
-        while (over := (counts > 0) & (self._time_of(counts - 1) >= times)).any():
-            counts -= over
-        while (under := (counts < self.length) & (self._time_of(counts) < times)).any():
-            counts += under
+    def count_before(self, times: Times) -> Indices:
+        """Count the rows that come before each time."""
+        counts = _round_to_rows(self._periods(times)).clip(0, self.length)
+        # That is a guess. Only the very times that the rows have can settle it.
+        while (too_many := (counts > 0) & (self._time_of(counts - 1) >= times)).any():
+            counts[too_many] -= 1
+        while (too_few := (counts < self.length) & (self._time_of(counts) < times)).any():
+            counts[too_few] += 1
         return counts
 
-    def runs_off(self, events: Array, lags: range, linear: bool) -> Array:
-        """Which windows reach beyond the data."""
+    def runs_off(self, events: Times, lags: range, linear: bool) -> Mask:
+        """Tell which windows reach beyond an end of the data."""
         missing = self.locate(events, np.array([lags[0], lags[-1]]), linear).missing
         return missing[:, 0] | missing[:, 1]
 
-    def runs(self, events: Array, lags: range) -> tuple[Indices, Array]:
-        """The first sample of each window, and whether consecutive samples fill it from there."""
-        firsts = _to_samples(self._periods(events)) + lags[0]
+    def runs(self, events: Times, lags: range) -> tuple[Indices, Mask]:
+        """Return the first row of each window, and whether consecutive rows fill it from there."""
+        firsts = _round_to_rows(self._periods(events)) + lags[0]
         return firsts, (firsts >= 0) & (firsts + len(lags) <= self.length)
 
-    def locate(self, events: Array, lags: Indices, linear: bool) -> Places:
+    def locate(self, events: Times, lags: Indices, linear: bool) -> SampleRows:
+        """Find the row for each event and lag."""
         periods = self._periods(events)[:, None]
-        centres = _to_samples(periods)
+        nearest = _round_to_rows(periods)
         if not linear:
-            samples = centres + lags
-            return Places(samples, (samples < 0) | (samples >= self.length))
-        slack = slack_of(abs(self.starting_time) + self.length / self.rate, self.rate)
-        offsets = periods - centres
-        offsets[~((np.abs(offsets) > slack) & (np.abs(offsets) <= 0.5))] = 0
-        samples = centres - (offsets < 0) + lags
-        missing = (samples < 0) | (samples + (offsets != 0) >= self.length)
-        return Places(samples, missing, np.broadcast_to(offsets % 1, samples.shape))
+            rows = nearest + lags
+            return SampleRows(rows, (rows < 0) | (rows >= self.length))
+        slack = sampling.slack_of(abs(self.starting_time) + self.length / self.rate, self.rate)
+        fractions = periods - nearest
+        # An event within the slack of a row is on it. One that is huge or NaN has no fraction.
+        fractions[~((np.abs(fractions) > slack) & (np.abs(fractions) <= 0.5))] = 0
+        rows = np.where(fractions < 0, nearest - 1, nearest) + lags
+        last_row = np.where(fractions == 0, self.length - 1, self.length - 2)
+        weights = np.broadcast_to(fractions % 1, rows.shape)
+        return SampleRows(rows, (rows < 0) | (rows > last_row), weights)
+
+    def _time_of(self, rows: Indices) -> Times:
+        return rows / self.rate + self.starting_time
+
+    def _periods(self, times: Times) -> Times:
+        with np.errstate(over="ignore"):
+            return (times - self.starting_time) * self.rate
 
 
 class TimestampClock:
-    """The same for timestamps that ascend, of which it reads only those near the times.
+    """The clock of timestamps that ascend. It reads only those near the times asked for.
 
-    It counts samples from the start of ``span``. Disorder that it comes upon is an error.
+    It has the methods of `RateClock`, and counts rows from the start of ``span``. It raises
+    ValueError if it comes upon timestamps that are out of order. Step ``i`` is the time from row
+    ``i`` to the next. A piece of a longer clock is given the ``known`` sampling of the whole.
     """
 
     def __init__(
-        self, search: TimeSearch, span: Span, name: str, sampling: Sampling | None = None
+        self, search: TimeSearch, span: Span, name: str, known: Sampling | None = None
     ) -> None:
-        self._search, self._span, self._known_sampling = search, span, sampling
-        self.first, self.length, self.name = span[0], span[1] - span[0], name
-
-    def _disorder(self, _search: int = 0) -> ValueError:
-        return ValueError(
-            f"the timestamps of '{self.name}' decrease (go backwards) or hold NaN; to read them "
-            f"all the same, call fastnwb.configure(max_checked_times={self.length})"
-        )
-
-    def times(self, firsts: Indices, counts: Indices) -> Array:
-        """The timestamps of the runs, end to end."""
-        stamps = take_rows(self._search.times, from_runs(firsts + self.first, counts), exact=True)
-        rising = np.ones(len(stamps), bool)
-        np.greater_equal(stamps[1:], stamps[:-1], out=rising[1:])
-        heads = (counts.cumsum() - counts)[counts > 0]
-        rising[heads] = stamps[heads] == stamps[heads]
-        if not rising.all():
-            raise self._disorder()
-        return stamps
-
-    def _rows(self, firsts: Indices, count: int) -> Array:
-        stamps = self.times(firsts, np.full(len(firsts), count))
-        return stamps.astype(float, copy=False).reshape(len(firsts), count)
-
-    def count_before(self, times: Array) -> Indices:
-        whole = self._search.stretches([self._span], len(times))
-        found = self._search.find(whole, times, disorder=self._disorder)
-        return np.array(found, np.int64) - self.first
-
-    @cached_property
-    def _sample(self) -> Array:
-        if self.length < 2:
-            raise ValueError(f"'{self.name}' has too few timestamps to tell its sampling rate")
-        sample = self._rows(*sample_runs(self.length))
-        if not (ascends(sample[:, 0]) and ascends(sample[:, -1])):
-            raise self._disorder()
-        if not np.isfinite(sample[[0, -1], [0, -1]]).all():
-            raise ValueError(f"the timestamps of '{self.name}' are not finite")
-        return sample
-
-    @cached_property
-    def _ends(self) -> tuple[float, float]:
-        return self._sample.item(0), self._sample.item(-1)
-
-    @cached_property
-    def _sampling(self) -> Sampling:
-        return self._known_sampling or Sampling(self._sample, self._sample, self.name)
+        self._search, self._span, self._name, self._known = search, span, name, known
+        self.first, self.length = span[0], span[1] - span[0]
 
     @property
     def rate(self) -> float:
         return self._sampling.rate
 
-    @property
-    def _slack(self) -> float:
-        return self._sampling.slack
+    def times(self, firsts: Indices, counts: Indices) -> Array:
+        """Read the timestamps of these runs of rows, end to end, in their stored dtype."""
+        stamps = take_rows(self._search.times, from_runs(firsts + self.first, counts), exact=True)
+        in_order = np.ones(len(stamps), bool)
+        np.greater_equal(stamps[1:], stamps[:-1], out=in_order[1:])
+        # The first timestamp of a run may be anything but NaN.
+        heads = (counts.cumsum() - counts)[counts > 0]
+        in_order[heads] = stamps[heads] == stamps[heads]
+        if not in_order.all():
+            raise self._order_error()
+        return stamps
 
-    def _beyond_ends(self, times: Array, linear: bool) -> Array:
-        reach = (self._slack + (0 if linear else 0.5)) / self.rate
-        return ~((times >= self._ends[0] - reach) & (times <= self._ends[1] + reach))
+    def count_before(self, times: Times) -> Indices:
+        found = self._search.find([self._span], times, lambda _: self._order_error())
+        return np.array(found, np.int64) - self.first
 
-    def runs_off(self, events: Array, lags: range, linear: bool) -> Array:
+    def runs_off(self, events: Times, lags: range, linear: bool) -> Mask:
         first, last = (events + lag / self.rate for lag in (lags[0], lags[-1]))
-        return self._beyond_ends(first, linear) | self._beyond_ends(last, linear)
+        return self._is_beyond_ends(first, linear) | self._is_beyond_ends(last, linear)
 
-    def _step_of(self, times: Array) -> Indices:
-        """The sample that begins the step in which each time lies."""
+    def runs(self, events: Times, lags: range) -> tuple[Indices, Mask]:
+        """Find the windows in which every step is one period, and the first row of each."""
+        firsts, is_run = np.zeros(len(events), np.int64), np.zeros(len(events), bool)
+        if not self._sampling.is_regular:
+            return firsts, is_run
+        period, tolerance = 1 / self.rate, self._sampling.tolerance / self.rate
+        is_recorded = events == self._clip_to_ends(events)
+        inside = (is_recorded & ~self.runs_off(events, lags, linear=False)).nonzero()[0]
+        firsts[inside] = self._nearest(events[inside])[0] + lags[0]
+        inside = inside[(firsts[inside] >= 0) & (firsts[inside] + len(lags) <= self.length)]
+        is_run[inside] = True
+        # A neighbour on each side shows that no row outside the run is nearer.
+        count = min(len(lags) + 2, self.length)
+        lows = (firsts - 1).clip(0, self.length - count)
+        for batch, cut in window_batches(inside, count - 1, max(1, self._search.batch_times // 4)):
+            starts = lows[batch] + cut.start
+            stamps = self._read_runs(starts, cut.stop - cut.start + 1)
+            steps = np.diff(stamps)
+            is_run[batch] &= steps.max(axis=1) <= period + tolerance
+            is_run[batch] &= steps.min(axis=1) >= period - tolerance
+            # Small errors must not add up to half a period by either end.
+            for end in (0, steps.shape[1]):
+                wanted = events[batch] + (starts + end - firsts[batch] + lags[0]) * period
+                is_run[batch] &= np.abs(stamps[:, end] - wanted) <= period / 2 + tolerance
+        return firsts, is_run
+
+    def locate(self, events: Times, lags: Indices, linear: bool) -> SampleRows:
+        if self._sampling.is_regular and not linear:
+            events = self._break_ties(events)
+        times = events[:, None] + lags / self.rate
+        missing = self._is_beyond_ends(times, linear)
+        clipped = self._clip_to_ends(times)
+        steps, earlier, later = self._steps_around(clipped)
+        # The periods since the earlier row of the step, and until the later one.
+        since, until = (clipped - earlier) * self.rate, (later - clipped) * self.rate
+        distance = np.minimum(since, until)
+        slack = self._sampling.slack
+        missing |= distance > 1 + slack
+        # A sample that no row is close enough to is missing if its step is a gap.
+        is_apart = distance > slack if linear else (since > 0.5 + slack) & (until > 0.5 - slack)
+        doubtful = is_apart & ~missing & (since + until > LONG_STEP_PERIODS)
+        gaps = sampling.find_gaps(steps[doubtful], 1 / self.rate, self.length, self._read_runs)
+        missing[doubtful] = gaps
+        if not linear:
+            return SampleRows(np.where(until < since - slack, steps + 1, steps), missing)
+        weights = np.divide(since, since + until, out=np.zeros_like(since), where=is_apart)
+        return SampleRows(np.where(~is_apart & (until < since), steps + 1, steps), missing, weights)
+
+    @cached_property
+    def _excerpts(self) -> Times:
+        """The timestamps at the start, the middle and the end, as the rows of an array."""
+        if self.length < 2:
+            raise ValueError(f"'{self._name}' has too few timestamps to tell its sampling rate")
+        excerpts = self._read_runs(*sampling.choose_excerpts(self.length))
+        if not (ascends(excerpts[:, 0]) and ascends(excerpts[:, -1])):
+            raise self._order_error()
+        if not np.isfinite(excerpts[[0, -1], [0, -1]]).all():
+            raise ValueError(f"the timestamps of '{self._name}' are not finite")
+        return excerpts
+
+    @cached_property
+    def _sampling(self) -> Sampling:
+        return self._known if self._known else Sampling(self._excerpts, self._excerpts, self._name)
+
+    def _order_error(self) -> ValueError:
+        return ValueError(
+            f"the timestamps of '{self._name}' decrease (go backwards) or hold NaN; to read them "
+            f"all the same, call fastnwb.configure(max_checked_times={self.length})"
+        )
+
+    def _read_runs(self, firsts: Indices, count: int) -> Times:
+        """Read ``count`` timestamps from each first row on, as the rows of a float64 array."""
+        stamps = self.times(firsts, np.full(len(firsts), count))
+        return stamps.astype(float, copy=False).reshape(len(firsts), count)
+
+    def _clip_to_ends(self, times: Times) -> Times:
+        """Clip times to the first and the last timestamp. NaN becomes the first."""
+        return np.fmin(np.fmax(times, self._excerpts[0, 0]), self._excerpts[-1, -1])
+
+    def _is_beyond_ends(self, times: Times, linear: bool) -> Mask:
+        reach = (self._sampling.slack + (0 if linear else 0.5)) / self.rate
+        first, last = self._excerpts[0, 0], self._excerpts[-1, -1]
+        return ~((times >= first - reach) & (times <= last + reach))
+
+    def _step_of(self, times: Times) -> Indices:
         return (self.count_before(times) - 1).clip(0, self.length - 2)
 
-    def _nearest(self, times: Array) -> tuple[Indices, Array]:
-        """The sample nearest to each time, and the timestamps of the step that the time is in."""
-        # Up to the first gap in regular timestamps, the rate tells where a time is.
-        steps = _to_samples((times - self._ends[0]) * self.rate - 0.5).clip(0, self.length - 2)
-        pairs, slack = self._rows(steps, 2), self._slack / self.rate
+    def _nearest(self, times: Times) -> tuple[Indices, Times]:
+        """Return the row nearest to each time, and the two timestamps of the time's step."""
+        # Up to the first gap in regular timestamps, the rate tells the step without a search.
+        periods = (times - self._excerpts[0, 0]) * self.rate
+        steps = _round_to_rows(periods - 0.5).clip(0, self.length - 2)
+        pairs = self._read_runs(steps, 2)
+        slack = self._sampling.slack / self.rate
         wrong = ((times < pairs[:, 0] - slack) | (times > pairs[:, 1] + slack)).nonzero()[0]
         if len(wrong):
             steps[wrong] = self._step_of(times[wrong])
-            pairs[wrong] = self._rows(steps[wrong], 2)
-        return steps + (pairs[:, 1] - times < times - pairs[:, 0]), pairs
+            pairs[wrong] = self._read_runs(steps[wrong], 2)
+        return np.where(pairs[:, 1] - times < times - pairs[:, 0], steps + 1, steps), pairs
 
-    def _untied(self, events: Array) -> Array:
-        """Move events that are half way between two samples a little, so all places tip one way."""
-        within = np.fmin(np.fmax(events, self._ends[0]), self._ends[1])
-        early, late = self._nearest(within)[1].T
-        periods = (events - np.where(late - within < within - early, late, early)) * self.rate
-        # In a gap or beyond an end, the event's sample is where one would have been.
-        adrift = (events != within) | ((late - early) * self.rate > LONG_STEP_PERIODS)
-        offsets = periods - _to_samples(periods) * adrift
-        tied = np.abs(np.abs(offsets) - 0.5) <= self._slack
-        return events - np.where(tied, np.sign(offsets), 0) * 4 * self._slack / self.rate
+    def _break_ties(self, events: Times) -> Times:
+        """Move each event that is half way between two rows a little towards one of them.
 
-    def runs(self, events: Array, lags: range) -> tuple[Indices, Array]:
-        """Only regular timestamps make a run, which is then counted from the event's sample."""
-        firsts, regular = np.zeros(len(events), np.int64), np.zeros(len(events), bool)
-        width, period, slack = len(lags), 1 / self.rate, self._sampling.evenness / self.rate
-        if not self._sampling.is_regular:
-            return firsts, regular
-        recorded = (events >= self._ends[0]) & (events <= self._ends[1])
-        inside = (recorded & ~self.runs_off(events, lags, False)).nonzero()[0]
-        firsts[inside] = self._nearest(events[inside])[0] + lags[0]
-        inside = inside[(firsts[inside] >= 0) & (firsts[inside] + width <= self.length)]
-        # A neighbour on each side shows that no sample outside the run is nearer.
-        count = min(width + 2, self.length)
-        lows = (firsts - 1).clip(0, self.length - count)
-        regular[inside] = True
-        for some, part in tiles(inside, count - 1, max(1, self._search.batch // 4)):
-            starts = lows[some] + part.start
-            stamps = self._rows(starts, part.stop - part.start + 1)
-            steps = np.diff(stamps)
-            regular[some] &= (steps.max(axis=1) <= period + slack) & (
-                steps.min(axis=1) >= period - slack
-            )
-            for end in (0, steps.shape[1]):
-                wanted = events[some] + (starts + end - firsts[some] + lags[0]) * period
-                regular[some] &= np.abs(stamps[:, end] - wanted) <= period / 2 + slack
-        return firsts, regular
+        Otherwise rounding errors would decide anew at each lag, and repeat or skip rows.
+        """
+        clipped = self._clip_to_ends(events)
+        earlier, later = self._nearest(clipped)[1].T
+        nearest = np.where(later - clipped < clipped - earlier, later, earlier)
+        periods = (events - nearest) * self.rate
+        # In a gap or beyond an end, measure from where a row would have been.
+        lacks_row = (events != clipped) | ((later - earlier) * self.rate > LONG_STEP_PERIODS)
+        fractions = np.where(lacks_row, periods - _round_to_rows(periods), periods)
+        is_tied = np.abs(np.abs(fractions) - 0.5) <= self._sampling.slack
+        nudges = np.where(is_tied, np.sign(fractions), 0) * 4 * self._sampling.slack
+        return events - nudges / self.rate
 
-    def locate(self, events: Array, lags: Indices, linear: bool) -> Places:
-        if self._sampling.is_regular and not linear:
-            events = self._untied(events)
-        times = events[:, None] + lags / self.rate
-        missing = self._beyond_ends(times, linear)
-        times = np.fmin(np.fmax(times, self._ends[0]), self._ends[1])
-        steps, early, late = self._brackets(times)
-        # In periods, from here on.
-        since, until, slack = (times - early) * self.rate, (late - times) * self.rate, self._slack
-        distance = np.minimum(since, until)
-        missing |= distance > 1 + slack
-        apart = distance > slack if linear else (since > 0.5 + slack) & (until > 0.5 - slack)
-        doubtful = apart & ~missing & (since + until > LONG_STEP_PERIODS)
-        missing[doubtful] = self._are_gaps(steps[doubtful])
-        if not linear:
-            return Places(steps + (until < since - slack), missing)
-        weights = np.divide(since, since + until, out=np.zeros_like(since), where=apart)
-        return Places(steps + (~apart & (until < since)), missing, weights)
+    def _steps_around(self, times: Times) -> tuple[Indices, Times, Times]:
+        """Return the step of each time and its two timestamps. Each row of ``times`` ascends.
 
-    def _brackets(self, times: Array) -> tuple[Indices, Array, Array]:
-        """For rows of ascending times: the step that each lies in, and the two ends of that."""
+        Only the ends of each row are searched for. All timestamps between them are then read.
+        """
         lows, highs = self._step_of(times[:, [0, -1]].ravel()).reshape(-1, 2).T
         cover = from_runs(lows + self.first, np.maximum(highs - lows, 0) + 2).cover(0)
         stamps = take_rows(self._search.times, cover, exact=True).astype(float, copy=False)
         if not ascends(stamps):
-            raise self._disorder()
-        places = (stamps.searchsorted(times) - 1).clip(0, len(stamps) - 2)
-        if isinstance(cover, Stride):
-            return places + (cover.first - self.first), stamps[places], stamps[places + 1]
-        return (
-            places + (lows - cover.position_of(lows + self.first))[:, None],
-            stamps[places],
-            stamps[places + 1],
-        )
-
-    def _are_gaps(self, steps: Indices) -> Array:
-        distinct, inverse = np.unique(steps, return_inverse=True)
-        firsts, count = neighbourhoods(distinct, self.length)
-        gaps, most = np.empty(len(distinct), bool), settings.costs.batch_indices // NEIGHBOURS + 1
-        for some in (slice(i, i + most) for i in range(0, len(distinct), most)):
-            stamps = self._rows(firsts[some], count)
-            gaps[some] = are_gaps(stamps, (distinct - firsts)[some], 1 / self.rate)
-        return gaps[inverse]
+            raise self._order_error()
+        positions = (stamps.searchsorted(times) - 1).clip(0, len(stamps) - 2)
+        shifts = lows - cover.position_of(lows + self.first)
+        return positions + shifts[:, None], stamps[positions], stamps[positions + 1]

@@ -1,31 +1,42 @@
-"""Check the arguments that the analysis calls share.
+"""Check and convert what the analysis calls are given: times, fill values and data."""
 
-One way to read from fast arrays, stock datasets, arrays in memory and lists.
-"""
-
-from collections.abc import Collection
-from typing import Any, TypeAlias, cast
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
-from hdmf.container import Data
 from hdmf.data_utils import AbstractDataChunkIterator, DataIO
 from hdmf.term_set import TermSetWrapper
 
-from fastnwb._arrays.protocols import Indexable, reader_of
+from fastnwb._arrays.protocols import Indexable
 from fastnwb._plugin.adoption import as_fast_array
-from fastnwb._selection.axes import Array, Axis
-from fastnwb._selection.keys import AxisKey
-from fastnwb._tables.columns import is_fast
-from fastnwb._tables.taking import as_array, take_rows
+from fastnwb._selection.axes import Array
+from fastnwb._tables.time_search import Times
+
+
+class SupportsArray(Protocol):
+    """Anything that NumPy makes an array of, such as an ``h5py.Dataset``."""
+
+    def __array__(self) -> Array: ...
+
 
 # A list, an array or a pandas column of times.
 Seconds: TypeAlias = Collection[float]
+# The value for samples or bins that have no data.
 Fill: TypeAlias = complex | str | bytes | np.generic
+# Integers or booleans in a container. pandas' classes take no type arguments at run time.
+KeyArray: TypeAlias = Array | pd.Series | pd.Index | pd.api.extensions.ExtensionArray
+# A key that selects rows or channels by their positions, or by a mask.
+PositionKey: TypeAlias = (
+    SupportsIndex | slice | range | Sequence[SupportsIndex | np.bool_] | KeyArray | SupportsArray
+)
 
 
-def as_seconds(times: object, argument: str, name: str) -> Array:
-    """A vector of floats, in the precision that they have. pandas' missing values become NaN."""
+def as_seconds(times: object, argument: str, name: str) -> Times:
+    """Return a vector of floats, in the precision that they have. pandas' NA becomes NaN.
+
+    Errors name the ``argument``, and by ``name`` the series or column that it is for.
+    """
     seconds = np.asarray(times)
     if seconds.dtype.kind == "O" and not any(isinstance(t, (str, bytes)) for t in seconds.flat):
         seconds = np.where(pd.isna(seconds), np.nan, seconds).astype(float)
@@ -38,53 +49,46 @@ def as_seconds(times: object, argument: str, name: str) -> Array:
     return seconds if seconds.dtype.kind == "f" else seconds.astype(float)
 
 
-def as_intervals(starts: object, stops: object, name: str) -> tuple[Array, Array]:
-    """Two vectors of float64."""
+def as_intervals(starts: object, stops: object, name: str) -> tuple[Times, Times]:
+    """Return the starts and the stops as two float64 vectors of one length."""
     firsts, lasts = as_seconds(starts, "starts", name), as_seconds(stops, "stops", name)
     if len(firsts) != len(lasts):
-        raise ValueError(
-            f"starts and stops for '{name}' must have one length, "
-            f"not {len(firsts)} and {len(lasts)}"
-        )
+        lengths = f"{len(firsts)} and {len(lasts)}"
+        raise ValueError(f"starts and stops for '{name}' must have one length, not {lengths}")
     return firsts.astype(float, copy=False), lasts.astype(float, copy=False)
 
 
-def holding(dtype: np.dtype[Any], fill: Fill, argument: str, name: str) -> np.dtype[Any]:
-    """``dtype`` if it can hold ``fill``, and else the smallest that holds both."""
+def dtype_holding(dtype: np.dtype[Any], fill: Fill, argument: str, name: str) -> np.dtype[Any]:
+    """Return ``dtype`` if it can hold ``fill``, and else the smallest dtype that holds both."""
     value = np.asarray(fill)
     if value.ndim:
         raise TypeError(f"{argument} for '{name}' must be a single value")
-    if value.dtype.kind not in "biufc" or dtype.kind not in "biuf":
-        if dtype.kind in "biufc" and value.dtype.kind not in "biufc":
-            raise TypeError(f"{argument} for '{name}' must be a number, not {fill!r}")
-        return dtype
-    if dtype.kind == "f" and value.dtype.kind != "c":
+    if dtype.kind in "biufc" and value.dtype.kind not in "biufc":
+        raise TypeError(f"{argument} for '{name}' must be a number, not {fill!r}")
+    if dtype.kind not in "biuf" or (dtype.kind == "f" and value.dtype.kind != "c"):
         return dtype
     with np.errstate(invalid="ignore"):
         fits = value.dtype.kind != "c" and value.astype(dtype) == value
     return dtype if fits else np.promote_types(dtype, value.dtype)
 
 
-def readable(data: object, name: str) -> Indexable:
-    """``data`` as something that has a shape and takes slices."""
+def as_indexable(data: object, name: str) -> Indexable:
+    """Turn the ``data`` of a series or a column into something that has a shape and takes slices.
+
+    hdmf's wrappers are removed, lists become arrays, and stock datasets are read through fastnwb.
+    """
     while isinstance(data, (DataIO, TermSetWrapper)):
         data = data.data if isinstance(data, DataIO) else data.value
     if isinstance(data, AbstractDataChunkIterator):
         raise TypeError(f"the data of '{name}' is an iterator, which reading would use up")
-    if isinstance(data, (list, tuple)):
-        numbers = not data or isinstance(data[0], (bool, int, float, list, np.number, np.ndarray))
-        numbers = numbers or isinstance(data[0], np.bool_) or _is_tuple_of_numbers(data[0])
-        return np.asarray(data) if numbers else np.fromiter(data, object, len(data))
-    return cast(Indexable, as_fast_array(data))
+    if not isinstance(data, (list, tuple)):
+        return cast(Indexable, as_fast_array(data))
+    if not data or _is_numeric(data[0]):
+        return np.asarray(data)
+    return np.fromiter(data, object, len(data))
 
 
-def _is_tuple_of_numbers(item: object) -> bool:
-    return type(item) is tuple and all(isinstance(part, (int, float, np.number)) for part in item)
-
-
-def take_values(column: Data, rows: Axis) -> Array:
-    """The stored values of a column, with text decoded and references resolved."""
-    data = readable(column.data, column.name)
-    if is_fast(data) and reader_of(data) is None:
-        return as_array(data[AxisKey(rows, exact=True)])
-    return take_rows(data, rows, exact=True)
+def _is_numeric(row: object) -> bool:
+    if type(row) is tuple:
+        return all(isinstance(item, (int, float, np.number)) for item in row)
+    return isinstance(row, (int, float, list, np.number, np.bool_, np.ndarray))

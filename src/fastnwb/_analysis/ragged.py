@@ -1,23 +1,46 @@
-"""A ragged column as flat arrays."""
+"""Read a ragged column as flat arrays: `read_ragged`, and the `Ragged` that it returns."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from hdmf.common import VectorIndex
 
-from fastnwb._analysis.inputs import readable, take_values
-from fastnwb._arrays.protocols import Values, reader_of
+from fastnwb._analysis.inputs import PositionKey, as_indexable
+from fastnwb._arrays.protocols import reader_of
 from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_runs, offsets_of
 from fastnwb._selection.keys import AxisKey
+from fastnwb._tables.columns import is_fast
 from fastnwb._tables.offsets import bounds, levels_of
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows, refuse_misleading
-from fastnwb._tables.taking import take_rows
+from fastnwb._tables.taking import as_array, take_rows
 
 
+# Pickles name this module, this class and its fields, so those names must stay.
 @dataclass(frozen=True, eq=False)
 class Ragged:
-    """Row ``i`` of the innermost level is ``values[offsets[-1][i] : offsets[-1][i + 1]]``.
+    """The rows of a ragged column as flat arrays, as `read_ragged` returns them.
 
-    Each array of ``offsets`` starts at 0, and points into the next one, outermost first.
+    ``len(ragged)`` is the number of rows. ``ragged[i]`` gives a row as the column does, made of
+    views of ``values``. A slice, a list of positions or a mask gives a list of rows.
+
+    Attributes
+    ----------
+    values : numpy.ndarray
+        The values of all the rows, end to end.
+    offsets : tuple of numpy.ndarray
+        An int64 array for each ragged level, with the outermost first. Each starts at 0 and
+        points into the next, and the last into ``values``. So row ``i`` of the innermost level is
+        ``values[offsets[-1][i] : offsets[-1][i + 1]]``.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> import numpy as np
+    >>> ragged = fastnwb.Ragged(np.array([5, 6, 7]), (np.array([0, 2, 2, 3]),))
+    >>> len(ragged), ragged[0]
+    (3, array([5, 6]))
+    >>> [row.tolist() for row in ragged[1:]]
+    [[], [7]]
     """
 
     values: Array
@@ -26,34 +49,63 @@ class Ragged:
     def __len__(self) -> int:
         return len(self.offsets[0]) - 1
 
-    def __getitem__(self, key: object) -> Values:
-        """A row as the column gives it, with views of ``values``; or a list of several rows."""
+    def __getitem__(self, key: PositionKey) -> Any:
         rows = parse_rows(key, len(self))
         if isinstance(rows, int):
             return self._row(0, rows)
         listed = range(len(self))[rows] if isinstance(rows, slice) else rows.tolist()
         return [self._row(0, row) for row in listed]
 
-    def _row(self, level: int, row: int) -> Values:
+    def _row(self, level: int, row: int) -> Array | list[object]:
         start, stop = self.offsets[level][row : row + 2].tolist()
         if level + 1 == len(self.offsets):
             return self.values[start:stop]
         return [self._row(level + 1, inner) for inner in range(start, stop)]
 
 
-def read_ragged(column: VectorIndex, rows: object = None) -> Ragged:
-    """Read a ragged column without making an object for each row.
+def read_ragged(column: VectorIndex, rows: PositionKey | None = None) -> Ragged:
+    """Read a ragged column as flat arrays, without making an object for each row.
 
-    The result has ``values``, one flat array, and ``offsets``, an array for each ragged level with
-    the outermost first. Each starts at 0 and points into the next, and the last into ``values``.
-    It also has a length, and an index gives a row as the column does.
+    Parameters
+    ----------
+    column : hdmf.common.VectorIndex
+        A ragged column of any depth, such as ``units["waveforms"]``. It may be in memory, or in a
+        file that stock pynwb opened.
+    rows : int, slice, range, sequence, array, pandas.Series or pandas.Index, optional
+        The positions (not the ids) of the rows, in the order wanted, or a mask. All rows by
+        default.
 
-    :param column: A ragged column of any depth, such as ``units["waveforms"]``.
-    :param rows: Positions (not ids), a slice or a mask, in the order wanted. All rows by default.
+    Returns
+    -------
+    Ragged
+        The ``values`` in one flat array, and the ``offsets`` of each ragged level.
 
-    >>> ragged = read_ragged(units["spike_times"], rows=[7, 2])
-    >>> len(ragged.offsets[0]), int(ragged.offsets[0][-1]) == len(ragged.values)
-    (3, True)
+    Raises
+    ------
+    TypeError
+        If the column is not ragged. ``table.spike_times`` is only the values of a ragged column;
+        write ``table["spike_times"]``.
+    IndexError
+        If a row is out of range.
+    ValueError
+        If ``rows`` is a pandas key that tables refuse (see :doc:`/usage`).
+    MemoryError
+        If the result cannot fit in memory.
+
+    Notes
+    -----
+    Text is decoded and references are resolved. A region gives the numbers of its rows.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> with fastnwb.FastNWBHDF5IO("session.nwb") as io:
+    ...     ragged = fastnwb.read_ragged(io.read().units["spike_times"], rows=[7, 2])
+    >>> len(ragged)
+    2
+    >>> (offsets,) = ragged.offsets
+    >>> ragged.values[offsets[1] : offsets[2]].tolist() == ragged[1].tolist()  # row 2
+    True
     """
     if not isinstance(column, VectorIndex):
         raise TypeError(
@@ -62,22 +114,31 @@ def read_ragged(column: VectorIndex, rows: object = None) -> Ragged:
         )
     if hasattr(column.parent, "colnames"):
         refuse_misleading(rows, column.parent)
-    levels, values = levels_of(column)
-    wanted = select_rows(rows, len(column))
-    offsets = []
-    for level in levels:
-        starts, lengths = level_bounds(level, wanted)
-        offsets.append(offsets_of(lengths))
-        wanted = from_runs(starts, lengths)
-    return Ragged(take_values(values, wanted), tuple(offsets))
+    return take_ragged(column, select_rows(rows, len(column)))
 
 
-def select_rows(rows: object, length: int) -> Axis:
+def select_rows(rows: PositionKey | None, length: int) -> Axis:
     return axis_of_rows(slice(None) if rows is None else parse_rows(rows, length), length)
 
 
+def take_ragged(column: VectorIndex, rows: Axis) -> Ragged:
+    """Read rows of a ragged column. The rows of each level select runs of rows in the next."""
+    levels, target = levels_of(column)
+    offsets = []
+    for level in levels:
+        starts, lengths = level_bounds(level, rows)
+        offsets.append(offsets_of(lengths))
+        rows = from_runs(starts, lengths)
+    data = as_indexable(target.data, target.name)
+    # The wrappers that decode text and resolve references have no reader, but pass the key on.
+    if is_fast(data) and reader_of(data) is None:
+        return Ragged(as_array(data[AxisKey(rows, exact=True)]), tuple(offsets))
+    return Ragged(take_rows(data, rows, exact=True), tuple(offsets))
+
+
 def level_bounds(level: VectorIndex, rows: Axis) -> tuple[Indices, Indices]:
-    data = readable(level.data, level.name)
+    """Return where each of the rows starts in the target of ``level``, and its length."""
+    data = as_indexable(level.data, level.name)
     if reader := reader_of(data):
         return bounds(level, reader.read, rows)
     loaded = take_rows(data, Stride(0, len(level)))

@@ -1,4 +1,4 @@
-"""The clock of a series, and its samples: some channels of them, as stored or in units."""
+"""The two sides of a ``TimeSeries``: a reader of its data, and the clock of its rows."""
 
 from collections.abc import Mapping
 from copy import copy
@@ -12,7 +12,7 @@ from hdmf.common import DynamicTableRegion
 
 from fastnwb._analysis.broken_clocks import BrokenClock
 from fastnwb._analysis.clocks import RateClock, TimestampClock
-from fastnwb._analysis.inputs import readable
+from fastnwb._analysis.inputs import PositionKey, as_indexable
 from fastnwb._analysis.order import OrderCheck
 from fastnwb._arrays.memory import check_fits
 from fastnwb._arrays.protocols import Indexable, read_from, reader_of
@@ -23,8 +23,8 @@ from fastnwb._tables.taking import RowSubset, take_rows
 from fastnwb._tables.time_search import TimeSearch
 
 
-class Series(Protocol):
-    """What is read of a ``TimeSeries``, whose fields hdmf makes at run time."""
+class SeriesLike(Protocol):
+    """The fields of a ``TimeSeries`` that are read. hdmf makes them only at run time."""
 
     name: str
     data: object
@@ -36,23 +36,23 @@ class Series(Protocol):
     fields: Mapping[str, object]
 
 
-class Samples:
-    """Reads rows of a series."""
+class SeriesReader:
+    """Reads rows of a series' data: all channels or some, as they are stored or in units."""
 
-    def __init__(self, series: Series, channels: object, in_units: bool) -> None:
+    def __init__(self, series: SeriesLike, channels: PositionKey | None, in_units: bool) -> None:
         if not hasattr(series, "timestamps"):
             raise TypeError(f"expected a TimeSeries, not {type(series).__name__}")
         self.series, self.in_units = series, in_units
-        data = series.data
-        if (reader := reader_of(data)) is None:
-            reader = reader_of(data := readable(data, series.name))
-        self._data: Indexable = data  # type: ignore[assignment]
-        self._reader = reader
-        shape = (self._reader or self._data).shape
+        self._data: Indexable = series.data  # type: ignore[assignment]
+        self._reader = reader_of(self._data)
+        if self._reader is None:
+            self._data = as_indexable(self._data, self.series.name)
+            self._reader = reader_of(self._data)
+        shape = self._reader.shape if self._reader else self._data.shape
         self.length = shape[0]
-        self._columns = None if channels is None else _parse_channels(series, channels, shape)
+        self._channels = None if channels is None else _parse_channels(series, channels, shape)
 
-    def subset(self, spans: Indices) -> "Samples":
+    def subset(self, spans: Indices) -> "SeriesReader":
         """Return a reader of only the rows in these spans, as if the others were deleted."""
         subset = copy(self)
         subset._data = RowSubset(self._data, spans)
@@ -60,29 +60,31 @@ class Samples:
         subset.length = len(subset._data)
         return subset
 
-    def run(self, first: int, count: int) -> Array:
-        """Consecutive samples. A loop over events spends its time here."""
-        if self._reader and self._columns is None and not self.in_units:
+    def take_run(self, first: int, count: int) -> Array:
+        """Read consecutive rows. A user's loop over events spends its time here."""
+        if self._reader and self._channels is None and not self.in_units:
             return self._reader.read(slice(first, first + count))
         return self.take(Stride(first, count))
 
     def take(self, rows: Axis) -> Array:
+        # A reader checks by itself that stored values fit in memory.
         if not self._reader or self.in_units:
-            like = self.nothing()
-            check_fits(f"'{self.series.name}'", (rows.count, *like.shape[1:]), like.dtype)
-        stored = take_rows(self._data, rows, self._columns)
+            empty = self.empty()
+            check_fits(f"'{self.series.name}'", (rows.count, *empty.shape[1:]), empty.dtype)
+        stored = take_rows(self._data, rows, self._channels)
         if not self.in_units:
             return stored
-        values = stored if like.dtype == stored.dtype else np.empty(stored.shape, like.dtype)
-        step = max(1, settings.costs.buffer_bytes // max(1, values[:1].nbytes))
+        values = stored if empty.dtype == stored.dtype else np.empty(stored.shape, empty.dtype)
         scale = self._scale(stored.ndim)
-        for first in range(0, len(stored), step):
-            values[first : first + step] = stored[first : first + step] * scale + self.series.offset
+        # A few rows at a time keep the temporary arrays small.
+        most = max(1, settings.costs.buffer_bytes // max(1, values[:1].nbytes))
+        for first in range(0, len(stored), most):
+            values[first : first + most] = stored[first : first + most] * scale + self.series.offset
         return values
 
-    def nothing(self) -> Array:
-        """No samples, in the shape and the dtype that samples have."""
-        stored = take_rows(self._data, Stride(0, 0), self._columns)
+    def empty(self) -> Array:
+        """Return an array without rows, which has the channels and the dtype of any other read."""
+        stored = take_rows(self._data, Stride(0, 0), self._channels)
         if not self.in_units:
             return stored
         if stored.dtype.kind not in "biufc":
@@ -90,70 +92,71 @@ class Samples:
         return stored * self._scale(stored.ndim) + self.series.offset
 
     def _scale(self, ndim: int) -> float | Array:
-        series = self.series
-        if "channel_conversion" not in series.fields:
-            return series.conversion
-        each = series.conversion * np.asarray(series.fields["channel_conversion"])
-        scale = each if self._columns is None else each[self._columns]
+        """Return the factor into units, shaped to multiply rows that have ``ndim`` dimensions."""
+        if "channel_conversion" not in self.series.fields:
+            return self.series.conversion
+        each = self.series.conversion * np.asarray(self.series.fields["channel_conversion"])
+        scale = each if self._channels is None else each[self._channels]
         return np.reshape(scale, (-1, *[1] * (ndim - 2))) if np.ndim(scale) else scale
 
 
-def clock_of(samples: Samples, searches: int) -> RateClock | TimestampClock | BrokenClock:
-    """``searches`` tells about how many times will be looked for."""
-    series = samples.series
-    if (stored := series.timestamps) is None:
-        if (rate := series.rate) is None or not 0 < rate < inf:
+def clock_of(reader: SeriesReader, searches: int) -> RateClock | TimestampClock | BrokenClock:
+    """Make the clock of a series, in which about ``searches`` times will be looked for."""
+    series = reader.series
+    stored = series.timestamps
+    if stored is None:
+        rate = series.rate
+        if rate is None or not 0 < rate < inf:
             raise ValueError(f"'{series.name}' has no timestamps, and its rate is {rate}")
-        return RateClock(float(series.starting_time or 0), float(rate), samples.length)
-    timestamps = readable(stored, series.name)
-    if timestamps.shape[0] and not samples.length:
+        start = series.starting_time
+        return RateClock(float(start) if start else 0.0, float(rate), reader.length)
+    timestamps = as_indexable(stored, series.name)
+    if timestamps.shape[0] and not reader.length:
         raise ValueError(f"'{series.name}' has timestamps but no data, which may be external")
-    length, search = min(samples.length, timestamps.shape[0]), TimeSearch(timestamps)
-    check = OrderCheck(timestamps, span := (0, length))
+    length = min(reader.length, timestamps.shape[0])
+    search = TimeSearch(timestamps)
+    check = OrderCheck(search, (0, length))
     if search.is_short(length, searches):
         search = TimeSearch(np.asarray(read_from(timestamps, slice(length))))
     if disorder := check.disorder(search):
         return BrokenClock(search, disorder, series.name)
-    return TimestampClock(search, span, series.name)
+    return TimestampClock(search, (0, length), series.name)
 
 
 def without_nan(
-    samples: Samples, clock: BrokenClock
-) -> tuple[Samples, TimestampClock | BrokenClock]:
-    """Return the samples and the clock as if those with a NaN or infinite time were deleted."""
+    reader: SeriesReader, clock: BrokenClock
+) -> tuple[SeriesReader, TimestampClock | BrokenClock]:
+    """Return the reader and the clock as if the rows with a NaN or infinite time were deleted."""
     disorder = clock.disorder
     if len(disorder.finite_spans) == 1:
-        return samples, clock
-    samples = samples.subset(disorder.finite_spans)
-    timestamps = RowSubset(clock.search.times, disorder.finite_spans)
+        return reader, clock
+    reader = reader.subset(disorder.finite_spans)
     # A copy keeps the prices of the medium that holds the timestamps.
     search = copy(clock.search)
-    search.times = timestamps
-    breaks = timestamps.count_before(disorder.breaks)
-    if len(breaks) == 2:  # only the start and the end
-        return samples, TimestampClock(search, (0, samples.length), clock.name)
-    borders = timestamps.count_before(disorder.borders)
-    where = f"decrease at index {disorder.breaks[1]}"
-    disorder = replace(disorder, where=where, borders=borders, breaks=breaks)
-    return samples, BrokenClock(search, disorder, clock.name)
+    search.times = timestamps = RowSubset(search.times, disorder.finite_spans)
+    if len(disorder.breaks) == 2:  # only the start and the end
+        return reader, TimestampClock(search, (0, reader.length), clock.name)
+    fault = f"decrease at index {disorder.breaks[1]}"
+    borders, breaks = map(timestamps.count_before, (disorder.borders, disorder.breaks))
+    disorder = replace(disorder, fault=fault, borders=borders, breaks=breaks)
+    return reader, BrokenClock(search, disorder, clock.name)
 
 
-def _parse_channels(series: Series, channels: object, shape: tuple[int, ...]) -> Rows:
+def _parse_channels(series: SeriesLike, channels: PositionKey, shape: tuple[int, ...]) -> Rows:
     if len(shape) < 2:
         raise ValueError(f"'{series.name}' has one dimension, and so no channels")
     if isinstance(channels, (pd.Series, pd.Index)):
-        field, ids = _channel_ids(series, shape[1])
-        code = f"series.{field}[:].index" if field else "ids_of_channels"
-        labels = LabelledAxis(
-            series.name, "channels", shape[1], "id", lambda: ids, "channels={}", code
-        )
-        refuse_mislabelled(channels, labels)
+        code, ids = _channel_ids(series, shape[1])
+        usage = "channels={}"
+        axis = LabelledAxis(series.name, "channels", shape[1], "id", lambda: ids, usage, code)
+        refuse_mislabelled(channels, axis)
     return parse_rows(channels, shape[1])
 
 
-def _channel_ids(series: Series, count: int) -> tuple[str | None, Indices]:
-    """The region of electrodes or ROIs that the channels stand for, and their ids."""
+def _channel_ids(series: SeriesLike, count: int) -> tuple[str, Indices]:
+    """Return code that gives the ids of the channels' electrodes or ROIs, and those ids."""
     for name, field in series.fields.items():
         if isinstance(field, DynamicTableRegion) and len(field) == count:
-            return name, np.asarray(field.table.id[:])[np.asarray(field.data[:])]
-    return None, np.arange(count)
+            ids = np.asarray(field.table.id[:])[np.asarray(field.data[:])]
+            return f"series.{name}[:].index", ids
+    return "ids_of_channels", np.arange(count)

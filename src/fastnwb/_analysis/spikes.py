@@ -1,125 +1,149 @@
-"""The spike trains of some rows of a table.
+"""Read the spikes of many units in many intervals: `read_spikes`.
 
-The spikes of many units in many intervals.
+The *train* of a unit is its spike times. A long train is searched in storage for the ends of the
+intervals, and a short one is loaded whole and searched in memory.
 """
 
-from collections.abc import Iterator
 from itertools import compress, islice, pairwise
 
 import numpy as np
 from hdmf.common import DynamicTable, VectorIndex
 
-from fastnwb._analysis.inputs import Seconds, as_intervals, readable
+from fastnwb._analysis.inputs import PositionKey, Seconds, as_indexable, as_intervals
 from fastnwb._analysis.ragged import level_bounds, select_rows
 from fastnwb._arrays.memory import check_bytes_fit, fits_in_memory
 from fastnwb._selection.axes import Array, Indices, expand_runs, offsets_of
 from fastnwb._settings import settings
 from fastnwb._tables.row_keys import refuse_misleading
-from fastnwb._tables.time_search import Span, TimeSearch, ascends, bisect_train
+from fastnwb._tables.time_search import TimeSearch, ascends, bisect_train, spans_of
 
-
-class Trains:
-    """Where each train is stored, and how to search them."""
-
-    def __init__(self, units: DynamicTable, rows: object) -> None:
-        column = units.get("spike_times") if hasattr(units, "colnames") else None
-        if not isinstance(column, VectorIndex):
-            raise TypeError(
-                f"expected a table with a ragged 'spike_times' column, not this "
-                f"{type(units).__name__}"
-            )
-        refuse_misleading(rows, units)
-        self.name = f"{units.name}/spike_times"
-        self.rows = select_rows(rows, len(column))
-        firsts, counts = level_bounds(column, self.rows)
-        self.spans: list[Span] = list(zip(firsts.tolist(), (firsts + counts).tolist(), strict=True))
-        self.search = TimeSearch(readable(column.target.data, column.target.name))
-
-    def choose(self, intervals: int) -> tuple[list[bool], list[Span]]:
-        """Which trains are searched for so many intervals rather than loaded, and their spans."""
-        searched = self.search.worth_searching(self.spans, intervals)
-        return searched, list(compress(self.spans, searched))
-
-
-# An array without its values, and its place in a list.
+# The memory that an array takes without its values, together with its entry in a list.
 ARRAY_BYTES = 120
 
 
+class SpikeTrains:
+    """The trains of the selected rows of a table of units, before any spike is read."""
+
+    def __init__(self, units: DynamicTable, rows: PositionKey | None) -> None:
+        column = units.get("spike_times") if hasattr(units, "colnames") else None
+        if not isinstance(column, VectorIndex):
+            kind = type(units).__name__
+            raise TypeError(f"expected a table with a ragged 'spike_times' column, not this {kind}")
+        refuse_misleading(rows, units)
+        self.name = f"{units.name}/spike_times"
+        self.rows = select_rows(rows, len(column))
+        # Where each train is among the spike times of all units, which ``search`` reads.
+        self.spans = spans_of(*level_bounds(column, self.rows))
+        self.search = TimeSearch(as_indexable(column.target.data, column.target.name))
+
+
 def read_spikes(
-    units: DynamicTable, starts: Seconds, stops: Seconds, *, rows: object = None
+    units: DynamicTable, starts: Seconds, stops: Seconds, *, rows: PositionKey | None = None
 ) -> list[list[Array]]:
-    """For each unit, a list with the spike times in each interval.
+    """Read the spike times of each unit in each interval.
 
-    ``result[u][i]`` equals ``units.get_unit_spike_times(row, in_interval=(starts[i], stops[i]))``
-    for the ``u``-th of ``rows``, so both ends of an interval are included. Starts and stops are
-    compared as float64. An interval with a NaN for an end has no spikes.
+    Parameters
+    ----------
+    units : pynwb.misc.Units
+        A table with a ragged ``spike_times`` column. It may be in memory, or in a file that stock
+        pynwb opened.
+    starts, stops : list, array or pandas column of float
+        When each interval starts and stops, in seconds. Both ends are included.
+    rows : int, slice, range, sequence, array, pandas.Series or pandas.Index, optional
+        The positions (not the ids) of the units, in the order wanted, or a mask. All units by
+        default.
 
-    :param units: A table with a ragged ``spike_times`` column.
-    :param starts: When each interval starts, in seconds.
-    :param stops: When each interval stops, in seconds.
-    :param rows: Positions (not ids), a slice or a mask, in the order wanted. All units by default.
+    Returns
+    -------
+    list of list of numpy.ndarray
+        A list for each unit, with an array of spike times for each interval.
 
-    >>> spikes = read_spikes(units, [5.0, 9.0, 12.0], [6.0, 9.5, 13.0], rows=[7, 2])
+    Raises
+    ------
+    TypeError
+        If the table has no ragged ``spike_times`` column, or a start or a stop is not a number.
+    ValueError
+        If starts and stops differ in length, or if ``rows`` is a pandas key that tables refuse
+        (see :doc:`/usage`).
+    IndexError
+        If a row is out of range.
+    MemoryError
+        If the result cannot fit in memory.
+
+    See Also
+    --------
+    bin_spikes : For counts of spikes around events.
+
+    Notes
+    -----
+    Each array equals ``units.get_unit_spike_times(row, in_interval=(start, stop))``. But an
+    interval with a NaN for an end, such as a missed trial, has no spikes.
+
+    The order of a train is not checked. An unsorted train gives what stock's bisection gives, which
+    may miss spikes. See :doc:`/reading-by-time`.
+
+    Starts and stops count as ``np.float64``, in whatever container they come. Given Python floats,
+    stock's method under NumPy 2 would compare float32 spike times in float32.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> with fastnwb.FastNWBHDF5IO("session.nwb") as io:
+    ...     units = io.read().units
+    ...     spikes = fastnwb.read_spikes(units, [5.0, 9.0, 12.0], [6.0, 9.5, 13.0], rows=[7, 2])
     >>> len(spikes), len(spikes[0])
     (2, 3)
+    >>> all(9.0 <= time <= 9.5 for time in spikes[0][1])  # row 7, in the second interval
+    True
     """
-    trains = Trains(units, rows)
+    trains = SpikeTrains(units, rows)
+    search = trains.search
     intervals = _Intervals(starts, stops, trains.name)
-    name, itemsize = f"'{trains.name}'", trains.search.times.dtype.itemsize
-    arrays = len(trains.spans) * len(intervals.real)
-    check_bytes_fit(name, f"{arrays} arrays", arrays * ARRAY_BYTES)
+    arrays = len(trains.spans) * len(intervals.has_ends)
+    check_bytes_fit(f"'{trains.name}'", f"{arrays} arrays", arrays * ARRAY_BYTES)
 
-    searched, long = trains.choose(len(intervals.pairs))
-    found = trains.search.between(long, intervals.pairs)
-    short = list(compress(trains.spans, [not chosen for chosen in searched]))
+    is_long = search.worth_searching(trains.spans, len(intervals.pairs))
+    found = search.between(list(compress(trains.spans, is_long)), intervals.pairs)
+    short = list(compress(trains.spans, [not long for long in is_long]))
 
-    def located() -> Iterator[tuple[Array, Indices, Indices]]:
-        return ((train, *intervals.locate(train)) for train in trains.search.load(short))
-
+    # The spikes of the short trains are counted only if the most that there could be do not fit.
+    itemsize = search.times.dtype.itemsize
     spikes = sum(high - low for low, high in found)
-    most = spikes + intervals.depth() * sum(high - low for low, high in short)
+    most = spikes + intervals.most_overlapping() * sum(high - low for low, high in short)
     if not fits_in_memory(most * itemsize + arrays * ARRAY_BYTES):
-        spikes += sum(int(counts.sum()) for _, _, counts in located())
-        check_bytes_fit(name, f"{spikes} spikes", spikes * itemsize + arrays * ARRAY_BYTES)
+        spikes += sum(int(intervals.locate(train)[1].sum()) for train in search.load(short))
+        nbytes = spikes * itemsize + arrays * ARRAY_BYTES
+        check_bytes_fit(f"'{trains.name}'", f"{spikes} spikes", nbytes)
 
-    parts, loaded = trains.search.load(found), located()
-    return [
-        intervals.spread([part.copy() for part in islice(parts, len(intervals.pairs))], trains)
-        if chosen
-        else intervals.spread(_cut(*next(loaded)), trains)
-        for chosen in searched
-    ]
-
-
-def _cut(train: Array, firsts: Indices, counts: Indices) -> list[Array]:
-    """Views of one new array, which holds only the spikes in the intervals."""
-    offsets = offsets_of(counts).tolist()
-    if offsets[-1] > settings.costs.long_run_rows * len(counts):
-        spans = zip(firsts.tolist(), (firsts + counts).tolist(), strict=True)
-        kept = np.concatenate([train[low:high] for low, high in spans], dtype=train.dtype)
-    else:
-        kept = train[expand_runs(firsts, counts)]
-    return [kept[start:stop] for start, stop in pairwise(offsets)]
+    found_spikes, short_trains = search.load(found), search.load(short)
+    result = []
+    for long in is_long:
+        if long:
+            own = [run.copy() for run in islice(found_spikes, len(intervals.pairs))]
+        else:
+            own = intervals.cut(next(short_trains))
+        result.append(intervals.pad(own, search.times.dtype))
+    return result
 
 
 class _Intervals:
-    """The intervals that have both ends."""
+    """The intervals of one call. Those with a NaN for an end are left out until `pad`."""
 
     def __init__(self, starts: Seconds, stops: Seconds, name: str) -> None:
         firsts, lasts = as_intervals(starts, stops, name)
-        self.real = ~(np.isnan(firsts) | np.isnan(lasts))
-        self.starts, self.stops = firsts[self.real], lasts[self.real]
-        # NumPy's own scalars, since it would compare a Python float in the precision of the times.
+        self.has_ends = ~(np.isnan(firsts) | np.isnan(lasts))
+        self.starts, self.stops = firsts[self.has_ends], lasts[self.has_ends]
+        # These are NumPy's scalars, as it would compare a Python float in the spikes' precision.
         self.pairs = list(zip(self.starts, self.stops, strict=True))
 
-    def depth(self) -> int:
-        """The most intervals that one spike can lie in."""
-        real = self.starts <= self.stops
-        ended = np.sort(self.stops[real]).searchsorted(np.sort(self.starts[real]))
+    def most_overlapping(self) -> int:
+        """Return the most intervals that one spike can lie in."""
+        valid = self.starts <= self.stops
+        ended = np.sort(self.stops[valid]).searchsorted(np.sort(self.starts[valid]))
         return int((np.arange(1, len(ended) + 1) - ended).max(initial=0))
 
     def locate(self, train: Array) -> tuple[Indices, Indices]:
-        """The first spike of each interval, and how many it has."""
+        """Return the index of the first spike in each interval, and how many spikes it has."""
         if len(self.pairs) > 1 and ascends(train):
             firsts = train.searchsorted(self.starts, "left")
             return firsts, np.maximum(train.searchsorted(self.stops, "right") - firsts, 0)
@@ -128,9 +152,20 @@ class _Intervals:
         firsts, ends = spans.reshape(-1, 2).T
         return firsts, ends - firsts
 
-    def spread(self, parts: list[Array], trains: Trains) -> list[Array]:
+    def cut(self, train: Array) -> list[Array]:
+        """Return the spikes in each interval, as views of a new array that holds no others."""
+        firsts, counts = self.locate(train)
+        offsets = offsets_of(counts).tolist()
+        if offsets[-1] > settings.costs.long_run_rows * len(counts):
+            runs = [train[low:high] for low, high in spans_of(firsts, counts)]
+            kept = np.concatenate(runs, dtype=train.dtype)
+        else:
+            kept = train[expand_runs(firsts, counts)]
+        return [kept[start:stop] for start, stop in pairwise(offsets)]
+
+    def pad(self, spikes: list[Array], dtype: np.dtype[np.generic]) -> list[Array]:
         """Put in an empty array for each interval that lacks an end."""
-        if len(parts) == len(self.real):
-            return parts
-        rest, dtype = iter(parts), trains.search.times.dtype
-        return [next(rest) if real else np.empty(0, dtype) for real in self.real.tolist()]
+        if len(spikes) == len(self.has_ends):
+            return spikes
+        rest = iter(spikes)
+        return [next(rest) if kept else np.empty(0, dtype) for kept in self.has_ends.tolist()]

@@ -1,88 +1,158 @@
-"""Windows of a series around events."""
+"""Read a window of a series around each event: `read_windows`.
+
+The clock of the series tells which rows a window has (see `clocks`). This module reads them.
+"""
 
 import warnings
+from dataclasses import dataclass
 from math import isfinite
 from typing import Literal, TypeAlias, overload
 
 import numpy as np
 
 from fastnwb._analysis.broken_clocks import BrokenClock, PiecewiseClock
-from fastnwb._analysis.clocks import FAR_SAMPLES, Places, RateClock, TimestampClock, tiles
-from fastnwb._analysis.inputs import Fill, Seconds, as_seconds, holding
-from fastnwb._analysis.series import Samples, Series, clock_of, without_nan
+from fastnwb._analysis.clocks import FAR_ROWS, RateClock, SampleRows, TimestampClock, window_batches
+from fastnwb._analysis.inputs import Fill, PositionKey, Seconds, as_seconds, dtype_holding
+from fastnwb._analysis.series import SeriesLike, SeriesReader, clock_of, without_nan
 from fastnwb._arrays.memory import check_fits
 from fastnwb._selection.axes import Array, Indices, from_indices, from_runs
 from fastnwb._settings import settings
+from fastnwb._tables.time_search import Times
 
-# Enough to see a pattern in an error message.
+# A message names this many events, which is enough to see a pattern.
 NAMED_EVENTS = 3
 
 Method: TypeAlias = Literal["nearest", "linear"]
-Clock: TypeAlias = RateClock | TimestampClock | PiecewiseClock
 
 
 @overload
 def read_windows(
-    series: Series, times: Seconds, before: float, after: float, *, channels: object = None,
-    in_units: bool = False, fill: Fill | None = None, method: Method = "nearest",
-    return_lags: Literal[False] = False,
+    series: SeriesLike, times: Seconds, before: float, after: float, *,
+    channels: PositionKey | None = None, in_units: bool = False, fill: Fill | None = None,
+    method: Method = "nearest", return_lags: Literal[False] = False,
 ) -> Array: ...  # fmt: skip
 @overload
 def read_windows(
-    series: Series, times: Seconds, before: float, after: float, *, channels: object = None,
-    in_units: bool = False, fill: Fill | None = None, method: Method = "nearest",
-    return_lags: Literal[True],
-) -> tuple[Array, Array]: ...  # fmt: skip
+    series: SeriesLike, times: Seconds, before: float, after: float, *,
+    channels: PositionKey | None = None, in_units: bool = False, fill: Fill | None = None,
+    method: Method = "nearest", return_lags: Literal[True],
+) -> tuple[Array, Times]: ...  # fmt: skip
 def read_windows(
-    series: Series,
+    series: SeriesLike,
     times: Seconds,
     before: float,
     after: float,
     *,
-    channels: object = None,
+    channels: PositionKey | None = None,
     in_units: bool = False,
     fill: Fill | None = None,
     method: Method = "nearest",
     return_lags: bool = False,
-) -> Array | tuple[Array, Array]:
-    """An array of (events, places, ...) with the samples around each of ``times``.
+) -> Array | tuple[Array, Times]:
+    """Read a window of samples around each event.
 
-    The places of a window are a period apart. ``round(before * rate)`` of them precede the event,
-    and ``round(after * rate)`` follow.
+    The samples of a window are one sampling period apart, and the time from the event to a sample
+    is its *lag*. One sample has the lag 0, ``round(before * rate)`` precede it, and
+    ``round(after * rate)`` follow it.
 
-    :param series: A ``TimeSeries`` with a rate or with timestamps.
-    :param times: The events, in seconds, in the order wanted. Windows may overlap.
-    :param before: Seconds before each event.
-    :param after: Seconds after each event.
-    :param channels: A key for the second axis of the data. All channels by default.
-    :param in_units: Apply conversion, channel conversion and offset.
-    :param fill: The value for samples that do not exist. Without it, a NaN time or a window that
-        runs off the data or across a gap in the timestamps is a ``ValueError``. So is a window
-        that timestamps out of order make ambiguous, all of which ``fill`` fills, with a warning.
-    :param method: ``"nearest"`` gives each place the sample nearest to its time, and ``"linear"``
-        interpolates at exactly that time.
-    :param return_lags: Return ``(windows, lags)``, with the seconds from the event to each place.
+    Parameters
+    ----------
+    series : pynwb.TimeSeries
+        A series with a rate or with timestamps. It may be in memory, or in a file that stock pynwb
+        opened.
+    times : list, array or pandas column of float
+        The events, in seconds, in the order wanted. Their windows may overlap.
+    before, after : float
+        How many seconds a window reaches before and after its event. Either may be negative.
+    channels : int, slice, range, sequence, array, pandas.Series or pandas.Index, optional
+        The positions on the second axis of the data, or a mask. An integer drops that axis. All
+        channels by default.
+    in_units : bool, default False
+        Apply conversion, channel conversion and offset, as ``get_data_in_units`` does.
+    fill : scalar, optional
+        The value for samples that are missing, which are an error without it. Integer data is
+        promoted to a dtype that can hold the value.
+    method : {"nearest", "linear"}, default "nearest"
+        ``"nearest"`` takes the stored sample that is nearest to ``time + lag``. ``"linear"``
+        interpolates at exactly that time; floats keep their dtype, and integers become float64.
+    return_lags : bool, default False
+        Also return the lags.
 
-    >>> windows, lags = read_windows(lfp, [5.0, 9.5], 0.001, 0.002, channels=0, return_lags=True)
-    >>> windows.shape, lags.tolist()
-    ((2, 4), [-0.001, 0.0, 0.001, 0.002])
+    Returns
+    -------
+    windows : numpy.ndarray
+        The shape is (events, samples), followed by the other axes of the data, such as channels.
+    lags : numpy.ndarray
+        The seconds from the event to each sample. Only with ``return_lags``.
+
+    Raises
+    ------
+    ValueError
+        Without ``fill``, if a sample is missing or a window is ambiguous; the message names the
+        first such events. Also if the timestamps tell no rate, or if ``channels`` is a pandas key
+        that tables refuse (see :doc:`/usage`).
+    TypeError
+        If times are not numbers, or if data that is not numeric is to be interpolated or converted.
+    IndexError
+        If a channel is out of range.
+    MemoryError
+        If the result cannot fit in memory.
+
+    Warns
+    -----
+    UserWarning
+        If ``fill`` fills all of an ambiguous window, or if a stray timestamp falls in a window and
+        its sample is left out.
+
+    See Also
+    --------
+    read_between : For ranges of any length, and for events without a rate, such as licks.
+
+    Notes
+    -----
+    With a rate or with regular timestamps, ``"nearest"`` gives consecutive stored samples. On an
+    uneven clock, it may repeat or skip one.
+
+    A sample is missing if its event is NaN, or if it lies beyond an end of the data or in a gap
+    of the timestamps. A window is ambiguous if timestamps that are out of order cover its times
+    more than once, or step back within it. :doc:`/reading-by-time` has the exact rules, and tells
+    how the rate is estimated from timestamps.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> io = fastnwb.FastNWBHDF5IO("session.nwb")
+    >>> lfp = io.read().acquisition["lfp"]
+    >>> fastnwb.read_windows(lfp, [5.0, 9.5], before=0.1, after=0.4, channels=[0, 3, 7]).shape
+    (2, 501, 3)
+
+    This window begins before the recording does:
+
+    >>> windows, lags = fastnwb.read_windows(
+    ...     lfp, [0.0], 0.002, 0.001, channels=0, fill=float("nan"), return_lags=True
+    ... )
+    >>> lags.tolist()
+    [-0.002, -0.001, 0.0, 0.001]
+    >>> windows[0, :2].tolist()
+    [nan, nan]
+    >>> io.close()
     """
-    samples = Samples(series, channels, in_units)
+    reader = SeriesReader(series, channels, in_units)
     if method not in ("nearest", "linear"):
         raise ValueError(f"method for '{series.name}' is 'nearest' or 'linear', not {method!r}")
     time = _only_time(times)
     events = None if time is not None else as_seconds(times, "times", series.name)
-    clock = clock_of(samples, 1 if events is None else len(events))
+    clock = clock_of(reader, 1 if events is None else len(events))
     if isinstance(clock, BrokenClock):
-        samples, clock = without_nan(samples, clock)
+        reader, clock = without_nan(reader, clock)
     lags = _lags(series, before, after, clock.rate)
     windows = None
     if time is not None and method == "nearest" and type(clock) is RateClock:
-        windows = _one_window(samples, clock, time, lags, fill)
+        windows = _one_window(reader, clock, time, lags, fill)
     if windows is None:
         events = np.array([time]) if events is None else events.astype(float, copy=False)
-        located = _in_pieces(clock, events, lags, fill) if isinstance(clock, BrokenClock) else clock
-        windows = _Windows(samples, located, events, lags, method == "linear", fill).read()
+        usable = _in_pieces(clock, events, lags, fill) if isinstance(clock, BrokenClock) else clock
+        windows = _WindowReader(reader, usable, events, lags, method == "linear", fill).read()
     if not return_lags:
         return windows
     check_fits(f"the lags of '{series.name}'", (len(lags),), np.dtype(float))
@@ -92,6 +162,7 @@ def read_windows(
 
 
 def _only_time(times: Seconds) -> float | None:
+    """Return the time if there plainly is just one, as in a user's loop over events."""
     if type(times) is np.ndarray and times.shape == (1,) and times.dtype.kind in "iuf":
         return float(times[0])
     if (type(times) is list or type(times) is tuple) and len(times) == 1:
@@ -99,49 +170,51 @@ def _only_time(times: Seconds) -> float | None:
     return None
 
 
-def _lags(series: Series, before: float, after: float, rate: float) -> range:
-    """In periods."""
+def _lags(series: SeriesLike, before: float, after: float, rate: float) -> range:
+    """Check the extent of a window, and return the lags of its samples, in periods."""
     try:
         is_finite = isfinite(before) and isfinite(after)
     except TypeError:
-        raise TypeError(
-            f"before and after for '{series.name}' must be seconds, not {before!r} and {after!r}"
-        ) from None
+        fault = f"must be seconds, not {before!r} and {after!r}"
+        raise TypeError(f"before and after for '{series.name}' {fault}") from None
     if not is_finite:
-        raise ValueError(
-            f"before and after for '{series.name}' must be finite, not {before} and {after}"
-        )
+        fault = f"must be finite, not {before} and {after}"
+        raise ValueError(f"before and after for '{series.name}' {fault}")
     lead, trail = float(before) * rate, float(after) * rate
-    if abs(lead) + abs(trail) < FAR_SAMPLES and (lags := range(-round(lead), round(trail) + 1)):
-        return lags
-    fault = "holds no sample of" if trail <= -lead else "reaches far beyond"
-    raise ValueError(f"a window from {-before} s to {after} s {fault} '{series.name}'")
+    lags = range(-round(lead), round(trail) + 1) if abs(lead) + abs(trail) < FAR_ROWS else None
+    if not lags:
+        fault = "holds no sample of" if trail <= -lead else "reaches far beyond"
+        raise ValueError(f"a window from {-before} s to {after} s {fault} '{series.name}'")
+    return lags
 
 
 def _one_window(
-    samples: Samples, clock: RateClock, time: float, lags: range, fill: Fill | None
+    reader: SeriesReader, clock: RateClock, time: float, lags: range, fill: Fill | None
 ) -> Array | None:
-    """A whole window without array arithmetic, which would take longer than the read."""
+    """Read one window without array arithmetic, which would take longer than the read.
+
+    Returns None if the window lacks samples.
+    """
     periods = (time - clock.starting_time) * clock.rate
     if not isfinite(periods):
         return None
     first = round(periods) + lags.start
     if not 0 <= first <= clock.length - len(lags):
         return None
-    window = samples.run(first, len(lags))[None]
+    window = reader.take_run(first, len(lags))[None]
     if fill is None:
         return window
-    return window.astype(holding(window.dtype, fill, "fill", samples.series.name), copy=False)
+    return window.astype(dtype_holding(window.dtype, fill, "fill", reader.series.name), copy=False)
 
 
-def _in_pieces(whole: BrokenClock, events: Array, lags: range, fill: Fill | None) -> PiecewiseClock:
-    """A clock for these windows, once the ambiguous ones are refused or reported."""
+def _in_pieces(whole: BrokenClock, events: Times, lags: range, fill: Fill | None) -> PiecewiseClock:
+    """Find the piece of each window, and refuse or report what the disorder does to them."""
     clock = PiecewiseClock(whole, events, lags)
     if len(clock.ambiguous):
         fault = (
             f"{whole.fault}, and {len(clock.ambiguous)} of {len(events)} windows are ambiguous, "
-            f"starting with {_named(events, clock.ambiguous)}: the clock covers their times more "
-            "than once, or breaks within them"
+            f"starting with {_name_events(events, clock.ambiguous)}: the clock covers their times "
+            "more than once, or breaks within them"
         )
         if fill is None:
             raise ValueError(f"{fault}; leave them out, pass fill= for them, or use read_between")
@@ -149,111 +222,112 @@ def _in_pieces(whole: BrokenClock, events: Array, lags: range, fill: Fill | None
     if len(clock.with_strays):
         warnings.warn(
             f"{whole.fault}, and stray timestamps fall in {len(clock.with_strays)} of "
-            f"{len(events)} windows, starting with {_named(events, clock.with_strays)}; their "
-            "samples are left out, as the clock does not advance to them or from them",
+            f"{len(events)} windows, starting with {_name_events(events, clock.with_strays)}; "
+            "their samples are left out, as the clock does not advance to them or from them",
             stacklevel=3,
         )
     return clock
 
 
-def _named(events: Array, some: Indices) -> str:
-    return ", ".join(f"event {i} at {events[i]} s" for i in some[:NAMED_EVENTS])
+def _name_events(events: Times, positions: Indices) -> str:
+    return ", ".join(f"event {i} at {events[i]} s" for i in positions[:NAMED_EVENTS])
 
 
-class _Windows:
-    """Reads runs of samples where they fill a window, and the other windows place by place."""
+@dataclass
+class _WindowReader:
+    """Reads the windows of one call: as runs of rows where it can, and else sample by sample."""
 
-    def __init__(
-        self,
-        samples: Samples,
-        clock: Clock,
-        events: Array,
-        lags: range,
-        linear: bool,
-        fill: Fill | None,
-    ) -> None:
-        self.samples, self.clock, self.events, self.lags = samples, clock, events, lags
-        self.linear, self.fill, self.name = linear, fill, samples.series.name
+    reader: SeriesReader
+    clock: RateClock | TimestampClock | PiecewiseClock
+    events: Times
+    # The time from an event to each of its samples, in periods.
+    lags: range
+    # Whether to interpolate, rather than take the nearest row.
+    linear: bool
+    # The value for missing samples. With None they are an error.
+    fill: Fill | None
 
     def read(self) -> Array:
-        clock, events, lags, like = self.clock, self.events, self.lags, self.samples.nothing()
-        dtype = self._dtype(like)
-        if self.fill is None and (off := clock.runs_off(events, lags, self.linear)).any():
-            raise self._incomplete(off.nonzero()[0])
-        shape = (len(events), len(lags), *like.shape[1:])
-        check_fits(f"the windows of '{self.name}'", shape, dtype)
+        events, lags = self.events, self.lags
+        empty = self.reader.empty()
+        dtype = self._result_dtype(empty.dtype)
+        if self.fill is None:
+            runs_off = self.clock.runs_off(events, lags, self.linear)
+            if runs_off.any():
+                raise self._missing_error(runs_off.nonzero()[0])
+        shape = (len(events), len(lags), *empty.shape[1:])
+        check_fits(f"the windows of '{self.reader.series.name}'", shape, dtype)
         if self.linear:
-            firsts, whole = np.zeros(len(events), np.int64), np.zeros(len(events), bool)
+            firsts, is_run = np.zeros(len(events), np.int64), np.zeros(len(events), bool)
         else:
-            firsts, whole = clock.runs(events, lags)
-        if whole.all() and dtype == like.dtype and not self.samples.in_units:
-            return self._runs(firsts, len(lags))
+            firsts, is_run = self.clock.runs(events, lags)
+        if is_run.all() and dtype == empty.dtype and not self.reader.in_units:
+            return self._read_runs(firsts, len(lags))
 
         windows = np.empty(shape, dtype)
-        # In the order of storage, so that no chunk is decoded twice.
-        order, costs = events.argsort(kind="stable"), settings.costs
-        most = max(1, costs.step_bytes // max(1, windows[:1, :1].nbytes))
-        scattered = min(most // (1 + self.linear) + 1, costs.batch_indices)
-        for some, part in tiles(order[~whole[order]], len(lags), scattered):
-            places = clock.locate(
-                events[some], np.arange(part.start, part.stop) + lags[0], self.linear
-            )
-            if self.fill is None and places.missing.any():
-                raise self._incomplete(np.sort(some[places.missing.any(axis=1)]))
-            windows[some, part] = self._gather(places, windows)
-        for some, part in tiles(order[whole[order]], len(lags), most):
-            windows[some, part] = self._runs(firsts[some] + part.start, part.stop - part.start)
+        # Go in the order of storage, so that no chunk is decoded twice.
+        order = events.argsort(kind="stable")
+        most_rows = max(1, settings.costs.step_bytes // max(1, windows[:1, :1].nbytes))
+        rows_per_sample = 2 if self.linear else 1
+        most_located = min(most_rows // rows_per_sample + 1, settings.costs.batch_indices)
+        for batch, cut in window_batches(order[~is_run[order]], len(lags), most_located):
+            batch_lags = np.arange(cut.start, cut.stop) + lags[0]
+            located = self.clock.locate(events[batch], batch_lags, self.linear)
+            if self.fill is None and located.missing.any():
+                raise self._missing_error(np.sort(batch[located.missing.any(axis=1)]))
+            windows[batch, cut] = self._read_samples(located, dtype)
+        for batch, cut in window_batches(order[is_run[order]], len(lags), most_rows):
+            windows[batch, cut] = self._read_runs(firsts[batch] + cut.start, cut.stop - cut.start)
         return windows
 
-    def _dtype(self, like: Array) -> np.dtype[np.generic]:
-        dtype = like.dtype
+    def _result_dtype(self, dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
+        name = self.reader.series.name
         if self.linear and dtype.kind not in "fc":
             if dtype.kind not in "biu":
-                raise TypeError(f"'{self.name}' holds {dtype}, which cannot be interpolated")
+                raise TypeError(f"'{name}' holds {dtype}, which cannot be interpolated")
             dtype = np.dtype(float)
-        return dtype if self.fill is None else holding(dtype, self.fill, "fill", self.name)
+        return dtype if self.fill is None else dtype_holding(dtype, self.fill, "fill", name)
 
-    def _runs(self, firsts: Indices, width: int) -> Array:
-        values = self.samples.take(from_runs(firsts, np.full(len(firsts), width)))
+    def _read_runs(self, firsts: Indices, width: int) -> Array:
+        values = self.reader.take(from_runs(firsts, np.full(len(firsts), width)))
         return values.reshape(len(firsts), width, *values.shape[1:])
 
-    def _gather(self, places: Places, like: Array) -> Array:
-        samples, missing, weights = places
+    def _read_samples(self, located: SampleRows, dtype: np.dtype[np.generic]) -> Array:
+        rows, missing, weights = located
         present = ~missing
-        if weights is None:
-            values = self.samples.take(from_indices(samples[present]))
+        if weights is None or not weights.any():
+            values = self.reader.take(from_indices(rows[present]))
         else:
-            values = self._interpolate(samples[present], weights[present])
+            values = self._interpolate(rows[present], weights[present])
         if len(values) == missing.size:
-            return values.reshape(missing.shape + like.shape[2:])
-        tile = np.empty(missing.shape + like.shape[2:], like.dtype)
-        tile[present], tile[missing] = values, self.fill
-        return tile
+            return values.reshape(missing.shape + values.shape[1:])
+        filled = np.empty(missing.shape + values.shape[1:], dtype)
+        filled[present], filled[missing] = values, self.fill
+        return filled
 
-    def _interpolate(self, samples: Indices, weights: Array) -> Array:
-        between = weights > 0
-        if not between.any():
-            return self.samples.take(from_indices(samples))
-        cover = from_runs(samples, 1 + between).cover(0)
-        block, at = self.samples.take(cover), cover.position_of(samples)
-        block = block.astype(np.result_type(block, np.float64), copy=False)
-        weights = weights.reshape(-1, *[1] * (block.ndim - 1))
-        values, later = block[at], block[at + between]
-        # A place that lies on a sample is that sample, even if that is infinite.
+    def _interpolate(self, rows: Indices, weights: Array) -> Array:
+        """Mix each row with the next, which has the given weight."""
+        extra_rows = np.where(weights > 0, 1, 0)
+        cover = from_runs(rows, 1 + extra_rows).cover(0)
+        stored = self.reader.take(cover)
+        stored = stored.astype(np.result_type(stored, np.float64), copy=False)
+        positions = cover.position_of(rows)
+        values, change = stored[positions], stored[positions + extra_rows]
         with np.errstate(invalid="ignore"):
-            later -= values
-            later *= weights
-            later[~between] = 0
-            values += later
+            change -= values
+            change *= weights.reshape(-1, *[1] * (stored.ndim - 1))
+            # A sample that lies on a row has the value of that row, even if it is infinite.
+            change[extra_rows == 0] = 0
+            values += change
         return values
 
-    def _incomplete(self, broken: Indices) -> ValueError:
-        named = _named(self.events, broken)
-        # The search for gaps ends with the first that are found.
-        count = f"{'' if type(self.clock) is RateClock else 'at least '}{len(broken)}"
+    def _missing_error(self, positions: Indices) -> ValueError:
+        # With timestamps, the search for gaps ends with the first that are found.
+        count = f"{'' if type(self.clock) is RateClock else 'at least '}{len(positions)}"
         return ValueError(
-            f"{count} of {len(self.events)} windows lack samples of '{self.name}', starting with "
-            f"{named}: the time is NaN, or the window runs off the data or across a gap in the "
-            "timestamps, which NaN among them also leaves; check that times, before and after are "
-            "in seconds, or pass fill= to get a value for the missing samples"
+            f"{count} of {len(self.events)} windows lack samples of '{self.reader.series.name}', "
+            f"starting with {_name_events(self.events, positions)}: the time is NaN, or the window "
+            "runs off the data or across a gap in the timestamps, which NaN among them also "
+            "leaves; check that times, before and after are in seconds, or pass fill= to get a "
+            "value for the missing samples"
         )

@@ -1,10 +1,8 @@
-"""Take rows from any array, whoever reads it."""
-
-from collections.abc import Iterator, Sequence
+"""Read rows from any array: one that fastnwb adopted, one in memory, or another library's."""
 
 import numpy as np
 
-from fastnwb._arrays.protocols import Indexable, read_from, reader_of
+from fastnwb._arrays.protocols import Indexable, reader_of
 from fastnwb._selection.axes import (
     Array,
     Axis,
@@ -74,7 +72,10 @@ class RowSubset:
 def take_rows(
     data: Indexable, rows: Axis, columns: Rows | None = None, exact: bool = False
 ) -> Array:
-    """``data[rows]``, or ``data[rows, columns]``, as a new array."""
+    """Return ``data[rows]``, or ``data[rows, columns]``, as a new array.
+
+    ``exact`` forbids fetching rows that were not asked for, as in `AxisKey`.
+    """
     if reader := reader_of(data):
         key = rows.source if isinstance(rows, Stride) else AxisKey(rows, exact)
         return reader.read(key if columns is None else (key, columns))
@@ -84,17 +85,17 @@ def take_rows(
         return take_rows(data.array, data.stored(rows), columns, exact)
     if not rows.count:
         return _from_memory(as_array(data[0:0]), rows, columns)
-    # Any other store takes at least slices.
-    starts, lengths = (cover := rows.cover(0)).runs()
-    spans = zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
-    blocks = (as_array(data[a:b]) for a, b in spans)
-    values = np.concatenate([b if columns is None else b[:, columns].copy() for b in blocks])
+    # An array of any other library takes at least slices.
+    cover = rows.cover(0)
+    runs = (as_array(data[int(i) : int(i + n)]) for i, n in zip(*cover.runs(), strict=True))
+    values = np.concatenate([run if columns is None else run[:, columns].copy() for run in runs])
     return values[cover.position_of(requested_indices(rows))]
 
 
 def _from_memory(data: Array, rows: Axis, columns: Rows | None) -> Array:
     if isinstance(columns, (int, slice)):
-        data, columns = data[:, columns], None
+        data = data[:, columns]
+        columns = None
     if columns is None and isinstance(rows, Stride):
         return data[rows.source].copy()
     axes: list[Axis] = [rows, *(Stride(0, length) for length in data.shape[1:])]
@@ -107,21 +108,5 @@ def _from_memory(data: Array, rows: Axis, columns: Rows | None) -> Array:
 
 
 def as_array(values: Array | list[object]) -> Array:
+    """Turn a list, as hdmf gives one for references, into a vector of objects."""
     return np.fromiter(values, object, len(values)) if isinstance(values, list) else values
-
-
-def take_each(data: Indexable, spans: Sequence[tuple[int, int]], most: int) -> Iterator[Array]:
-    """``data[low:high]`` for each span. A read brings ``most`` rows, or one span that is longer."""
-    first = 0
-    while first < len(spans):
-        last, count = first + 1, spans[first][1] - spans[first][0]
-        while last < len(spans) and (count := count + spans[last][1] - spans[last][0]) <= most:
-            last += 1
-        if last == first + 1:
-            yield as_array(read_from(data, slice(*spans[first])))
-        else:
-            lows, highs = np.array(spans[first:last], np.int64).T
-            values, done = take_rows(data, from_runs(lows, highs - lows), exact=True), 0
-            for low, high in spans[first:last]:
-                yield values[done : (done := done + high - low)]
-        first = last

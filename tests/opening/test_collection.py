@@ -1,4 +1,4 @@
-"""Pauses of the garbage collector that overlap do not keep it off."""
+"""Pauses of the garbage collector do not keep it off, and respect the program's settings."""
 
 import gc
 import weakref
@@ -30,3 +30,42 @@ def test_old_garbage_is_freed_unless_the_program_forbids_it(enabled):
         assert (gc.isenabled(), gc.get_threshold()) == (enabled, threshold)
     finally:
         gc.enable()
+
+
+@pytest.fixture
+def threshold():
+    """The collector's thresholds, which are restored after the test."""
+    saved = gc.get_threshold()
+    yield saved
+    gc.set_threshold(*saved)
+
+
+def test_nothing_is_collected_during_a_pause():
+    with collection_paused():
+        first = weakref.ref(Cycle())
+        for _ in range(10):
+            Cycle()
+        assert first() is not None
+
+
+def test_a_threshold_that_was_saved_during_a_pause_is_repaired_by_the_next(threshold):
+    with collection_paused():
+        saved = gc.get_threshold()
+        gc.set_threshold(50_000)
+    with collection_paused():
+        pass
+    assert gc.get_threshold()[0] == 50_000
+    gc.set_threshold(*saved)
+    with collection_paused():
+        pass
+    assert gc.get_threshold() == threshold
+
+
+@pytest.mark.parametrize("own", [0, 5, 20_000_000, 2**31 - 1])
+def test_the_programs_own_threshold_stays(threshold, own):
+    with collection_paused():
+        gc.set_threshold(own)
+    assert gc.get_threshold() == (own, *threshold[1:])
+    with collection_paused():
+        pass
+    assert gc.get_threshold() == (own, *threshold[1:])

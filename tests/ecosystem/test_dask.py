@@ -163,6 +163,20 @@ def test_a_file_replaced_before_the_array_was_made(client, file):
             to_dask(dataset).compute(scheduler=client)
 
 
+@pytest.mark.parametrize("is_overwritten", [False, True])
+def test_a_file_touched_or_overwritten_before_the_array_was_made(client, path, is_overwritten):
+    with h5py.File(newer := path.with_name("newer.h5"), "w") as file:
+        file["other"], file["x"] = -DATA, DATA + 1
+    with hdf5.opened(hdf5.write(path, DATA)) as dataset:
+        assert dataset[1, 0] == 6
+        if is_overwritten:
+            shutil.copyfile(newer, path)
+        os.utime(path, (0, 0))
+        for scheduler in (client, "threads"):
+            got = to_dask(dataset, 9000).compute(scheduler=scheduler)
+            assert_same(got, DATA + 1 if is_overwritten else DATA)
+
+
 @pytest.mark.parametrize(("how", "cause"), [("r+", "mode 'r'"), ("fileobj", "cannot reopen")])
 def test_files_that_a_worker_cannot_follow(file, how, cause):
     with hdf5.opened(file, how) as dataset, pytest.raises(ValueError, match=cause):

@@ -51,6 +51,36 @@ def test_a_changed_file_is_an_error(path, serve, by_url):
         pickle.loads(place)
 
 
+def test_a_file_that_was_touched_before_pickling(path):
+    with hdf5.opened(hdf5.write(path, VALUES)) as data:
+        os.utime(path, (0, 0))
+        assert_same(pickle.loads(pickle.dumps(data))[[7, 3]], VALUES[[7, 3]])
+        assert_same(data[[7, 3]], VALUES[[7, 3]])
+
+
+def overwrite(path, **datasets):
+    """In place, as cp does it, and with the datasets at other addresses than before."""
+    with h5py.File(newer := path.with_name("newer.h5"), "w") as file:
+        file.update(other=-VALUES, **datasets)
+    os.utime(newer, (0, 0))
+    shutil.copy2(newer, path)
+
+
+def test_a_file_that_was_overwritten_before_pickling_is_read_as_it_is_now(path):
+    with hdf5.opened(hdf5.write(path, VALUES)) as data:
+        assert data[1, 0] == 4
+        overwrite(path, x=VALUES + 1)
+        assert_same(pickle.loads(pickle.dumps(data))[:], VALUES + 1)
+
+
+@pytest.mark.parametrize("newer", [{"x": VALUES[1:]}, {"x": VALUES / 2}, {"x/y": VALUES}, {}])
+def test_a_dataset_that_is_no_longer_in_its_file_does_not_pickle(path, newer):
+    with hdf5.opened(hdf5.write(path, VALUES)) as data:
+        overwrite(path, **newer)
+        with pytest.raises(OSError, match="has changed since /x was opened"):
+            pickle.dumps(data)
+
+
 @pytest.mark.parametrize(("how", "cause"), [("r+", "may still change"), ("fileobj", "driver")])
 def test_what_has_no_place_does_not_pickle(path, how, cause):
     with hdf5.opened(hdf5.write(path, VALUES), how) as data:

@@ -87,7 +87,9 @@ def to_dask(data: object, chunks: object = "auto") -> "dask.array.Array":
             f"to_dask needs an HDF5 dataset of numbers, such as series.data, not {data!r:.80}"
         )
     identity, stored = identify_dataset(dataset)[0], dataset._fastnwb_reader.storage()
-    _sources[identity, stored.name] = dataset
+    # Otherwise HDF5's caches for this handle are of an earlier version than the identity.
+    if not dataset._fastnwb_reader.file.has_changed():
+        _sources[identity, stored.name] = dataset
     shape, unit = stored.layout.shape, stored.layout.chunks
     # Contiguous data is cut into whole rows, which are one stretch of the file each.
     hint = tuple(map(min, unit, shape)) if unit else (1, *shape[1:])

@@ -95,4 +95,5 @@ class FileInfo:
                 f"a worker cannot reopen {self.name}, which uses the driver "
                 f"'{self.driver}'; open it with FastNWBHDF5IO(path or URL)"
             )
-        return FileIdentity(self._path, self.version or local_version(self._path))
+        # The version as of now, since a file that was only touched still has the same bytes.
+        return FileIdentity(self._path, self._current_version() or local_version(self._path))

@@ -173,10 +173,21 @@ def identify_dataset(dataset: FastDataset) -> tuple[FileIdentity, str]:
     reader = dataset._fastnwb_reader
     reader.check_open()
     stored, identity = reader.storage(), reader.file.identity()
+    if reader.file.has_changed():
+        _check_still_there(dataset, identity, stored.name)
     if stored.is_elsewhere:
         # The values are in other files, whose changes this one's version does not show.
         identity = replace(identity, nonce=uuid4().hex)
     return identity, stored.name
+
+
+def _check_still_there(dataset: FastDataset, identity: FileIdentity, path: str) -> None:
+    """Raise unless a newer version of the dataset's file has one like it at the same path."""
+    with closing(ReopenedFile(identity)) as newer:
+        found = newer.file.get(path)
+        is_dataset = isinstance(found, h5py.Dataset)
+        if not is_dataset or found.shape != dataset.shape or found.dtype != dataset.dtype:
+            raise OSError(f"{identity.location} has changed since {path} was opened")
 
 
 def _reduce(dataset: FastDataset) -> tuple[Any, ...]:

@@ -79,3 +79,12 @@ def test_a_check_that_is_edited_between_openings_takes_effect():
     get_docval(function)[0]["type"] = str
     with cached_docval_checks(), pytest.raises(TypeError, match="incorrect type for 'a'"):
         function(1)
+
+
+def test_an_accepted_shape_does_not_let_another_of_as_many_axes_through():
+    function = function_of(ARGUMENTS[:2])
+    want = result_of(function, (1,), {"b": np.ones((3, 5))})
+    assert "incorrect shape" in want[0]
+    with cached_docval_checks():
+        function(1, b=np.ones((3, 2)))
+        assert result_of(function, (1,), {"b": np.ones((3, 5))}) == want

@@ -1,1 +1,1 @@
-"""From a file to its containers, sooner: type maps, builders, argument checks, and parts."""
+"""Open a file with less work than hdmf takes, or only a part of it, and get the same containers."""

@@ -1,7 +1,12 @@
-"""hdmf's checks of arguments, made once for each type in place of once for each call.
+"""A cache of docval's checks of arguments, which are then made once for each type, not each call.
 
-Nothing is judged here. A call goes to hdmf unless it has let through all that the call consists
-of: each type of each argument, each shape where one is prescribed, and each default.
+Nothing is judged here. A call skips hdmf's checks only if hdmf has already accepted all that the
+call consists of: the type of each argument, its shape where one is prescribed, and the default of
+each argument that is left out. After hdmf has accepted ``f(name="a", data=np.ones((3, 2)))``:
+
+    f(name="b", data=np.zeros((3, 2)))    is not checked again
+    f(name="b", data=np.zeros((3, 5)))    goes to hdmf, if the docval of data has a shape
+    f(name="b")                           goes to hdmf, which has not yet accepted that default
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,71 +20,72 @@ from hdmf.term_set import TermSetWrapper
 from hdmf.utils import AllowPositional
 
 from fastnwb._locks import ProcessLock
-from fastnwb._opening.hdmf_private import (
-    Argument,
-    ParseArguments,
-    argument_parser,
-    may_share,
-    set_argument_parser,
-)
+from fastnwb._opening import hdmf_private
+from fastnwb._opening.hdmf_private import Argument, ParseArguments
 
 # pynwb has some hundreds. Each opening of a file with an extension adds those of its classes.
 MAX_SIGNATURES = 1000
-# For one signature. Each length of series adds an entry.
+# The most entries in the ``accepted`` of one signature. Each length of series adds an entry.
 MAX_ACCEPTED = 1000
 
-UNCHANGING = frozenset([type(None), bool, int, float, str, bytes])
-DISCOURAGED = (AllowPositional.WARNING, AllowPositional.ERROR)
+# docval copies each default that it hands out, which makes no difference for these.
+IMMUTABLE_TYPES = frozenset([type(None), bool, int, float, str, bytes])
+POSITIONAL_DISCOURAGED = (AllowPositional.WARNING, AllowPositional.ERROR)
 
 
 class Signature:
-    """The arguments of one function, and what hdmf has accepted for them."""
+    """The docval of one function, and what hdmf has accepted for its arguments."""
 
     def __init__(self, validator: Sequence[Argument]) -> None:
         self.validator = validator
-        self.as_compiled = [*map(dict, validator)]
+        self._snapshot = [dict(argument) for argument in validator]
         self.defaults = {argument["name"]: argument.get("default") for argument in validator}
         self.names = tuple(self.defaults)
-        self.copied = [n for n, value in self.defaults.items() if type(value) not in UNCHANGING]
-        # Pairs of a name and a type, or for an array whose shape is checked, triples with that.
+        # The arguments whose defaults are copied for each call.
+        self.copied = [n for n in self.names if type(self.defaults[n]) not in IMMUTABLE_TYPES]
+        # (name, type) for each accepted argument, or (name, type, shape) if its shape is checked.
         self.accepted: set[tuple[object, ...]] = set()
-        # The same for a function's only argument, once that has been taken by position.
+        # The accepted types of a function's only argument, once that has been taken by position.
         self.accepted_alone: set[type] = set()
-        # Those that no accepted call has left out.
+        # The arguments that no accepted call has left out.
         self.required = set(self.names)
 
     def learn(self, given: dict[str, object], parsed: dict[str, object], by_position: bool) -> None:
+        """Remember a call that hdmf has accepted. ``parsed`` is what it made of the arguments."""
         self.required &= given.keys()
         for argument in self.validator:
             name = argument["name"]
             value = given.get(name)
-            poses = value.__class__ is not type(value) or isinstance(value, TermSetWrapper)
-            if name not in given or poses or parsed[name] is not value:
+            # Proxies fake ``__class__`` or wrap a value, so their verdict cannot be cached by type.
+            is_proxy = value.__class__ is not type(value) or isinstance(value, TermSetWrapper)
+            if name not in given or is_proxy or parsed[name] is not value:
                 continue
             if value is None or not ("shape" in argument or "enum" in argument):
                 self.accepted.add((name, type(value)))
                 if by_position and len(self.names) == 1:
                     self.accepted_alone.add(type(value))
             elif "enum" not in argument and len(self.accepted) < MAX_ACCEPTED:
-                self.accepted.update(filter(None, [_with_shape(name, value)]))
+                entry = _array_entry(name, value)
+                if entry is not None:
+                    self.accepted.add(entry)
 
     def is_current(self) -> bool:
-        """Programs do edit a docval in place, to loosen or tighten a check."""
+        """Whether the docval is unchanged. Programs do edit one, to loosen or tighten a check."""
         try:
-            return self.validator == self.as_compiled
-        except ValueError:  # one array has taken the place of another
+            return self.validator == self._snapshot
+        except ValueError:  # one array has replaced another
             return False
 
 
-def _with_shape(name: str, value: object) -> tuple[object, ...] | None:
-    """hdmf judges such an array by its type and its shape alone."""
+def _array_entry(name: str, value: object) -> tuple[str, type, tuple[int, ...]] | None:
+    """The entry in ``accepted`` for an array, which hdmf judges by its type and shape alone."""
     shape = value.shape if isinstance(value, (np.ndarray, h5py.Dataset)) else None
     return (name, type(value), shape) if shape else None
 
 
-# By the identity of the validator, which each keeps alive.
+# By the id of the validator, which each signature keeps alive.
 _signatures: dict[int, Signature] = {}
-_stock: ParseArguments
+_original_parser: ParseArguments
 
 
 def _parse(
@@ -91,21 +97,24 @@ def _parse(
     allow_extra: bool = False,
     allow_positional: object = AllowPositional.ALLOWED,
 ) -> Mapping[str, Any]:
+    """The patch of docval's parser. It runs very often, so it calls as little as it can."""
     signature = _signatures.get(id(validator))
     if signature is None:
         signature = _signatures[id(validator)] = Signature(validator)
     # Most calls have one argument.
     if not kwargs and len(args) == 1 and type(args[0]) in signature.accepted_alone:
         return {"args": {signature.names[0]: args[0]}}
-    given, plain = kwargs, True
+    given = kwargs
+    is_cacheable = True
     if args:
         given = dict(zip(signature.names, args), **kwargs)  # noqa: B905 (the next line checks)
-        plain = len(given) == len(args) + len(kwargs)
-        plain = plain and (allow_positional is True or allow_positional not in DISCOURAGED)
-    if plain and given.keys() >= signature.required:
+        is_well_formed = len(given) == len(args) + len(kwargs)
+        is_allowed = allow_positional is True or allow_positional not in POSITIONAL_DISCOURAGED
+        is_cacheable = is_well_formed and is_allowed
+    if is_cacheable and given.keys() >= signature.required:
         accepted = signature.accepted
         for name, value in given.items():
-            if (name, type(value)) not in accepted and _with_shape(name, value) not in accepted:
+            if (name, type(value)) not in accepted and _array_entry(name, value) not in accepted:
                 break
         else:
             values = {**signature.defaults, **given}
@@ -113,44 +122,39 @@ def _parse(
                 if name not in given:
                     values[name] = deepcopy(values[name])
             return {"args": values}
-    verdict = _stock(
-        validator,
-        args,
-        kwargs,
-        enforce_type=enforce_type,
-        enforce_shape=enforce_shape,
-        allow_extra=allow_extra,
-        allow_positional=allow_positional,
+    verdict = _original_parser(
+        validator, args, kwargs, enforce_type, enforce_shape, allow_extra, allow_positional
     )
-    if plain and not any(found for key, found in verdict.items() if key != "args"):
+    if is_cacheable and not any(problems for key, problems in verdict.items() if key != "args"):
         signature.learn(given, verdict["args"], by_position=bool(args))
     return verdict
 
 
 _lock = ProcessLock()
-_users = 0
+# The number of `cached_docval_checks` blocks that are open, in all threads.
+_open_blocks = 0
 
 
 @contextmanager
 def cached_docval_checks() -> Iterator[None]:
-    """For the length of the block. Other threads get them too, and see no difference."""
-    global _stock, _users
-    if not may_share("arguments"):
+    """Use the cache during a ``with`` block. Other threads use it too, and see no difference."""
+    global _original_parser, _open_blocks
+    if not hdmf_private.may_share("arguments"):
         yield
         return
     with _lock():
-        # At each entry, since the blocks of several threads can overlap without end.
+        # Prune at each entry, since the blocks of several threads can overlap without end.
         for key, signature in _signatures.copy().items():
             if len(_signatures) > MAX_SIGNATURES or not signature.is_current():
                 del _signatures[key]
-        if not _users:
-            _stock = argument_parser()
-            set_argument_parser(_parse)
-        _users += 1
+        if not _open_blocks:
+            _original_parser = hdmf_private.argument_parser()
+            hdmf_private.set_argument_parser(_parse)
+        _open_blocks += 1
     try:
         yield
     finally:
         with _lock():
-            _users -= 1
-            if not _users:
-                set_argument_parser(_stock)
+            _open_blocks -= 1
+            if not _open_blocks:
+                hdmf_private.set_argument_parser(_original_parser)

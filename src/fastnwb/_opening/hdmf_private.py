@@ -1,7 +1,12 @@
-"""Every use of a private part of hdmf in opening a file, and the versions that each one knows."""
+"""Every use of a private name of hdmf in opening a file, and the releases that each is safe with.
+
+Three techniques make opening quicker: shared type maps (type_maps.py), cached checks of arguments
+(docval_cache.py), and a reader of builders (builders.py). On a release that a technique was not
+checked against, hdmf does that work itself.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import h5py
 import hdmf
@@ -13,7 +18,7 @@ from hdmf.build import Builder, DatasetBuilder, GroupBuilder
 from fastnwb._settings import settings
 
 Technique: TypeAlias = Literal["type maps", "arguments", "builders"]
-Made = TypeVar("Made", GroupBuilder, DatasetBuilder)
+NodeT = TypeVar("NodeT", GroupBuilder, DatasetBuilder)
 
 # The releases whose source each technique was checked against, as (major, minor).
 KNOWN: dict[Technique, dict[str, set[tuple[int, ...]]]] = {
@@ -33,6 +38,7 @@ def may_share(technique: Literal["type maps", "arguments"]) -> bool:
 
 
 def is_known(technique: Technique) -> bool:
+    """Whether a technique was checked against the releases that are installed."""
     return all(INSTALLED[name] in versions for name, versions in KNOWN[technique].items())
 
 
@@ -42,46 +48,54 @@ MAPPERS = "_TypeMap__mappers"
 
 # One entry of a docval decorator.
 Argument: TypeAlias = Mapping[str, Any]
-
-
-class ParseArguments(Protocol):
-    """Gives the arguments by name under "args", and lists of errors and warnings beside them."""
-
-    def __call__(
-        self,
-        validator: Sequence[Argument],
-        args: Sequence[object],
-        kwargs: dict[str, object],
-        **options: Any,
-    ) -> Mapping[str, Any]: ...
+# The function with which docval checks a call. It takes the docval, the call's args and kwargs, and
+# enforce_type, enforce_shape, allow_extra and allow_positional. It returns the arguments by name
+# under "args", and lists of errors and warnings beside them.
+ParseArguments: TypeAlias = Callable[
+    [Sequence[Argument], Sequence[object], dict[str, object], bool, bool, bool, object],
+    Mapping[str, Any],
+]
 
 
 def argument_parser() -> ParseArguments:
-    """The function that docval calls, and looks up anew each time."""
+    """The parser that is in force. docval looks it up anew at each call."""
     return vars(hdmf.utils)["__parse_args"]
 
 
-def set_argument_parser(parser: Callable[..., object]) -> None:
+def set_argument_parser(parser: ParseArguments) -> None:
     vars(hdmf.utils)["__parse_args"] = parser
 
 
+def file_of(io: HDF5IO) -> object:
+    return getattr(io, "_file", None)
+
+
 class ReaderState:
-    """What an ``HDF5IO`` remembers of the builders that it has read, and its ways to read them."""
+    """What an ``HDF5IO`` remembers of the builders that it has read, and how it reads them."""
 
     def __init__(self, io: Any) -> None:
         self.file: h5py.File = io._file
-        # By file name, and then by the low-level handle of the object.
+        # By file name: a dict of builders by their objects' handles, or a `BuildersByAddress`.
         self.built: dict[str, Any] = io._HDF5IO__built
         self.roots: dict[h5py.File, GroupBuilder] = io._HDF5IO__read
+        # The targets of external links, whose files the IO closes with its own.
         self.open_links: list[h5py.HLObject] = io._HDF5IO__open_links
         self.mark_written: Callable[[Builder], None] = io._written_builders.set_written
-        self.read_group: Callable[..., GroupBuilder] = io._HDF5IO__read_group
-        self.read_dataset: Callable[..., DatasetBuilder] = io._HDF5IO__read_dataset
-        self.wrap_text: Callable[[h5py.Dataset], object] = io._check_str_dtype
+        # These two take an object and the name for its builder, and a group also paths to ignore.
+        self.read_group: Callable[[h5py.HLObject, str, set[str]], GroupBuilder]
+        self.read_group = io._HDF5IO__read_group
+        self.read_dataset: Callable[[h5py.Dataset, str], DatasetBuilder] = io._HDF5IO__read_dataset
+        self.wrap_text: Callable[[h5py.Dataset], h5py.Dataset] = io._check_str_dtype
 
 
-def _blank(kind: type[Made], name: str, source: str, attributes: dict[str, object]) -> Made:
-    if bytes in map(type, attributes):  # h5py's name for what is not UTF-8, which hdmf refuses
+def _new_builder(kind: type[NodeT], name: str, source: str, attributes: dict[str, object]) -> NodeT:
+    """A builder as ``BaseBuilder.__init__`` leaves it.
+
+    hdmf's constructors make checked calls for each attribute and member. Even with the checks
+    cached, a file of many series takes a quarter longer to open with them.
+    """
+    # h5py gives a name that is not UTF-8 as bytes. Have hdmf raise its own error for that.
+    if bytes in map(type, attributes):
         kind(name, attributes=attributes)
     builder = dict.__new__(kind)
     vars(builder).update(
@@ -96,13 +110,10 @@ def _blank(kind: type[Made], name: str, source: str, attributes: dict[str, objec
 
 
 def new_group(
-    name: str,
-    source: str,
-    attributes: dict[str, object],
-    **members: Mapping[str, Builder | None],
+    name: str, source: str, attributes: dict[str, object], **members: Mapping[str, Builder | None]
 ) -> GroupBuilder:
-    """``GroupBuilder(...)`` without a checked call for each attribute and member."""
-    builder = _blank(GroupBuilder, name, source, attributes)
+    """Make what ``GroupBuilder(...)`` makes. ``members`` are its groups, datasets and links."""
+    builder = _new_builder(GroupBuilder, name, source, attributes)
     kinds = builder.obj_type = dict.fromkeys(attributes, "attributes")
     children: list[Builder] = []
     for kind, given in members.items():
@@ -110,7 +121,8 @@ def new_group(
         dict.__setitem__(builder, kind, named)
         kinds.update(dict.fromkeys(named, kind))
         children += named.values()
-    if len(kinds) < len(attributes) + len(children):  # one name for two things, which hdmf refuses
+    # If two things have one name, hdmf decides what happens.
+    if len(kinds) < len(attributes) + len(children):
         return GroupBuilder(name, attributes=attributes, source=source, **members)
     for child in children:
         if child.parent is None:
@@ -126,8 +138,8 @@ def new_dataset(
     dtype: object,
     maxshape: tuple[int | None, ...],
 ) -> DatasetBuilder:
-    """``DatasetBuilder(...)`` without a checked call for each attribute."""
-    builder = _blank(DatasetBuilder, name, source, attributes)
+    """Make what ``DatasetBuilder(...)`` makes."""
+    builder = _new_builder(DatasetBuilder, name, source, attributes)
     builder["data"] = data
     vars(builder).update(
         _DatasetBuilder__dimension_labels=None,
@@ -138,7 +150,3 @@ def new_dataset(
         _DatasetBuilder__name=name,
     )
     return builder
-
-
-def file_of(io: HDF5IO) -> object:
-    return getattr(io, "_file", None)

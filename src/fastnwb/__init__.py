@@ -1,13 +1,19 @@
 """Open and read NWB files sooner, with the results that pynwb gives by itself.
 
 Use `FastNWBHDF5IO` in place of ``NWBHDF5IO``, or call `enable` once above existing code.
+Importing fastnwb does not change pynwb or hdmf. The names in ``__all__`` are all the public ones,
+and modules whose names start with an underscore may change.
 
-The examples of the calls read the file that ``python -m fastnwb --save-demo session.nwb`` writes:
+Examples
+--------
+All examples read the file that ``python -m fastnwb --save-demo session.nwb`` writes.
 
->>> from fastnwb import *
->>> nwb = FastNWBHDF5IO.read_nwb("session.nwb")
->>> units, lfp = nwb.units, nwb.acquisition["lfp"]
->>> nwb.read_io.close()  # once you are done
+>>> import fastnwb
+>>> with fastnwb.FastNWBHDF5IO("session.nwb") as io:
+...     nwb = io.read()
+...     samples = nwb.acquisition["lfp"].data[[150_000, 5, 6]]
+>>> samples.shape
+(3, 16)
 """
 
 from fastnwb._analysis.between import read_between

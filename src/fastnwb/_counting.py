@@ -7,7 +7,29 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class ReadCount:
-    """``calls`` keys were served by ``reads`` reads of storage, of ``bytes`` in all."""
+    """How much fastnwb read, of one dataset or of several. Two counts can be added with ``+``.
+
+    Attributes
+    ----------
+    calls : int
+        The number of keys that were served.
+    reads : int
+        The number of reads of storage that those took.
+    bytes : int
+        The bytes that the reads brought.
+    ways : frozenset of str
+        The ways of reading that were used, such as ``"pread"``. :doc:`/design` lists them.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> with fastnwb.FastNWBHDF5IO("session.nwb") as io:
+    ...     lfp = io.read().acquisition["lfp"]
+    ...     with fastnwb.count_reads() as reads:
+    ...         samples = lfp.data[[5, 150_000]]
+    >>> reads.total
+    ReadCount(calls=1, reads=2, bytes=1280000, ways=frozenset({'chunks'}))
+    """
 
     calls: int = 0
     reads: int = 0
@@ -24,7 +46,27 @@ class ReadCount:
 
 
 class ReadCounts(Mapping[str, ReadCount]):
-    """Maps the HDF5 path of each dataset that was read to its counts."""
+    """A mapping from the path of each dataset that was read to its `ReadCount`.
+
+    `count_reads` gives one, and it prints as a table. Datasets with the same path in several
+    files share an entry.
+
+    Attributes
+    ----------
+    total : ReadCount
+        The counts of all datasets, added up.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> with fastnwb.FastNWBHDF5IO("session.nwb") as io:
+    ...     lfp = io.read().acquisition["lfp"]
+    ...     with fastnwb.count_reads() as reads:
+    ...         samples = lfp.data[[5, 150_000]]
+    >>> print(reads)
+    dataset                  calls    reads          bytes  ways
+    /acquisition/lfp/data        1        2      1,280,000  chunks
+    """
 
     def __init__(self) -> None:
         # Appending needs no lock, so threads and forks cannot trip over one.
@@ -47,24 +89,24 @@ class ReadCounts(Mapping[str, ReadCount]):
 
     @property
     def total(self) -> ReadCount:
-        """The counts of all datasets, added up."""
         return sum((count for _, count in self._log), ReadCount())
 
     def __repr__(self) -> str:
         totals = self._totals()
         width = max(map(len, [*totals, "dataset"]))
         lines = [f"{'dataset':{width}}  {'calls':>7}  {'reads':>7}  {'bytes':>13}  ways"]
-        lines += [
-            f"{path:{width}}  {c.calls:7,}  {c.reads:7,}  {c.bytes:13,}  {' '.join(sorted(c.ways))}"
-            for path, c in totals.items()
-        ]
+        for path, count in totals.items():
+            numbers = f"{count.calls:7,}  {count.reads:7,}  {count.bytes:13,}"
+            lines.append(f"{path:{width}}  {numbers}  {' '.join(sorted(count.ways))}")
         return "\n".join(lines)
 
 
+# The counts of the `count_reads` blocks that are open, by their ids.
 active_counters: dict[int, ReadCounts] = {}
 
 
 def record(path: str, way: str, reads: int, nbytes: int) -> None:
+    """Add one key that was served to the counts of every open `count_reads` block."""
     entry = (path, ReadCount(1, reads, nbytes, frozenset([way])))
     for counter in list(active_counters.values()):
         counter._log.append(entry)
@@ -74,13 +116,32 @@ def record(path: str, way: str, reads: int, nbytes: int) -> None:
 def count_reads() -> Iterator[ReadCounts]:
     """Count what fastnwb reads during a ``with`` block, on any thread.
 
-    Gives a mapping from the path of each dataset that was read to its ``calls``, ``reads``,
-    ``bytes`` and ``ways``. Its ``total`` adds them up. What stock reads is not counted.
+    Yields
+    ------
+    ReadCounts
+        A mapping from the path of each dataset that was read to its ``calls``, ``reads``,
+        ``bytes`` and ``ways``. Its ``total`` adds them up. It can still be used after the block.
 
-    >>> with count_reads() as reads:
-    ...     trains = units["spike_times"][[7, 2]]
-    >>> sorted(reads), reads.total.calls
-    (['/units/spike_times', '/units/spike_times_index'], 2)
+    Notes
+    -----
+    What stock pynwb reads is not counted. Neither is reading ahead by the system, by HDF5 or by
+    the block cache of a URL.
+
+    A chunk counts with its decoded size, and a cached chunk as no read. A memory map counts with
+    the bytes that are copied out of it. Datasets with the same path in several files share an
+    entry.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> with fastnwb.FastNWBHDF5IO("session.nwb") as io:
+    ...     units = io.read().units
+    ...     with fastnwb.count_reads() as reads:
+    ...         trains = units["spike_times"][[7, 2]]
+    >>> sorted(reads)
+    ['/units/spike_times', '/units/spike_times_index']
+    >>> reads.total.calls
+    2
     """
     counter = ReadCounts()
     active_counters[id(counter)] = counter

@@ -8,13 +8,13 @@ class MaskLengthError(IndexError, TypeError):
 
 
 class KeyShapeError(IndexError, ValueError):
-    """A key has too many parts. NumPy raises IndexError, and h5py ValueError."""
+    """A key has more items than there are axes. NumPy raises IndexError, and h5py ValueError."""
 
 
 class RowKeyError(TypeError, KeyError, ValueError):
     """A key cannot select rows. hdmf raises KeyError or ValueError."""
 
-    __str__ = TypeError.__str__
+    __str__ = TypeError.__str__  # KeyError would put the message in quotes
 
 
 class UnknownColumnError(KeyError):
@@ -44,7 +44,7 @@ class OutOfRangeError(IndexError):
 
 
 def cause_of(error: BaseException) -> str:
-    """The message of an error, without the builder that hdmf puts in front of it."""
+    """The message of an error, without the builder or the error number in front of it."""
     if isinstance(error, ConstructError):
         return str(error.args[-1])
     return error.strerror if isinstance(error, OSError) and error.strerror else str(error)

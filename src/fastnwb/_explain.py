@@ -1,4 +1,4 @@
-"""The public way to ask for a plan."""
+"""`explain`, which tells how a key would be read."""
 
 from hdmf.common import VectorIndex
 from hdmf.container import Data
@@ -16,14 +16,38 @@ from fastnwb._tables.row_keys import axis_of_rows, parse_rows
 def explain(data: object, key: object = slice(None)) -> Explanation:
     """Tell how ``data[key]`` would be read, without reading it.
 
-    The plan has the ``dataset``, the ``shape`` of the result, the ``way`` of reading, and the
-    numbers ``runs``, ``reads``, ``bytes_wanted`` and ``bytes_to_read``.
+    Parameters
+    ----------
+    data : h5py.Dataset, zarr.Array or column
+        An HDF5 dataset or a Zarr array, such as ``series.data``, or a column of a table.
+    key : optional
+        Any key that ``data`` takes. By default, all of it.
 
-    :param data: An HDF5 dataset or a Zarr array, such as ``series.data``, or a column of a table.
-        For a ragged column the offsets are read, and the plan is that of its values.
-    :param key: Any key that ``data`` takes. All of it by default.
+    Returns
+    -------
+    Explanation
+        The plan: the ``dataset``, the ``shape`` of the result, the ``way`` of reading, and the
+        numbers ``runs``, ``reads``, ``bytes_wanted`` and ``bytes_to_read``.
 
-    >>> plan = explain(lfp.data, [5, 6, 150_000])
+    Raises
+    ------
+    TypeError
+        If ``data`` is not in a file or a store, or the key is of the wrong kind.
+    IndexError
+        If an index is out of range.
+
+    Notes
+    -----
+    The plan is made as if nothing were cached, and making it changes nothing that a later read
+    depends on. For a ragged column the offsets are read, and the plan is that of its values.
+    :doc:`/design` describes the ways of reading.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> with fastnwb.FastNWBHDF5IO("session.nwb") as io:
+    ...     lfp = io.read().acquisition["lfp"]
+    ...     plan = fastnwb.explain(lfp.data, [5, 6, 150_000])
     >>> plan.way, plan.reads, plan.bytes_wanted
     ('chunks', 2, 96)
     """
@@ -32,22 +56,25 @@ def explain(data: object, key: object = slice(None)) -> Explanation:
     levels, column = levels_of(data)
     rows = axis_of_rows(parse_rows(key, len(data), any_mask_length=True), len(data))
     for level in levels:
-        starts, lengths, _ = bounds_and_damage(level, _reader(level).read, rows)
+        starts, lengths, _ = bounds_and_damage(level, _reader_for(level.data).read, rows)
         elements = from_runs(starts, lengths)
-        rows = overlapping_cover(rows, lengths, elements) or elements
+        cover = overlapping_cover(rows, lengths, elements)
+        rows = elements if cover is None else cover
     return _explain_flat(column, key_for(rows))
 
 
 def _explain_flat(data: object, key: object) -> Explanation:
-    reader, array = _reader(data), data.data if isinstance(data, Data) else data
+    """The plan for an array, or for a column that is not ragged."""
+    array = data.data if isinstance(data, Data) else data
+    reader = _reader_for(array)
     # Through hdmf's wrapper, a list of references is read as numbers.
     resolves = isinstance(array, HDMFDataset) and is_fast(array) and len(reader.shape) == 1
     references = reader.references() if resolves and not isinstance(key, str) else None
-    return (references or reader).explain(key)
+    return reader.explain(key) if references is None else references.explain(key)
 
 
-def _reader(data: object) -> ArrayReader:
-    array = unwrap(data.data if isinstance(data, Data) else data)
+def _reader_for(data: object) -> ArrayReader:
+    array = unwrap(data)
     reader = reader_of(as_fast_array(array))
     if reader is None:
         raise TypeError(

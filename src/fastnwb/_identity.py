@@ -1,4 +1,4 @@
-"""What tells one file from every other, in any process."""
+"""Records that tell one version of one file from every other, in any process."""
 
 import os
 from collections.abc import Mapping
@@ -12,14 +12,17 @@ Version: TypeAlias = tuple[object, ...]
 
 
 class RemoteVersion(NamedTuple):
-    """What a server tells of a file."""
+    """The version of a remote file: its size in bytes, its ETag and its date of modification."""
 
     size: int
     tag: str | None = None
     modified: str | None = None
 
     def contradicts(self, other: "RemoteVersion") -> bool:
-        """Copies with one tag may differ in their dates, and not every reply has both."""
+        """Whether the two cannot be of the same bytes.
+
+        Copies with one tag may differ in their dates, and not every reply has a tag and a date.
+        """
         if self.size != other.size:
             return True
         if self.tag and other.tag:
@@ -29,26 +32,27 @@ class RemoteVersion(NamedTuple):
 
 @dataclass(frozen=True)
 class FileIdentity:
-    """Equal only for the same bytes, so it may key any cache. It is also enough to reopen them."""
+    """Where a file is, which version of it is meant, and how to open it again.
+
+    Two identities are equal only for the same bytes, so one may be the key of any cache.
+    Pickles that users have stored name this class and its fields.
+    """
 
     # An absolute path, or a URL.
     location: str = field(repr=False)
     version: Version
     # Random, and so unique to one opening, where location and version may fit another file.
     nonce: str = ""
+    # For a URL: the options of its fsspec file system or HTTP client.
     storage_options: Mapping[str, object] = field(compare=False, repr=False, default_factory=dict)
 
     @property
     def is_local(self) -> bool:
         return not is_url(self.location)
 
-    def token(self) -> tuple[object, ...]:
-        """Plain values that are equal just if the identities are."""
-        return self.location, self.version, self.nonce
-
 
 def local_version(file: str | int) -> tuple[int, int]:
-    """The version of the file at a path or behind a descriptor."""
+    """The size and the time of modification of the file at a path or behind a descriptor."""
     # Device and inode numbers differ among the machines that mount one file system.
     status = os.stat(file)
     return status.st_size, status.st_mtime_ns

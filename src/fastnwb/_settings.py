@@ -1,4 +1,4 @@
-"""The process-wide settings."""
+"""The settings of the process, and `configure`, which changes them."""
 
 import operator
 import os
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsIndex
 
 from fastnwb._costs import Costs
 from fastnwb._locks import ProcessLock
@@ -20,6 +20,7 @@ DEFAULT_CACHE_BYTES = 256 * 2**20
 # The tables and metadata of some hundred sessions.
 DEFAULT_CACHE_DIR_BYTES = 10 * 2**30
 
+# The default of each argument of `configure`, for which None has a meaning of its own.
 _UNCHANGED: Any = type("Unchanged", (), {"__repr__": lambda self: "<unchanged>"})()
 
 
@@ -30,7 +31,10 @@ def _default_threads() -> int:
 
 @dataclass(slots=True)
 class Settings:
-    """What `configure` and `enable` set, and the costs, which only tests do."""
+    """The values that `configure` sets and describes, and two more.
+
+    ``enabled`` is set by `enable` and `disable`. ``costs`` is changed only by tests.
+    """
 
     direct: bool = True
     fast_open: bool = True
@@ -45,6 +49,7 @@ class Settings:
 
 
 settings = Settings()
+# Functions to call after each change of the settings.
 on_change: list[Callable[[], None]] = []
 
 _lock = ProcessLock()
@@ -53,19 +58,21 @@ _changes: "weakref.WeakValueDictionary[int, SettingsChange]" = weakref.WeakValue
 
 
 class SettingsChange(AbstractContextManager[None]):
-    """Sets values at once. In a ``with`` block, it restores the earlier ones on exit.
+    """A change of settings, which takes effect when it is made. A ``with`` block undoes it.
 
     Blocks of different threads need not nest. One that ends while a later one is open leaves
-    the setting as it is, for the later one to restore.
+    the setting as it is, for the later one to restore. ``summary`` is the repr, which a prompt
+    shows. By default it lists all the settings.
     """
 
     def __init__(self, summary: str | None = None, **values: object) -> None:
-        self._thread, self._entered = threading.get_ident(), False
+        self._thread = threading.get_ident()
+        self._entered = False
         with _lock():
             self._earlier = {name: getattr(settings, name) for name in values}
             _changes[id(self)] = self
             _apply(values)
-        self._summary = summary or f"<fastnwb {settings}>"
+        self._summary = f"<fastnwb {settings}>" if summary is None else summary
 
     def __enter__(self) -> None:
         self._entered = True
@@ -73,8 +80,9 @@ class SettingsChange(AbstractContextManager[None]):
     def __exit__(self, *exc_info: object) -> None:
         with _lock():
             pending = list(_changes.values())
+            later_changes = pending[pending.index(self) + 1 :] if self in pending else []
             restored = dict(self._earlier)
-            for later in pending[pending.index(self) + 1 :] if self in pending else ():
+            for later in later_changes:
                 # Another thread may be just about to enter its block.
                 if later._entered or later._thread != self._thread:
                     for name in restored.keys() & later._earlier.keys():
@@ -99,45 +107,66 @@ def configure(
 ) -> AbstractContextManager[None]:
     """Change settings for the whole process, or for the length of a ``with`` block.
 
-    :param direct: ``False`` reads through ``H5Dread`` or zarr only: no bytes by offset, no
-        inflating by fastnwb and no chunk cache.
-    :param fast_open: ``False`` keeps open files from sharing the specs of an extension or pynwb's
-        mappers, for programs that edit those. Opening is then slower, and reads stay fast.
-    :param max_gap_bytes: The longest stretch of unwanted bytes that may be read to save a call.
-        ``0`` never reads an element that was not asked for. ``None`` lets the planner choose.
-    :param threads: How many threads may inflate and copy. ``None`` is the number of CPUs that
-        the process may use, up to 8.
-    :param cache_bytes: The bound on decoded chunks kept for the whole process. ``0`` keeps none.
-    :param cache_dir: A folder in which files that are opened by URL from now on keep what they
-        fetch, for later processes. ``None`` keeps nothing on disk.
-    :param cache_dir_bytes: The bound on what is kept there. The default is 10 GiB.
-    :param max_checked_times: The longest timestamps or spike train whose order is checked in
-        full. ``None`` is 2**24 times locally, and 2**20 by URL or through a file object.
+    Only the settings that are given change, and they do so at once.
 
-    >>> with configure(threads=1, cache_bytes=64 * 2**20):
-    ...     lfp.data[:, 3].shape
+    Parameters
+    ----------
+    direct : bool
+        ``False`` reads through ``H5Dread`` or zarr only: no bytes by offset, no inflating by
+        fastnwb and no chunk cache. Initially ``True``.
+    fast_open : bool
+        ``False`` keeps the files that are opened from now on from sharing the specs of an
+        extension or pynwb's mappers, for programs that edit those (see :doc:`/differences`).
+        Opening is then slower, and reads stay fast. Initially ``True``.
+    max_gap_bytes : int or None
+        The longest stretch of unwanted bytes that may be read to save a call. ``0`` reads no
+        element that was not asked for, except that a compressed chunk is always read whole.
+        ``None``, the initial value, leaves it to the planner, whose limits are at most 256 KiB.
+    threads : int or None
+        How many threads may inflate and copy. ``None``, the initial value, is the number of CPUs
+        that the process may use, up to 8.
+    cache_bytes : int
+        The bound on the decoded chunks that are kept, over all files. ``0`` keeps none. A loop
+        over chunks that do not fit inflates them at each read. Initially 256 MiB.
+    cache_dir : str, os.PathLike or None
+        A folder in which files that are opened by URL from now on keep what they fetch, for later
+        processes (see :doc:`/streaming`). ``None``, the initial value, keeps nothing on disk.
+    cache_dir_bytes : int
+        The bound on what is kept in that folder. Initially 10 GiB.
+    max_checked_times : int or None
+        The most timestamps of a series, or spikes of a train, whose order is checked (see
+        :doc:`/reading-by-time`). ``0`` checks none. ``None``, the initial value, is 16,777,216 in
+        memory and in a local file or store. It is 1,048,576 (8 MiB of float64) by URL, in a
+        remote store, and through a Python file object such as remfile's.
+
+    Returns
+    -------
+    context manager
+        In a ``with`` statement, it restores the earlier values at the end of the block.
+        Otherwise it can be ignored. Its repr lists all the settings.
+
+    Raises
+    ------
+    TypeError
+        If a value is of the wrong type. No setting changes if any value is refused.
+    ValueError
+        If a number is negative, or ``threads`` is 0.
+    NotADirectoryError
+        If ``cache_dir`` is a file.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> with fastnwb.FastNWBHDF5IO("session.nwb") as io:
+    ...     lfp = io.read().acquisition["lfp"]
+    ...     with fastnwb.configure(threads=1, cache_bytes=64 * 2**20):
+    ...         channel = lfp.data[:, 3]
+    >>> channel.shape
     (200000,)
     """
-    changes: dict[str, object] = {}
-    for name, flag in (("direct", direct), ("fast_open", fast_open)):
-        if flag is not _UNCHANGED:
-            if not isinstance(flag, bool):
-                raise TypeError(f"{name} must be True or False, not {flag!r}")
-            changes[name] = flag
-    for name, most in (("max_gap_bytes", max_gap_bytes), ("max_checked_times", max_checked_times)):
-        if most is not _UNCHANGED:
-            changes[name] = None if most is None else _whole_number(name, most, least=0)
-    if threads is None:
-        changes["threads"] = _default_threads()
-    elif threads is not _UNCHANGED:
-        changes["threads"] = _whole_number("threads", threads, least=1)
-    if cache_bytes is not _UNCHANGED:
-        changes["cache_bytes"] = _whole_number("cache_bytes", cache_bytes, least=0)
-    if cache_dir is not _UNCHANGED:
-        changes["cache_dir"] = None if cache_dir is None else _folder("cache_dir", cache_dir)
-    if cache_dir_bytes is not _UNCHANGED:
-        changes["cache_dir_bytes"] = _whole_number("cache_dir_bytes", cache_dir_bytes, least=0)
-    return SettingsChange(None, **changes)
+    arguments = dict(locals())
+    given = {name: value for name, value in arguments.items() if value is not _UNCHANGED}
+    return SettingsChange(None, **{name: _checked(name, value) for name, value in given.items()})
 
 
 def _apply(values: dict[str, object]) -> None:
@@ -147,7 +176,20 @@ def _apply(values: dict[str, object]) -> None:
         listener()
 
 
-def _folder(name: str, value: str | os.PathLike[str]) -> Path:
+def _checked(name: str, value: object) -> object:
+    """An argument of `configure` as `Settings` holds it. Raises if it is not valid."""
+    if value is None and name in ("max_gap_bytes", "threads", "cache_dir", "max_checked_times"):
+        return getattr(Settings(), name)
+    if name in ("direct", "fast_open"):
+        if not isinstance(value, bool):
+            raise TypeError(f"{name} must be True or False, not {value!r}")
+        return value
+    if name == "cache_dir":
+        return _folder(name, value)
+    return _whole_number(name, value, least=1 if name == "threads" else 0)
+
+
+def _folder(name: str, value: object) -> Path:
     if not isinstance(value, (str, os.PathLike)):
         raise TypeError(f"{name} must be a path or None, not {value!r}")
     folder = Path(value).expanduser().absolute()
@@ -156,9 +198,9 @@ def _folder(name: str, value: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def _whole_number(name: str, value: int, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+def _whole_number(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
         raise TypeError(f"{name} must be an integer, not {value!r}")
-    if value < least:
+    if operator.index(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
     return operator.index(value)

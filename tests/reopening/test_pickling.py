@@ -1,4 +1,4 @@
-"""A dataset travels as its place."""
+"""A dataset pickles as the location of its file and its path there."""
 
 import gc
 import multiprocessing
@@ -45,10 +45,10 @@ def test_a_copy_outlives_the_file_and_frees_it_when_dropped(path):
 def test_a_changed_file_is_an_error(path, serve, by_url):
     hdf5.write(path, VALUES)
     with hdf5.opened(serve(path).url if by_url else path) as data:
-        place = pickle.dumps(data)
+        pickled = pickle.dumps(data)
     os.utime(hdf5.write(path, -VALUES), (0, 0))
     with pytest.raises(OSError, match="has changed since"):
-        pickle.loads(place)
+        pickle.loads(pickled)
 
 
 def test_a_file_that_was_touched_before_pickling(path):
@@ -82,7 +82,7 @@ def test_a_dataset_that_is_no_longer_in_its_file_does_not_pickle(path, newer):
 
 
 @pytest.mark.parametrize(("how", "cause"), [("r+", "may still change"), ("fileobj", "driver")])
-def test_what_has_no_place_does_not_pickle(path, how, cause):
+def test_what_cannot_be_reopened_does_not_pickle(path, how, cause):
     with hdf5.opened(hdf5.write(path, VALUES), how) as data:
         with pytest.raises(TypeError, match=f"cannot be pickled.*{cause}"):
             pickle.dumps(data)
@@ -103,11 +103,11 @@ def test_an_overwritten_file_never_gives_other_values(path, tmp_path, holder):
     os.utime(newer, (0, 0))
     shutil.copy2(newer, path)
     with hdf5.opened(path) as data:
-        new_place = pickle.dumps(data)
+        new_pickle = pickle.dumps(data)
     with hdf5.opened(hdf5.write(path, VALUES)) as data:
-        old_place = pickle.dumps(data)
+        old_pickle = pickle.dumps(data)
     stock = h5py.File(path)["x"] if "stock" in holder else None
-    old = pickle.loads(old_place) if "copy" in holder else None
+    old = pickle.loads(old_pickle) if "copy" in holder else None
     for held in (stock, old):
         assert held is None or held[1, 0] == 4
     shutil.copy2(newer, path)
@@ -115,6 +115,6 @@ def test_an_overwritten_file_never_gives_other_values(path, tmp_path, holder):
         for read in (lambda: old[:3], lambda: old.read_direct(np.empty_like(VALUES))):
             with pytest.raises(OSError, match="has changed since"):
                 read()
-    got, count = hdf5.counted(pickle.loads(pickle.dumps(pickle.loads(new_place))), [7, 3])
+    got, count = hdf5.counted(pickle.loads(pickle.dumps(pickle.loads(new_pickle))), [7, 3])
     assert_same(got, VALUES[[7, 3]] + 1)
     assert count.ways == {"pread"}

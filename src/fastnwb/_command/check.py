@@ -1,13 +1,12 @@
-"""What to read from a file: each table, and a gapped sample of each series.
+"""Read one file with stock pynwb and with fastnwb, compare the results, and time both.
 
-Read one file both ways, and time it.
+Each table is read as a frame, and each series as a sample of windows with gaps between them.
 """
 
 import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from functools import partial
 from math import prod
 from typing import Any, NamedTuple, TypeGuard
 
@@ -23,7 +22,6 @@ from fastnwb._command.compare import difference
 from fastnwb._errors import cause_of
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._reopening.read_only import open_store, read_fast
-from fastnwb._selection.axes import Indices
 from fastnwb._tables.columns import unwrap
 from fastnwb._zarr.detection import is_store
 from fastnwb._zarr.zarr_api import is_zarr_array
@@ -35,171 +33,88 @@ MAX_OFFSETS = 500_000
 # A series is sampled within its first stretch of this size, since stock may inflate all of that.
 MAX_SERIES_SPAN_BYTES = 128 * 2**20
 MAX_SAMPLE_BYTES = 16 * 2**20
-# Like the windows around a unit's spikes.
-WINDOWS, WINDOW_ROWS = 1000, 11
+# A sample is like the windows around a unit's spikes.
+MAX_WINDOWS = 1000
+MAX_WINDOW_ROWS = 11
 # What a string or a reference takes as a Python object.
 OBJECT_BYTES = 100
-
-
-class Read(NamedTuple):
-    """``run`` takes the container at ``path``. Without one, ``note`` says why not."""
-
-    path: str
-    run: Callable[[Any], object] | None
-    note: str = ""
-
-
-def containers(nwb: Container, manager: BuildManager) -> dict[str, Container]:
-    """The tables and series of a file, by their paths in it."""
-    found = {}
-    for container in nwb.all_children():
-        builder = manager.get_builder(container)
-        if builder is not None and isinstance(container, (DynamicTable, TimeSeries)):
-            found[builder.path.removeprefix("root")] = container
-    return dict(sorted(found.items()))
-
-
-def plan(path: str, container: Container) -> Read:
-    if isinstance(container, DynamicTable):
-        return _table(path, container)
-    assert isinstance(container, TimeSeries)
-    return _series(path, container)
-
-
-def _is_stored(data: object) -> TypeGuard[Indexable]:
-    return isinstance(data, h5py.Dataset) or is_zarr_array(data)
-
-
-def _nbytes(data: object) -> int:
-    dataset = unwrap(data)
-    if not _is_stored(dataset):
-        return 0
-    return prod(dataset.shape) * (
-        OBJECT_BYTES if dataset.dtype.hasobject else dataset.dtype.itemsize
-    )
-
-
-def _parts(column: VectorData, seen: set[int]) -> Iterator[VectorData]:
-    """The column, and all that stock loads with it."""
-    if id(column) in seen:
-        return
-    seen.add(id(column))
-    yield column
-    if isinstance(column, VectorIndex):
-        yield from _parts(column.target, seen)
-    elif isinstance(column, DynamicTableRegion) and column.table is not None:
-        for table in _with_categories(column.table):
-            for other in table.columns:
-                yield from _parts(other, seen)
-
-
-def _with_categories(table: DynamicTable) -> list[DynamicTable]:
-    return [table, *getattr(table, "category_tables", {}).values()]
-
-
-def _table(path: str, table: DynamicTable) -> Read:
-    left_out, nbytes, offsets = [], 0, 0
-    for owner in _with_categories(table):
-        costs = []
-        for name in owner.colnames:
-            parts = list(_parts(DynamicTable.get(owner, name), set()))
-            looped = [p for p in parts if isinstance(p, (VectorIndex, DynamicTableRegion))]
-            costs.append((sum(_nbytes(p.data) for p in parts), sum(map(len, looped)), name))
-        for column_bytes, column_offsets, name in sorted(costs):
-            if nbytes + column_bytes > MAX_TABLE_BYTES or offsets + column_offsets > MAX_OFFSETS:
-                left_out.append(name)
-            else:
-                nbytes, offsets = nbytes + column_bytes, offsets + column_offsets
-    if not left_out:
-        return Read(path, lambda table: table.to_dataframe())
-    note = f"too large for stock to load in good time: {', '.join(left_out)}"
-    if hasattr(table, "category_tables") or _nbytes(table.id.data) > MAX_TABLE_BYTES:
-        return Read(path, None, note)
-    return Read(path, lambda table: table.to_dataframe(exclude=set(left_out)), note)
-
-
-def _series(path: str, series: TimeSeries) -> Read:
-    data = unwrap(series.data)
-    if not _is_stored(data) or not data.shape or not all(data.shape):
-        return Read(path, None, "no samples in the file")
-    row_bytes = _nbytes(data) // len(data)
-    if row_bytes > MAX_SAMPLE_BYTES:
-        return Read(path, None, f"one sample takes {row_bytes / 2**20:,.0f} MiB")
-    length = min(len(data), MAX_SERIES_SPAN_BYTES // row_bytes)
-    width = max(1, min(WINDOW_ROWS, length // 8, MAX_SAMPLE_BYTES // row_bytes))
-    count = max(1, min(WINDOWS, length // (4 * width), MAX_SAMPLE_BYTES // (width * row_bytes)))
-    firsts = np.random.default_rng(0).integers(0, length - width + 1, count)
-    return Read(path, partial(_sample, np.unique(firsts[:, None] + np.arange(width))))
-
-
-def _sample(rows: Indices, series: TimeSeries) -> object:
-    # A Zarr array stays stock's, so fastnwb's side reads it as `read_windows` does.
-    return read_from(series.data, rows)
-
-
 # Each side is timed on this many opens of the file, so neither pays alone for a cold disk.
 ROUNDS = 2
 # A read that takes this long is dominated by its own work, and is not repeated.
 REPEAT_BELOW_SECONDS = 1.0
 
-OPENING, WHOLE_JOB = "opening", "whole job"
+# The two lines of the report that are not about a table or a series.
+OPENING = "opening"
+WHOLE_JOB = "whole job"
 
 
 class CannotOpenError(Exception):
-    """Says in one line why a file cannot be compared."""
+    """A file cannot be compared. The message says why, in one line."""
 
 
 class Outcome(NamedTuple):
-    """``seconds`` holds stock's time and ours, unless the object was skipped."""
+    """One line of the report."""
 
+    # The path of a table or a series, `OPENING` or `WHOLE_JOB`.
     path: str
+    # Stock's time and fastnwb's, unless the object was skipped or fastnwb failed.
     seconds: tuple[float, float] | None = None
+    # The first difference between the two results, if there is one.
     difference: str | None = None
+    # Why the object, or some of it, was skipped.
     note: str = ""
 
 
-class ReadOnlyFile(NamedTuple):
+class TimedOpening(NamedTuple):
+    """A file as stock or fastnwb has opened it, and how long that took."""
+
     seconds: float
     # Every container, with the names of its fields.
     members: list[tuple[Container, list[str]]]
-    readable: dict[str, Container]
+    # The tables and series, by their paths.
+    readable: dict[str, DynamicTable | TimeSeries]
 
 
-def one_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(cause_of(error).split())}"[:300]
+class TrialRead(NamedTuple):
+    """What to read of a table or a series."""
+
+    # Takes the container and reads it. None if nothing is read.
+    run: Callable[[Any], object] | None
+    # Why the object, or some of it, is skipped.
+    note: str = ""
 
 
 def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:
-    """The outcomes of opening it, of each table and series, and of all that together."""
+    """The outcomes of opening a file, of each table and series, and of all that together."""
     outcomes: dict[str, Outcome] = {}
 
-    def note(outcome: Outcome) -> None:
-        outcomes[outcome.path] = _best(outcomes.get(outcome.path, outcome), outcome)
+    def add(outcome: Outcome) -> None:
+        outcomes[outcome.path] = _merge(outcomes.get(outcome.path, outcome), outcome)
 
-    for round_ in range(ROUNDS):
+    for round_number in range(1, ROUNDS + 1):
         with ExitStack() as files:
-            progress("opening")
+            progress(OPENING)
             try:
                 stock = _open(files, path, fast=False)
             except Exception as error:  # pynwb raises all kinds for a file that it does not take
-                raise CannotOpenError(one_line(error)) from None
+                raise CannotOpenError(_one_line(error)) from None
             try:
                 fast = _open(files, path, fast=True)
             except Exception as error:
-                return [Outcome(OPENING, None, f"only fastnwb fails ({one_line(error)})")]
+                return [Outcome(OPENING, None, f"only fastnwb fails ({_one_line(error)})")]
             found = difference(fast.members, stock.members, "objects")
-            note(Outcome(OPENING, (stock.seconds, fast.seconds), found))
-            for i, (name, container) in enumerate(stock.readable.items(), 1):
-                progress(f"round {round_ + 1} of {ROUNDS}, {i} of {len(stock.readable)}: {name}")
+            add(Outcome(OPENING, (stock.seconds, fast.seconds), found))
+            for i, name in enumerate(stock.readable, 1):
+                progress(f"round {round_number} of {ROUNDS}, {i} of {len(stock.readable)}: {name}")
                 earlier = outcomes.get(name)
                 if not earlier or (earlier.seconds and sum(earlier.seconds) < REPEAT_BELOW_SECONDS):
-                    note(_compare(plan(name, container), stock.readable, fast.readable))
+                    add(_compare(name, stock, fast))
     timed = [outcome.seconds for outcome in outcomes.values() if outcome.seconds]
     stock_seconds, fast_seconds = map(sum, zip(*timed, strict=True))
     return [*outcomes.values(), Outcome(WHOLE_JOB, (stock_seconds, fast_seconds))]
 
 
-def _open(files: ExitStack, path: str, fast: bool) -> ReadOnlyFile:
+def _open(files: ExitStack, path: str, fast: bool) -> TimedOpening:
     start = time.perf_counter()
     if is_store(path):
         io = files.enter_context(open_store(path))
@@ -213,7 +128,34 @@ def _open(files: ExitStack, path: str, fast: bool) -> ReadOnlyFile:
     gc.freeze()
     files.callback(gc.unfreeze)
     members = [(child, sorted(child.fields)) for child in nwb.all_children()]
-    return ReadOnlyFile(seconds, members, containers(nwb, io.manager))
+    return TimedOpening(seconds, members, containers(nwb, io.manager))
+
+
+def containers(nwb: Container, manager: BuildManager) -> dict[str, DynamicTable | TimeSeries]:
+    """The tables and series of a file, by their paths in it."""
+    found = {}
+    for container in nwb.all_children():
+        builder = manager.get_builder(container)
+        if builder is not None and isinstance(container, (DynamicTable, TimeSeries)):
+            found[builder.path.removeprefix("root")] = container
+    return dict(sorted(found.items()))
+
+
+def _compare(path: str, stock: TimedOpening, fast: TimedOpening) -> Outcome:
+    """Read one table or series on both sides."""
+    found = stock.readable[path]
+    run, note = _series_read(found) if isinstance(found, TimeSeries) else _table_read(found)
+    if run is None:
+        return Outcome(path, note=note)
+    try:
+        want, stock_seconds = _timed(run, found)
+    except Exception as error:
+        return Outcome(path, note=f"stock cannot read it ({_one_line(error)})")
+    try:
+        got, fast_seconds = _timed(run, fast.readable[path])
+    except Exception as error:
+        return Outcome(path, None, f"only fastnwb fails ({_one_line(error)})", note)
+    return Outcome(path, (stock_seconds, fast_seconds), difference(got, want), note)
 
 
 def _timed(run: Callable[[Container], object], container: Container) -> tuple[object, float]:
@@ -222,24 +164,90 @@ def _timed(run: Callable[[Container], object], container: Container) -> tuple[ob
     return result, time.perf_counter() - start
 
 
-def _compare(read: Read, stock: dict[str, Container], fast: dict[str, Container]) -> Outcome:
-    if read.run is None:
-        return Outcome(read.path, note=read.note)
-    try:
-        want, stock_seconds = _timed(read.run, stock[read.path])
-    except Exception as error:
-        return Outcome(read.path, note=f"stock cannot read it ({one_line(error)})")
-    try:
-        got, fast_seconds = _timed(read.run, fast[read.path])
-    except Exception as error:
-        return Outcome(read.path, None, f"only fastnwb fails ({one_line(error)})", read.note)
-    return Outcome(read.path, (stock_seconds, fast_seconds), difference(got, want), read.note)
-
-
-def _best(first: Outcome, second: Outcome) -> Outcome:
+def _merge(first: Outcome, second: Outcome) -> Outcome:
+    """Join the outcomes of two rounds: one that differs or was skipped, or else the best times."""
     if first.difference or first.seconds is None:
         return first
     if second.difference or second.seconds is None:
         return second
     stock, fast = map(min, first.seconds, second.seconds)
     return first._replace(seconds=(stock, fast))
+
+
+def _one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(cause_of(error).split())}"[:300]
+
+
+def _table_read(table: DynamicTable) -> TrialRead:
+    """Read a table as a frame, without the columns that would take stock too long."""
+    left_out = []
+    nbytes = offsets = 0
+    for owner in _with_categories(table):
+        costs = []
+        for name in owner.colnames:
+            loaded = list(_loaded_with(DynamicTable.get(owner, name), set()))
+            looped = [c for c in loaded if isinstance(c, (VectorIndex, DynamicTableRegion))]
+            costs.append((sum(_nbytes(c.data) for c in loaded), sum(map(len, looped)), name))
+        for column_bytes, column_offsets, name in sorted(costs):
+            if nbytes + column_bytes > MAX_TABLE_BYTES or offsets + column_offsets > MAX_OFFSETS:
+                left_out.append(name)
+            else:
+                nbytes += column_bytes
+                offsets += column_offsets
+    if not left_out:
+        return TrialRead(lambda table: table.to_dataframe())
+    note = f"too large for stock to load in good time: {', '.join(left_out)}"
+    # The frame of an aligned table cannot leave out a column, and no frame can leave out the ids.
+    if hasattr(table, "category_tables") or _nbytes(table.id.data) > MAX_TABLE_BYTES:
+        return TrialRead(None, note)
+    return TrialRead(lambda table: table.to_dataframe(exclude=set(left_out)), note)
+
+
+def _loaded_with(column: VectorData, seen: set[int]) -> Iterator[VectorData]:
+    """The column, and all the columns that stock loads with it."""
+    if id(column) in seen:
+        return
+    seen.add(id(column))
+    yield column
+    if isinstance(column, VectorIndex):
+        yield from _loaded_with(column.target, seen)
+    elif isinstance(column, DynamicTableRegion) and column.table is not None:
+        for table in _with_categories(column.table):
+            for other in table.columns:
+                yield from _loaded_with(other, seen)
+
+
+def _with_categories(table: DynamicTable) -> list[DynamicTable]:
+    return [table, *getattr(table, "category_tables", {}).values()]
+
+
+def _series_read(series: TimeSeries) -> TrialRead:
+    """Read windows of a series at random, but at the same rows in every run."""
+    data = unwrap(series.data)
+    if not _is_stored(data) or not data.shape or not all(data.shape):
+        return TrialRead(None, "no samples in the file")
+    row_bytes = _nbytes(data) // len(data)
+    if row_bytes > MAX_SAMPLE_BYTES:
+        return TrialRead(None, f"one sample takes {row_bytes / 2**20:,.0f} MiB")
+    length = min(len(data), MAX_SERIES_SPAN_BYTES // row_bytes)
+    max_rows = MAX_SAMPLE_BYTES // row_bytes
+    # The windows cover at most a quarter of a short series, so that gaps remain.
+    width = max(1, min(MAX_WINDOW_ROWS, length // 8, max_rows))
+    count = max(1, min(MAX_WINDOWS, length // (4 * width), max_rows // width))
+    starts = np.random.default_rng(0).integers(0, length - width + 1, count)
+    rows = np.unique(starts[:, None] + np.arange(width))
+    # A Zarr array stays stock's, so fastnwb's side reads it as `read_windows` does.
+    return TrialRead(lambda series: read_from(series.data, rows))
+
+
+def _is_stored(data: object) -> TypeGuard[Indexable]:
+    return isinstance(data, h5py.Dataset) or is_zarr_array(data)
+
+
+def _nbytes(data: object) -> int:
+    """The memory that loading an array from its file takes. 0 for one that is not in a file."""
+    dataset = unwrap(data)
+    if not _is_stored(dataset):
+        return 0
+    itemsize = OBJECT_BYTES if dataset.dtype.hasobject else dataset.dtype.itemsize
+    return prod(dataset.shape) * itemsize

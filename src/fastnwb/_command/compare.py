@@ -1,6 +1,6 @@
-"""What "the same result" means: type, dtype, shape, order and values."""
+"""Compare two results. They are the same if their types, dtypes, shapes and values are."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import h5py
@@ -8,12 +8,19 @@ import numpy as np
 import pandas as pd
 from hdmf.container import AbstractContainer
 
+from fastnwb._selection.axes import Array
+
 
 def difference(got: Any, want: Any, where: str = "result") -> str | None:
-    """Describe the first difference, if any. The two may come from separate opens of a file."""
+    """Describe the first difference between two results, or return None if they are the same.
+
+    The two may come from separate opens of a file. ``where`` names them in the description:
+
+        difference([1, 2], [1, 3]) -> "result[1]: 2 != 3"
+    """
     if isinstance(want, AbstractContainer):
         # The classes of an extension are made anew at each open.
-        got, want = _identity(got), _identity(want)
+        got, want = _container_label(got), _container_label(want)
     if type(got) is not type(want):
         return f"{where}: type {type(got).__name__} != {type(want).__name__}"
     if isinstance(want, pd.DataFrame):
@@ -21,16 +28,16 @@ def difference(got: Any, want: Any, where: str = "result") -> str | None:
     if isinstance(want, pd.Series):
         return _frames(got.to_frame(), want.to_frame(), where)
     if isinstance(want, (np.ndarray, np.generic)):
-        return _arrays(got, want, where)
+        return _arrays(np.asanyarray(got), np.asanyarray(want), where)
     if isinstance(want, (list, tuple)):
         return _sequences(got, want, where)
-    if isinstance(want, h5py.Reference):  # opaque, but for being null or not
+    if isinstance(want, h5py.Reference):  # all that it shows is whether it is null
         got, want = bool(got), bool(want)
     both_nan = got != got and want != want
     return None if both_nan or got == want else f"{where}: {got!r} != {want!r}"
 
 
-def _identity(container: Any) -> str:
+def _container_label(container: object) -> str:
     parent = getattr(getattr(container, "parent", None), "name", None)
     return f"{type(container).__name__} {parent}/{getattr(container, 'name', None)}"
 
@@ -39,14 +46,14 @@ def _first(found: Iterable[str | None]) -> str | None:
     return next(filter(None, found), None)
 
 
-def _sequences(got: Any, want: Any, where: str) -> str | None:
+def _sequences(got: Collection[object], want: Collection[object], where: str) -> str | None:
     if len(got) != len(want):
         return f"{where}: length {len(got)} != {len(want)}"
     pairs = enumerate(zip(got, want, strict=True))
     return _first(difference(g, w, f"{where}[{i}]") for i, (g, w) in pairs)
 
 
-def _arrays(got: Any, want: Any, where: str) -> str | None:
+def _arrays(got: Array, want: Array, where: str) -> str | None:
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return f"{where}: {got.dtype}{got.shape} != {want.dtype}{want.shape}"
     if want.dtype.names:
@@ -57,7 +64,7 @@ def _arrays(got: Any, want: Any, where: str) -> str | None:
 
 
 def _frames(got: pd.DataFrame, want: pd.DataFrame, where: str) -> str | None:
-    def header(frame: pd.DataFrame) -> tuple[Any, ...]:
+    def header(frame: pd.DataFrame) -> tuple[object, ...]:
         labels = list(frame.columns), frame.index.names, vars(frame).get("name")
         return *labels, list(frame.dtypes), frame.index.dtype
 

@@ -1,4 +1,4 @@
-"""A small made-up session: sorted units with waveforms, trials, and an LFP."""
+"""Write the demo file, a small made-up session with sorted units, trials and an LFP."""
 
 from datetime import datetime, timezone
 from pathlib import Path
@@ -14,20 +14,25 @@ from pynwb.misc import Units
 from fastnwb._selection.axes import Array
 
 # Large enough to show the gain, and small enough for stock to read in seconds.
-SECONDS, LFP_RATE_HZ, CHANNELS, UNITS, TRIALS, WAVEFORM_SAMPLES = 200, 1000, 16, 40, 180, 32
+SECONDS = 200
+LFP_RATE_HZ = 1000
+CHANNELS = 16
+UNITS = 40
+TRIALS = 180
+WAVEFORM_SAMPLES = 32
 RHYTHM_HZ = 8
 
 
 def write_demo(path: Path) -> Path:
-    """Good units answer the stimulus, and fire near the troughs of a rhythm in the LFP."""
+    """Write the demo file, with the same data each time, and return its path.
+
+    Its good units answer the stimulus, and fire near the troughs of a rhythm in the LFP.
+    """
     rng = np.random.default_rng(0)
     nwb = NWBFile("made-up data", "fastnwb-demo", datetime(2024, 1, 1, tzinfo=timezone.utc))
     onsets = 5 + 1.05 * np.arange(TRIALS) + rng.uniform(0, 0.2, TRIALS)
-    nwb.trials = TimeIntervals(
-        name="trials",
-        description="one stimulus each",
-        columns=[_column("start_time", onsets), _column("stop_time", onsets + 0.5)],
-    )
+    columns = [_column("start_time", onsets), _column("stop_time", onsets + 0.5)]
+    nwb.trials = TimeIntervals(name="trials", description="one stimulus each", columns=columns)
     _add_series(nwb, rng)
     _add_units(nwb, rng, onsets)
     with NWBHDF5IO(path, "w") as io:

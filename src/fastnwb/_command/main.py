@@ -6,7 +6,6 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from fastnwb import __version__
@@ -15,10 +14,15 @@ from fastnwb._command.demo import write_demo
 from fastnwb._urls import display_name, is_url
 from fastnwb._zarr.detection import is_store
 
-ALL_SAME, DIFFERENT, CANNOT_OPEN, INTERRUPTED = 0, 1, 2, 130
+# The exit codes.
+ALL_SAME = 0
+DIFFERENT = 1
+CANNOT_OPEN = 2
+INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit code."""
     parser = argparse.ArgumentParser(
         prog="fastnwb",
         description=__doc__,
@@ -42,18 +46,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         codes = [_check(path, path) for path in files] if files else [_demo()]
     except KeyboardInterrupt:
-        _show_progress("", "")
+        _show_progress("")
         return INTERRUPTED
     return DIFFERENT if DIFFERENT in codes else max(codes)
 
 
 def _demo() -> int:
     with tempfile.TemporaryDirectory(prefix="fastnwb-") as folder:
-        _show_progress("demo.nwb", "writing")
+        _show_progress("demo.nwb: writing")
         return _check(str(write_demo(Path(folder) / "demo.nwb")), "demo.nwb (made-up data)")
 
 
 def _check(path: str, title: str) -> int:
+    """Compare both sides on one file, print its report, and return the exit code for it."""
     try:
         if is_url(path):
             title = display_name(path)
@@ -64,39 +69,40 @@ def _check(path: str, title: str) -> int:
             # pynwb's remarks on the schema would bury the table.
             warnings.simplefilter("ignore")
             warnings.filterwarnings("default", module="fastnwb")
-            outcomes = check_file(path, partial(_show_progress, Path(path).name))
+            outcomes = check_file(path, lambda step: _show_progress(f"{Path(path).name}: {step}"))
     except CannotOpenError as error:
-        _show_progress("", "")
+        _show_progress("")
         print(f"fastnwb: cannot open {title}: {error}", file=sys.stderr)
         return CANNOT_OPEN
-    _show_progress("", "")
+    _show_progress("")
     notes = [f"warning: {message}" for message in dict.fromkeys(str(w.message) for w in caught)]
     print(title, *(f"  {line}" for line in _report(outcomes) + notes), "", sep="\n", flush=True)
     return DIFFERENT if any(outcome.difference for outcome in outcomes) else ALL_SAME
 
 
 def _report(outcomes: list[Outcome]) -> list[str]:
+    """The lines of a table of times, and below it those on what differs or was skipped."""
     rows = [("step", "stock", "fastnwb", "ratio", "results")]
     notes = []
     for path, seconds, difference, note in outcomes:
-        verdict = "DIFFERENT" if difference else "" if path == WHOLE_JOB else "same"
+        verdict = "" if path == WHOLE_JOB else "same"
+        if difference:
+            verdict = "DIFFERENT"
+            notes.append(f"difference in {path}: {difference}")
         if seconds:
             stock, fast = (f"{taken * 1e3:,.2f} ms" for taken in seconds)
             rows.append((path, stock, fast, f"{seconds[0] / seconds[1]:,.1f}x", verdict))
         elif difference:
             rows.append((path, "", "", "", verdict))
-        if difference:
-            notes.append(f"difference in {path}: {difference}")
         if note:
             notes.append(f"skipped {'part of ' if seconds else ''}{path}: {note}")
-    a, b, c, d, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = (f"{r[0]:{a}}  {r[1]:>{b}}  {r[2]:>{c}}  {r[3]:>{d}}  {r[4]}" for r in rows)
-    return [*map(str.rstrip, lines), *notes]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    template = "{0:{w[0]}}  {1:>{w[1]}}  {2:>{w[2]}}  {3:>{w[3]}}  {4}"
+    return [template.format(*row, w=widths).rstrip() for row in rows] + notes
 
 
-def _show_progress(name: str, step: str) -> None:
-    """One line that overwrites itself, and only on a terminal."""
+def _show_progress(line: str) -> None:
+    """Overwrite the line of progress, if stderr is a terminal. An empty line clears it."""
     if sys.stderr.isatty():
         width = shutil.get_terminal_size().columns - 1
-        line = f"{name}: {step}" if name else ""
         print(f"\r{line[:width]:{width}}\r", end="", file=sys.stderr, flush=True)

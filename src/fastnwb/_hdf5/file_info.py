@@ -1,4 +1,4 @@
-"""What an open file allows."""
+"""The facts about an open HDF5 file that decide how its datasets may be read."""
 
 import os
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from fastnwb._identity import FileIdentity, Version, local_version
 from fastnwb._planning.layout import Medium
 from fastnwb._urls import redact
 
-# The drivers that a path alone opens a file with.
+# The drivers that HDF5 uses when it is given only a path.
 PLAIN_DRIVERS = ("sec2", "windows")
 
 
@@ -24,35 +24,53 @@ class RemoteSource(ByteSource, Protocol):
     size: int
 
     def peek(self, offset: int, size: int) -> bytes | None:
-        """As `read_bytes`, but None if that would take a request."""
+        """Return bytes that are already cached, or None if they would take a request."""
 
     def prefetch(self, ranges: Iterable[tuple[int, int]], guess: bool, most_bytes: int) -> int:
-        """Fetch offsets and sizes together, to be read later. Returns the bytes spent."""
+        """Fetch ranges of (offset, size) together, to be read later. Returns the bytes spent."""
 
 
 def is_hdf5(file: object) -> TypeGuard[h5py.File]:
-    """False for classes such as lindi's, which derive from h5py's but have no HDF5 beneath."""
+    """Whether HDF5 itself has opened the file. lindi's derive from h5py's without HDF5 beneath."""
     return isinstance(file, h5py.File) and isinstance(file.id, h5py.h5f.FileID)
 
 
 class FileInfo:
-    """The facts about one opening of a file. What is remembered for the file hangs from here."""
+    """The facts about one opening of an HDF5 file, which the readers of its datasets share.
+
+    Attributes
+    ----------
+    name
+        The file's name for messages, without the secrets of a URL.
+    immutable
+        Whether the file is strictly read-only, so that what is learnt about it may be kept.
+    has_usual_sizes
+        Whether addresses and lengths take the 8 bytes that fastnwb's parsers expect.
+    medium
+        What the bytes come through, which decides what a read costs.
+    local, remote
+        The file's bytes, if they may be read without HDF5. At most one of the two is set.
+    version
+        The version of a read-only local file when it was opened or last refreshed, to which all
+        that is learnt belongs. None for any other file.
+    reference_targets
+        The objects that references in this file have been found to lead to.
+    """
 
     def __init__(
         self, file: h5py.File, remote: RemoteSource | None = None, descriptor: int | None = None
     ) -> None:
-        """``descriptor`` is one of the same local file, for a driver whose own h5py hides."""
+        """``descriptor`` is open on the same local file, for a driver whose own one h5py hides."""
         # A subclass may answer for itself, where we need HDF5's answers.
         file = file if type(file) is h5py.File else h5py.File(file.id)
         self.driver: str = file.driver if descriptor is None else "sec2"
         self.name = redact(file.filename)
         # Now, since the working directory may change.
         self._path = os.path.abspath(file.filename)
-        # What is learnt about such a file may be kept. The mode is also "r" for a SWMR reader.
+        # The mode would not do, as it is also "r" for a SWMR reader.
         self.immutable: bool = file.id.get_intent() == h5py.h5f.ACC_RDONLY
         creation = file.id.get_create_plist()
         self.user_block_bytes: int = creation.get_userblock()
-        # Whether addresses and lengths take the 8 bytes that our parsers expect.
         self.has_usual_sizes: bool = creation.get_sizes() == (8, 8)
         self.remote = remote
         self.medium: Medium = "file object" if self.driver in ("fileobj", "ros3") else "local"
@@ -62,12 +80,11 @@ class FileInfo:
         elif self.immutable and self.driver == "sec2" and hasattr(os, "preadv"):
             # HDF5's own descriptor. Opening the path again could reach another file.
             self.local = LocalBytes(file.id.get_vfd_handle() if descriptor is None else descriptor)
-        # That of a read-only local file, as of now. What is learnt from here on belongs to it.
         self.version = self._current_version()
         self.reference_targets: KnownTargets = {}
 
     def refresh(self) -> None:
-        """Another process may have changed the size of the file."""
+        """Take the file's size and version anew, since another process may have written to it."""
         if self.local is not None:
             self.local = LocalBytes(self.local.descriptor)
         self.version = self._current_version()
@@ -85,7 +102,7 @@ class FileInfo:
         return self._current_version() != self.version
 
     def identity(self) -> FileIdentity:
-        """Raises if no other process could find the same bytes."""
+        """What another process needs to open this file. Raises ValueError if none could."""
         if self.remote is not None:
             return self.remote.identity
         if not self.immutable:
@@ -96,4 +113,5 @@ class FileInfo:
                 f"'{self.driver}'; open it with FastNWBHDF5IO(path or URL)"
             )
         # The version as of now, since a file that was only touched still has the same bytes.
-        return FileIdentity(self._path, self._current_version() or local_version(self._path))
+        file = self._path if self.local is None else self.local.descriptor
+        return FileIdentity(self._path, local_version(file))

@@ -1,13 +1,14 @@
-"""How another process opens a file again, and makes sure that it is the same.
+"""Send a dataset to another process, which opens its file again and checks that it is the same.
 
-A dataset of a read-only file pickles as its place.
+A dataset of a read-only file pickles as the `FileIdentity` of its file and its path there, and
+`reopen_dataset` loads it. A Dask task carries the same two, and reads through `reopened`.
 """
 
 import copyreg
 import os
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -30,167 +31,13 @@ from fastnwb._urls import display_name
 MAX_OPEN_FILES = 32
 
 
-def check_unchanged(identity: FileIdentity) -> None:
-    """A remote file is checked by each of its requests."""
-    if identity.is_local and local_version(identity.location) != identity.version:
-        raise _changed(identity.location)
+def register() -> None:
+    """Make fastnwb's datasets pickle."""
+    copyreg.pickle(FastDataset, _reduce)
+    copyreg.pickle(StrDataset, _reduce_text)
 
 
-def _changed(name: str) -> OSError:
-    return OSError(f"{name} has changed since its dataset was passed on")
-
-
-class ReopenedFile(ReadOnlyFile):
-    """It closes when the last of its users drops it."""
-
-    def __init__(self, identity: FileIdentity) -> None:
-        self._datasets: dict[str, h5py.Dataset] = {}
-        try:
-            super().__init__(identity.location, identity.storage_options, identity.version)
-            if identity.is_local and self.info.immutable and not self._is_alone():
-                self._open_apart(identity.location)
-        except OSError as error:
-            raise OSError(f"cannot reopen {display_name(identity.location)}: {error}") from None
-        if self.remote is None and self.info.version not in (None, identity.version):
-            self.close()
-            raise _changed(identity.location)
-
-    def _is_alone(self) -> bool:
-        return bool(h5py.h5f.get_obj_count(self.file.id, h5py.h5f.OBJ_ALL) == 1)
-
-    def _open_apart(self, path: str) -> None:
-        """HDF5 shares its caches among a file's handles, and the others may be of another version.
-
-        It shares nothing between drivers. The driver "log" without a log reads as the usual one.
-        """
-        self.file.close()
-        for earlier in [file for ref in _apart.valuerefs() if (file := ref()) is not None]:
-            if earlier.file and earlier.info.has_changed():
-                earlier.close()
-        access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
-        access.set_fapl_log(b"", 0, 0)
-        self.file = h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, access))
-        # h5py does not tell the descriptor of this driver.
-        descriptor = os.open(path, os.O_RDONLY)
-        self.info = FileInfo(self.file, descriptor=descriptor)
-        weakref.finalize(self.info, os.close, descriptor)
-        _apart[id(self)] = self
-
-    def same_dataset(self, name: str) -> h5py.Dataset:
-        """With what earlier tasks have learnt about it."""
-        if name not in self._datasets:
-            self._datasets[name] = self.dataset(name)
-        return self._datasets[name]
-
-    def release_lock(self) -> None:
-        """A worker outlives its tasks, and must not keep the owner of the file from writing."""
-        with suppress(ImportError, OSError):
-            import fcntl
-
-            # Another handle, perhaps the parent's through a fork, would lose its lock too.
-            if self._is_alone() and self.info.local is not None:
-                fcntl.flock(self.info.local.descriptor, fcntl.LOCK_UN)
-
-
-class CheckingReader(DatasetReader):
-    """Makes sure before each read that the file has not been overwritten."""
-
-    def _describe(self) -> DatasetStorage:
-        self.check_open()
-        if self.file.has_changed():
-            raise _changed(self.file.name)
-        storage = super()._describe()
-        self.cached_storage = None  # so that the next read comes here too
-        return storage
-
-
-def _read_direct(reader: CheckingReader, *args: Any, **kwargs: Any) -> None:
-    reader.storage()
-    h5py.Dataset(reader.id).read_direct(*args, **kwargs)
-
-
-# By process and file: those that are kept for later tasks, and those that datasets hold open.
-_kept: OrderedDict[tuple[int, FileIdentity], ReopenedFile] = OrderedDict()
-_held: "weakref.WeakValueDictionary[tuple[int, FileIdentity], ReopenedFile]" = (
-    weakref.WeakValueDictionary()
-)
-# Those that were opened apart, and share HDF5's caches only with one another.
-_apart: "weakref.WeakValueDictionary[int, ReopenedFile]" = weakref.WeakValueDictionary()
-_lock = ProcessLock()
-
-
-@contextmanager
-def reopened(identity: FileIdentity, name: str, keep: bool) -> Iterator[h5py.Dataset]:
-    """The dataset, for one task. With ``keep``, its file stays open for later ones."""
-    check_unchanged(identity)
-    if keep:
-        yield _keep(identity).same_dataset(name)
-    else:
-        with closing(ReopenedFile(identity)) as file:
-            yield file.dataset(name)
-    check_unchanged(identity)
-
-
-def reopen_dataset(identity: FileIdentity, name: str) -> h5py.Dataset:
-    """The dataset, which holds its file open and locked for as long as it lives."""
-    check_unchanged(identity)
-    with _lock():
-        file = _held.get((os.getpid(), identity))
-        if file is None or not file.file:
-            file = _held[os.getpid(), identity] = _open(identity)
-    dataset = file.dataset(name)
-    vars(dataset)["_fastnwb_reopened"] = file
-    if identity.is_local:
-        reader = CheckingReader(dataset, dataset.dtype, file.info)
-        # h5py's read_direct is the one read that does not go through the reader.
-        vars(dataset).update(_fastnwb_reader=reader, read_direct=partial(_read_direct, reader))
-    else:
-        install_patches()  # so that writing the dataset copies it
-    return dataset
-
-
-def _keep(identity: FileIdentity) -> ReopenedFile:
-    key = os.getpid(), identity
-    with _lock():
-        if key not in _kept or not _kept[key].file:
-            _kept[key] = _open(identity)
-            _kept[key].release_lock()
-            if len(_kept) > MAX_OPEN_FILES:
-                _kept.popitem(last=False)
-        _kept.move_to_end(key)
-        return _kept[key]
-
-
-def _open(identity: FileIdentity) -> ReopenedFile:
-    # No task will want an earlier version again, and the parent's files are of no use here.
-    for key in list(_kept) if identity.is_local else ():
-        if key[1].location == identity.location and key != (os.getpid(), identity):
-            _kept.pop(key).file.close()
-    return ReopenedFile(identity)
-
-
-def identify_dataset(dataset: FastDataset) -> tuple[FileIdentity, str]:
-    reader = dataset._fastnwb_reader
-    reader.check_open()
-    stored, identity = reader.storage(), reader.file.identity()
-    if reader.file.has_changed():
-        _check_still_there(dataset, identity, stored.name)
-    if stored.is_elsewhere:
-        # The values are in other files, whose changes this one's version does not show.
-        identity = replace(identity, nonce=uuid4().hex)
-    return identity, stored.name
-
-
-def _check_still_there(dataset: FastDataset, identity: FileIdentity, path: str) -> None:
-    """Raise unless a newer version of the dataset's file has one like it at the same path."""
-    with closing(ReopenedFile(identity)) as newer:
-        found = newer.file.get(path)
-        is_dataset = isinstance(found, h5py.Dataset)
-        if not is_dataset or found.shape != dataset.shape or found.dtype != dataset.dtype:
-            raise OSError(f"{identity.location} has changed since {path} was opened")
-
-
-def _reduce(dataset: FastDataset) -> tuple[Any, ...]:
+def _reduce(dataset: FastDataset) -> tuple[Callable[..., h5py.Dataset], tuple[FileIdentity, str]]:
     try:
         return reopen_dataset, identify_dataset(dataset)
     except ValueError as error:
@@ -201,6 +48,172 @@ def _reduce_text(text: StrDataset) -> tuple[Any, ...]:
     return StrDataset, (text.dset, text.encoding, text.errors)
 
 
-def register() -> None:
-    copyreg.pickle(FastDataset, _reduce)
-    copyreg.pickle(StrDataset, _reduce_text)
+def identify_dataset(dataset: FastDataset) -> tuple[FileIdentity, str]:
+    """The identity of the dataset's file as it is now, and the dataset's path in it.
+
+    A file that has changed since it was opened may only have been touched. So it is refused only
+    if it no longer has a dataset of this shape and dtype at this path.
+    """
+    reader = dataset._fastnwb_reader
+    reader.check_open()
+    storage = reader.storage()
+    identity = reader.file.identity()
+    if reader.file.has_changed():
+        with closing(ReopenedFile(identity)) as newer:
+            found = newer.file.get(storage.name)
+            is_dataset = isinstance(found, h5py.Dataset)
+            if not is_dataset or found.shape != dataset.shape or found.dtype != dataset.dtype:
+                raise OSError(f"{identity.location} has changed since {storage.name} was opened")
+    if storage.is_elsewhere:
+        # The values are in other files, whose changes this one's version does not show.
+        identity = replace(identity, nonce=uuid4().hex)
+    return identity, storage.name
+
+
+def reopen_dataset(identity: FileIdentity, path: str) -> h5py.Dataset:
+    """Load a pickled dataset. It holds its file open and locked for as long as it lives.
+
+    Pickles that users have stored name this function.
+    """
+    check_unchanged(identity)
+    # This process may have read no file. With the patches, text pickles again, and writing a
+    # dataset of a URL copies it.
+    install_patches()
+    with _lock():
+        file = _held_files.get((os.getpid(), identity))
+        if file is None or not file.file:
+            file = _held_files[os.getpid(), identity] = _open(identity)
+    dataset = file.dataset(path)
+    vars(dataset)["_fastnwb_reopened"] = file
+    if identity.is_local:
+        reader = CheckingReader(dataset, dataset.dtype, file.info)
+        # h5py's read_direct is the one read that does not go through the reader.
+        vars(dataset).update(_fastnwb_reader=reader, read_direct=partial(_read_direct, reader))
+    return dataset
+
+
+@contextmanager
+def reopened(identity: FileIdentity, path: str, keep: bool) -> Iterator[h5py.Dataset]:
+    """Open a dataset for one task. With ``keep``, its file stays open for later tasks."""
+    check_unchanged(identity)
+    if keep:
+        yield _kept_file(identity).cached_dataset(path)
+    else:
+        with closing(ReopenedFile(identity)) as file:
+            yield file.dataset(path)
+    check_unchanged(identity)
+
+
+def check_unchanged(identity: FileIdentity) -> None:
+    """Raise if a local file has another version now. A remote one is checked by each request."""
+    if identity.is_local and local_version(identity.location) != identity.version:
+        raise _changed_error(identity.location)
+
+
+def _changed_error(name: str) -> OSError:
+    return OSError(f"{name} has changed since its dataset was passed on")
+
+
+class ReopenedFile(ReadOnlyFile):
+    """The version of a file that an identity names. It closes when its last user drops it."""
+
+    def __init__(self, identity: FileIdentity) -> None:
+        self._datasets: dict[str, h5py.Dataset] = {}
+        try:
+            super().__init__(identity.location, identity.storage_options, identity.version)
+            if identity.is_local and self.info.immutable and not self._is_only_handle():
+                self._open_apart(identity.location)
+        except OSError as error:
+            raise OSError(f"cannot reopen {display_name(identity.location)}: {error}") from None
+        if self.remote is None and self.info.version not in (None, identity.version):
+            self.close()
+            raise _changed_error(identity.location)
+
+    def _is_only_handle(self) -> bool:
+        """Whether HDF5 has nothing else open in this file, in this process."""
+        return bool(h5py.h5f.get_obj_count(self.file.id, h5py.h5f.OBJ_ALL) == 1)
+
+    def _open_apart(self, location: str) -> None:
+        """Open the file again, so that it shares no cache with the handles that others hold.
+
+        HDF5 shares its caches among a file's handles, and the others may be of an earlier version.
+        It shares nothing between drivers, and the driver "log" without a log reads as the usual
+        one does. Files that are opened so do share with one another, so outdated ones are closed.
+        """
+        self.file.close()
+        for reference in _files_opened_apart.valuerefs():
+            earlier = reference()
+            if earlier is not None and earlier.file and earlier.info.has_changed():
+                earlier.close()
+        access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+        access.set_fapl_log(b"", 0, 0)
+        self.file = h5py.File(h5py.h5f.open(os.fsencode(location), h5py.h5f.ACC_RDONLY, access))
+        # h5py does not tell the descriptor of this driver.
+        descriptor = os.open(location, os.O_RDONLY)
+        self.info = FileInfo(self.file, descriptor=descriptor)
+        weakref.finalize(self.info, os.close, descriptor)
+        _files_opened_apart[id(self)] = self
+
+    def cached_dataset(self, path: str) -> h5py.Dataset:
+        """The same dataset object for each task, with what earlier tasks have learnt about it."""
+        if path not in self._datasets:
+            self._datasets[path] = self.dataset(path)
+        return self._datasets[path]
+
+    def release_lock(self) -> None:
+        """Unlock the file, so that a worker that outlives its tasks keeps nobody from writing."""
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            # Another handle, perhaps the parent's through a fork, would lose its lock too.
+            if self._is_only_handle() and self.info.local is not None:
+                fcntl.flock(self.info.local.descriptor, fcntl.LOCK_UN)
+
+
+class CheckingReader(DatasetReader):
+    """An unpickled dataset's reader, which checks before each read that the file is unchanged."""
+
+    def _describe(self) -> DatasetStorage:
+        self.check_open()
+        if self.file.has_changed():
+            raise _changed_error(self.file.name)
+        storage = super()._describe()
+        self.cached_storage = None  # so that the next read comes here too
+        return storage
+
+
+def _read_direct(reader: CheckingReader, *args: Any, **kwargs: Any) -> None:
+    reader.storage()  # raises if the file has changed
+    h5py.Dataset(reader.id).read_direct(*args, **kwargs)
+
+
+# By process id and identity: the files that stay open for later tasks, least recently used first.
+_kept_files: OrderedDict[tuple[int, FileIdentity], ReopenedFile] = OrderedDict()
+# By the same: the files that unpickled datasets hold open.
+_held_files = weakref.WeakValueDictionary[tuple[int, FileIdentity], ReopenedFile]()
+_files_opened_apart = weakref.WeakValueDictionary[int, ReopenedFile]()
+_lock = ProcessLock()
+
+
+def _kept_file(identity: FileIdentity) -> ReopenedFile:
+    key = os.getpid(), identity
+    with _lock():
+        if key not in _kept_files or not _kept_files[key].file:
+            _kept_files[key] = _open(identity)
+            _kept_files[key].release_lock()
+            if len(_kept_files) > MAX_OPEN_FILES:
+                _kept_files.popitem(last=False)
+        _kept_files.move_to_end(key)
+        return _kept_files[key]
+
+
+def _open(identity: FileIdentity) -> ReopenedFile:
+    """Open a file, after closing what is kept of the same local path.
+
+    No task will want an earlier version again, and a parent process's files are of no use here.
+    """
+    for process, kept in list(_kept_files):
+        is_outdated = process != os.getpid() or kept != identity
+        if is_outdated and identity.is_local and kept.location == identity.location:
+            _kept_files.pop((process, kept)).file.close()
+    return ReopenedFile(identity)

@@ -1,7 +1,4 @@
-"""An HDF5 file that is opened without an IO.
-
-Choose the IO of hdmf-zarr that reads a store.
-"""
+"""Open a path or URL for reading: an HDF5 file without an IO, or a Zarr store with one."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +18,11 @@ from fastnwb._urls import display_name, is_url
 
 
 class ReadOnlyFile:
-    """For reading. ``needed`` are the patterns of objects that a URL is to fetch ahead."""
+    """An HDF5 file opened from a path or URL, without an hdmf IO.
+
+    The other arguments matter only for a URL: ``options`` are its storage options, ``version`` is
+    the version that it must have, and ``needed`` has patterns of the objects to fetch ahead.
+    """
 
     def __init__(
         self,
@@ -42,11 +43,12 @@ class ReadOnlyFile:
                 self.remote.close()
                 raise
         self.info = FileInfo(self.file, self.remote)
-        # For whatever else has been opened on top of it.
+        # Functions that close whatever else has been opened on top of the file.
         self.closers: list[Callable[[], object]] = []
 
-    def dataset(self, name: str) -> h5py.Dataset:
-        dataset = self.file[name]
+    def dataset(self, path: str) -> h5py.Dataset:
+        """Open a dataset, and have it read through fastnwb."""
+        dataset = self.file[path]
         adopt_dataset(dataset, self.info)
         return dataset
 
@@ -59,24 +61,25 @@ class ReadOnlyFile:
             self.remote.close()
 
 
-def open_store(place: str, options: Mapping[str, object] | None = None) -> HDMFIO:
-    """For reading, as stock does it."""
+def open_store(location: str, options: Mapping[str, object] | None = None) -> HDMFIO:
+    """Open a Zarr store for reading, with the IO of hdmf-zarr that suits its format."""
     try:
         import hdmf_zarr
     except ImportError as error:
         raise ImportError(
-            f"{display_name(place)} is a Zarr store, which needs the extra fastnwb[zarr] "
+            f"{display_name(location)} is a Zarr store, which needs the extra fastnwb[zarr] "
             f"({error}); install that, or run: pip install hdmf-zarr"
         ) from None
-    given = dict(options) if options and is_url(place) else None
-    kind = hdmf_zarr.NWBZarrIO
+    storage_options = dict(options) if options and is_url(location) else None
+    io_class = hdmf_zarr.NWBZarrIO
     if hasattr(hdmf_zarr, "NWBZarrV2IO"):
-        kind = hdmf_zarr.NWBZarrV2IO if hdmf_zarr.is_zarr_v2_file(place, given) else kind
-    elif os.path.isfile(os.path.join(place, "zarr.json")):
+        if hdmf_zarr.is_zarr_v2_file(location, storage_options):
+            io_class = hdmf_zarr.NWBZarrV2IO
+    elif os.path.isfile(os.path.join(location, "zarr.json")):
         raise OSError("it is in Zarr's format 3, which needs hdmf-zarr 0.14 and Python 3.12")
-    return kind(place, mode="r", storage_options=given)
+    return io_class(location, mode="r", storage_options=storage_options)
 
 
 def read_fast(io: HDMFIO) -> Container:
-    """As under `enable`, which other threads would notice."""
+    """Read a store through fastnwb, without calling `enable`, which other threads would notice."""
     return zarr_patches.hdmfio_read(type(io).read, io)

@@ -16,6 +16,7 @@ from pynwb import NWBHDF5IO
 import fastnwb
 from tests.support import hdf5
 from tests.support.checks import assert_same
+from tests.support.process import run_python
 
 VALUES = np.arange(200_000).reshape(-1, 4)
 
@@ -118,3 +119,20 @@ def test_an_overwritten_file_never_gives_other_values(path, tmp_path, holder):
     got, count = hdf5.counted(pickle.loads(pickle.dumps(pickle.loads(new_pickle))), [7, 3])
     assert_same(got, VALUES[[7, 3]] + 1)
     assert count.ways == {"pread"}
+
+
+def test_importing_leaves_stock_alone_and_unpickling_installs_the_patches(path):
+    with hdf5.opened(hdf5.write(path, VALUES)) as data:
+        pickled = pickle.dumps(data)
+    run_python(
+        """
+        import copyreg, pickle
+        from hdmf.utils import StrDataset
+
+        original = StrDataset.__getitem__
+        assert StrDataset not in copyreg.dispatch_table
+        pickle.loads(bytes.fromhex(pickled))
+        assert StrDataset.__getitem__ is not original
+        """,
+        pickled=pickled.hex(),
+    )

@@ -16,7 +16,6 @@ from typing import Any
 from uuid import uuid4
 
 import h5py
-from hdmf.utils import StrDataset
 
 from fastnwb._hdf5.dataset import DatasetReader, FastDataset
 from fastnwb._hdf5.dataset_storage import DatasetStorage
@@ -32,9 +31,8 @@ MAX_OPEN_FILES = 32
 
 
 def register() -> None:
-    """Make fastnwb's datasets pickle."""
+    """Make fastnwb's datasets pickle. For hdmf's wrapper of text, `install_patches` does that."""
     copyreg.pickle(FastDataset, _reduce)
-    copyreg.pickle(StrDataset, _reduce_text)
 
 
 def _reduce(dataset: FastDataset) -> tuple[Callable[..., h5py.Dataset], tuple[FileIdentity, str]]:
@@ -42,10 +40,6 @@ def _reduce(dataset: FastDataset) -> tuple[Callable[..., h5py.Dataset], tuple[Fi
         return reopen_dataset, identify_dataset(dataset)
     except ValueError as error:
         raise TypeError(f"this dataset cannot be pickled: {error}") from None
-
-
-def _reduce_text(text: StrDataset) -> tuple[Any, ...]:
-    return StrDataset, (text.dset, text.encoding, text.errors)
 
 
 def identify_dataset(dataset: FastDataset) -> tuple[FileIdentity, str]:

@@ -16,7 +16,29 @@ MISTAKES = {
         "axis_of_rows(rows, len(self._ids))",
         "axis_of_rows(rows, self._ids.lenght())",
     ),
+    "a misspelt key of an IO's state": (
+        "_plugin/hdf5_opening.py",
+        "state_of(io).schema = schema",
+        "state_of(io).shema = schema",
+    ),
+    "a patch with another signature": (
+        "_tables/columns.py",
+        "container: Data, args: object) -> Any:",
+        "container: Data, args: object, extra: int) -> Any:",
+    ),
+    "float times as indices": (
+        "_analysis/windows.py",
+        "return self._read_runs(firsts, len(lags))",
+        "return self._read_runs(events, len(lags))",
+    ),
+    "swapped arguments to hdmf's reader": (
+        "_opening/builders.py",
+        "return self.state.read_dataset(dataset, name)",
+        "return self.state.read_dataset(name, dataset)",
+    ),
 }
+# A patch is checked where it is listed.
+REPORTED_ELSEWHERE = {"a patch with another signature": 'Argument 2 to "Patch" has incompatible'}
 
 
 def main():
@@ -28,7 +50,7 @@ def main():
             copy.write_text(text.replace(right, wrong), "utf-8")
             arguments += ["--shadow-file", SOURCE / name, copy]
             line = text[: text.index(right)].count("\n") + 1
-            lines[mistake] = f"{SOURCE / name}:{line}: error"
+            lines[mistake] = REPORTED_ELSEWHERE.get(mistake, f"{SOURCE / name}:{line}: error")
         mypy = [sys.executable, "-m", "mypy", *arguments]
         report = subprocess.run(mypy, capture_output=True, text=True).stdout
     missed = [mistake for mistake, line in lines.items() if line not in report]

@@ -6,8 +6,7 @@ Reading them from datasets restates pynwb's ``NWBFileMap`` and ``SubjectMap``.
 import re
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from datetime import datetime, timedelta, timezone
 
 from dateutil.parser import parse as parse_any_date
@@ -143,22 +142,6 @@ class _FieldReader:
         ):
             raise NeedsPynwb
         return {link.name.decode() for link in objects.links(group)}
-
-
-@contextmanager
-def naming_bad_dates(value_at: Callable[[str], object]) -> Iterator[None]:
-    """For reading with pynwb, since hdmf does not say which date it has failed to parse.
-
-    ``value_at`` gives the stored value at a path, or None.
-    """
-    try:
-        yield
-    except ValueError:
-        for name in DATE_FIELDS:
-            value = _plain(value_at(FIELDS[name][0]))
-            if value is not None:
-                _parse_dates(name, value)
-        raise
 
 
 def _plain(value: object) -> object:

@@ -15,7 +15,7 @@ from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.url_opening import is_nwb
 from fastnwb._reopening.read_only import ReadOnlyFile, open_store, read_fast
 from fastnwb._selection.axes import Indices
-from fastnwb._surveys.fields import fields_from_hdf5, naming_bad_dates
+from fastnwb._surveys.fields import fields_from_hdf5
 from fastnwb._surveys.hdf5_objects import HDF5Objects, NeedsPynwb, NeedsWholeFile
 from fastnwb._surveys.hdf5_table import HDF5Table
 from fastnwb._surveys.pynwb_file import PynwbFile
@@ -58,9 +58,7 @@ def open_file(
     if file is None:
         # A store is built whole, since only hdmf-zarr knows how each of its releases lays one out.
         with open_store(location, options) as io:
-            with naming_bad_dates(lambda path: getattr(io.read_builder().get(path), "data", None)):
-                nwb = read_fast(io)
-            yield PynwbFile(io, nwb)
+            yield PynwbFile(io, read_fast(io))
         return
     with closing(file), nullcontext() if file.remote is None else file.remote.reporting_faults():
         surveyed = HDF5File(file)  # first, since `is_nwb` would hide HDF5's error for a bad root
@@ -119,5 +117,4 @@ class HDF5File:
         io = FastNWBHDF5IO(file=file.file)
         state_of(io).remote = file.remote
         file.closers.append(io.close)
-        with naming_bad_dates(lambda path: file.file[path][()] if path in file.file else None):
-            return PynwbFile(io, io.read(only=only))
+        return PynwbFile(io, io.read(only=only))

@@ -1,4 +1,4 @@
-"""A column of 0 and 1 as a key."""
+"""The warning for a column of 0 and 1 that is used as a key, where a mask was meant."""
 
 import warnings
 
@@ -59,11 +59,11 @@ def test_flags_get_one_warning_and_are_still_positions(nwb, name, key):
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", READS)
 @pytest.mark.parametrize("key", [[0, 1], [0, 1, 1], [0, 1, 2, 1], [0, 1, -1, 1], [1] * 5], ids=str)
-def test_plausible_positions_get_none(nwb, name, key):
+def test_plausible_positions_get_no_warning(nwb, name, key):
     assert_same(READS[name](nwb, key), READS[name](nwb, np.array(key) % 4 - 4))
 
 
-def test_nor_do_the_keys_that_regions_and_enums_make(nwb):
+def test_keys_that_regions_and_enums_make_get_no_warning(nwb):
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         assert nwb.units["trial"][:, "stop_time"].tolist() == [1, 1, 2, 2]

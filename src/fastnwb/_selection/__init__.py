@@ -1,1 +1,4 @@
-"""From a key to its normal form, and from a block in memory to the result. NumPy only."""
+"""Turn a key into a normal form, and copy what it selects from an array in memory to the result.
+
+Nothing here reads a file, or needs more than NumPy.
+"""

@@ -1,4 +1,16 @@
-"""Boxes: the normal form of small keys, which h5py answers in a few microseconds."""
+"""Boxes, the normal form of simple keys.
+
+h5py answers a small key in a few microseconds, so this form is made of Python's own integers and
+ranges, which cost next to nothing to build. For an array of shape (100, 8):
+
+    key             box
+    -1              (99, range(0, 8))
+    10:20, ::2      (range(10, 20), range(0, 8, 2))
+    [1, 5, 6], 3    (IndexList([1, 5, 6]), 3)
+    [5, 1]          none, as the indices descend
+
+Every small read runs this module, so it avoids Python calls where it can.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,14 +22,20 @@ import numpy as np
 from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_indices
 from fastnwb._selection.keys import as_part, is_mask, looks_like_flags, normalize_indices
 
+ALL = slice(None)
+
 
 class IndexList:
-    """Listed indices that do not descend. As of a range, [0] and [-1] give the two ends."""
+    """An axis of a box that was given as a list or a mask: one or more indices, in sorted order.
+
+    As with a range, ``[0]`` and ``[-1]`` give the first and the last. No other item may be used.
+    """
 
     __slots__ = ("distinct", "indices", "span")
 
     def __init__(self, indices: Indices, distinct: bool) -> None:
-        self.indices, self.distinct = indices, distinct
+        self.indices = indices
+        self.distinct = distinct  # whether no index repeats
         self.span = range(indices.item(0), indices.item(-1) + 1)
 
     def __len__(self) -> int:
@@ -27,168 +45,194 @@ class IndexList:
         return self.span[end]
 
 
-# No axis descends. An integer drops its axis from the result. At most one axis is listed.
+# A box has an item for each axis of the array. No item descends, and at most one is an
+# `IndexList`. An integer drops its axis from the result.
 Box: TypeAlias = tuple[int | range | IndexList, ...]
+# A box, spelled as h5py, zarr and NumPy take it.
 Key: TypeAlias = tuple[int | slice | Indices, ...]
+# One axis of a box, cut into chunks. The three sequences give, for each chunk that is touched, the
+# chunk's first index, the selected indices counted from there, and their positions in the result.
+Cuts: TypeAlias = tuple[Sequence[int], Sequence[slice | Indices], Sequence[slice]]
 
-ALL = slice(None)
 
+def parse_box(key: object, extents: tuple[range, ...], max_listed: int) -> Box | None:
+    """Turn ``key`` into a box. Return None if it is no box, or is invalid: `parse_key` says why.
 
-def parse_box(key: Any, extents: tuple[range, ...], max_listed: int) -> Box | None:
-    """None for a key that is no box, a bad one included.
-
-    ``extents`` holds ``range(length)`` for each axis. Indexing that checks and normalises a part.
+    ``extents`` holds ``range(length)`` for each axis. Indexing such a range both checks an item of
+    the key and normalizes it. A list in a box has at most ``max_listed`` indices.
     """
     try:
         if type(key) is slice:
             rows = extents[0][key]
             return (rows,) + extents[1:] if rows.step > 0 else None  # noqa: RUF005 (it is quicker)
-        parts = key if type(key) is tuple else (key,)
+        items: tuple[Any, ...] = key if type(key) is tuple else (key,)
         box: list[int | range | IndexList] = [*extents]
-        dim, skipped = 0, len(extents) - len(parts) + 1
-        for part in parts:
-            kind = type(part)
+        # How many axes an Ellipsis stands for. It is negative when none may follow.
+        ellipsis_dims = len(extents) - len(items) + 1
+        dim = 0
+        for item in items:
+            kind = type(item)
             if kind is int:
-                box[dim] = extents[dim][part]
+                box[dim] = extents[dim][item]
             elif kind is slice:
-                picks: range = extents[dim][part]  # type: ignore[assignment]
-                box[dim] = picks
-                if picks.step < 0:
+                indices: range = extents[dim][item]
+                box[dim] = indices
+                if indices.step < 0:
                     return None
-            elif part is Ellipsis and skipped >= 0:
-                dim, skipped = dim + skipped - 1, -1
-            elif isinstance(part, np.integer):
-                box[dim] = extents[dim][part]
-            elif (other := _other_part(part, extents[dim], max_listed)) is None:
-                return None
+            elif item is Ellipsis and ellipsis_dims >= 0:
+                dim += ellipsis_dims - 1
+                ellipsis_dims = -1
+            elif isinstance(item, np.integer):
+                box[dim] = extents[dim][item]
             else:
-                # NumPy would pair a second array with the first.
-                box[dim], max_listed = other, max_listed if type(other) is int else -1
+                parsed = _parse_other_item(item, extents[dim], max_listed)
+                if parsed is None:
+                    return None
+                box[dim] = parsed
+                if type(parsed) is not int:
+                    max_listed = -1  # NumPy would pair a second array with this one
             dim += 1
     except (IndexError, TypeError, ValueError):
         return None
     return tuple(box)
 
 
-def _other_part(part: object, extent: range, max_listed: int) -> int | range | IndexList | None:
-    # A long list would be converted again by whoever takes it next.
-    if isinstance(part, (list, tuple)) and len(part) > max_listed:
+def _parse_other_item(
+    item: object, extent: range, max_listed: int
+) -> int | range | IndexList | None:
+    """Parse a list, array, mask, range or integer-like object. Return None if no box can hold it.
+
+    With a negative ``max_listed``, only an integer is accepted.
+    """
+    # Do not convert a long list, as `parse_key` would convert it again.
+    if isinstance(item, (list, tuple)) and len(item) > max_listed:
         return None
-    picks = as_part(part)
-    if isinstance(picks, int):
-        return extent[picks]
-    if isinstance(picks, range):
-        ascends = 0 <= picks.start < picks.stop <= len(extent) and 0 < picks.step <= len(extent)
-        return picks if ascends and max_listed >= 0 else None
-    if not isinstance(picks, np.ndarray) or picks.ndim != 1:
+    indices = as_part(item)
+    length = len(extent)
+    if isinstance(indices, int):
+        return extent[indices]
+    if isinstance(indices, range) and max_listed >= 0:
+        ascends = 0 <= indices.start < indices.stop <= length and 0 < indices.step <= length
+        return indices if ascends else None
+    if not isinstance(indices, np.ndarray) or indices.ndim != 1 or max_listed < 0:
         return None
-    if is_mask(picks):
-        if len(picks) != len(extent) or np.count_nonzero(picks) > max_listed:
+    if is_mask(indices):
+        if len(indices) != length or np.count_nonzero(indices) > max_listed:
             return None
-        picks = picks.nonzero()[0]
-    if not 0 < len(picks) <= max_listed:
-        return None if len(picks) or max_listed < 0 else range(0)
-    if len(picks) == len(extent) and looks_like_flags(picks, len(extent)):
-        return None  # `parse_key` warns
-    # If the indices do not descend, then all are in range when both ends are.
-    if picks.item(0) < 0 or not 0 <= picks.item(-1) < len(extent):
-        picks = normalize_indices(picks, len(extent))
-    if np.count_nonzero(picks[1:] < picks[:-1]):
+        indices = indices.nonzero()[0]
+    if not len(indices):
+        return range(0)
+    # A key of flags is left to `parse_key`, which warns.
+    if len(indices) > max_listed or (len(indices) == length and looks_like_flags(indices, length)):
         return None
-    return IndexList(
-        picks.astype(np.int64, copy=False), not np.count_nonzero(picks[1:] == picks[:-1])
-    )
+    # Sorted indices are all in range if both ends are, and unsorted ones are refused below.
+    if indices.item(0) < 0 or not 0 <= indices.item(-1) < length:
+        indices = normalize_indices(indices, length)
+    if np.count_nonzero(indices[1:] < indices[:-1]):
+        return None
+    distinct = not np.count_nonzero(indices[1:] == indices[:-1])
+    return IndexList(indices.astype(np.int64, copy=False), distinct)
 
 
 def box_shape(box: Box) -> list[int]:
-    return [len(picks) for picks in box if not isinstance(picks, int)]
+    """Return the shape of the result."""
+    return [len(item) for item in box if not isinstance(item, int)]
 
 
 def box_size(box: Box) -> int:
+    """Count the elements of the result."""
     size = 1
-    for picks in box:
-        if not isinstance(picks, int):
-            size *= len(picks)
+    for item in box:
+        if not isinstance(item, int):
+            size *= len(item)
     return size
 
 
 def box_key(box: Box) -> Key:
-    """The key that h5py takes for a box."""
+    """Spell a box as a key that h5py takes."""
     key: Key = ()
-    for picks in box:
-        if isinstance(picks, int):
-            key += (picks,)
-        elif isinstance(picks, range):
-            key += (slice(picks.start, picks.stop, picks.step),)
+    for item in box:
+        if isinstance(item, int):
+            key += (item,)
+        elif isinstance(item, range):
+            key += (slice(item.start, item.stop, item.step),)
         else:
-            key += (picks.indices,)
+            key += (item.indices,)
     return key
 
 
 def box_axes(box: Box) -> list[Axis]:
-    return [_as_axis(range(p, p + 1) if isinstance(p, int) else p) for p in box]
+    """Convert a box to the axes that planned reads use. An integer becomes an axis of one index."""
+    return [Stride(item, 1) if isinstance(item, int) else _as_axis(item) for item in box]
 
 
-def _as_axis(picks: range | IndexList) -> Axis:
-    if isinstance(picks, IndexList):
-        return from_indices(picks.indices)
-    return Stride(picks.start, len(picks), picks.step)
+def _as_axis(item: range | IndexList) -> Axis:
+    if isinstance(item, IndexList):
+        return from_indices(item.indices)
+    return Stride(item.start, len(item), item.step)
 
 
-def index_like_h5py(block: Array, key: Key) -> Any:
-    """``block[key]`` as h5py gives it: a copy, with a listed axis left in its place."""
-    for dim, part in enumerate(key):
-        if type(part) is np.ndarray:
-            place = sum(type(earlier) is slice for earlier in key[:dim])
-            return block[(*key[:dim], ALL, *key[dim + 1 :])].take(part, place)
-    values = block[key]
+def index_like_h5py(array: Array, key: Key) -> Any:
+    """Return ``array[key]`` as h5py would: as a copy, and without moving a listed axis.
+
+    For ``[0, :, [1, 2]]``, NumPy would put the listed axis first.
+    """
+    for dim, item in enumerate(key):
+        if type(item) is np.ndarray:
+            result_dim = [*map(type, key[:dim])].count(slice)
+            return array[(*key[:dim], ALL, *key[dim + 1 :])].take(item, result_dim)
+    values = array[key]
     return values.copy() if isinstance(values, (np.ndarray, np.void)) else values
 
 
 def count_box_chunks(box: Box, chunk_shape: tuple[int, ...]) -> int:
-    """At least as many as the box touches."""
+    """Return an upper bound on the number of chunks that the box touches."""
     count = 1
-    for picks, length in zip(box, chunk_shape):  # noqa: B905 (the keyword doubles the time)
-        if not isinstance(picks, int):
-            spanned = picks[-1] // length - picks[0] // length + 1
-            count *= spanned if spanned < 3 else min(spanned, len(picks))
+    for item, length in zip(box, chunk_shape):  # noqa: B905 (the keyword doubles the time)
+        if not isinstance(item, int):
+            spanned = item[-1] // length - item[0] // length + 1
+            count *= spanned if spanned < 3 else min(spanned, len(item))
     return count
 
 
-# For each touched chunk: its first index, the picks counted from there, and their places.
-Cuts: TypeAlias = tuple[Sequence[int], Sequence[slice | Indices], Sequence[slice]]
+def cut_into_chunks(item: int | range | IndexList, length: int) -> Cuts:
+    """Cut one axis of a box into chunks of ``length``.
+
+    With chunks of 10, ``range(8, 13)`` gives the origins [0, 10], the sources [8:10, 0:3] and the
+    targets [0:2, 2:5].
+    """
+    if isinstance(item, int):
+        first = item % length
+        return (item - first,), (slice(first, first + 1),), (slice(0, 1),)
+    if isinstance(item, range):
+        return _cut_range(item, length)
+    origins, targets = [], []
+    sources: list[slice | Indices] = []
+    in_chunk = item.indices % length
+    done = 0
+    for chunk, members in groupby((item.indices // length).tolist()):
+        count = len([*members])
+        origins.append(chunk * length)
+        targets.append(slice(done, done + count))
+        # NumPy takes a slice several times as fast as an array.
+        first = in_chunk.item(done)
+        sources.append(slice(first, first + 1) if count == 1 else in_chunk[targets[-1]])
+        done += count
+    return origins, sources, targets
 
 
 @lru_cache(maxsize=256)  # a loop tends to repeat all axes of its key but one
-def _cut_range(picks: range, length: int) -> Cuts:
-    index, stop, step = picks.start, picks.stop, picks.step
-    origins, sources, targets, done = [], [], [], 0
+def _cut_range(indices: range, length: int) -> Cuts:
+    index, stop, step = indices.start, indices.stop, indices.step
+    origins, sources, targets = [], [], []
+    done = 0
     while index < stop:
         first = index % length
         end = length if stop - index > length - first else first + stop - index
         count = (end - first - 1) // step + 1
         origins.append(index - first)
         sources.append(slice(first, end, step))
-        targets.append(slice(done, done := done + count))
+        targets.append(slice(done, done + count))
+        done += count
         index += count * step
-    return origins, sources, targets
-
-
-def cut_into_chunks(picks: int | range | IndexList, length: int) -> Cuts:
-    """Cut one axis of a box into chunks of ``length``."""
-    if isinstance(picks, int):
-        first = picks % length
-        return (picks - first,), (slice(first, first + 1),), (slice(0, 1),)
-    if isinstance(picks, range):
-        return _cut_range(picks, length)
-    origins, targets, done = [], [], 0
-    sources: list[slice | Indices] = []
-    inner = picks.indices % length
-    for chunk, members in groupby((picks.indices // length).tolist()):
-        place = slice(done, done := done + len([*members]))
-        origins.append(chunk * length)
-        # NumPy takes a slice several times as fast as an array.
-        alone = place.stop == place.start + 1
-        sources.append(slice(i := inner.item(place.start), i + 1) if alone else inner[place])
-        targets.append(place)
     return origins, sources, targets

@@ -1,4 +1,12 @@
-"""Cut a selection along a regular grid: the chunks of a dataset, or cells of bounded size."""
+"""Cut a selection along a regular grid, such as the chunks of a dataset.
+
+A *cell* is one unit of the grid, and its *origin* is its first index along each axis. A *tile* is
+what a selection has in one cell. With cells of 10 rows, ``data[[25, 3, 7]]`` has two tiles:
+
+    origin    indices in the cell    positions in the result
+    (0,)      [3, 7]                 [1, 2]
+    (20,)     [5]                    [0]
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -8,117 +16,124 @@ from typing import NamedTuple, TypeAlias
 
 from fastnwb._selection.axes import Axis, Stride, expand_runs
 
-# The picks in one cell: the cell's first index along each axis, and the picks counted from there.
+# The origin of a cell, and the selected indices in the cell, counted from the origin.
 Tile: TypeAlias = tuple[tuple[int, ...], tuple[Axis, ...]]
 
 
-def touched_edges(axis: Axis, cell: int) -> Sequence[int]:
-    """The first index of each cell that holds a pick."""
-    first, stop = axis.first // cell * cell, axis.stop
-    if stop - first > 2 * cell:
-        # A gap shorter than a cell cannot skip one.
-        cover = axis.cover(cell - 1)
-        if not isinstance(cover, Stride) or cover.step > 1:
-            starts, lengths = cover.runs()
-            firsts = starts // cell
-            return (
-                expand_runs(firsts, (starts + lengths - 1) // cell - firsts + 1) * cell
-            ).tolist()
-    return range(first, stop, cell)
-
-
-def grid_shape(shape: Sequence[int], cell: Sequence[int]) -> tuple[int, ...]:
-    """How many cells it takes to span each axis."""
-    return tuple(-(-n // c) for n, c in zip(shape, cell, strict=True))
-
-
-def extent_at(origin: Sequence[int], cell: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
-    """The shape of the part of a cell that lies within ``shape``."""
-    return tuple(map(min, cell, map(sub, shape, origin)))
-
-
-def block_of(origin: Sequence[int], cell: Sequence[int]) -> tuple[slice, ...]:
-    return tuple(map(slice, origin, map(add, origin, cell)))
-
-
-class Block(NamedTuple):
-    """Cells that make up one box."""
-
-    key: tuple[slice, ...]
-    origins: list[tuple[int, ...]]
-
-
-def adjacent_blocks(origins: Sequence[tuple[int, ...]], cell: Sequence[int]) -> list[Block]:
-    """Join cells that follow each other, in the list and along an axis. Their order stays."""
-    blocks = [Block(block_of(origin, cell), [origin]) for origin in origins]
-    for dim in reversed(range(len(cell))):
-        joined = blocks[:1]
-        for key, members in blocks[1:]:
-            last, head, tail = joined[-1], key[:dim], key[dim + 1 :]
-            if last.key == (*head, slice(last.key[dim].start, key[dim].start), *tail):
-                last.origins.extend(members)
-                span = slice(last.key[dim].start, key[dim].stop)
-                joined[-1] = Block((*head, span, *tail), last.origins)
-            else:
-                joined.append(Block(key, members))
-        blocks = joined
-    return blocks
-
-
-def stack_blocks(blocks: Sequence[Block], most_rows: int) -> list[list[Block]]:
-    """Group the short blocks that differ only in their rows, top to bottom. Others stay alone."""
-    groups: dict[object, list[Block]] = {}
-    for block in sorted(blocks, key=lambda block: block.origins[0]):
-        rows, *others = block.key
-        is_short = rows.stop - rows.start <= most_rows
-        columns = tuple((part.start, part.stop) for part in others) if is_short else id(block)
-        groups.setdefault(columns, []).append(block)
-    return [*groups.values()]
-
-
-def count_tiles(axes: Sequence[Axis], cell: Sequence[int]) -> int:
-    return prod(len(touched_edges(axis, n)) for axis, n in zip(axes, cell, strict=True))
-
-
-def _parts(axis: Axis, cell: int) -> Iterator[tuple[int, Axis]]:
-    if axis.stop <= cell:
-        return iter([(0, axis)])
-    edges = touched_edges(axis, cell)
-    return zip(edges, axis.cut(edges), strict=True)
-
-
-def tiles(axes: Sequence[Axis], cell: Sequence[int]) -> Iterator[Tile]:
-    """Each cell that holds a pick, in C order."""
+def tiles(axes: Sequence[Axis], cell_shape: Sequence[int]) -> Iterator[Tile]:
+    """Yield a tile for each cell that holds a selected element, in C order."""
     if not axes:
         yield (), ()
         return
     columns = [
-        (tuple(edge for edge, _ in column), tuple(part for _, part in column))
-        for column in product(*map(_parts, axes[1:], cell[1:]))
+        (tuple(edge for edge, _ in column), tuple(axis for _, axis in column))
+        for column in product(*map(_cut_axis, axes[1:], cell_shape[1:]))
     ]
-    for edge, head in _parts(axes[0], cell[0]):
-        for origin, rest in columns:
-            yield (edge, *origin), (head, *rest)
+    for edge, rows in _cut_axis(axes[0], cell_shape[0]):
+        for other_edges, other_axes in columns:
+            yield (edge, *other_edges), (rows, *other_axes)
+
+
+def count_tiles(axes: Sequence[Axis], cell_shape: Sequence[int]) -> int:
+    return prod(len(_touched_edges(axis, n)) for axis, n in zip(axes, cell_shape, strict=True))
+
+
+def _cut_axis(axis: Axis, cell_length: int) -> Iterator[tuple[int, Axis]]:
+    if axis.stop <= cell_length:
+        return iter([(0, axis)])
+    edges = _touched_edges(axis, cell_length)
+    return zip(edges, axis.cut(edges), strict=True)
+
+
+def _touched_edges(axis: Axis, cell_length: int) -> Sequence[int]:
+    """Return the first index of each cell that holds a selected index."""
+    spanned = range(axis.first // cell_length * cell_length, axis.stop, cell_length)
+    if len(spanned) <= 2:
+        return spanned
+    # A gap shorter than a cell cannot skip one.
+    cover = axis.cover(cell_length - 1)
+    if isinstance(cover, Stride) and cover.step == 1:
+        return spanned
+    starts, lengths = cover.runs()
+    first_cells = starts // cell_length
+    cell_counts = (starts + lengths - 1) // cell_length - first_cells + 1
+    return (expand_runs(first_cells, cell_counts) * cell_length).tolist()
+
+
+def grid_shape(shape: Sequence[int], cell_shape: Sequence[int]) -> tuple[int, ...]:
+    """Count the cells that it takes to span each axis."""
+    return tuple(-(-length // cell) for length, cell in zip(shape, cell_shape, strict=True))
+
+
+def extent_at(origin: Sequence[int], cell: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
+    """Return the shape of the cell at ``origin``: ``cell``, or less at the array's edge."""
+    return tuple(map(min, cell, map(sub, shape, origin)))
+
+
+def block_of(origin: Sequence[int], cell_shape: Sequence[int]) -> tuple[slice, ...]:
+    """Return the slices that select the cell at ``origin``."""
+    return tuple(map(slice, origin, map(add, origin, cell_shape)))
 
 
 def bounded_cell(
     shape: Sequence[int], itemsize: int, max_bytes: int, least: Sequence[int] | None = None
 ) -> tuple[int, ...]:
-    """The largest cell within ``max_bytes``, grown from ``least`` with the last axis first.
+    """Return the largest shape of a cell within ``max_bytes``, growing the last axis first.
 
-    Without ``least``, such a cell is one stretch of a C-ordered array.
+    The cell grows in multiples of the shape ``least``, which it has even if that is too large.
+    Without ``least``, each such cell is consecutive bytes of a C-ordered array.
     """
     cell = list(map(min, shape, least)) if least else [1] * len(shape)
     for dim in reversed(range(len(shape))):
-        times = max(1, max_bytes // (prod(cell) * itemsize))
-        cell[dim] = min(shape[dim], cell[dim] * times)
+        factor = max(1, max_bytes // (prod(cell) * itemsize))
+        cell[dim] = min(shape[dim], cell[dim] * factor)
         if cell[dim] < shape[dim]:
             break
     return tuple(cell)
 
 
 def byte_strides(shape: Sequence[int], itemsize: int) -> list[int]:
-    strides = [itemsize] * len(shape)
-    for dim in range(len(shape) - 1, 0, -1):
-        strides[dim - 1] = strides[dim] * shape[dim]
-    return strides
+    """Return the ``strides`` of a C-ordered array."""
+    return [prod(shape[dim + 1 :]) * itemsize for dim in range(len(shape))]
+
+
+class Block(NamedTuple):
+    """A rectangular region of adjacent cells, which one key of slices selects."""
+
+    key: tuple[slice, ...]
+    origins: list[tuple[int, ...]]  # of each cell in the region
+
+
+def adjacent_blocks(origins: Sequence[tuple[int, ...]], cell_shape: Sequence[int]) -> list[Block]:
+    """Join into regions the cells that follow each other both in ``origins`` and along an axis.
+
+    The cells keep their order.
+    """
+    regions = [Block(block_of(origin, cell_shape), [origin]) for origin in origins]
+    for dim in reversed(range(len(cell_shape))):
+        joined = regions[:1]
+        for key, members in regions[1:]:
+            last = joined[-1]
+            start = last.key[dim].start
+            before, after = key[:dim], key[dim + 1 :]
+            if last.key == (*before, slice(start, key[dim].start), *after):
+                last.origins.extend(members)
+                joined[-1] = Block((*before, slice(start, key[dim].stop), *after), last.origins)
+            else:
+                joined.append(Block(key, members))
+        regions = joined
+    return regions
+
+
+def stack_blocks(regions: Sequence[Block], max_rows: int) -> list[list[Block]]:
+    """Group the regions that differ only in their rows, each group from top to bottom.
+
+    A region of more than ``max_rows`` rows gets a group of its own.
+    """
+    stacks: dict[object, list[Block]] = {}
+    for region in sorted(regions, key=lambda region: region.origins[0]):
+        rows, *others = region.key
+        is_short = rows.stop - rows.start <= max_rows
+        columns = tuple((item.start, item.stop) for item in others) if is_short else id(region)
+        stacks.setdefault(columns, []).append(region)
+    return [*stacks.values()]

@@ -1,8 +1,13 @@
-"""The normal forms of a key, and their batches, which bound the memory that indices take.
+"""Check any key, and turn it into a normal form: a `Selection`, or `Pairs`.
 
-Turn any key into one normal form: a `Selection`, or `Pairs` where NumPy pairs arrays.
+    data[[7, 2], 10:20]            a Selection: every combination of these rows and columns
+    data[np.ix_([7, 2], [1, 5])]   a Selection too
+    data[[7, 2], [1, 5]]           Pairs: only the points (7, 1) and (2, 5)
 
-Warn of a column of 0 and 1 that is used as a key, where a mask was meant.
+Both forms are read in *batches* of a bounded number of indices, each planned on its own. That
+bounds the memory that the work on a long key takes.
+
+An *item* is what a key has between two commas.
 """
 
 import inspect
@@ -11,9 +16,8 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from math import prod
 from types import EllipsisType
-from typing import SupportsIndex, TypeAlias, TypeGuard
+from typing import SupportsIndex, TypeAlias, TypeGuard, cast
 
 import numpy as np
 
@@ -30,55 +34,71 @@ from fastnwb._selection.axes import (
     requested_indices,
 )
 
+# On a shorter axis, a key such as [0, 1, 1] may well mean what it says, so it gets no warning.
+FEWEST_FLAGS = 4
+# The user's own call is the first one outside these packages.
+LIBRARIES = ("fastnwb", "h5py", "hdmf", "pynwb")
+
 
 @dataclass(slots=True)
 class AxisKey:
-    """A key for one axis that is already in normal form, and can be used for many arrays."""
+    """An item of a key that is already in normal form, so many arrays can be read with it."""
 
     axis: Axis
-    # Rows of a ragged column come with the promise that other rows are not fetched.
+    # Whether to read no gaps from a local file. Ragged columns promise to read no other rows.
     exact: bool = False
 
     def indices(self) -> Indices:
+        """Return the indices in the order of the result."""
         return requested_indices(self.axis)
+
+
+# An item of a key that is about one axis, and any item.
+AxisItem: TypeAlias = int | slice | range | Array | AxisKey
+KeyItem: TypeAlias = AxisItem | EllipsisType
 
 
 @dataclass(slots=True)
 class UnsortedIndices:
-    """Indices as the user gave them: within range, but of any dtype, sign and order."""
+    """The indices for one axis as the user gave them: in range, but of any dtype, sign and order.
+
+    They become an `Axis` only batch by batch, since that takes several copies.
+    """
 
     indices: Array
-    length: int
+    length: int  # of the axis
     has_negative: bool
 
     @property
     def count(self) -> int:
         return len(self.indices)
 
-    def axis(self, members: slice | Indices = slice(0, None)) -> Axis:
-        """The picks that land at ``members``."""
-        picks = from_start(self.indices[members], self.length, self.has_negative)
-        if isinstance(members, slice):
-            return from_indices(picks, members.start)
-        # The members are sorted by index already, but for the negative ones.
-        order = picks.argsort(kind="stable")
-        return Points(picks[order], members[order])
+    def axis(self, positions: slice | Indices = slice(0, None)) -> Axis:
+        """Make the axis that fills these positions of the result."""
+        indices = _non_negative(self.indices[positions], self.length, self.has_negative)
+        if isinstance(positions, slice):
+            return from_indices(indices, positions.start)
+        # The positions are sorted by index already, except for indices that were negative.
+        order = indices.argsort(kind="stable")
+        return Points(indices[order], positions[order])
 
 
 @dataclass(slots=True)
 class Selection:
-    """The outer product of one axis for each dimension of the array."""
+    """The normal form of a key that selects the outer product of one axis for each dimension."""
 
     axes: tuple[Axis | UnsortedIndices, ...]
+    # The shape of the result.
     shape: tuple[int, ...]
-    # The dimensions that a slice with a negative step runs through backwards.
+    # The dimensions that have a slice with a negative step. Their axes ascend like any other.
     flipped: tuple[int, ...] = ()
-    # The dimensions in the order in which the result has them, if that differs.
+    # The array's dimensions in the order that the result has them, where NumPy may reorder them.
     order: tuple[int, ...] | None = None
+    # As in `AxisKey`.
     exact: bool = False
 
     def arrange(self, result: Array) -> Array:
-        """A view of ``result`` with the array's dimensions, in which every slice ascends."""
+        """Return the view of ``result`` to fill: it has the array's dimensions, none flipped."""
         if self.order is None:
             view = result.reshape([axis.count for axis in self.axes])
         else:
@@ -91,169 +111,127 @@ class Selection:
         """Whether the view that `arrange` gives is C-contiguous."""
         if self.order is None and not self.flipped:
             return True
-        spread = [dim for dim in self.order or () if self.axes[dim].count > 1]
-        return spread == sorted(spread) and all(self.axes[dim].count < 2 for dim in self.flipped)
+        # An axis of one index may be moved or flipped without effect.
+        order = [dim for dim in self.order or () if self.axes[dim].count > 1]
+        return order == sorted(order) and all(self.axes[dim].count < 2 for dim in self.flipped)
 
     def batches(self, costs: Costs) -> Iterator[tuple[Axis, ...]]:
-        """Selections that fill the result between them, and go through storage once."""
+        """Yield the axes of each batch. In turn, the batches go through storage once."""
         sizes = [0 if type(axis) is Stride else axis.count for axis in self.axes]
-        # The result holds the product of the sizes, so all but the largest are small.
+        # Only the longest axis is cut. The result holds the product of all, so the rest are short.
         dim = sizes.index(max(sizes))
-        before, after = (tuple(map(as_axis, s)) for s in (self.axes[:dim], self.axes[dim + 1 :]))
+        before, after = [*map(as_axis, self.axes[:dim])], [*map(as_axis, self.axes[dim + 1 :])]
         for batch in _batches_of(self.axes[dim], costs):
             yield (*before, batch, *after)
 
 
 @dataclass(slots=True)
 class Pairs:
-    """Points given by paired arrays for some dimensions, with slices of the other ones."""
+    """The normal form of a key whose arrays NumPy pairs into points. Other dimensions have slices.
 
-    # By dimension. The arrays are broadcast to one shape, and may hold negative indices.
+    ``data[[7, 2], :, [1, 5]]`` has two points, each of which is a whole slice of dimension 1.
+    """
+
+    # The array of each paired dimension. All are broadcast to one shape, and may be negative.
     coordinates: dict[int, Array]
+    # The axis of each other dimension.
     slices: dict[int, Stride]
+    # As in `Selection`.
     shape: tuple[int, ...]
     flipped: tuple[int, ...]
     # How many of the sliced dimensions come before the points in the result.
-    position: int
+    slices_before: int
 
     @property
     def count(self) -> int:
+        """The number of points."""
         return next(iter(self.coordinates.values())).size
 
-    @property
-    def elements_per_point(self) -> int:
-        return prod(axis.count for axis in self.slices.values())
-
     def arrange(self, result: Array) -> Array:
-        """A view of ``result`` with the points first, and then the slices, ascending."""
+        """Return the view of ``result`` to fill: the points first, then the slices, ascending."""
         counts = [axis.count for axis in self.slices.values()]
-        counts.insert(self.position, self.count)
-        view = np.moveaxis(result.reshape(counts), self.position, 0)
+        counts.insert(self.slices_before, self.count)
+        view = np.moveaxis(result.reshape(counts), self.slices_before, 0)
         return np.flip(view, tuple(i for i, d in enumerate(self.slices, 1) if d in self.flipped))
 
     def batches(self, shape: tuple[int, ...], costs: Costs) -> Iterator[tuple[Indices, Indices]]:
-        """Where some points land, and their coordinates, with a row for each paired dimension."""
+        """Yield the positions in the result and the coordinates of the points of each batch.
+
+        The coordinates have a row for each paired dimension. ``shape`` is that of the array.
+        """
         leading = next(iter(self.coordinates.values())).reshape(-1)
-        for members in _ascending_batches(leading, costs.batch_indices):
-            if isinstance(members, slice):
-                members = np.arange(*members.indices(self.count))
+        for batch in _ascending_batches(leading, costs.batch_indices):
+            positions = np.arange(*batch.indices(self.count)) if isinstance(batch, slice) else batch
             paired = self.coordinates.items()
-            yield members, np.array([from_start(c.flat[members], shape[d]) for d, c in paired])
+            points = np.array([_non_negative(c.flat[positions], shape[dim]) for dim, c in paired])
+            yield positions, points
 
 
 def as_axis(axis: Axis | UnsortedIndices) -> Axis:
     return axis.axis() if isinstance(axis, UnsortedIndices) else axis
 
 
-def from_start(indices: Array, length: int, has_negative: bool = True) -> Indices:
-    """Indices that are within range, as positions. Leaves the input as it is."""
-    indices = indices.astype(np.int64, copy=False)
-    return np.where(indices < 0, indices + length, indices) if has_negative else indices
-
-
 def _batches_of(axis: Axis | UnsortedIndices, costs: Costs) -> Iterator[Axis]:
-    size = costs.batch_indices
+    max_indices = costs.batch_indices
+    max_runs = max_indices // costs.indices_per_run
     if isinstance(axis, UnsortedIndices):
-        yield from map(axis.axis, _ascending_batches(axis.indices, size))
-    elif isinstance(axis, Points) and axis.count > size:
-        for start in range(0, axis.count, size):
-            part = slice(start, start + size)
-            targets = None if axis.targets is None else axis.targets[part]
-            yield Points(axis.source[part], targets, axis.base + start)
-    elif isinstance(axis, Runs) and axis.run_count > (size := size // costs.indices_per_run):
-        for start in range(0, axis.run_count, size):
-            part = slice(start, start + size)
-            lengths = axis.lengths[part]
-            count = int(lengths.sum())
-            yield Runs(axis.starts[part], lengths, axis.targets[part], count, axis.ordered)
+        yield from map(axis.axis, _ascending_batches(axis.indices, max_indices))
+    elif isinstance(axis, Points) and axis.count > max_indices:
+        for start in range(0, axis.count, max_indices):
+            batch = slice(start, start + max_indices)
+            targets = None if axis.targets is None else axis.targets[batch]
+            yield Points(axis.source[batch], targets, axis.base + start)
+    elif isinstance(axis, Runs) and axis.run_count > max_runs:
+        for start in range(0, axis.run_count, max_runs):
+            batch = slice(start, start + max_runs)
+            starts, lengths = axis.starts[batch], axis.lengths[batch]
+            yield Runs(starts, lengths, axis.targets[batch], int(lengths.sum()), axis.ordered)
     else:
         yield axis
 
 
 def _ascending_batches(indices: Array, size: int) -> Iterator[slice | Indices]:
-    """Positions in ``indices``, such that no batch has an index below one of the batch before."""
+    """Cut the positions in ``indices`` into batches, none with an index below an earlier batch's.
+
+    The batches are slices if that will do, which saves sorting the whole key.
+    """
     batches = [slice(start, start + size) for start in range(0, len(indices), size)]
-    if len(batches) == 1 or all(
-        indices[earlier].max() <= indices[later].min() for earlier, later in pairwise(batches)
-    ):
+    in_order = (indices[one].max() <= indices[other].min() for one, other in pairwise(batches))
+    if len(batches) == 1 or all(in_order):
         return iter(batches)
     return map(indices.argsort().__getitem__, batches)
 
 
-# What a key may say about one axis, and about any number of them.
-AxisPart: TypeAlias = int | slice | range | Array | AxisKey
-Part: TypeAlias = AxisPart | EllipsisType
+# ---- Parsing a key ----
 
 
 def parse_key(key: object, shape: tuple[int, ...]) -> Selection | Pairs:
-    """Check ``key`` against ``shape``, and bring it into normal form.
+    """Check ``key`` against the array's ``shape``, and bring it into normal form.
 
-    One array leaves its axes in place, as in h5py. With several, NumPy's rules hold.
+    With one array in the key, no axis moves, as in h5py. With several, NumPy's rules hold.
     """
     given = key if isinstance(key, tuple) else (key,)
-    written = [as_part(part) for part in given]
-    parts, written_at = _one_for_each_axis(written, shape)
-    listed = [dim for dim, part in enumerate(parts) if isinstance(part, (np.ndarray, range))]
+    items, written_at = _one_item_for_each_axis([*map(as_part, given)], shape)
+    listed = [dim for dim, item in enumerate(items) if isinstance(item, (np.ndarray, range))]
     for dim in listed:
-        if isinstance(picks := parts[dim], range):
-            parts[dim] = range_to_key(picks, shape[dim], dim, may_slice=len(listed) == 1)
-        elif len(listed) == 1 and looks_like_flags(np.asarray(picks), shape[dim]):
+        item = items[dim]
+        if isinstance(item, range):
+            items[dim] = range_to_key(item, shape[dim], dim, may_slice=len(listed) == 1)
+        elif len(listed) == 1 and looks_like_flags(np.asarray(item), shape[dim]):
             warn_of_flags(given[written_at[dim]])
-    return _product(parts, shape) if len(listed) < 2 else _paired(parts, written_at, shape)
+    return _parse_product(items, shape) if len(listed) < 2 else _pair(items, written_at, shape)
 
 
-def _paired(
-    parts: list[AxisPart], written_at: list[int], shape: tuple[int, ...]
-) -> Selection | Pairs:
-    arrays = {dim: part.shape for dim, part in enumerate(parts) if isinstance(part, np.ndarray)}
+def as_part(item: object) -> KeyItem:
+    """Convert one item of a key to one of a few types. An array then holds integers or booleans."""
+    if isinstance(item, (slice, range, AxisKey, EllipsisType)):
+        return item
+    if isinstance(item, (int, np.integer)):
+        return int(item)
+    if type(item) is not list and not hasattr(item, "shape") and isinstance(item, SupportsIndex):
+        return operator.index(item)
     try:
-        joint = np.broadcast_shapes(*arrays.values())
-    except ValueError:
-        raise IndexError(
-            f"index arrays of shapes {' and '.join(map(str, arrays.values()))} cannot be paired; "
-            "use np.ix_ to select every combination"
-        ) from None
-    selection = _product(parts, shape)
-    indexed = [dim for dim, part in enumerate(parts) if not isinstance(part, slice)]
-    sliced = [dim for dim in range(len(shape)) if dim not in indexed]
-    # NumPy leaves the joint axes in place if no slice or Ellipsis was written between them.
-    places = {written_at[dim] for dim in indexed}
-    position = indexed[0] if max(places) - min(places) < len(places) else 0
-    counts = [selection.axes[dim].count for dim in sliced]
-    selection.shape = (*counts[:position], *joint, *counts[position:])
-
-    mesh = _mesh_order(arrays, len(joint))
-    if mesh is not None:
-        scalars = [dim for dim in indexed if dim not in arrays]
-        selection.order = (*sliced[:position], *scalars, *mesh, *sliced[position:])
-        return selection
-    return Pairs(
-        {dim: np.broadcast_to(np.asarray(parts[dim]), joint) for dim in indexed},
-        {
-            dim: axis
-            for dim, axis in enumerate(selection.axes)
-            if _is_stride(axis) and dim in sliced
-        },
-        selection.shape,
-        selection.flipped,
-        position,
-    )
-
-
-def _is_stride(axis: Axis | UnsortedIndices) -> TypeGuard[Stride]:
-    return type(axis) is Stride
-
-
-def as_part(part: object) -> Part:
-    """One part of a key, as one of few types. An array holds integers or booleans."""
-    if isinstance(part, (slice, range, AxisKey, EllipsisType)):
-        return part
-    if isinstance(part, (int, np.integer)):
-        return int(part)
-    if type(part) is not list and not hasattr(part, "shape") and isinstance(part, SupportsIndex):
-        return operator.index(part)
-    try:
-        array = np.asarray(part)
+        array = np.asarray(item)
     except ValueError:
         raise _wrong_kind("lists of unequal length") from None
     if array.dtype.kind == "O" and array.ndim:
@@ -261,67 +239,152 @@ def as_part(part: object) -> Part:
     if array.dtype.kind in "iu":
         return array if array.ndim else int(array)
     if array.ndim == 0:
-        raise _wrong_kind(f"{part!r} ({type(part).__name__})")
+        raise _wrong_kind(f"{item!r} ({type(item).__name__})")
     if array.dtype.kind == "b":
         return array
     if array.size == 0:
         return array.astype(np.int64)
-    items = np.asarray(part, object)
-    if all(isinstance(item, (int, np.integer)) for item in items):
-        # Huge integers, or a mix of signed and unsigned ones.
-        return np.array([int(item) for item in items], dtype=object)
+    # NumPy has no integer dtype for huge integers, or for a mix of signed and unsigned ones.
+    objects = np.asarray(item, object)
+    if all(isinstance(index, (int, np.integer)) for index in objects):
+        return np.array([int(index) for index in objects], dtype=object)
     raise _wrong_kind(f"an array of {array.dtype}")
 
 
-def range_to_key(
-    picks: range, length: int, dim: int = 0, may_slice: bool = True
-) -> slice | Indices:
-    """A range as a slice if that means the same, and else as an array."""
-    ends = [normalize_index(end, length, dim) for end in (*picks[:1], *picks[-1:])]
-    picks = picks if len(picks[:2]) > 1 else range(picks.start, picks.start + len(picks))
-    if may_slice and picks and picks.step > 0 and (picks[0] >= 0 or picks[-1] < 0):
-        return slice(ends[0], ends[1] + 1, picks.step)
-    if may_slice and picks and picks.step < 0 and (picks[-1] >= 0 or picks[0] < 0):
-        return slice(ends[0], ends[1] - 1 if ends[1] else None, picks.step)
-    return np.arange(picks.start, picks.stop, picks.step)
-
-
 def _wrong_kind(what: str) -> TypeError:
-    return TypeError(
-        f"cannot index with {what}: use integers, slices, or arrays of integers or booleans"
-    )
+    advice = "use integers, slices, or arrays of integers or booleans"
+    return TypeError(f"cannot index with {what}: {advice}")
 
 
-def _one_for_each_axis(
-    parts: list[Part], shape: tuple[int, ...]
-) -> tuple[list[AxisPart], list[int]]:
-    """Spell out the Ellipsis and masks. Also tell which written part each axis comes from."""
-    ellipses = used = 0
-    for part in parts:
-        if part is Ellipsis:
+def _one_item_for_each_axis(
+    items: list[KeyItem], shape: tuple[int, ...]
+) -> tuple[list[AxisItem], list[int]]:
+    """Replace the Ellipsis with slices, and each mask with an array for each of its dimensions.
+
+    Also return, for each axis, the position in the key of the item that it comes from.
+    """
+    ellipses = used_dims = 0
+    for item in items:
+        if item is Ellipsis:
             ellipses += 1
         else:
-            used += part.ndim if is_mask(part) else 1
+            used_dims += item.ndim if is_mask(item) else 1
     if ellipses > 1:
         raise KeyShapeError("a key may hold only one ellipsis")
-    if used > len(shape):
-        raise KeyShapeError(f"{used} indices for data of {len(shape)} dimensions")
-    spelled: list[AxisPart] = []
+    if used_dims > len(shape):
+        raise KeyShapeError(f"{used_dims} indices for data of {len(shape)} dimensions")
+    expanded: list[AxisItem] = []
     written_at: list[int] = []
-    for place, part in enumerate(parts if ellipses else [*parts, Ellipsis]):
-        if isinstance(part, EllipsisType):
-            spelled += [slice(None)] * (len(shape) - used)
-        elif is_mask(part):
-            check_mask(part, shape[len(spelled) : len(spelled) + part.ndim])
-            spelled += part.nonzero()
+    for position, item in enumerate(items if ellipses else [*items, Ellipsis]):
+        if isinstance(item, EllipsisType):
+            expanded += [slice(None)] * (len(shape) - used_dims)
+        elif is_mask(item):
+            check_mask(item, shape[len(expanded) : len(expanded) + item.ndim])
+            expanded += item.nonzero()
         else:
-            spelled.append(part)
-        written_at += [place] * (len(spelled) - len(written_at))
-    return spelled, written_at
+            expanded.append(item)
+        written_at += [position] * (len(expanded) - len(written_at))
+    return expanded, written_at
 
 
-def is_mask(part: Part) -> TypeGuard[Array]:
-    return isinstance(part, np.ndarray) and part.dtype.kind == "b"
+def _parse_product(items: list[AxisItem], shape: tuple[int, ...]) -> Selection:
+    """Check each item against its axis, and select every combination of their indices."""
+    axes: list[Axis | UnsortedIndices] = []
+    result_shape: list[int] = []
+    flipped: tuple[int, ...] = ()
+    exact = False
+    for dim, (item, length) in enumerate(zip(items, shape, strict=True)):
+        if isinstance(item, slice):
+            indices = range(*item.indices(length))
+            if indices.step < 0:
+                indices = indices[::-1]
+                flipped += (dim,)
+            axes.append(Stride(indices.start, len(indices), indices.step))
+            result_shape.append(len(indices))
+        elif isinstance(item, int):
+            axes.append(Stride(normalize_index(item, length, dim), 1))
+        elif isinstance(item, AxisKey):
+            if item.axis.count and item.axis.stop > length:
+                raise OutOfRangeError(item.axis.stop - 1, length, dim)
+            axes.append(item.axis)
+            result_shape.append(item.axis.count)
+            exact = item.exact
+        else:
+            assert isinstance(item, np.ndarray)
+            flat = item.reshape(-1)
+            axes.append(UnsortedIndices(flat, length, _check_range(flat, length, dim)))
+            result_shape += item.shape
+    return Selection(tuple(axes), tuple(result_shape), flipped, None, exact)
+
+
+def _pair(
+    items: list[AxisItem], written_at: list[int], shape: tuple[int, ...]
+) -> Selection | Pairs:
+    """Apply NumPy's rules to a key with several arrays, which are broadcast against each other."""
+    shapes = {dim: item.shape for dim, item in enumerate(items) if isinstance(item, np.ndarray)}
+    try:
+        joint_shape = np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        raise IndexError(
+            f"index arrays of shapes {' and '.join(map(str, shapes.values()))} cannot be paired; "
+            "use np.ix_ to select every combination"
+        ) from None
+    selection = _parse_product(items, shape)
+    indexed = [dim for dim, item in enumerate(items) if not isinstance(item, slice)]
+    sliced = [dim for dim in range(len(shape)) if dim not in indexed]
+    # NumPy puts the joint axes first if a slice or an Ellipsis was written between their items.
+    written = {written_at[dim] for dim in indexed}
+    slices_before = indexed[0] if max(written) - min(written) < len(written) else 0
+    counts = [selection.axes[dim].count for dim in sliced]
+    selection.shape = (*counts[:slices_before], *joint_shape, *counts[slices_before:])
+
+    mesh = _mesh_order(shapes, len(joint_shape))
+    if mesh is not None:
+        scalars = [dim for dim in indexed if dim not in shapes]
+        selection.order = (*sliced[:slices_before], *scalars, *mesh, *sliced[slices_before:])
+        return selection
+    coordinates = {dim: np.broadcast_to(np.asarray(items[dim]), joint_shape) for dim in indexed}
+    slices = {dim: cast(Stride, selection.axes[dim]) for dim in sliced}
+    return Pairs(coordinates, slices, selection.shape, selection.flipped, slices_before)
+
+
+def _mesh_order(shapes: dict[int, tuple[int, ...]], joint_ndim: int) -> list[int] | None:
+    """Recognize arrays that select an outer product, as those of ``np.ix_`` do.
+
+    ``shapes`` has the shape of the array for each dimension. If no two arrays vary along the same
+    joint axis, return their dimensions in the order of the result. Otherwise return None.
+    """
+    varying_axes = {
+        dim: [axis for axis, length in enumerate(shape, joint_ndim - len(shape)) if length != 1]
+        for dim, shape in shapes.items()
+    }
+    order = sorted(varying_axes, key=varying_axes.__getitem__)
+    axes = [axis for dim in order for axis in varying_axes[dim]]
+    return order if axes == sorted(set(axes)) else None
+
+
+# ---- Checking one item ----
+
+
+def range_to_key(
+    indices: range, length: int, dim: int = 0, may_slice: bool = True
+) -> slice | Indices:
+    """Check a range, and turn it into a slice if one means the same, or else into an array.
+
+    No slice means the same as ``range(-2, 2)``, which wraps around the end of the axis.
+    """
+    ends = [normalize_index(end, length, dim) for end in (*indices[:1], *indices[-1:])]
+    # A range of one index may have a step that is too large for NumPy.
+    if len(indices[:2]) < 2:
+        indices = range(indices.start, indices.start + len(indices))
+    if may_slice and indices and (indices[0] < 0) == (indices[-1] < 0):
+        stop = ends[1] + 1 if indices.step > 0 else ends[1] - 1
+        return slice(ends[0], stop if stop >= 0 else None, indices.step)
+    return np.arange(indices.start, indices.stop, indices.step)
+
+
+def is_mask(item: KeyItem) -> TypeGuard[Array]:
+    return isinstance(item, np.ndarray) and item.dtype.kind == "b"
 
 
 def check_mask(mask: Array, shape: tuple[int, ...]) -> None:
@@ -329,93 +392,60 @@ def check_mask(mask: Array, shape: tuple[int, ...]) -> None:
         raise MaskLengthError(f"a boolean mask of shape {mask.shape} does not match shape {shape}")
 
 
-def _mesh_order(shapes: dict[int, tuple[int, ...]], ndim: int) -> list[int] | None:
-    """Order arrays that vary along separate dimensions, as those of np.ix_ do; else None."""
-    varying = {
-        axis: [dim for dim, n in enumerate(shape, ndim - len(shape)) if n != 1]
-        for axis, shape in shapes.items()
-    }
-    order = sorted(varying, key=varying.__getitem__)
-    dims = [dim for axis in order for dim in varying[axis]]
-    return order if dims == sorted(set(dims)) else None
-
-
-def _product(parts: list[AxisPart], shape: tuple[int, ...]) -> Selection:
-    axes: list[Axis | UnsortedIndices] = []
-    result_shape: list[int] = []
-    flipped: tuple[int, ...] = ()
-    exact = False
-    for dim, (part, length) in enumerate(zip(parts, shape, strict=True)):
-        if isinstance(part, slice):
-            picks = range(*part.indices(length))
-            if picks.step < 0:
-                picks = picks[::-1]
-                flipped += (dim,)
-            axes.append(Stride(picks.start, len(picks), picks.step))
-            result_shape.append(len(picks))
-        elif isinstance(part, int):
-            axes.append(Stride(normalize_index(part, length, dim), 1))
-        elif isinstance(part, AxisKey):
-            if part.axis.count and part.axis.stop > length:
-                raise OutOfRangeError(part.axis.stop - 1, length, dim)
-            axes.append(part.axis)
-            result_shape.append(part.axis.count)
-            exact = part.exact
-        else:
-            assert isinstance(part, np.ndarray)
-            indices = part.reshape(-1)
-            axes.append(UnsortedIndices(indices, length, _check_range(indices, length, dim)))
-            result_shape += part.shape
-    return Selection(tuple(axes), tuple(result_shape), flipped, None, exact)
-
-
 def normalize_index(index: int, length: int, dim: int = 0) -> int:
+    """Check an index, and count a negative one from the end."""
     if not -length <= index < length:
         raise OutOfRangeError(index, length, dim)
     return index + length if index < 0 else index
 
 
+def normalize_indices(indices: Array, length: int) -> Indices:
+    """Check indices, and count negative ones from the end. The input is not changed."""
+    return _non_negative(indices, length, _check_range(indices, length, 0))
+
+
 def _check_range(indices: Array, length: int, dim: int) -> bool:
-    """Raise if an index is out of range. Tell whether one is negative."""
+    """Raise if an index is out of range. Return whether any is negative."""
     if not indices.size:
         return False
-    # As Python integers, because a cast could wrap a bad index into the range. And argmin takes
-    # a fraction of the time of min to get going, but copies an array that has gaps.
+    # Compare Python integers, because a cast could wrap a bad index into the range. argmin starts
+    # in a fraction of the time of min, but copies an array that has gaps or is read-only.
     if indices.flags.c_contiguous and indices.flags.writeable:
-        least, most = indices.item(indices.argmin()), indices.item(indices.argmax())
+        lowest, highest = indices.item(indices.argmin()), indices.item(indices.argmax())
     else:
-        least, most = int(indices.min()), int(indices.max())
-    normalize_index(least, length, dim)
-    normalize_index(most, length, dim)
-    return bool(least < 0)
+        lowest, highest = int(indices.min()), int(indices.max())
+    normalize_index(lowest, length, dim)
+    normalize_index(highest, length, dim)
+    return bool(lowest < 0)
 
 
-def normalize_indices(indices: Array, length: int) -> Indices:
-    """Check the indices, and count negative ones from the end. Leaves the input as it is."""
-    return from_start(indices, length, _check_range(indices, length, 0))
+def _non_negative(indices: Array, length: int, has_negative: bool = True) -> Indices:
+    """Convert checked indices to int64, none of them negative. The input is not changed."""
+    indices = indices.astype(np.int64, copy=False)
+    return np.where(indices < 0, indices + length, indices) if has_negative else indices
 
 
-# On a shorter axis, a key such as [0, 1, 1] may well mean what it says.
-FEWEST_FLAGS = 4
-LIBRARIES = ("fastnwb", "h5py", "hdmf", "pynwb")
+# ---- Flags: a column of 0 and 1 that is used as a key, where a mask was meant ----
 
 
-def looks_like_flags(picks: Array, length: int) -> bool:
-    """Whether there is an integer for each index of the axis, and none but 0 and 1."""
-    if picks.shape != (length,) or length < FEWEST_FLAGS or picks.dtype.kind not in "iu":
+def looks_like_flags(indices: Array, length: int) -> bool:
+    """Tell whether the key has an integer for each index of the axis, and all are 0 or 1."""
+    if indices.shape != (length,) or length < FEWEST_FLAGS or indices.dtype.kind not in "iu":
         return False
-    return bool(picks.item(-1) <= 1 and picks.max() <= 1 and picks.min() >= 0)
+    return bool(indices.item(-1) <= 1 and indices.max() <= 1 and indices.min() >= 0)
 
 
 def warn_of_flags(key: object) -> None:
-    """Warn if ``key`` is what the user passed.
+    """Warn that ``key`` looks like flags, but only if it is the user who passed it.
 
     Regions, enums and ragged columns make such keys of their own, and these come through the
     same methods as the user's. Only the arguments of the outermost call tell them apart.
     """
-    frame, level = inspect.currentframe(), 2
+    frame = inspect.currentframe()
+    level = 2
     while frame and frame.f_back and _is_library(frame.f_back.f_globals.get("__name__")):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     if frame is None:
         return
     names, positional, keywords, values = inspect.getargvalues(frame)
@@ -427,11 +457,12 @@ def warn_of_flags(key: object) -> None:
         )
 
 
-def _is_library(module: object) -> bool:
-    return str(module).partition(".")[0] in LIBRARIES
+def _is_library(module_name: object) -> bool:
+    return str(module_name).partition(".")[0] in LIBRARIES
 
 
 def _holds(argument: object, key: object) -> bool:
+    """Tell whether ``argument`` is ``key``, or has it somewhere among its tuples and dicts."""
     if type(argument) is dict:
         argument = tuple(argument.values())
     return argument is key or (type(argument) is tuple and any(_holds(a, key) for a in argument))

@@ -1,4 +1,4 @@
-"""Runs, strided blocks and groups, without any file."""
+"""Hyperslabs, tiles and covers, tested without any file."""
 
 from itertools import product
 from math import prod
@@ -27,48 +27,48 @@ def cover_of(indices):
     return from_indices(np.asarray(indices, np.int64)).cover(0)
 
 
-def shapes_of(indices):
-    blocks, starts, lengths = decompose(cover_of(indices))
-    strided = [(block.first, block.count, block.step) for block in blocks]
+def strides_and_runs(indices):
+    strides, starts, lengths = decompose(cover_of(indices))
+    strided = [(stride.first, stride.count, stride.step) for stride in strides]
     return strided, list(zip(starts.tolist(), lengths.tolist(), strict=True))
 
 
-def test_runs_become_blocks_and_isolated_indices_points():
-    assert shapes_of([1, 2, 3, 7, 10, 11]) == ([], [(1, 3), (7, 1), (10, 2)])
+def test_irregular_indices_become_runs():
+    assert strides_and_runs([1, 2, 3, 7, 10, 11]) == ([], [(1, 3), (7, 1), (10, 2)])
 
 
-def test_every_other_index_is_one_strided_block():
-    assert shapes_of(range(0, 1000, 2)) == ([(0, 500, 2)], [])
+def test_every_other_index_is_one_stride():
+    assert strides_and_runs(range(0, 1000, 2)) == ([(0, 500, 2)], [])
 
 
-def test_a_stray_index_adds_one_point_to_a_strided_block():
-    assert shapes_of(sorted([*range(0, 1000, 2), 3])) == ([(0, 500, 2)], [(3, 1)])
+def test_a_stray_index_adds_one_run_to_a_stride():
+    assert strides_and_runs(sorted([*range(0, 1000, 2), 3])) == ([(0, 500, 2)], [(3, 1)])
 
 
 def test_two_strides_take_two_passes():
     indices = [*range(0, 600, 3), *range(1000, 1700, 7)]
-    assert shapes_of(indices) == ([(0, 200, 3), (1000, 100, 7)], [])
+    assert strides_and_runs(indices) == ([(0, 200, 3), (1000, 100, 7)], [])
 
 
 def test_random_points_fall_back_to_runs_after_one_pass():
     indices = np.sort(np.random.default_rng(0).choice(10**6, 5000, replace=False))
     with mock.patch.object(hyperslabs, "_longest_stride", wraps=hyperslabs._longest_stride) as spy:
-        blocks, runs = shapes_of(indices)
-    assert (spy.call_count, blocks) == (1, [])
+        strides, runs = strides_and_runs(indices)
+    assert (spy.call_count, strides) == (1, [])
     assert len(runs) == np.count_nonzero(np.diff(indices) > 1) + 1
 
 
 def test_no_stride_is_searched_for_among_runs():
     indices = (np.arange(0, 1000, 10)[:, None] + [0, 1]).ravel()
     with mock.patch.object(hyperslabs, "_longest_stride") as spy:
-        assert len(shapes_of(indices)[1]) == 100
+        assert len(strides_and_runs(indices)[1]) == 100
     spy.assert_not_called()
 
 
 @given(index_sets)
-def test_shapes_hold_each_index_once(indices):
-    blocks, runs = shapes_of(indices)
-    found = [start + i * step for start, count, step in blocks for i in range(count)]
+def test_hyperslabs_hold_each_index_once(indices):
+    strides, runs = strides_and_runs(indices)
+    found = [start + i * step for start, count, step in strides for i in range(count)]
     found += [start + i for start, length in runs for i in range(length)]
     assert sorted(found) == indices
 
@@ -79,13 +79,13 @@ def test_groups_are_bounded_and_fill_the_result_once(axes, limit):
     for groups in group_reads([cover_of(indices) for indices in axes], limit):
         assert prod(len(group.shapes) for group in groups) <= limit
         for group, indices in zip(groups, axes, strict=True):
-            picked = [s + i * step for s, count, step in group.shapes for i in range(count)]
-            assert sorted(picked) == indices[group.position : group.position + group.size]
+            selected = [s + i * step for s, count, step in group.shapes for i in range(count)]
+            assert sorted(selected) == indices[group.position : group.position + group.size]
         filled[tuple(slice(g.position, g.position + g.size) for g in groups)] += 1
     assert (filled == 1).all()
 
 
-def test_groups_are_cut_along_the_axis_with_the_most_shapes():
+def test_groups_are_cut_along_the_axis_with_the_most_hyperslabs():
     many = (np.arange(0, 20_000, 10)[:, None] + [0, 1]).ravel()
     reads = list(group_reads([cover_of([0, 1, 5, 6]), cover_of(many)], 64))
     assert len(reads) == -(-2 * 2000 // 64)
@@ -96,15 +96,15 @@ runs = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 9)), min_size=1, ma
 
 
 @given(runs, st.integers(1, 20), st.booleans())
-def test_tiles_put_every_pick_in_its_place(pairs, cell, as_runs):
+def test_tiles_put_every_index_at_its_position(pairs, cell, as_runs):
     starts, lengths = np.array(pairs, np.int64).T
     wanted = expand_runs(starts, lengths)
     axis = from_runs(starts, lengths) if as_runs else from_indices(wanted)
     assert requested_indices(axis).tolist() == wanted.tolist()
     found = np.full(len(wanted), -1)
-    for (edge,), (part,) in tiles([axis], [cell]) if len(wanted) else ():
-        assert part.count
-        found[part.target] = np.arange(edge, edge + cell)[part.source]
+    for (edge,), (in_cell,) in tiles([axis], [cell]) if len(wanted) else ():
+        assert in_cell.count
+        found[in_cell.target] = np.arange(edge, edge + cell)[in_cell.source]
     assert found.tolist() == wanted.tolist()
 
 
@@ -115,7 +115,7 @@ def test_a_cover_bridges_no_gap_over_the_limit(rows, limit):
     shape, columns = (10, 6), [1, 4]
     axes = [from_indices(np.array(rows)), from_indices(np.array(columns))]
     read = np.zeros(shape, bool)
-    read[np.ix_(*(part.indices() for part in byte_cover(axes, shape, 1, limit)))] = True
+    read[np.ix_(*(axis.indices() for axis in byte_cover(axes, shape, 1, limit)))] = True
     assert read[np.ix_(rows, columns)].all()
     read[np.ix_(rows, columns)] = False
     assert "1" * (limit + 1) not in "".join(map(str, read.ravel().astype(int)))

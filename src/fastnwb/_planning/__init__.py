@@ -1,1 +1,4 @@
-"""From a normal form, a layout and the costs to a plan. No I/O."""
+"""Decide how to read a key, from its normal form, the array's layout and the costs.
+
+Nothing here does any I/O.
+"""

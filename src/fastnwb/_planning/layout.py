@@ -12,55 +12,58 @@ Medium: TypeAlias = Literal["local", "file object", "url"]
 
 @dataclass(slots=True)
 class Layout:
-    """How an array is stored, and which ways can read it."""
+    """How an array is stored, and which ways can read it. "The library" is HDF5 or zarr."""
 
     shape: tuple[int, ...]
     itemsize: int
-    # None for contiguous data.
+    # The shape of a chunk, or None for contiguous data.
     chunks: tuple[int, ...] | None = None
     medium: Medium = "local"
+    # Chunks pass through filters or codecs, so each can only be read whole.
     filtered: bool = False
-    # The library builds a Python object for each element, wanted or not.
+    # The library builds a Python object for each element that it reads, wanted or not.
     has_objects: bool = False
-    # The library has a compiled reader for these elements, so one more call of it costs little.
+    # h5py has a compiled reader for this dtype, so one more call costs little.
     quick_calls: bool = True
-    # Made of other arrays, of any layout. HDF5 crashes on some lists of points in such a one.
+    # The array is made of others, of any layout. HDF5 crashes on some lists of points in it.
     virtual: bool = False
-    # The library takes only slices and listed rows, decodes each chunk touched, and keeps none.
+    # True for Zarr: the library takes only slices and listed rows, and caches no decoded chunk.
     only_slices: bool = False
     # The size of the library's own cache of chunks.
     library_cache_bytes: int = 0
-    # The file offset of every element is known, and the bytes there are the value.
+    # The file offset of every element is known, and the bytes there are its value.
     addressable: bool = False
+    # Those bytes may also be mapped into memory.
     mappable: bool = False
     # fastnwb's own threads can undo the filters.
     decodable: bool = False
     # Whole chunks go to fastnwb's cache.
     cached: bool = False
-    # Told only where the library takes only slices.
+    # Zarr only: True once the array has been read. A scan that is the first read skips the cache.
     read_before: bool = False
 
-    # The rest follows from the above, and is worked out once since each small read needs it.
-    # Contiguous data counts as one chunk.
+    # The rest follows from the above. It is computed once, since each small read needs it.
+    # The shape and decoded size of a chunk. Contiguous data counts as one chunk.
     chunk_shape: tuple[int, ...] = field(init=False)
     chunk_bytes: int = field(init=False)
-    # Whether the library may have to sort a selection into chunks.
+    # The library may have to sort a selection into chunks.
     in_chunks: bool = field(init=False)
+    # The shape and size of a row, which is one index of the first axis.
     row_shape: tuple[int, ...] = field(init=False)
     row_bytes: int = field(init=False)
-    # Whether each index of the first axis is one stretch of bytes.
+    # Chunks hold whole rows, so each row is one stretch of bytes.
     row_major: bool = field(init=False)
-    # The boxes that hold the whole array, and a whole row.
+    # The boxes that select the whole array, and a whole row.
     extents: tuple[range, ...] = field(init=False)
     row_extents: tuple[range, ...] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.chunk_shape = self.chunks or self.shape
+        self.chunk_shape = self.shape if self.chunks is None else self.chunks
         self.chunk_bytes = prod(self.chunk_shape) * self.itemsize
         self.in_chunks = self.virtual or self.chunks is not None
         self.row_shape = self.shape[1:]
         self.row_bytes = prod(self.row_shape) * self.itemsize
-        self.row_major = self.chunk_shape[1:] == self.shape[1:]
+        self.row_major = self.chunk_shape[1:] == self.row_shape
         self.extents = tuple(map(range, self.shape))
         self.row_extents = self.extents[1:]
 

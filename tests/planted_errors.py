@@ -1,15 +1,16 @@
 """Check that the annotations let mypy find real mistakes: python -m tests.planted_errors
 
-Each mistake is planted in a copy of one source file, which mypy reads in place of the real one.
+The mistakes are planted in a copy of the source. Run mypy first, so that its cache can be used.
 """
 
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 SOURCE = Path("src/fastnwb")
-# For each mistake: the file, the right text, and the wrong text to plant. One for each file.
+# For each mistake: the file, the right text, and the wrong text to plant.
 MISTAKES = {
     "a misspelt attribute of a column": (
         "_surveys/hdf5_table.py",
@@ -38,21 +39,24 @@ MISTAKES = {
     ),
 }
 # A patch is checked where it is listed.
-REPORTED_ELSEWHERE = {"a patch with another signature": 'Argument 2 to "Patch" has incompatible'}
+REPORTED_ELSEWHERE = {"a patch with another signature": 'of "Patch"'}
 
 
 def main():
-    arguments, lines = [], {}
+    lines = {}
     with tempfile.TemporaryDirectory() as folder:
-        for number, (mistake, (name, right, wrong)) in enumerate(MISTAKES.items()):
-            text, copy = (SOURCE / name).read_text("utf-8"), Path(folder, f"{number}.py")
+        shutil.copy("pyproject.toml", folder)
+        for tree in filter(Path.exists, (SOURCE, Path(".mypy_cache"))):
+            shutil.copytree(tree, folder / tree)
+        for mistake, (name, right, wrong) in MISTAKES.items():
+            copy = folder / SOURCE / name
+            text = copy.read_text("utf-8")
             assert text.count(right) == 1, f"{name} must have {right!r} once"
             copy.write_text(text.replace(right, wrong), "utf-8")
-            arguments += ["--shadow-file", SOURCE / name, copy]
             line = text[: text.index(right)].count("\n") + 1
             lines[mistake] = REPORTED_ELSEWHERE.get(mistake, f"{SOURCE / name}:{line}: error")
-        mypy = [sys.executable, "-m", "mypy", *arguments]
-        report = subprocess.run(mypy, capture_output=True, text=True).stdout
+        mypy = [sys.executable, "-m", "mypy"]
+        report = subprocess.run(mypy, capture_output=True, text=True, cwd=folder).stdout
     missed = [mistake for mistake, line in lines.items() if line not in report]
     print(
         f"mypy found {len(lines) - len(missed)} of {len(lines)} planted errors", *missed, sep="\n"

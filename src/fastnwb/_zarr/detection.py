@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 from fastnwb._remote.remote_file import NotHDF5Error, RemoteFile
@@ -25,16 +24,22 @@ def is_store(place: str) -> bool:
 
 
 def has_remote_store(url: str, options: Mapping[str, object]) -> bool:
-    """Ask the server whether a store is at a URL that has turned out to hold no HDF5 file."""
+    """Ask the server whether a store is at a URL that has turned out to hold no HDF5 file.
+
+    If the server fails, the answer is False, so that the caller reports its own error about the
+    URL, and not one about a name that the user never gave.
+    """
     # A query signs one object, and zarr could not append names to it.
     if not is_url(url) or "?" in url:
         return False
     for name in ROOT_FILES:
-        with (
-            suppress(*NO_HDF5_FILE_ERRORS),
-            RemoteFile(f"{url.rstrip('/')}/{name}", options) as file,
-        ):
-            # Some servers answer any path with a page of their own.
-            if file.read(1) == b"{" and b'"zarr_format"' in file.read():
-                return True
+        try:
+            with RemoteFile(f"{url.rstrip('/')}/{name}", options) as file:
+                # Some servers answer any path with a page of their own.
+                if file.read(1) == b"{" and b'"zarr_format"' in file.read():
+                    return True
+        except NO_HDF5_FILE_ERRORS:
+            continue
+        except OSError:
+            break  # the next name would only wait out the same attempts
     return False

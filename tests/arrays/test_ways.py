@@ -120,6 +120,15 @@ def test_explain_changes_nothing_that_a_read_depends_on(path):
     assert (ways[0], ways[-1]) == ({"hyperslabs"}, {"pread"})
 
 
+def test_listing_the_chunks_gives_a_new_layout_and_leaves_the_old_one(path):
+    with hdf5.opened(hdf5.write(path, MATRIX, chunks=(1024, 8))) as dataset:
+        storage = dataset._fastnwb_reader.storage()
+        first = storage.layout
+        assert hdf5.counted(dataset, np.s_[:])[1].ways == {"pread"}
+    assert storage.layout.addressable
+    assert not first.addressable
+
+
 def test_explain_knows_the_keys_that_only_h5py_reads(path):
     records = np.zeros((9, 4), [("a", "i2"), ("b", "f8")])
     records["a"] = np.arange(36).reshape(9, 4)

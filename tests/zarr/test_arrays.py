@@ -47,6 +47,17 @@ def test_random_keys(seed, tmp_path):
         assert reads.total.reads <= plan.reads
 
 
+def test_explain_does_not_count_as_the_first_read(tmp_path):
+    array = zarr.open(str(tmp_path), mode="w", shape=(100_000,), chunks=(10_000,), dtype="f8")
+    array[:] = 1
+    array = zarr.open(str(tmp_path), mode="r")
+    # A first scan is left to zarr, and only a later one fills the cache.
+    assert fastnwb.explain(array, [90_000, 5]).way == "chunks"
+    assert fastnwb.explain(array, np.s_[:]).way == "hyperslabs"
+    proxy_for(array)[[90_000, 5]]
+    assert fastnwb.explain(array, np.s_[:]).way == "chunks"
+
+
 def test_a_result_shares_nothing_with_the_cache(tmp_path):
     zarr.save_array(str(tmp_path), np.arange(10))
     fast = proxy_for(zarr.open(str(tmp_path), mode="r"))

@@ -1,1 +1,1 @@
-"""Reading one stored array of any format: the protocols, the ways and the chunk cache."""
+"""Reading one stored array of any format. `reading.py` shows the path that a read takes."""

@@ -1,6 +1,8 @@
-"""Byte ranges by offset: with preadv from a local file, or fetched from a remote one.
+"""The ways that go around the format's library, and take values from their offsets in the file.
 
-Gather from short-lived memory maps of a local file.
+"pread" reads ranges of bytes from a local file, and "fetch" from a URL; see `range_steps`.
+"map" gathers from short-lived memory maps of a local file; see `map_steps`.
+All three need an addressable layout, in which the bytes in the file are the values themselves.
 """
 
 import mmap
@@ -14,15 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnwb._arrays.local_bytes import LocalBytes
-from fastnwb._arrays.protocols import ByteSource, Job, ReadCost, Step, Storage
-from fastnwb._arrays.read_errors import closed_error
-from fastnwb._planning.covers import (
-    byte_cover,
-    byte_ranges,
-    count_stretches,
-    is_exact,
-    split_into_stages,
-)
+from fastnwb._arrays.protocols import ByteSource, ReadCost, Step, Storage
+from fastnwb._planning import covers
 from fastnwb._planning.planner import Plan
 from fastnwb._selection.axes import Array, Axis, Indices
 from fastnwb._selection.gather import gather
@@ -33,126 +28,138 @@ from fastnwb._settings import settings
 RANGES_PER_STEP = 8192
 
 
-class Part(NamedTuple):
-    """The ranges, laid end to end, are an array of ``shape`` to make ``picks`` from."""
+class _RangeStage(NamedTuple):
+    """A stage, which is as much of a read as fits one buffer, as ranges of bytes in the file."""
 
     offsets: Indices
     sizes: Indices
+    # The shape of the array that the ranges make when they are laid end to end.
     shape: list[int]
-    picks: tuple[Axis, ...]
+    # What is selected from that array, and where it lands in the result.
+    selection: tuple[Axis, ...]
+    # Whether the array is just the selected values in their order, and so needs no gather.
     exact: bool
 
 
 def range_steps(storage: Storage, plan: Plan) -> Iterator[Step]:
-    """From a URL, small parts go together, since each step is a round trip."""
-    costs, source, itemsize = settings.costs, storage.source, plan.layout.itemsize
-    assert source is not None
-    most_bytes = costs.step_bytes if plan.way == "fetch" else 0
-    parts: list[Part] = []
+    """List the steps of "pread" and "fetch".
+
+    Locally each stage is a step. From a URL small stages share one, since each is a round trip.
+    """
+    assert storage.source is not None
+    assert storage.addresses is not None
+    max_bytes = settings.costs.step_bytes if plan.way == "fetch" else 0
+    stages: list[_RangeStage] = []
     reads = nbytes = 0
-    for part in _parts(storage, plan):
-        size = prod(part.shape) * itemsize
-        if parts and (nbytes + size > most_bytes or reads > RANGES_PER_STEP):
-            yield Step(ReadCost(reads, nbytes), partial(_jobs, source, parts))
-            parts, reads, nbytes = [], 0, 0
-        parts.append(part)
-        reads, nbytes = reads + len(part.offsets), nbytes + size
-    yield Step(ReadCost(reads, nbytes), partial(_jobs, source, parts))
+    for stage in _range_stages(plan, storage.addresses):
+        stage_bytes = prod(stage.shape) * plan.layout.itemsize
+        if stages and (nbytes + stage_bytes > max_bytes or reads > RANGES_PER_STEP):
+            yield _range_step(storage.source, stages, ReadCost(reads, nbytes))
+            stages = []
+            reads = nbytes = 0
+        stages.append(stage)
+        reads += len(stage.offsets)
+        nbytes += stage_bytes
+    yield _range_step(storage.source, stages, ReadCost(reads, nbytes))
 
 
-def _parts(storage: Storage, plan: Plan) -> Iterator[Part]:
+def _range_stages(plan: Plan, addresses: Indices) -> Iterator[_RangeStage]:
     layout, costs = plan.layout, settings.costs
     shape, itemsize = layout.chunk_shape, layout.itemsize
-    assert storage.addresses is not None
     # Within one column of chunks, the address of a row is a matter of arithmetic.
-    for origin, rest in tiles(plan.axes[1:], shape[1:]):
-        addresses = storage.addresses[(slice(None), *map(floordiv, origin, shape[1:]))]
-        axes = (plan.axes[0], *rest)
-        cover = byte_cover(axes, shape, itemsize, plan.gap_bytes)
-        exact = is_exact(axes, cover)
+    for origin, other_axes in tiles(plan.axes[1:], shape[1:]):
+        column_addresses = addresses[(slice(None), *map(floordiv, origin, shape[1:]))]
+        axes = (plan.axes[0], *other_axes)
+        cover = covers.byte_cover(axes, shape, itemsize, plan.gap_bytes)
+        exact = covers.is_exact(axes, cover)
         in_place = exact and plan.into_contiguous and layout.row_major
         max_bytes = costs.step_bytes if in_place or plan.way == "fetch" else costs.buffer_bytes
-        # The list of tiny ranges would take more memory than their bytes.
-        range_bytes = prod(axis.count for axis in cover) * itemsize // count_stretches(cover, shape)
+        # Their number is bounded too, as a list of tiny ranges takes more memory than their bytes.
+        cover_bytes = prod(axis.count for axis in cover) * itemsize
+        range_bytes = cover_bytes // covers.count_stretches(cover, shape)
         max_bytes = min(max_bytes, range_bytes * costs.batch_indices // costs.indices_per_run)
-        for part, picks in split_into_stages(axes, cover, itemsize, max_bytes):
-            ranges = byte_ranges(part, shape, itemsize, addresses)
-            yield Part(*ranges, [axis.count for axis in part], picks, exact)
+        for stage, selection in covers.split_into_stages(axes, cover, itemsize, max_bytes):
+            offsets, sizes = covers.byte_ranges(stage, shape, itemsize, column_addresses)
+            yield _RangeStage(offsets, sizes, [axis.count for axis in stage], selection, exact)
 
 
-def _jobs(source: ByteSource, parts: list[Part], out: Array) -> list[Job]:
-    def read() -> None:
-        offsets = [*chain.from_iterable(part.offsets.tolist() for part in parts)]
-        sizes = [*chain.from_iterable(part.sizes.tolist() for part in parts)]
-        if len(parts) == 1 and parts[0].exact:
-            place = out[tuple(axis.target for axis in parts[0].picks)]
-            if place.flags.c_contiguous:
-                return source.read_ranges(place, offsets, sizes)
-        block, done = np.empty(sum(prod(part.shape) for part in parts), out.dtype), 0
-        source.read_ranges(block, offsets, sizes)
-        for part in parts:
-            values = block[done : (done := done + prod(part.shape))].reshape(part.shape)
-            gather(values, part.picks, out, settings.costs)
-        return None
-
-    return [read]
+def _range_step(source: ByteSource, stages: list[_RangeStage], cost: ReadCost) -> Step:
+    return Step(cost, lambda out: [partial(_read_ranges, source, stages, out)])
 
 
-class Block(NamedTuple):
-    """A C-ordered array in the file, and the picks to make from it."""
+def _read_ranges(source: ByteSource, stages: list[_RangeStage], out: Array) -> None:
+    """Read the stages straight into the result if possible, and else through one buffer."""
+    offsets = [*chain.from_iterable(stage.offsets.tolist() for stage in stages)]
+    sizes = [*chain.from_iterable(stage.sizes.tolist() for stage in stages)]
+    if len(stages) == 1 and stages[0].exact:
+        target = out[tuple(axis.target for axis in stages[0].selection)]
+        if target.flags.c_contiguous:
+            source.read_ranges(target, offsets, sizes)
+            return
+    buffer = np.empty(sum(prod(stage.shape) for stage in stages), out.dtype)
+    source.read_ranges(buffer, offsets, sizes)
+    for stage in stages:
+        size = prod(stage.shape)
+        gather(buffer[:size].reshape(stage.shape), stage.selection, out, settings.costs)
+        buffer = buffer[size:]
 
+
+class _MappedArray(NamedTuple):
+    """A C-ordered array in the file: a chunk, or a piece of a large one."""
+
+    # The offsets at which its bytes begin and end.
     start: int
     stop: int
     shape: tuple[int, ...]
-    picks: tuple[Axis, ...]
+    # What is selected from it, and where that lands in the result.
+    selection: tuple[Axis, ...]
 
 
 def map_steps(storage: Storage, plan: Plan) -> Iterator[Step]:
-    """One step for each map. Blocks that lie close together share one, as each has a price."""
+    """List one step for each memory map. Making a map takes time, so close arrays share one."""
     assert storage.addresses is not None
     max_bytes = settings.costs.map_bytes // plan.threads
-    blocks: list[Block] = []
+    arrays: list[_MappedArray] = []
     start = stop = 0
-    for block in _blocks(plan, storage.addresses, max_bytes):
-        too_far = max(stop, block.stop) - min(start, block.start) > max_bytes
-        if blocks and (too_far or len(blocks) == settings.costs.chunks_per_step):
-            yield _step(storage, blocks, start, stop)
-            blocks = []
-        start = min(start, block.start) if blocks else block.start
-        stop = max(stop, block.stop) if blocks else block.stop
-        blocks.append(block)
-    yield _step(storage, blocks, start, stop)
+    for array in _mapped_arrays(plan, storage.addresses, max_bytes):
+        too_far = max(stop, array.stop) - min(start, array.start) > max_bytes
+        if arrays and (too_far or len(arrays) == settings.costs.chunks_per_step):
+            yield _map_step(storage, arrays, start, stop)
+            arrays = []
+        start = min(start, array.start) if arrays else array.start
+        stop = max(stop, array.stop) if arrays else array.stop
+        arrays.append(array)
+    yield _map_step(storage, arrays, start, stop)
 
 
-def _blocks(plan: Plan, addresses: Indices, max_bytes: int) -> Iterator[Block]:
-    """The touched chunks, each cut further if it is too large to map whole."""
+def _mapped_arrays(plan: Plan, addresses: Indices, max_bytes: int) -> Iterator[_MappedArray]:
+    """Yield the chunks that the plan touches, each cut further if it is too large to map whole."""
     shape, itemsize, nbytes = plan.layout.chunk_shape, plan.layout.itemsize, plan.layout.chunk_bytes
-    cell, strides = bounded_cell(shape, itemsize, max_bytes), byte_strides(shape, itemsize)
-    for origin, picks in tiles(plan.axes, shape):
+    cell = bounded_cell(shape, itemsize, max_bytes)
+    strides = byte_strides(shape, itemsize)
+    for origin, in_chunk in tiles(plan.axes, shape):
         address = addresses.item(tuple(map(floordiv, origin, shape)))
         if nbytes <= max_bytes:
-            yield Block(address, address + nbytes, shape, picks)
+            yield _MappedArray(address, address + nbytes, shape, in_chunk)
             continue
-        for corner, inner in tiles(picks, cell):
+        for corner, in_cell in tiles(in_chunk, cell):
             extent = extent_at(corner, cell, shape)
             start = address + sum(map(mul, corner, strides))
-            yield Block(start, start + prod(extent) * itemsize, extent, inner)
+            yield _MappedArray(start, start + prod(extent) * itemsize, extent, in_cell)
 
 
-def _step(storage: Storage, blocks: list[Block], start: int, stop: int) -> Step:
+def _map_step(storage: Storage, arrays: list[_MappedArray], start: int, stop: int) -> Step:
+    """Make the step that maps the bytes from ``start`` to ``stop``, and gathers from the arrays."""
     source = storage.source
     assert isinstance(source, LocalBytes)
 
-    def gather_blocks(out: Array, pages: mmap.mmap, first: int) -> None:
+    def gather_all(out: Array, pages: mmap.mmap, map_offset: int) -> None:
         # If the file is still open, it is the one whose size was checked and that was mapped.
-        if not storage.is_open():
-            raise closed_error(storage.file_name)
-        for offset, _, shape, picks in blocks:
-            block = np.frombuffer(pages, out.dtype, prod(shape), offset - first)
-            gather(block.reshape(shape), picks, out, settings.costs)
+        storage.check_open()
+        for offset, _, shape, selection in arrays:
+            values = np.frombuffer(pages, out.dtype, prod(shape), offset - map_offset)
+            gather(values.reshape(shape), selection, out, settings.costs)
 
-    def jobs(out: Array) -> list[Job]:
-        return [partial(source.with_map, start, stop, partial(gather_blocks, out))]
-
-    count = sum(prod(axis.count for axis in block.picks) for block in blocks)
-    return Step(ReadCost(len(blocks), count * storage.layout.itemsize), jobs)
+    count = sum(prod(axis.count for axis in array.selection) for array in arrays)
+    cost = ReadCost(len(arrays), count * storage.layout.itemsize)
+    return Step(cost, lambda out: [partial(source.with_map, start, stop, partial(gather_all, out))])

@@ -1,7 +1,8 @@
-"""Decoded chunks, kept within one bound for the whole process.
+"""The cache of decoded chunks, which has one bound for the whole process.
 
 A chunk starts on probation, and is protected once a later, separate read wants it again. Room is
-made on probation first, so a scan of any length passes by the chunks that are in repeated use.
+made on probation first, so a scan of any length does not evict the chunks that are in repeated
+use. Protected chunks may fill half the cache. Beyond that, the oldest goes back on probation.
 """
 
 import os
@@ -12,6 +13,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import ceil
 from typing import Protocol, TypeAlias
 
 from fastnwb._selection.axes import Array
@@ -19,48 +21,57 @@ from fastnwb._settings import on_change, settings
 
 # What Python needs to hold one entry, counted so that tiny chunks cannot outgrow the bound.
 ENTRY_OVERHEAD_BYTES = 512
-# Weighing every string of a chunk would take longer than decoding it.
+# Weighing every string of a chunk would take longer than decoding it, so only this many are.
 WEIGHED_OBJECTS = 64
 
 # The first index of a chunk along each axis.
 ChunkOrigin: TypeAlias = tuple[int, ...]
-Key: TypeAlias = tuple["ArrayCache", ChunkOrigin]
-# Gives something that is another once the stored chunk has changed.
+CacheKey: TypeAlias = tuple["ArrayCache", ChunkOrigin]
+# Returns the version of a stored chunk: a value that changes whenever the chunk does.
 VersionOf: TypeAlias = Callable[[ChunkOrigin], Hashable]
-# A decoded chunk, and the version that it had before it was loaded.
-Decoded: TypeAlias = tuple[ChunkOrigin, Array, Hashable]
+# The origin of a chunk, its values, and the version that it had before it was loaded.
+DecodedChunk: TypeAlias = tuple[ChunkOrigin, Array, Hashable]
 
 
 @dataclass(slots=True)
-class Entry:
+class CacheEntry:
     """A chunk in the cache."""
 
     chunk: Array
+    # The memory that it takes, with its Python objects and this record.
     nbytes: int
     # The number of the latest read of its array that wanted it.
     last_read: int
     version: Hashable
+    # False while it is on probation.
     protected: bool = False
-    # Wanted again since it was protected, or since it last came up for demotion.
+    # Whether it was wanted again since it was protected, or since it last came up for demotion.
     used: bool = False
 
 
-class Owner(Protocol):
+class CacheOwner(Protocol):
+    """The storage that some cached chunks belong to."""
+
     def is_open(self) -> bool: ...
 
 
 class ArrayCache:
-    """The entries of one array. They go when their owner is closed or collected."""
+    """The cached chunks of one array. They are dropped when their owner is closed or collected.
+
+    ``version_of`` is for an array whose chunks may change, and is asked at each use of one.
+    ``is_uncacheable`` tells from a chunk's values whether the next read of it may give others.
+    """
 
     def __init__(
         self,
-        owner: Owner,
+        owner: CacheOwner,
         version_of: VersionOf | None = None,
         is_uncacheable: Callable[[Array], bool] | None = None,
     ) -> None:
-        """``is_uncacheable`` tells of a chunk whether it may read otherwise next time."""
-        self.version_of, self.is_uncacheable = version_of, is_uncacheable
-        self.entries: dict[ChunkOrigin, Entry] = {}
+        self.version_of = version_of
+        self.is_uncacheable = is_uncacheable
+        self.entries: dict[ChunkOrigin, CacheEntry] = {}
+        # The number of reads that have looked up chunks of this array.
         self.reads = 0
         self._owner = weakref.ref(owner, lambda _: chunk_cache.sweep(wait=False))
 
@@ -71,39 +82,20 @@ class ArrayCache:
 
 
 class ChunkCache:
-    """The entries of all arrays. Looking one up takes no lock."""
+    """The cached chunks of all arrays. Changing them takes a lock, but looking one up does not."""
 
     def __init__(self) -> None:
         self._arrays: set[ArrayCache] = set()
-        self._process, self._lock = os.getpid(), threading.Lock()
+        # Not a `ProcessLock`, which is reentrant: `sweep` must see that its own thread holds this.
+        self._lock = threading.Lock()
+        self._lock_process = os.getpid()
         self._half_changed = False
-        self._empty()
+        self._clear()
 
-    def _empty(self) -> None:
-        self._probation: OrderedDict[Key, Entry] = OrderedDict()
-        self._protected: OrderedDict[Key, Entry] = OrderedDict()
-        self._protected_bytes = self.nbytes = 0
-        for array in self._arrays:
-            array.entries.clear()
-        self._arrays = set()
-
-    @contextmanager
-    def _changing(self, wait: bool = True) -> Iterator[bool]:
-        """Hold the lock. If a fork or a Ctrl-C caught a change half way, start afresh."""
-        if self._process != os.getpid():
-            self._process, self._lock = os.getpid(), threading.Lock()
-        if not wait and self._lock.locked():
-            yield False
-            return
-        with self._lock:
-            if self._half_changed:
-                self._empty()
-            self._half_changed = True
-            yield True
-            self._half_changed = False
-
-    def use(self, array: ArrayCache, origins: Iterable[ChunkOrigin]) -> dict[ChunkOrigin, Array]:
-        """Those of the chunks that are kept. One call is one read."""
+    def look_up(
+        self, array: ArrayCache, origins: Iterable[ChunkOrigin]
+    ) -> dict[ChunkOrigin, Array]:
+        """Return those of the chunks that are cached. Each call counts as one read of the array."""
         array.reads = read = array.reads + 1
         found = {}
         for origin in origins:
@@ -126,8 +118,69 @@ class ChunkCache:
             found[origin] = entry.chunk
         return found
 
-    def _protect(self, key: Key, entry: Entry) -> None:
-        if self._probation.get(key) is entry:
+    def keep(self, array: ArrayCache, chunks: Sequence[DecodedChunk], may_evict: bool) -> None:
+        """Put the chunks on probation. Without ``may_evict``, they get only the free room."""
+        if array.is_uncacheable is not None:
+            chunks = [decoded for decoded in chunks if not array.is_uncacheable(decoded[1])]
+        with self._changing():
+            for origin, chunk, version in chunks:
+                nbytes = chunk.nbytes + _object_bytes(chunk) + ENTRY_OVERHEAD_BYTES
+                room = settings.cache_bytes if may_evict else settings.cache_bytes - self.nbytes
+                if nbytes > room or origin in array.entries:
+                    continue
+                self._shrink_to(settings.cache_bytes - nbytes)
+                self._arrays.add(array)
+                # A view of a larger array would keep all of that alive.
+                own = chunk if getattr(chunk.base, "nbytes", 0) <= chunk.nbytes else chunk.copy()
+                entry = array.entries[origin] = CacheEntry(own, nbytes, array.reads, version)
+                self._probation[array, origin] = entry
+                self.nbytes += nbytes
+
+    def fit(self) -> None:
+        """Evict chunks until the cache is within its bound, which may have been lowered."""
+        with self._changing():
+            self._shrink_to(settings.cache_bytes)
+
+    def sweep(self, wait: bool = True) -> None:
+        """Drop the chunks of arrays that are closed or gone.
+
+        Garbage collection can call this on a thread that holds the lock, and so must not ``wait``.
+        """
+        abandoned = [array for array in list(self._arrays) if array.abandoned]
+        if abandoned and (wait or not self._own_lock().locked()):
+            with self._changing():
+                for array in abandoned:
+                    for origin in list(array.entries):
+                        self._drop(array, origin)
+                    self._arrays.discard(array)
+
+    def _own_lock(self) -> threading.Lock:
+        """Return this process's lock. One that a fork has copied may be held for ever."""
+        if self._lock_process != os.getpid():
+            self._lock_process, self._lock = os.getpid(), threading.Lock()
+        return self._lock
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Hold the lock. If a fork or a Ctrl-C caught a change half way, empty the cache first."""
+        with self._own_lock():
+            if self._half_changed:
+                self._clear()
+            self._half_changed = True
+            yield
+            self._half_changed = False
+
+    def _clear(self) -> None:
+        # Both have the oldest entry first.
+        self._probation: OrderedDict[CacheKey, CacheEntry] = OrderedDict()
+        self._protected: OrderedDict[CacheKey, CacheEntry] = OrderedDict()
+        self._protected_bytes = self.nbytes = 0
+        for array in self._arrays:
+            array.entries.clear()
+        self._arrays = set()
+
+    def _protect(self, key: CacheKey, entry: CacheEntry) -> None:
+        if self._probation.get(key) is entry:  # else another thread has moved or dropped it
             self._protected[key] = self._probation.pop(key)
             entry.protected = True
             self._protected_bytes += entry.nbytes
@@ -136,31 +189,16 @@ class ChunkCache:
                 self._demote_oldest()
 
     def _demote_oldest(self) -> None:
+        """Put the oldest protected chunk that has not been used lately back on probation."""
         key, entry = self._protected.popitem(last=False)
-        # A hit only leaves this mark, which takes no lock. It earns the chunk another round.
+        # Reordering at each hit would take the lock, so a hit only marks the entry as used.
         while entry.used:
-            entry.used, self._protected[key] = False, entry
+            entry.used = False
+            self._protected[key] = entry
             key, entry = self._protected.popitem(last=False)
         entry.protected = False
         self._protected_bytes -= entry.nbytes
         self._probation[key] = entry
-
-    def keep(self, array: ArrayCache, chunks: Sequence[Decoded], may_evict: bool) -> None:
-        if array.is_uncacheable is not None:
-            chunks = [decoded for decoded in chunks if not array.is_uncacheable(decoded[1])]
-        with self._changing():
-            for origin, chunk, version in chunks:
-                nbytes = chunk.nbytes + _object_bytes(chunk) + ENTRY_OVERHEAD_BYTES
-                room = settings.cache_bytes - (0 if may_evict else self.nbytes)
-                if nbytes > room or origin in array.entries:
-                    continue
-                self._shrink_to(settings.cache_bytes - nbytes)
-                self._arrays.add(array)
-                # A part of a larger block would keep all of that alive.
-                own = chunk if getattr(chunk.base, "nbytes", 0) <= chunk.nbytes else chunk.copy()
-                entry = array.entries[origin] = Entry(own, nbytes, array.reads, version)
-                self._probation[array, origin] = entry
-                self.nbytes += nbytes
 
     def _shrink_to(self, nbytes: int) -> None:
         while self.nbytes > nbytes:
@@ -170,35 +208,22 @@ class ChunkCache:
 
     def _drop(self, array: ArrayCache, origin: ChunkOrigin) -> None:
         entry = array.entries.pop(origin)
-        del (self._protected if entry.protected else self._probation)[array, origin]
-        self._protected_bytes -= entry.nbytes * entry.protected
+        if entry.protected:
+            del self._protected[array, origin]
+            self._protected_bytes -= entry.nbytes
+        else:
+            del self._probation[array, origin]
         self.nbytes -= entry.nbytes
-
-    def fit(self) -> None:
-        with self._changing():
-            self._shrink_to(settings.cache_bytes)
-
-    def sweep(self, wait: bool = True) -> None:
-        """Drop the entries of arrays that are closed or gone.
-
-        Garbage collection can call this while its own thread holds the lock, and must not wait.
-        """
-        abandoned = [array for array in list(self._arrays) if array.abandoned]
-        if abandoned:
-            with self._changing(wait) as held:
-                for array in abandoned if held else ():
-                    for origin in list(array.entries):
-                        self._drop(array, origin)
-                    self._arrays.discard(array)
 
 
 def _object_bytes(chunk: Array) -> int:
+    """Estimate the memory of the Python objects in a chunk, from a few that are evenly spread."""
     if not chunk.dtype.hasobject:
         return 0
     if chunk.dtype.names:
         return sum(_object_bytes(chunk[name]) for name in chunk.dtype.names)
-    sample = chunk.flat[:: -(-chunk.size // WEIGHED_OBJECTS)]
-    return sum(map(sys.getsizeof, sample)) * chunk.size // len(sample)
+    weighed = chunk.flat[:: ceil(chunk.size / WEIGHED_OBJECTS)]
+    return sum(map(sys.getsizeof, weighed)) * chunk.size // len(weighed)
 
 
 chunk_cache = ChunkCache()

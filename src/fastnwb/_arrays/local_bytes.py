@@ -1,4 +1,4 @@
-"""The bytes of a local file, by offset and through short-lived memory maps."""
+"""Read the bytes of a local file, by offset or through short-lived memory maps."""
 
 import mmap
 import os
@@ -14,32 +14,34 @@ from fastnwb._selection.axes import Array
 
 # A map that holds a huge page whole takes one fault for it, in place of up to 32.
 HUGE_PAGE_BYTES = 2 * 2**20
-# A check for truncation holds this long: a moment, but one in which a loop makes a dozen reads.
+# A check for truncation is trusted for this long, in which a loop makes about a dozen reads.
 CHECK_LASTS_SECONDS = 100e-6
 
 
 class LocalBytes:
     """A `ByteSource` over a descriptor that belongs to the format's library.
 
-    The number is reused once the library closes the file. So whoever reads must see afterwards
-    that the file is still open, and otherwise throw the bytes away.
+    The system reuses the descriptor's number once the library closes the file. So after each read
+    the caller must check that the file is still open, and otherwise throw the bytes away.
     """
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.size = os.fstat(descriptor).st_size
         self.mappable = _can_map(descriptor)
-        self._whole_until = 0.0
+        self._next_check_time = 0.0
 
     def read_bytes(self, offset: int, size: int) -> bytes:
         return os.pread(self.descriptor, size, offset)
 
-    def read_into(self, block: Array, offset: int) -> None:
-        if os.preadv(self.descriptor, (block,), offset) != block.nbytes:  # type: ignore[arg-type]
-            self._read_fully(as_bytes(block), offset)
+    def read_into(self, out: Array, offset: int) -> None:
+        if os.preadv(self.descriptor, (out,), offset) != out.nbytes:  # type: ignore[arg-type]
+            self._read_fully(as_bytes(out), offset)
 
-    def read_ranges(self, block: Array, offsets: Sequence[int], sizes: Sequence[int]) -> None:
-        preadv, descriptor, buffer, start = os.preadv, self.descriptor, as_bytes(block), 0
+    def read_ranges(self, out: Array, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+        preadv, descriptor = os.preadv, self.descriptor  # looked up once, for a hot loop
+        buffer = as_bytes(out)
+        start = 0
         for offset, size in zip(offsets, sizes, strict=True):
             stop = start + size
             if preadv(descriptor, (buffer[start:stop],), offset) != size:
@@ -47,26 +49,28 @@ class LocalBytes:
             start = stop
 
     def _read_fully(self, buffer: memoryview, offset: int) -> None:
-        """A network file system may return less than was asked for, and the rest next time."""
+        """Fill the buffer with as many calls as it takes, as on a network file system."""
         while len(buffer):
-            got = os.preadv(self.descriptor, (buffer,), offset)
-            if not got:
+            nbytes = os.preadv(self.descriptor, (buffer,), offset)
+            if not nbytes:
                 raise TruncatedError
-            buffer, offset = buffer[got:], offset + got
+            buffer = buffer[nbytes:]
+            offset += nbytes
 
     def check_not_truncated(self) -> None:
-        """HDF5 reads zeros from beyond the end of a file, so make sure that the end is there."""
+        """Raise if the file has become shorter, since HDF5 would read zeros beyond its end."""
         now = perf_counter()
-        if now > self._whole_until:
+        if now > self._next_check_time:
             if not os.pread(self.descriptor, 1, self.size - 1):
                 raise TruncatedError
-            self._whole_until = now + CHECK_LASTS_SECONDS
+            self._next_check_time = now + CHECK_LASTS_SECONDS
 
     def with_map(self, start: int, stop: int, use: Callable[[mmap.mmap, int], None]) -> None:
         """Call ``use`` with a map that includes these bytes, and the offset at which it starts.
 
         Views must be made with ``np.frombuffer``, which keeps the map open under them.
         """
+        # Widen the map to whole huge pages, but not beyond the end of the file.
         start -= start % HUGE_PAGE_BYTES
         stop = max(stop, min(stop + -stop % HUGE_PAGE_BYTES, self.size))
         try:
@@ -86,7 +90,7 @@ class LocalBytes:
 
 
 def _can_map(descriptor: int) -> bool:
-    """Some network and user-space file systems cannot."""
+    """Whether the file can be mapped. On some network and user-space file systems it cannot."""
     try:
         mmap.mmap(descriptor, 1, access=mmap.ACCESS_READ).close()
     except (OSError, ValueError):
@@ -95,5 +99,5 @@ def _can_map(descriptor: int) -> bool:
 
 
 def as_bytes(array: Array) -> memoryview:
-    """Also for dtypes that the buffer protocol cannot describe."""
+    """View a C-contiguous array as bytes, even if the buffer protocol cannot describe its dtype."""
     return array.reshape(-1).view(np.uint8).data

@@ -17,7 +17,8 @@ CHECKED_RESULT_BYTES = 64 * 2**20
 
 
 def allocate(storage: Storage, shape: tuple[int, ...]) -> Array:
-    # HDF5 may leave the place of a missing chunk as it finds it. Addressable data lacks none.
+    """Allocate an array for values of ``storage``, or raise a MemoryError that names it."""
+    # HDF5 may write nothing for a missing chunk. Addressable data has no missing chunk.
     make = np.empty if storage.layout.addressable else np.zeros
     nbytes = prod(shape) * storage.dtype.itemsize
     if fits_in_memory(nbytes):
@@ -27,6 +28,7 @@ def allocate(storage: Storage, shape: tuple[int, ...]) -> Array:
 
 
 def fits_in_memory(nbytes: int) -> bool:
+    """Whether an array of this size could be allocated and filled."""
     if nbytes < CHECKED_RESULT_BYTES:
         return True
     # Systems that overcommit would grant the memory, and kill the process as it is filled.
@@ -41,11 +43,15 @@ def fits_in_memory(nbytes: int) -> bool:
 
 
 def check_fits(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    """Raise a MemoryError about ``name`` if such an array would not fit in memory."""
     check_bytes_fit(name, f"shape {shape}", prod(shape) * dtype.itemsize)
 
 
 def check_bytes_fit(name: str, size: str, nbytes: int) -> None:
-    """For a result that is put together from several reads."""
+    """Raise a MemoryError if a result that is put together from several reads would not fit.
+
+    ``size`` describes the result in words, such as "shape (3, 4)".
+    """
     if not fits_in_memory(nbytes):
         raise _too_large(name, size, nbytes)
 
@@ -58,20 +64,20 @@ def _too_large(name: str, size: str, nbytes: int) -> MemoryError:
 
 
 def _memory_limit() -> int:
-    """Memory and swap, as far as the system tells."""
-    memory, swap = 2**62, 0
+    """Return the bytes of memory and swap that the process may use, as far as the system tells."""
+    memory = 2**62
     with suppress(AttributeError, OSError, ValueError):
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     try:
         swap = int(Path("/proc/meminfo").read_text().split("SwapTotal:")[1].split()[0]) * 1024
     except (OSError, IndexError, ValueError):
         return 4 * memory  # swap grows on demand on macOS
-    return min(memory, *_control_group_limits()) + swap
+    return min([memory, *_control_group_limits()]) + swap
 
 
 def _control_group_limits() -> list[int]:
-    """The caps that containers and cluster schedulers set."""
-    limits = [2**62]
+    """Return the limits on memory that containers and cluster schedulers set, in bytes."""
+    limits = []
     with suppress(OSError, IndexError):
         group = Path(Path("/proc/self/cgroup").read_text().split("0::/")[1].splitlines()[0])
         for folder in (group, *group.parents):

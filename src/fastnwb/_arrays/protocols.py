@@ -1,11 +1,14 @@
-"""What `explain` returns.
+"""The interfaces on both sides of the code that reads arrays.
 
-The interfaces on both sides of the engine: what tables see, and what a format supplies.
+    tables, analysis  ->  ArrayReader  ->  reading.py  ->  Storage  ->  HDF5 or zarr
+
+Tables and analysis know an array only as an `ArrayReader`, which `reader_of` finds. A format
+supplies a `Storage`, and `reading.py` reads keys from that.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, overload
 
 import numpy as np
 
@@ -14,8 +17,9 @@ from fastnwb._planning.layout import Layout
 from fastnwb._planning.planner import Plan, Way
 from fastnwb._selection.axes import Array, Axis, Indices
 from fastnwb._selection.boxes import Box
+from fastnwb._selection.keys import AxisKey
 
-MEANINGS: dict[Way, str] = {
+WAY_DESCRIPTIONS: dict[Way, str] = {
     "hyperslabs": "just what is wanted, through HDF5 or zarr",
     "points": "single elements, through HDF5",
     "spans": "covering spans through HDF5, gathered in memory",
@@ -29,7 +33,42 @@ MEANINGS: dict[Way, str] = {
 
 @dataclass(frozen=True)
 class Explanation:
-    """How a key would be read. ``runs`` counts the blocks of consecutive indices."""
+    """How a key would be read, as :func:`explain` returns it.
+
+    The numbers are those of a read that finds nothing in the cache. Printing it shows them all.
+
+    Attributes
+    ----------
+    dataset : str
+        The path of the dataset in its file.
+    shape : tuple of int
+        The shape of the result.
+    way : str
+        The way of reading: ``"pread"``, ``"map"``, ``"fetch"``, ``"chunks"``, ``"spans"``,
+        ``"hyperslabs"`` or ``"points"``, which :doc:`/design` describes, or ``"nothing"`` for an
+        empty selection. A long key is read in batches. If their ways differ, this is the one that
+        brings most bytes.
+    runs : int
+        The number of runs of consecutive indices, multiplied over the axes.
+    reads : int
+        The number of reads. Depending on the way, they are calls of HDF5, zarr or ``preadv``,
+        byte ranges, mapped pieces of the file, or decoded chunks.
+    bytes_wanted : int
+        The size of the result.
+    bytes_to_read : int
+        The size of what the reads bring.
+
+    Examples
+    --------
+    >>> import fastnwb
+    >>> with fastnwb.FastNWBHDF5IO("session.nwb") as io:
+    ...     data = io.read().acquisition["lfp"].data
+    ...     plan = fastnwb.explain(data, [5, 6, 150_000])
+    >>> plan.dataset, plan.shape
+    ('/acquisition/lfp/data', (3, 16))
+    >>> plan.way, plan.runs, plan.reads, plan.bytes_wanted
+    ('chunks', 2, 2, 96)
+    """
 
     dataset: str
     shape: tuple[int, ...]
@@ -42,7 +81,7 @@ class Explanation:
     def __repr__(self) -> str:
         return (
             f"{self.dataset} -> {self.shape}\n"
-            f"  way            {self.way} ({MEANINGS[self.way]})\n"
+            f"  way            {self.way} ({WAY_DESCRIPTIONS[self.way]})\n"
             f"  runs           {self.runs:,}\n"
             f"  reads          {self.reads:,}\n"
             f"  bytes wanted   {self.bytes_wanted:,}\n"
@@ -52,12 +91,18 @@ class Explanation:
 
 # An array, or a single element if the key was all integers.
 Values: TypeAlias = Any
-# Work that may run on any thread.
+# A piece of work that may run on any thread.
 Job: TypeAlias = Callable[[], object]
+# The references that the arrays of one open file have resolved so far. For each function that
+# resolves references, it maps a token to the object that was made of it, and that one's builder.
+KnownTargets: TypeAlias = dict[Hashable, dict[Hashable, tuple[object, object]]]
 
 
 class Indexable(Protocol):
-    """Any array, whoever reads it. It takes at least integers and slices."""
+    """An array of any library, adopted or not. Only integers and slices are sure to work as keys.
+
+    A slice gives an array, except that hdmf's wrappers of references give a list.
+    """
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -67,35 +112,34 @@ class Indexable(Protocol):
 
     def __len__(self) -> int: ...
 
-    def __getitem__(self, key: Any, /) -> Values: ...
-
-
-# For each way of resolving references: what the callers have made of each token.
-KnownTargets: TypeAlias = dict[Hashable, dict[Hashable, tuple[object, object]]]
+    def __getitem__(self, key: Any, /) -> Any: ...
 
 
 class References(Protocol):
-    """The object references in an array, each as a hashable token that stands for its target."""
+    """The object references in an array, read as tokens.
 
-    # The fields of a compound that hold them, or None if the elements are references.
+    A token is a cheap, hashable value that is equal for references to the same target. So a
+    million references to four groups need only four targets to be opened.
+    """
+
+    # The fields of a compound that hold references, or None if the elements are references.
     fields: tuple[str, ...] | None
-    # Of the elements, once there is an object in place of each reference.
+    # The dtype of the elements once there is an object in place of each reference.
     dtype: np.dtype[Any]
-    # Shared by the arrays of one open file.
     known: KnownTargets
 
     def read(self, key: object) -> Array:
-        """The elements, with a token in place of each reference."""
+        """Read the elements, with a token in place of each reference."""
 
     def explain(self, key: object) -> Explanation:
-        """How `read` would go about it."""
+        """Tell how `read` would read the key."""
 
     def targets(self, rows: Mapping[Hashable, int], field: str | None) -> Iterator[object]:
-        """The stored object for each token, which comes with a row that holds it."""
+        """Open the target of each token. ``rows`` maps each token to a row that holds it."""
 
 
 class ArrayReader(Protocol):
-    """All that tables and analysis know of an array that fastnwb reads."""
+    """All that tables and analysis know of an adopted array."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -103,112 +147,125 @@ class ArrayReader(Protocol):
     @property
     def dtype(self) -> np.dtype[Any]: ...
 
-    def read(self, key: object) -> Values:
-        """``array[key]``, where an `AxisKey` may stand for any axis."""
+    def read(self, key: object) -> Any:
+        """Return ``array[key]``. An `AxisKey` may stand for any axis of the key."""
 
     def explain(self, key: object) -> Explanation:
-        """How `read` would go about it."""
+        """Tell how `read` would read the key."""
 
     def storage(self) -> "Storage":
-        """For its layout, from which a search tells what a read costs."""
+        """Return the array's storage, from whose layout a search can tell what a read costs."""
 
     def version_of(self, low: int, high: int) -> Hashable | None:
-        """Something that stays equal for as long as these rows do. None if nothing can tell."""
+        """Return a value that stays equal while rows ``low:high`` do, or None if there is none."""
 
     def check_open(self) -> None:
         """Raise if the file is closed."""
 
     def prefetch(self, reads: Iterable[tuple["ArrayReader", Axis]]) -> None:
-        """If this array is behind a URL, fetch those rows of its file's arrays together."""
+        """If this array is behind a URL, fetch these rows of its file's arrays together."""
 
     def references(self) -> References | None:
-        """None unless the array holds object references, and no other kind."""
+        """Return the array's object references. None if it has none, or also another kind."""
 
 
 def reader_of(data: object) -> ArrayReader | None:
-    """The reader of an array that fastnwb has adopted."""
+    """Return the reader of an adopted array, and None for anything else."""
     # Not getattr, which hdmf's wrappers would pass on to the array inside them.
-    reader: ArrayReader | None = getattr(data, "__dict__", {}).get("_fastnwb_reader")
-    return reader
+    return getattr(data, "__dict__", {}).get("_fastnwb_reader")
 
 
-def read_from(data: Indexable, key: object) -> Values:
-    """``data[key]``. An adopted array need not go through its reader when it is indexed."""
+@overload
+def read_from(data: Indexable, key: slice | AxisKey | Indices | list[int]) -> Array: ...
+@overload
+def read_from(data: Indexable, key: object) -> Any: ...
+def read_from(data: Indexable, key: Any) -> Any:
+    """Return ``data[key]``, through the array's reader if it has one.
+
+    Plain indexing is not enough, as an adopted Zarr array keeps its own ``__getitem__``.
+    """
     reader = reader_of(data)
     return data[key] if reader is None else reader.read(key)
 
 
 class ByteSource(Protocol):
-    """The bytes of a file, by offset. Safe on any thread."""
+    """The bytes of a file, by offset. All methods are safe on any thread."""
 
-    def read_bytes(self, offset: int, size: int) -> bytes:
-        """For metadata. There may be fewer, as at the end of the file."""
+    def read_bytes(self, offset: int, size: int, /) -> bytes:
+        """Read some metadata. The result may be shorter, as at the end of the file."""
 
-    def read_into(self, block: Array, offset: int) -> None:
-        """Fill a C-contiguous array."""
+    def read_into(self, out: Array, offset: int, /) -> None:
+        """Fill a C-contiguous array with the bytes from ``offset`` on."""
 
-    def read_ranges(self, block: Array, offsets: Sequence[int], sizes: Sequence[int]) -> None:
-        """Fill a C-contiguous array with the ranges, end to end."""
+    def read_ranges(self, out: Array, offsets: Sequence[int], sizes: Sequence[int], /) -> None:
+        """Fill a C-contiguous array with several ranges of bytes, laid end to end."""
 
 
 class ReadCost(NamedTuple):
-    """Reads of storage and their bytes, and how many of those reads the chunk cache saves."""
+    """What a piece of work asks of storage."""
 
+    # The number of reads and their total size, if nothing is cached.
     reads: int
     nbytes: int
+    # How many of those reads the chunk cache saves.
     cached: int = 0
 
 
 class Step(NamedTuple):
-    """A bounded part of a read. Listing steps reads nothing, so `explain` can add them up."""
+    """One bounded piece of a planned read.
+
+    Making a step reads nothing, so `explain` can add up the costs of the very steps of a read.
+    """
 
     cost: ReadCost
-    # Takes the array to fill, on the calling thread. Returns what is left for any thread to do.
+    # Called with the array to fill, on the caller's thread. It may return jobs that finish the
+    # work on any thread.
     start: Callable[[Array], Iterable[Job] | None]
 
 
 class Storage(Protocol):
-    """One stored array, as the engine sees it. A format implements this to be read by it.
+    """One stored array. A format implements this, and `reading.py` does the rest.
 
-    Reads may open further ways in `layout`, as they come to pay.
+    A storage may learn from its reads, but only by assigning to its own attributes. So `explain`
+    can work on a shallow copy, and leave the original as it was.
     """
 
     dtype: np.dtype[Any]
+    # Replaced by a new one when a further way of reading has come to pay. The new one has the same
+    # shape and chunks, and allows all that the old one did, so a read may hold on to either.
     layout: Layout
     cache: ArrayCache
     file_name: str
-    # Both are there if the layout is addressable. Addresses are a grid, with one for each chunk.
+    # The bytes of the file, and a grid with the address of each chunk. Both are set if the layout
+    # is addressable.
     source: ByteSource | None
     addresses: Indices | None
-    # Whether `note_read` has a use.
+    # Whether `note_read` is to be called after each read.
     watches_reads: bool
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The path of the array in its file."""
 
     def is_open(self) -> bool: ...
 
-    def copy(self) -> "Storage":
-        """One that reads may change without touching this one, for `explain`."""
+    def check_open(self) -> None:
+        """Raise if the file is closed."""
 
     def layout_for(self, axes: Sequence[Axis]) -> Layout:
-        """The layout, once the chunks are listed if that pays for this read."""
+        """Return the layout to plan this selection with, first listing the chunks if that pays."""
 
     def note_read(self, row: int) -> None:
-        """Hear where a read was, since a loop can make another layout pay."""
+        """Note that a read began at this row, since a loop can make another layout pay."""
 
     def prefetch(self, selections: Sequence[Sequence[Axis]]) -> None:
-        """From a URL, fetch together what is about to be read one by one."""
+        """From a URL, fetch together the selections that are about to be read one by one."""
 
-    def read_box(self, box: Box) -> Values:
-        """One call of the format's own library."""
+    def read_box(self, box: Box) -> Any:
+        """Read a box with one call of the format's own library."""
 
     def steps(self, plan: Plan) -> Iterator[Step]:
-        """The ways through the format's own library: hyperslabs, spans and points."""
+        """List the steps of a way through the format's library: hyperslabs, spans or points."""
 
     def load_chunks(self, origins: Sequence[ChunkOrigin]) -> list[Callable[[], Array]]:
-        """Read the chunks, and give for each a function that decodes it on any thread."""
-
-
-# Each way of reading is a function of this type.
-StepsOf: TypeAlias = Callable[[Storage, Plan], Iterator[Step]]
+        """Read the chunks, and return for each a function that decodes it on any thread."""

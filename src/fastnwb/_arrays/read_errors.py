@@ -1,6 +1,10 @@
-"""What can go wrong in a read. Threads raise the bare causes, and the caller names the array."""
+"""The errors of a read.
 
-from fastnwb._arrays.chunk_cache import ChunkOrigin, chunk_cache
+The code that meets a fault, often on another thread, does not know which array it is reading. It
+raises one of the bare causes below, and `raise_with_name` turns that into an error for the user.
+"""
+
+from fastnwb._arrays.chunk_cache import chunk_cache
 from fastnwb._arrays.protocols import Storage
 from fastnwb._errors import ClosedFileError
 
@@ -10,10 +14,7 @@ class TruncatedError(Exception):
 
 
 class DamagedChunkError(Exception):
-    """The stored bytes of a chunk cannot be what was written."""
-
-    def __init__(self, origin: ChunkOrigin, cause: object) -> None:
-        super().__init__(f"the chunk at {origin}", cause)
+    """The stored bytes of a chunk cannot be what was written. It takes the origin and the cause."""
 
 
 class MissingFilterError(Exception):
@@ -25,17 +26,18 @@ def closed_error(file_name: str) -> ClosedFileError:
 
 
 def raise_with_name(storage: Storage, error: Exception) -> None:
-    """Raise the error that the user should see, unless that is ``error`` itself."""
+    """Raise an error that names the array and the file, in place of one from a read.
+
+    This returns if ``error`` is fit for the user as it is, and the caller then raises that again.
+    """
     # A file that closes under a read can make it fail in any way.
     if not storage.is_open():
         chunk_cache.sweep()
         raise closed_error(storage.file_name) from None
-    if isinstance(error, TruncatedError):
-        message = f"cannot read {storage.name} from {storage.file_name}: the file is truncated"
-        raise OSError(message) from None
-    if isinstance(error, MissingFilterError):
-        raise OSError(f"cannot read {storage.name} from {storage.file_name}: {error}") from None
+    if isinstance(error, (TruncatedError, MissingFilterError)):
+        cause = "the file is truncated" if isinstance(error, TruncatedError) else error
+        raise OSError(f"cannot read {storage.name} from {storage.file_name}: {cause}") from None
     if isinstance(error, DamagedChunkError):
-        chunk, cause = error.args
-        message = f"cannot read {chunk} of {storage.name} in {storage.file_name}: {cause}"
-        raise OSError(message) from None
+        origin, cause = error.args
+        chunk = f"the chunk at {origin} of {storage.name} in {storage.file_name}"
+        raise OSError(f"cannot read {chunk}: {cause}") from None

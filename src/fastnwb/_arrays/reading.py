@@ -1,28 +1,58 @@
-"""Read a key from one array: normal form, plan, steps, result."""
+"""Read a key from one stored array.
 
-from collections.abc import Iterable, Iterator
+A key takes one of two paths. Both examples index a contiguous dataset of shape (1_000_000, 16) in
+a local, read-only file, and begin in ``FastDataset.__getitem__`` in _hdf5/dataset.py.
+
+A small read, ``data[100:110, 3]``, goes through `read_small`. It makes no plan, because h5py
+answers such a key in a few microseconds, which is less than a plan takes.
+
+1. `parse_box` in _selection/boxes.py turns the key into the box ``(range(100, 110), 3)``.
+2. `way_for_box` in _planning/planner.py looks at the dataset's `Layout`, and chooses "pread".
+3. The function for that way in small_reads.py reads the ten rows with one call of
+   local_bytes.py, and NumPy takes column 3 from them.
+
+A planned read, ``data[[900_000, 5, 6]]``, is no box, since its indices do not ascend. So
+`read_small` returns None, and `read_planned` takes over.
+
+1. `parse_key` in _selection/keys.py turns the key into a `Selection`. For each axis, that holds
+   the indices in the order of storage, and their positions in the result.
+2. memory.py allocates the result.
+3. A long selection is cut into batches; this one is a single batch. For each, `plan_read` in
+   _planning/planner.py chooses a way. Here it is "pread" again.
+4. The way lists its steps, which are bounded pieces of work. by_offset.py has those of "pread",
+   "fetch" and "map", and by_chunk.py those of "chunks". The storage itself lists the steps that go
+   through its library, as in _hdf5/h5dread.py. Here one step reads two ranges of bytes.
+5. Each step is started, and threads.py runs the jobs that it returns. A job reads straight into
+   the result, or into a buffer from which _selection/gather.py copies the values.
+
+`explain` takes the same path and adds up the costs of the steps, but starts none.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from itertools import islice
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from fastnwb._arrays import small_reads
 from fastnwb._arrays.by_chunk import chunk_steps
 from fastnwb._arrays.by_offset import map_steps, range_steps
 from fastnwb._arrays.memory import allocate
-from fastnwb._arrays.protocols import Explanation, Job, ReadCost, Step, StepsOf, Storage, Values
-from fastnwb._arrays.read_errors import closed_error, raise_with_name
+from fastnwb._arrays.protocols import Explanation, Job, ReadCost, Step, Storage
+from fastnwb._arrays.read_errors import raise_with_name
+from fastnwb._arrays.small_reads import BOX_READERS, cost_of_box
 from fastnwb._arrays.threads import run_jobs
 from fastnwb._counting import active_counters, record
 from fastnwb._planning.pairs import Elements, Product, split_pairs
 from fastnwb._planning.planner import Plan, Way, plan_read, way_for_box
-from fastnwb._selection.axes import Array, Axis, Stride
+from fastnwb._selection.axes import Array, Stride
 from fastnwb._selection.boxes import parse_box
 from fastnwb._selection.keys import Pairs, Selection, as_axis, parse_key
 from fastnwb._settings import settings
 
-# Any other way goes through the format's own library.
-WAYS: dict[Way, StepsOf] = {
+# The ways that work alike for all formats. `Storage.steps` lists the steps of the others.
+STEPS_BY_WAY: dict[Way, Callable[[Storage, Plan], Iterator[Step]]] = {
     "pread": range_steps,
     "fetch": range_steps,
     "map": map_steps,
@@ -30,64 +60,64 @@ WAYS: dict[Way, StepsOf] = {
 }
 
 
-def read(storage: Storage, key: object) -> Values:
-    """``array[key]``."""
+def read(storage: Storage, key: object) -> Any:
+    """Return ``array[key]``."""
     values = read_small(storage, key)
     return read_planned(storage, key) if values is None else values
 
 
-def read_small(storage: Storage, key: object) -> Values | None:
-    """The small path. None unless the key is a box that is not worth a plan."""
+def read_small(storage: Storage, key: object) -> Any:
+    """Return ``array[key]`` if the key is a box too small to be worth a plan, and else None."""
     layout = storage.layout
     box = parse_box(key, layout.extents, settings.costs.box_indices)
-    if box is None or (way := way_for_box(box, layout, settings)) is None:
+    way = None if box is None else way_for_box(box, layout, settings)
+    if box is None or way is None:
         return None
-    cost = (
-        small_reads.cost_of_box(storage, box, way) if active_counters and way != "nothing" else None
-    )
+    # The cost is taken first, because the read changes what is cached.
+    cost = cost_of_box(storage, box, way) if active_counters and way != "nothing" else None
     try:
-        values = small_reads.READ_BOX[way](storage, box)
+        values = BOX_READERS[way](storage, box)
         if storage.watches_reads and way != "nothing":
             storage.note_read(box[0] if isinstance(box[0], int) else box[0][0])
     except Exception as error:
         raise_with_name(storage, error)
         raise
     if cost is not None:
-        _Reading(storage).count(way, cost).record()
+        record(storage.name, way, *_uncached(cost))
     return values
 
 
-def read_planned(storage: Storage, key: object) -> Values:
-    """``array[key]``, for any key that the small path has passed on."""
+def read_planned(storage: Storage, key: object) -> Any:
+    """Return ``array[key]`` for any key, by making plans and starting their steps."""
     try:
         selection = parse_key(key, storage.layout.shape)
         result = allocate(storage, selection.shape)
         reading = _Reading(storage)
         if result.size:
-            reading.go_through(selection, selection.arrange(result))
+            reading.read(selection, selection.arrange(result))
         # If the file is open now, it has been all the while, and the bytes were its own.
-        if not storage.is_open():
-            raise closed_error(storage.file_name)
+        storage.check_open()
     except Exception as error:
         raise_with_name(storage, error)
         raise
     if active_counters and result.size:
-        reading.record()
+        record(storage.name, reading.way, reading.reads, reading.nbytes)
     return result if result.ndim else result[()]
 
 
 def explain(storage: Storage, key: object) -> Explanation:
-    """Go through the steps of a read without starting any, as if no chunk were cached."""
+    """Add up the steps of a read without starting any, as if no chunk were cached."""
     selection = parse_key(key, storage.layout.shape)
     wanted = prod(selection.shape) * storage.layout.itemsize
     if not wanted:
         return Explanation(storage.name, selection.shape, "nothing", 0, 0, 0, 0)
-    reading = _Reading(storage.copy(), use_cache=False)
+    # A storage learns from the plans that are made for it, so these are made for a copy.
+    reading = _Reading(copy(storage), use_cache=False)
     box = parse_box(key, storage.layout.extents, settings.costs.box_indices)
     if box is not None and (way := way_for_box(box, storage.layout, settings)):
-        reading.count(way, small_reads.cost_of_box(storage, box, way))
+        reading.count(way, cost_of_box(storage, box, way))
     else:
-        reading.go_through(selection, None)
+        reading.read(selection, None)
     if isinstance(selection, Pairs):
         runs = selection.count
     else:
@@ -96,82 +126,90 @@ def explain(storage: Storage, key: object) -> Explanation:
     return Explanation(storage.name, selection.shape, reading.way, runs, reads, wanted, nbytes)
 
 
+def _uncached(cost: ReadCost) -> tuple[int, int]:
+    """Return the reads and the bytes that are left once the chunk cache has served its share."""
+    reads = cost.reads - cost.cached
+    return reads, cost.nbytes * reads // cost.reads
+
+
 class _Reading:
-    """The plans and steps of one key, and what they cost. Without ``out``, no step is started."""
+    """One planned read, which makes the plans, starts their steps and adds up their costs.
+
+    Its methods take the array to fill as ``out``. If that is None, they start no step.
+    """
 
     def __init__(self, storage: Storage, use_cache: bool = True) -> None:
-        self.storage, self.use_cache = storage, use_cache
-        self.reads = self.nbytes = 0
+        self._storage = storage
+        self._use_cache = use_cache
         self._bytes_by_way: dict[Way, int] = {}
+        self.reads = self.nbytes = 0
 
     @property
     def way(self) -> Way:
-        """The batches of a long key are planned one by one. The way with most bytes names all."""
+        """The way that brought most bytes. Each batch of a long key may take another."""
         return max(self._bytes_by_way, key=self._bytes_by_way.__getitem__)
 
-    def count(self, way: Way, cost: ReadCost) -> "_Reading":
-        reads = cost.reads - cost.cached * self.use_cache
+    def count(self, way: Way, cost: ReadCost) -> None:
+        reads, nbytes = _uncached(cost) if self._use_cache else (cost.reads, cost.nbytes)
         self.reads += reads
-        self.nbytes += cost.nbytes * reads // cost.reads
+        self.nbytes += nbytes
         self._bytes_by_way[way] = self._bytes_by_way.get(way, 0) + cost.nbytes
-        return self
 
-    def record(self) -> None:
-        record(self.storage.name, self.way, self.reads, self.nbytes)
-
-    def go_through(self, selection: Selection | Pairs, out: Array | None) -> None:
+    def read(self, selection: Selection | Pairs, out: Array | None) -> None:
         if isinstance(selection, Pairs):
-            parts = split_pairs(selection, self.storage.layout, settings)
-            streams = self.storage.layout.medium == "url" and out is not None
-            while some := list(islice(parts, settings.costs.requests_in_flight if streams else 1)):
-                if len(some) > 1:
-                    self._prefetch(some)
-                for part in some:
-                    self._pairs(selection, part, out)
+            self._read_pairs(selection, out)
             return
         for axes in selection.batches(settings.costs):
-            plan = self._plan(axes, selection.exact)
+            plan = plan_read(axes, self._storage.layout_for(axes), settings, selection.exact)
             plan.into_contiguous = selection.is_contiguous
             self._follow(plan, out)
 
-    def _prefetch(self, parts: list[Product | Elements]) -> None:
-        most = settings.costs.read_ahead_bytes // self.storage.layout.itemsize
-        products = [part.axes for part in parts if isinstance(part, Product)]
-        self.storage.prefetch([axes for axes in products if prod(a.count for a in axes) <= most])
+    def _read_pairs(self, pairs: Pairs, out: Array | None) -> None:
+        """Read a key with paired index arrays, as in ``data[[1, 8], [0, 3]]``, piece by piece."""
+        layout, costs = self._storage.layout, settings.costs
+        pieces = split_pairs(pairs, layout, settings)
+        # From a URL, the small pieces of a group are fetched together before they are read.
+        group_size = costs.requests_in_flight if layout.medium == "url" and out is not None else 1
+        max_elements = costs.read_ahead_bytes // layout.itemsize
+        while group := list(islice(pieces, group_size)):
+            if len(group) > 1:
+                products = [piece.axes for piece in group if isinstance(piece, Product)]
+                small = [axes for axes in products if prod(a.count for a in axes) <= max_elements]
+                self._storage.prefetch(small)
+            for piece in group:
+                self._read_piece(pairs, piece, out)
 
-    def _plan(self, axes: tuple[Axis, ...], exact: bool) -> Plan:
-        return plan_read(axes, self.storage.layout_for(axes), settings, exact)
-
-    def _pairs(self, pairs: Pairs, part: Product | Elements, out: Array | None) -> None:
-        if isinstance(part, Elements):
-            places = (Stride(0, len(part.coordinates)),)
-            plan = Plan("points", places, self.storage.layout, coordinates=part.coordinates)
+    def _read_piece(self, pairs: Pairs, piece: Product | Elements, out: Array | None) -> None:
+        if isinstance(piece, Elements):
+            positions = (Stride(0, len(piece.coordinates)),)
+            plan = Plan("points", positions, self._storage.layout, coordinates=piece.coordinates)
         else:
-            plan = self._plan(part.axes, False)
+            plan = plan_read(piece.axes, self._storage.layout_for(piece.axes), settings, False)
         if out is None:
-            return self._follow(plan, None)
-        block = allocate(self.storage, tuple(axis.count for axis in plan.axes))
-        self._follow(plan, block)
-        if isinstance(part, Elements):
-            out[part.members] = block.reshape(-1, *out.shape[1:])
-            return None
-        block = np.moveaxis(block, list(pairs.coordinates), range(len(pairs.coordinates)))
-        # In slices, as a few distinct points can be picked very many times.
-        step = max(1, settings.costs.gather_bytes // out[:1].nbytes)
-        for start in range(0, len(part.members), step):
-            some = slice(start, start + step)
-            out[part.members[some]] = block[tuple(inner[some] for inner in part.inner)]
-        return None
+            self._follow(plan, None)
+            return
+        buffer = allocate(self._storage, tuple(axis.count for axis in plan.axes))
+        self._follow(plan, buffer)
+        if isinstance(piece, Elements):
+            out[piece.members] = buffer.reshape(-1, *out.shape[1:])
+            return
+        buffer = np.moveaxis(buffer, list(pairs.coordinates), range(len(pairs.coordinates)))
+        # A few distinct points can be selected very many times, so copy a bounded number at once.
+        at_once = max(1, settings.costs.gather_bytes // out[:1].nbytes)
+        for start in range(0, len(piece.members), at_once):
+            some = slice(start, start + at_once)
+            out[piece.members[some]] = buffer[tuple(inner[some] for inner in piece.inner)]
 
     def _follow(self, plan: Plan, out: Array | None) -> None:
-        storage = self.storage
-        steps_of = WAYS.get(plan.way, type(storage).steps)
+        storage = self._storage
+        steps_of = STEPS_BY_WAY.get(plan.way, type(storage).steps)
         run_jobs(self._jobs(plan.way, steps_of(storage, plan), out), plan.threads)
         if storage.watches_reads:
             storage.note_read(plan.axes[0].first)
 
     def _jobs(self, way: Way, steps: Iterable[Step], out: Array | None) -> Iterator[Job]:
+        """Count and start each step only once its jobs are wanted, which bounds the memory."""
         for step in steps:
             self.count(way, step.cost)
-            if out is not None:
-                yield from step.start(out) or ()
+            if out is not None and (jobs := step.start(out)) is not None:
+                yield from jobs

@@ -1,7 +1,4 @@
-"""An HDF5 dataset as an `ArrayReader`.
-
-The h5py.Dataset subclass that reads through fastnwb.
-"""
+"""The subclass of `h5py.Dataset` that reads through fastnwb, and the `ArrayReader` behind it."""
 
 import re
 from collections.abc import Hashable, Iterable
@@ -12,171 +9,46 @@ import h5py
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastnwb._arrays import reading
-from fastnwb._arrays.protocols import ArrayReader, Explanation, Values
+from fastnwb._arrays.protocols import ArrayReader, Explanation
 from fastnwb._arrays.read_errors import MissingFilterError, closed_error, raise_with_name
-from fastnwb._arrays.reading import read_small
+from fastnwb._arrays.reading import explain, read_planned, read_small
 from fastnwb._counting import active_counters, record
 from fastnwb._errors import ClosedFileError
-from fastnwb._hdf5.dataset_references import DatasetReferences
+from fastnwb._hdf5.dataset_references import DatasetReferences, references_in
 from fastnwb._hdf5.dataset_storage import DatasetStorage
 from fastnwb._hdf5.file_info import FileInfo
 from fastnwb._hdf5.filters import check_filters
 from fastnwb._hdf5.h5dread import MemoryType
 from fastnwb._hdf5.h5py_private import kept_until_refresh, shape_of_blocks
 from fastnwb._hdf5.prefetch.values import prefetch_index_roots, walk_in
-from fastnwb._planning.planner import Way
 from fastnwb._selection.axes import Array, Axis
 from fastnwb._selection.boxes import box_axes
 from fastnwb._settings import settings
 
-# Parts of a key that only h5py knows, and that it reads in one call.
-H5PY_PARTS = (h5py.MultiBlockSlice, h5py.RegionReference)
-
-
-class DatasetReader:
-    """Describes its dataset at the first read, and again whenever its shape has changed."""
-
-    def __init__(self, dataset: h5py.Dataset, dtype: np.dtype[Any], file: FileInfo) -> None:
-        self.id, self.dtype, self.file = dataset.id, dtype, file
-        # As h5py remembers it for a read-only file, so that len() and reads agree.
-        self._shape_at_adoption: tuple[int, ...] = dataset.shape
-        self._latest: DatasetStorage | None = None
-        self._references: tuple[DatasetStorage, DatasetReferences | None] | None = None
-        # The description, if it holds for good.
-        self.cached_storage: DatasetStorage | None = None
-
-    def storage(self) -> DatasetStorage:
-        return self.cached_storage or self._describe()
-
-    def _describe(self) -> DatasetStorage:
-        storage = self._latest
-        try:
-            shape = self._shape_at_adoption if self.file.immutable else self.id.shape
-            if storage is None or storage.layout.shape != shape:
-                storage = self._latest = DatasetStorage(self.id, shape, self.dtype, self.file)
-        except Exception:
-            self.check_open()
-            raise
-        self.cached_storage = storage if self.file.immutable else None
-        return storage
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.cached_storage or self._describe()).layout.shape
-
-    def version_of(self, low: int, high: int) -> Hashable | None:
-        # A refresh makes a new reader. The sources of a virtual dataset may change without one.
-        return () if self.file.immutable and not self.storage().layout.virtual else None
-
-    def check_open(self) -> None:
-        if not self.id.valid:
-            raise closed_error(self.file.name)
-
-    def prefetch(self, reads: Iterable[tuple[ArrayReader, Axis]]) -> None:
-        if self.file.remote is None or settings.max_gap_bytes is not None:
-            return
-        here = [
-            (reader, rows)
-            for reader, rows in reads
-            if isinstance(reader, DatasetReader) and reader.file is self.file and rows.count
-        ]
-        prefetch_index_roots(self.file, [r.id for r, _ in here if r.cached_storage is None])
-        walk = walk_in(self.file)
-        for reader, rows in here:
-            if rows.stop <= reader.shape[0]:
-                reader.storage().stored_values.want_rows(walk, rows)
-        walk.run()
-
-    def references(self) -> DatasetReferences | None:
-        storage = self.storage()
-        if self._references is None or self._references[0] is not storage:
-            self._references = storage, DatasetReferences.of(storage)
-        return self._references[1]
-
-    def read(self, key: object, dtype: np.dtype[Any] | None = None) -> Values:
-        """With ``dtype``, HDF5 converts the values to it."""
-        storage = self.cached_storage or self._describe()
-        if dtype is not None:
-            storage = storage.converted(MemoryType.of(dtype))
-        values = reading.read_small(storage, key)
-        return self.read_large(storage, key) if values is None else values
-
-    def read_large(self, storage: DatasetStorage, key: object) -> Values:
-        """For a key that the small path has passed on."""
-        for part in key if isinstance(key, tuple) else (key,):
-            if isinstance(part, str):
-                storage, key, field = self._without_names(storage, key)
-                values = self.read(key, storage.dtype)
-                return values if field is None else values[field]
-            if isinstance(part, H5PY_PARTS):
-                return self.through_h5py(key, None if storage is self._latest else storage.dtype)
-        return reading.read_planned(storage, key)
-
-    def through_h5py(self, key: object, dtype: np.dtype[Any] | None) -> Values:
-        storage = self.storage()
-        try:
-            storage.check_not_truncated()
-            try:
-                values = h5py.Dataset(self.id).__getitem__(key, dtype)
-            except OSError as error:
-                check_filters(self.id, error)
-                if re.search(r"filter returned failure|inflate\(\) failed|checksum", str(error)):
-                    storage.find_damaged_chunk(box_axes(storage.layout.extents))
-                raise
-        except Exception as error:
-            raise_with_name(storage, error)
-            raise
-        if active_counters and np.size(values):
-            record(storage.name, "hyperslabs", 1, np.asarray(values).nbytes)
-        return values
-
-    def explain(self, key: object) -> Explanation:
-        self.check_open()
-        storage, key, _ = self._without_names(self.storage(), key)
-        parts = key if isinstance(key, tuple) else (key,)
-        if not any(isinstance(part, H5PY_PARTS) for part in parts):
-            return reading.explain(storage, key)
-        dataset = h5py.Dataset(self.id)
-        if isinstance(parts[0], h5py.RegionReference):
-            shape = dataset.regionref.selection(parts[0]) or ()
-        else:
-            shape = shape_of_blocks(dataset, parts)
-        nbytes = prod(shape) * storage.dtype.itemsize
-        reads = int(nbytes > 0)
-        way: Way = "hyperslabs" if reads else "nothing"
-        return Explanation(storage.name, shape, way, reads, reads, nbytes, nbytes)
-
-    def _without_names(
-        self, storage: DatasetStorage, key: object
-    ) -> tuple[DatasetStorage, object, str | None]:
-        """The named fields, the rest of the key, and the name if there is only one."""
-        parts = key if isinstance(key, tuple) else (key,)
-        names = [part for part in parts if isinstance(part, str)]
-        if not names:
-            return storage, key, None
-        known = storage.dtype.names or ()
-        if unknown := [name for name in names if name not in known]:
-            fields = f"its fields are: {', '.join(known)}" if known else "it is not a compound"
-            raise ValueError(f"{storage.name} has no field {unknown[0]!r}; {fields}")
-        dtype = np.dtype([(name, storage.dtype[name]) for name in names])
-        rest = tuple(part for part in parts if not isinstance(part, str))
-        return storage.converted(MemoryType.of(dtype)), rest, names[0] if len(names) == 1 else None
+# Items of a key that only h5py knows, and that it reads in one call.
+H5PY_ITEMS = (h5py.MultiBlockSlice, h5py.RegionReference)
 
 
 class FastDataset(h5py.Dataset):
-    """Never instantiated: `adopt_dataset` changes the class of a dataset that hdmf has opened."""
+    """An `h5py.Dataset` that is indexed through its `DatasetReader`.
 
-    _fastnwb_reader: DatasetReader
+    It is never instantiated: `adopt_dataset` changes the class of a dataset that is already open.
+    """
 
-    def __getitem__(self, args: object, new_dtype: DTypeLike | None = None) -> Values:
+    _fastnwb_reader: "DatasetReader"
+
+    def __getitem__(self, args: object, new_dtype: DTypeLike | None = None) -> Any:
         reader = self._fastnwb_reader
         if new_dtype is not None:
             dtype = np.dtype(new_dtype)
-            only_h5py_can = dtype.kind == "T" or dtype.subdtype is not None
-            return (reader.through_h5py if only_h5py_can else reader.read)(args, dtype)
+            # Only h5py converts to NumPy's variable-width strings, or to an array dtype.
+            if dtype.kind == "T" or dtype.subdtype is not None:
+                return reader.through_h5py(args, dtype)
+            return reader.read(args, dtype)
         # This is `reader.read`, less one call: stock takes only a few microseconds in all.
-        storage = reader.cached_storage or reader.storage()
+        storage = reader.cached_storage
+        if storage is None:
+            storage = reader.storage()
         values = read_small(storage, args)
         return reader.read_large(storage, args) if values is None else values
 
@@ -215,17 +87,169 @@ FastDataset.__name__ = h5py.Dataset.__name__
 FastDataset.__module__ = h5py.Dataset.__module__
 
 
+class DatasetReader:
+    """The `ArrayReader` of an HDF5 dataset.
+
+    Most datasets of a file are never read, so the `DatasetStorage` is made only at the first read.
+    In a writable file it is made anew whenever the dataset's shape has changed.
+    """
+
+    def __init__(self, dataset: h5py.Dataset, dtype: np.dtype[Any], file: FileInfo) -> None:
+        self.id = dataset.id
+        self.dtype = dtype
+        self.file = file
+        # h5py remembers the shape in a read-only file. Reads use the same, to agree with len().
+        self._shape_at_adoption: tuple[int, ...] = dataset.shape
+        self._latest_storage: DatasetStorage | None = None
+        # The same, but set only for a read-only file, where it needs no check before each read.
+        self.cached_storage: DatasetStorage | None = None
+        # A storage, and the references that were found in it.
+        self._references: tuple[DatasetStorage, DatasetReferences | None] | None = None
+
+    def storage(self) -> DatasetStorage:
+        storage = self.cached_storage
+        return self._describe() if storage is None else storage
+
+    def _describe(self) -> DatasetStorage:
+        """Return a storage for the dataset's present shape."""
+        storage = self._latest_storage
+        try:
+            shape = self._shape_at_adoption if self.file.immutable else self.id.shape
+            if storage is None or storage.layout.shape != shape:
+                storage = DatasetStorage(self.id, shape, self.dtype, self.file)
+                self._latest_storage = storage
+        except Exception:
+            self.check_open()
+            raise
+        self.cached_storage = storage if self.file.immutable else None
+        return storage
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        storage = self.cached_storage  # as in `storage`, less one call
+        return (self._describe() if storage is None else storage).layout.shape
+
+    def version_of(self, low: int, high: int) -> Hashable | None:
+        # A refresh makes a new reader. The sources of a virtual dataset may change without one.
+        return () if self.file.immutable and not self.storage().layout.virtual else None
+
+    def check_open(self) -> None:
+        if not self.id.valid:
+            raise closed_error(self.file.name)
+
+    def prefetch(self, reads: Iterable[tuple[ArrayReader, Axis]]) -> None:
+        if self.file.remote is None or settings.max_gap_bytes is not None:
+            return
+        in_this_file = [
+            (reader, rows)
+            for reader, rows in reads
+            if isinstance(reader, DatasetReader) and reader.file is self.file and rows.count
+        ]
+        unread = [reader.id for reader, _ in in_this_file if reader.cached_storage is None]
+        prefetch_index_roots(self.file, unread)
+        walk = walk_in(self.file)
+        for reader, rows in in_this_file:
+            if rows.stop <= reader.shape[0]:
+                reader.storage().stored_values.want_rows(walk, rows)
+        walk.run()
+
+    def references(self) -> DatasetReferences | None:
+        storage = self.storage()
+        if self._references is None or self._references[0] is not storage:
+            self._references = storage, references_in(storage)
+        return self._references[1]
+
+    def read(self, key: object, dtype: np.dtype[Any] | None = None) -> Any:
+        """Return ``dataset[key]``. With ``dtype``, HDF5 converts the values to it."""
+        storage = self.cached_storage  # as in `storage`, less one call
+        if storage is None:
+            storage = self._describe()
+        if dtype is not None:
+            storage = storage.converted(MemoryType.of(dtype))
+        values = read_small(storage, key)
+        return self.read_large(storage, key) if values is None else values
+
+    def read_large(self, storage: DatasetStorage, key: object) -> Any:
+        """Read a key that is no small box. It may name fields, or have items that are h5py's."""
+        for item in key if isinstance(key, tuple) else (key,):
+            if isinstance(item, str):
+                storage, key, only_field = _select_fields(storage, key)
+                values = self.read(key, storage.dtype)
+                return values if only_field is None else values[only_field]
+            if isinstance(item, H5PY_ITEMS):
+                is_converted = storage is not self._latest_storage
+                return self.through_h5py(key, storage.dtype if is_converted else None)
+        return read_planned(storage, key)
+
+    def through_h5py(self, key: object, dtype: np.dtype[Any] | None) -> Any:
+        """Have h5py read the key, but with fastnwb's checks, errors and counts."""
+        storage = self.storage()
+        try:
+            storage.check_not_truncated()
+            try:
+                values = h5py.Dataset(self.id).__getitem__(key, dtype)
+            except OSError as error:
+                check_filters(self.id, error)
+                if re.search(r"filter returned failure|inflate\(\) failed|checksum", str(error)):
+                    storage.find_damaged_chunk(box_axes(storage.layout.extents))
+                raise
+        except Exception as error:
+            raise_with_name(storage, error)
+            raise
+        if active_counters and np.size(values):
+            record(storage.name, "hyperslabs", 1, np.asarray(values).nbytes)
+        return values
+
+    def explain(self, key: object) -> Explanation:
+        self.check_open()
+        storage, key, _ = _select_fields(self.storage(), key)
+        items = key if isinstance(key, tuple) else (key,)
+        if not any(isinstance(item, H5PY_ITEMS) for item in items):
+            return explain(storage, key)
+        dataset = h5py.Dataset(self.id)
+        if isinstance(items[0], h5py.RegionReference):
+            shape = dataset.regionref.selection(items[0]) or ()
+        else:
+            shape = shape_of_blocks(dataset, items)
+        nbytes = prod(shape) * storage.dtype.itemsize
+        if not nbytes:
+            return Explanation(storage.name, shape, "nothing", 0, 0, 0, 0)
+        return Explanation(storage.name, shape, "hyperslabs", 1, 1, nbytes, nbytes)
+
+
+def _select_fields(
+    storage: DatasetStorage, key: object
+) -> tuple[DatasetStorage, object, str | None]:
+    """Take the names of a compound's fields out of a key, as in ``dataset["x", 5:9]``.
+
+    Return a storage of just those fields, the rest of the key, and the name if there is only one.
+    """
+    items = key if isinstance(key, tuple) else (key,)
+    names = [item for item in items if isinstance(item, str)]
+    if not names:
+        return storage, key, None
+    known = storage.dtype.names or ()
+    if unknown := [name for name in names if name not in known]:
+        fields = f"its fields are: {', '.join(known)}" if known else "it is not a compound"
+        raise ValueError(f"{storage.name} has no field {unknown[0]!r}; {fields}")
+    dtype = np.dtype([(name, storage.dtype[name]) for name in names])
+    rest = tuple(item for item in items if not isinstance(item, str))
+    return storage.converted(MemoryType.of(dtype)), rest, names[0] if len(names) == 1 else None
+
+
 def is_stock_dataset(data: object) -> TypeGuard[h5py.Dataset]:
-    """A subclass keeps its own ways of reading."""
+    """Whether it is exactly an `h5py.Dataset`. A subclass may have indexing of its own."""
     return type(data) is h5py.Dataset
 
 
 def adopt_dataset(
     dataset: h5py.Dataset, file: FileInfo, dtype: np.dtype[Any] | None = None
 ) -> None:
-    """A new object would lose the shape that h5py keeps for read-only files.
+    """Turn a stock dataset into a `FastDataset`. A caller that has its ``dtype`` saves a call.
 
-    Scalars have nothing to plan, and NumPy would spread an array dtype over further axes.
+    This changes its class, as a new object would lose the shape that h5py keeps in a read-only
+    file. Two kinds are left alone: scalars, which have nothing to plan, and datasets with an array
+    dtype, which NumPy would spread over further axes.
     """
     if not (is_stock_dataset(dataset) and dataset.shape):
         return
@@ -236,7 +260,10 @@ def adopt_dataset(
 
 
 def fast_copy(data: object) -> object:
-    """For a stock dataset, one that reads it through fastnwb. Anything else as it is."""
+    """Return an adopted copy of a stock dataset, and anything else as it is.
+
+    The stock dataset is not adopted. It keeps the copy, for later calls, until it is refreshed.
+    """
     if not is_stock_dataset(data):
         return data
     kept = kept_until_refresh(data)

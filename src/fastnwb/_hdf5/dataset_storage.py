@@ -1,59 +1,31 @@
-"""An HDF5 dataset as a `Storage`.
-
-Keep HDF5 from fetching megabytes through a file object to give a few rows.
-"""
+"""An HDF5 dataset as a `Storage`: its layout, and the reads that go through HDF5."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
 from math import inf, prod
 from typing import Any
 
-import h5py.h5l as h5l
-import h5py.h5o as h5o
 import numpy as np
-from h5py import h5d, h5f, h5p, h5t
-from h5py.h5i import get_name
+from h5py import h5d, h5f, h5i, h5l, h5o, h5p, h5t
 
 from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin
-from fastnwb._arrays.protocols import ByteSource, Step, Values
+from fastnwb._arrays.protocols import ByteSource, Step
+from fastnwb._arrays.read_errors import closed_error
+from fastnwb._hdf5 import h5dread, stored_chunks
 from fastnwb._hdf5.file_info import FileInfo
-from fastnwb._hdf5.filters import can_decode, check_filters
-from fastnwb._hdf5.h5dread import (
-    MemoryType,
-    find_damaged_chunk,
-    hyperslab_steps,
-    point_steps,
-    read_chunk,
-    read_hyperslab,
-)
+from fastnwb._hdf5.filters import can_decode, check_filters, pipeline_of
+from fastnwb._hdf5.h5dread import MemoryType
 from fastnwb._hdf5.h5py_private import CompiledRead, compiled_read, lock
 from fastnwb._hdf5.prefetch.values import StoredValues
-from fastnwb._hdf5.stored_chunks import (
-    ChunkIndex,
-    StoredChunk,
-    decode_stored,
-    fetch_stored,
-    has_any_chunk,
-    list_chunks,
-    may_be_raw,
-    read_stored,
-)
-from fastnwb._planning.chunk_rules import (
-    index_credit,
-    index_price,
-    is_fetched_in_parts,
-    is_many_requests,
-    is_worth_caching,
-    loop_credits,
-)
+from fastnwb._hdf5.stored_chunks import ChunkIndex, StoredChunk
+from fastnwb._planning import chunk_rules
 from fastnwb._planning.layout import Layout, Medium
 from fastnwb._planning.planner import Plan
 from fastnwb._selection.axes import Array, Axis, Indices
 from fastnwb._selection.boxes import Box, IndexList, box_axes, box_key, box_shape
-from fastnwb._selection.grid import count_tiles, extent_at
+from fastnwb._selection.grid import count_tiles, extent_at, tiles
 from fastnwb._settings import settings
 
 # Making h5py's compiled reader takes as long as this many reads without it.
@@ -63,46 +35,78 @@ READS_BEFORE_CACHING = 4
 
 
 class DatasetStorage:
-    """What the header of a dataset says, for one shape, and its chunk index once that pays."""
+    """The `Storage` of an HDF5 dataset, for as long as the dataset has one shape.
+
+    The first layout comes from the dataset's header alone. A chunked dataset in a read-only file
+    may later get one *upgrade*, which makes its reads quicker but has a price of its own:
+
+    - If fastnwb can read the file's bytes, it lists the chunk index. It then knows where each
+      chunk is, and need not ask HDF5.
+    - Through a file object, it starts to cache large unfiltered chunks whole.
+
+    Nobody knows how many reads will follow, so the upgrade is made once going without it has
+    wasted as much time as it costs. ``_waste_left`` starts at that price, each read subtracts what
+    it wastes, and at zero the upgrade is made. So one look at a huge dataset never lists its
+    chunks, while a loop or a large read soon does.
+
+    For example, listing 1,000 local chunks of 32 KiB takes as long as 1,032 entries of the index,
+    with the time to start. Reading a chunk through HDF5 wastes the time of 2 entries. So the
+    chunks are listed once planned reads have touched about 500. `chunk_rules` has these figures.
+    """
 
     def __init__(
-        self,
-        dataset_id: h5d.DatasetID,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        file: FileInfo,
+        self, dataset: h5d.DatasetID, shape: tuple[int, ...], dtype: np.dtype[Any], file: FileInfo
     ) -> None:
-        self.id, self.file, self.file_name = dataset_id, file, file.name
+        self.id = dataset
         self.dtype = dtype
+        self.file = file
+        self.file_name = file.name
         self.cache = ArrayCache(self)
-        self.source: ByteSource | None = file.remote or file.local
+        self.source: ByteSource | None = file.local if file.remote is None else file.remote
         self.addresses: Indices | None = None
-        self.watches_reads = False
-        self._index: ChunkIndex | None = None
-        # Listing the chunks, or keeping them whole, pays only after some reads. This is how much
-        # more those must cost first, and what a small read adds in the latest chunk or another.
-        self._debt = inf
-        self._credits = 0.0, 0.0
-        self._latest_chunk = -1
+
+        # These are found when they are first needed.
         self._name = ""
         self._memory_type: MemoryType | None = None
+        self._stored_values: StoredValues | None = None
+        self._index: ChunkIndex | None = None
+        self._has_any_chunk = False
         self._compiled_read: CompiledRead | None = None
         self._boxes_read = 0
-        self._has_any_chunk = False
-        self._stored_values: StoredValues | None = None
 
-        costs, creation = settings.costs, dataset_id.get_create_plist()
+        # Infinite if no upgrade is to come.
+        self._waste_left = inf
+        # What a read in a loop wastes: in the chunk of the read before, and in another.
+        self._loop_waste = 0.0, 0.0
+        self._latest_chunk = -1
+        self.watches_reads = False
+
+        self._describe(shape)
+
+    # ---- The first layout ----
+
+    def _describe(self, shape: tuple[int, ...]) -> None:
+        """Set the layout, and all else that the dataset's header tells."""
+        file, creation = self.file, self.id.get_create_plist()
         kind = creation.get_layout()
         chunks = creation.get_chunk() if kind == h5d.CHUNKED else None
-        pipeline = [creation.get_filter(i) for i in range(creation.get_nfilters() if chunks else 0)]
+        pipeline = pipeline_of(creation) if chunks else []
+        self._filters = tuple(code for code, *_ in pipeline)
+        # Whether the values are in other datasets, or in external files.
         self.is_elsewhere: bool = kind == h5d.VIRTUAL or creation.get_external_count() > 0
         if file.remote is not None and self.is_elsewhere and _names_other_files(creation):
             raise OSError(
                 f"cannot read {self.name}: its data is in other files, which HDF5 cannot reach "
                 f"from {file.name}; download the files together"
             )
-        self._filters = tuple(code for code, *_ in pipeline)
-        layout = self.layout = Layout(
+        # HDF5 must read whatever may change, which the sources of a virtual dataset may.
+        may_bypass = file.immutable and kind != h5d.VIRTUAL and not self.dtype.hasobject
+        may_cache = False
+        if may_bypass and chunks and (pipeline or file.medium != "local"):
+            may_cache = may_bypass = self._bytes_are_values()
+        if may_bypass and kind == h5d.CONTIGUOUS and self.source and not self.is_elsewhere:
+            self.addresses = self._contiguous_address(shape)
+        self.layout = Layout(
             shape,
             self.dtype.itemsize,
             chunks,
@@ -111,150 +115,168 @@ class DatasetStorage:
             has_objects=self.dtype.hasobject,
             quick_calls=self.dtype.kind in "iuf",
             virtual=kind == h5d.VIRTUAL,
+            library_cache_bytes=self.id.get_access_plist().get_chunk_cache()[1] if may_cache else 0,
+            addressable=self.addresses is not None,
+            mappable=file.local is not None and file.local.mappable,
+            decodable=may_cache and can_decode(pipeline, self.dtype.itemsize),
         )
-        # The sources of a virtual dataset are other files, which may change.
-        if not file.immutable or layout.virtual or layout.has_objects:
-            return
-        if chunks and (pipeline or file.medium != "local"):
-            if not self._bytes_are_values():
-                return
-            layout.decodable = can_decode(pipeline, layout.itemsize)
-            layout.library_cache_bytes = dataset_id.get_access_plist().get_chunk_cache()[1]
-            layout.cached = is_worth_caching(layout, costs)
-        if self.source is None:
-            if file.medium == "file object" and chunks and is_fetched_in_parts(layout, costs):
-                self._debt, self._credits, self.watches_reads = READS_BEFORE_CACHING, (1, 0), True
-        elif kind == h5d.CONTIGUOUS and not self.is_elsewhere:
-            self._find_offset()
-        # Versions of HDF5 disagree on whether chunk offsets include the user block. And it finds
-        # a local compressed chunk in a small part of the time that inflating takes.
-        elif (
-            chunks
-            and not file.user_block_bytes
-            and (layout.decodable if file.remote else not pipeline)
-        ):
-            self._debt, self._credits = index_price(layout, costs), loop_credits(layout, costs)
-            self.watches_reads = any(self._credits)
-            self._credit(index_credit(1, layout, costs))
+        if may_cache and chunk_rules.is_worth_caching(self.layout, settings.costs):
+            self.layout = replace(self.layout, cached=True)
+        if may_bypass and chunks:
+            self._price_upgrade()
 
     def _bytes_are_values(self) -> bool:
-        """False for 12-bit integers, custom floats and padded strings."""
+        """Whether the stored bytes need no conversion.
+
+        Those of 12-bit integers, custom floats and padded strings do.
+        """
         numbers = self.dtype.kind in "biuf" and self.dtype.metadata is None
         expected = self.memory_type.type_id if numbers else h5t.py_create(self.dtype, logical=True)
         return bool(self.id.get_type().equal(expected))
 
-    def _find_offset(self) -> None:
-        shape = self.layout.shape
+    def _contiguous_address(self, shape: tuple[int, ...]) -> Indices | None:
+        """Return the data's address as a grid of one chunk, or None if it cannot be read there."""
         # Behind a user block, even an unwritten dataset has a number for an offset.
         written = self.id.get_storage_size() == prod(shape) * self.dtype.itemsize
         offset = self.id.get_offset()
-        if written and offset is not None:
-            self._address(np.array(offset, np.int64, ndmin=len(shape)))
+        if written and offset is not None and self._bytes_are_values():
+            return np.array(offset, np.int64, ndmin=len(shape))
+        return None
 
-    def _address(self, addresses: Indices) -> None:
-        if self._bytes_are_values():
-            self.addresses = addresses
-            self.layout.mappable = self.file.local is not None and self.file.local.mappable
-            self.layout.addressable = True
+    # ---- The upgrade ----
 
-    def _credit(self, amount: float) -> None:
-        self._debt -= amount
-        if self._debt > 0 or not settings.direct:
-            return
-        layout = self.layout
+    def _price_upgrade(self) -> None:
+        """If this chunked dataset could gain from an upgrade, start to count what reads waste."""
+        layout, costs, file = self.layout, settings.costs, self.file
+        # HDF5 finds a local compressed chunk in a small share of the time that inflating takes.
+        gains_from_index = layout.decodable if file.remote else not layout.filtered
         if self.source is None:
-            layout.cached = True
-        else:
-            if self.file.remote is not None:
-                self.stored_values.prefetch_index()
-            # HDF5 reports damage to a local index if a read comes upon it, and only then.
-            with suppress(*(() if self.file.remote else (OSError, RuntimeError))):
-                self._index = list_chunks(self.id, layout.shape, layout.chunk_shape)
-            whole = self._index and self._index.sizes_seen == {layout.chunk_bytes}
-            if self._index and whole and not layout.filtered:
-                self._address(self._index.addresses)
-        self._debt, self.watches_reads = inf, False
+            if file.medium == "file object" and chunk_rules.is_fetched_in_parts(layout, costs):
+                self._waste_left = READS_BEFORE_CACHING
+                self._loop_waste = 1, 0
+                self.watches_reads = True
+        # Versions of HDF5 disagree on whether the addresses of chunks include the user block.
+        elif gains_from_index and not file.user_block_bytes:
+            self._waste_left = chunk_rules.index_price(layout, costs)
+            self._loop_waste = chunk_rules.loop_credits(layout, costs)
+            self.watches_reads = any(self._loop_waste)
+            self._count_waste(chunks=1)
 
     def layout_for(self, axes: Sequence[Axis]) -> Layout:
-        layout = self.layout
-        if self._debt < inf and self.source is not None:
-            chunks = count_tiles(axes, layout.chunk_shape)
-            self._credit(index_credit(chunks, layout, settings.costs))
-        return layout
+        if self._waste_left < inf and self.source is not None:
+            self._count_waste(count_tiles(axes, self.layout.chunk_shape))
+        return self.layout
 
     def note_read(self, row: int) -> None:
         chunk = row // self.layout.chunk_shape[0]
-        self._debt -= self._credits[chunk != self._latest_chunk]
+        in_same_chunk, in_other_chunk = self._loop_waste
+        self._waste_left -= in_same_chunk if chunk == self._latest_chunk else in_other_chunk
         self._latest_chunk = chunk
-        if self._debt <= 0:
-            self._credit(0)
+        if self._waste_left <= 0 and settings.direct:
+            self._upgrade()
 
-    def copy(self) -> "DatasetStorage":
-        other = copy(self)
-        other.layout = copy(self.layout)
-        return other
+    def _count_waste(self, chunks: int) -> None:
+        """Count a read of this many chunks without the index, and upgrade if that is now due."""
+        self._waste_left -= chunk_rules.index_credit(chunks, self.layout, settings.costs)
+        if self._waste_left <= 0 and settings.direct:
+            self._upgrade()
+
+    def _upgrade(self) -> None:
+        if self.source is None:
+            self.layout = replace(self.layout, cached=True)
+        else:
+            self._list_chunks()
+        self._waste_left = inf
+        self.watches_reads = False
+
+    def _list_chunks(self) -> None:
+        """List the chunk index. If the chunks are plain values, they become addressable."""
+        layout = self.layout
+        if self.file.remote is not None:
+            self.stored_values.prefetch_index()
+        try:
+            self._index = stored_chunks.list_chunks(self.id, layout.shape, layout.chunk_shape)
+        except (OSError, RuntimeError):
+            if self.file.remote is not None:
+                raise
+            return  # HDF5 reports damage to a local index if a read comes upon it, and only then
+        if self._index is None or layout.filtered:
+            return
+        if (self._index.sizes == layout.chunk_bytes).all() and self._bytes_are_values():
+            # The addresses come first, as another thread may act on the new layout at once.
+            self.addresses = self._index.addresses
+            self.layout = replace(layout, addressable=True)
+
+    # ---- Facts about the dataset ----
+
+    @property
+    def name(self) -> str:
+        # This is put off, as HDF5 searches the file for a dataset that was opened by reference.
+        if not self._name:
+            path = h5i.get_name(self.id)
+            self._name = path.decode(errors="replace") if path else "(anonymous)"
+        return self._name
+
+    @property
+    def memory_type(self) -> MemoryType:
+        if self._memory_type is None:
+            self._memory_type = MemoryType.of(self.dtype)
+        return self._memory_type
+
+    @property
+    def stored_values(self) -> StoredValues:
+        """The helper that fetches this dataset's bytes ahead of HDF5. The file must be a URL."""
+        if self._stored_values is None:
+            self._stored_values = StoredValues(self.id, self.layout, self._filters, self.file)
+        return self._stored_values
+
+    def is_open(self) -> bool:
+        return self.id.valid
+
+    def check_open(self) -> None:
+        if not self.id.valid:
+            raise closed_error(self.file_name)
+
+    def check_not_truncated(self) -> None:
+        if self.file.local is not None:
+            self.file.local.check_not_truncated()
 
     def converted(self, memory_type: MemoryType) -> "DatasetStorage":
-        """The same dataset, with HDF5 converting each element."""
-        other, dtype = copy(self), memory_type.dtype
-        other.dtype, other._memory_type, other._compiled_read = dtype, memory_type, None
-        other._debt, other.watches_reads = inf, False
+        """Return a storage of the same dataset, for which HDF5 converts each element."""
+        other = copy(self)
+        other.dtype = memory_type.dtype
+        other._memory_type = memory_type
+        other._compiled_read = None
+        other._waste_left = inf
+        other.watches_reads = False
         other.layout = replace(
             self.layout,
-            itemsize=dtype.itemsize,
-            has_objects=dtype.hasobject,
+            itemsize=other.dtype.itemsize,
+            has_objects=other.dtype.hasobject,
             quick_calls=False,
             addressable=False,
             cached=False,
         )
         return other
 
-    @property
-    def name(self) -> str:
-        # Not before it is needed, as HDF5 searches the file for one that was opened by reference.
-        self._name = self._name or (get_name(self.id) or b"(anonymous)").decode(errors="replace")
-        return self._name
-
-    @property
-    def memory_type(self) -> MemoryType:
-        self._memory_type = self._memory_type or MemoryType.of(self.dtype)
-        return self._memory_type
-
-    @property
-    def stored_values(self) -> StoredValues:
-        """For a file behind a URL."""
-        if self._stored_values is None:
-            self._stored_values = StoredValues(self.id, self.layout, self._filters, self.file)
-        return self._stored_values
+    # ---- Reads through HDF5 ----
 
     def prefetch(self, selections: Sequence[Sequence[Axis]]) -> None:
         self.stored_values.prefetch(selections)
 
-    def _announce(self, axes: Sequence[Axis]) -> None:
-        if self.file.remote is not None and is_many_requests(axes, self.layout, settings.costs):
+    def _prefetch_if_scattered(self, axes: Sequence[Axis]) -> None:
+        """From a URL, fetch a selection at once if HDF5 would ask for it piece by piece."""
+        if self.file.remote and chunk_rules.is_many_requests(axes, self.layout, settings.costs):
             self.prefetch([axes])
 
-    def is_open(self) -> bool:
-        valid: bool = self.id.valid
-        return valid
-
-    def check_not_truncated(self) -> None:
-        if self.file.local is not None:
-            self.file.local.check_not_truncated()
-
-    def find_damaged_chunk(self, axes: Sequence[Axis]) -> None:
-        """After a read has failed. A URL's own error says more than HDF5's would."""
-        if self.layout.filtered and self.file.remote is None:
-            find_damaged_chunk(self.id, axes, self.layout.chunk_shape, self.memory_type)
-
-    def read_box(self, box: Box) -> Values:
+    def read_box(self, box: Box) -> Any:
         if self.file.local is not None:
             self.file.local.check_not_truncated()
         elif self.file.remote is not None:
-            self._announce(box_axes(box))
+            self._prefetch_if_scattered(box_axes(box))
         if self._compiled_read is None and self.layout.quick_calls:
-            # Making the compiled reader takes as long as a few reads without it.
             self._boxes_read += 1
+            # Only the compiled reader takes a list of indices.
             if self._boxes_read > READS_BEFORE_COMPILING or IndexList in map(type, box):
                 self._compiled_read = compiled_read(self.id)
         try:
@@ -262,7 +284,7 @@ class DatasetStorage:
                 key = box_key(box[:1] if box[1:] == self.layout.row_extents else box)
                 with lock:
                     return self._compiled_read(key)
-            values = read_hyperslab(self.id, box_axes(box), self.memory_type)
+            values = h5dread.read_hyperslab(self.id, box_axes(box), self.memory_type)
         except OSError as error:
             check_filters(self.id, error)
             self.find_damaged_chunk(box_axes(box))
@@ -272,13 +294,14 @@ class DatasetStorage:
 
     def steps(self, plan: Plan) -> Iterator[Step]:
         if plan.way == "points":
-            steps = point_steps(self.id, self.memory_type, plan)
+            steps = h5dread.point_steps(self.id, self.memory_type, plan)
         else:
-            steps = hyperslab_steps(self.id, self.memory_type, plan, self._announce)
+            prefetch = self._prefetch_if_scattered
+            steps = h5dread.hyperslab_steps(self.id, self.memory_type, plan, prefetch)
         for step in steps:
-            yield Step(step.cost, partial(self._checked, step, plan))
+            yield Step(step.cost, partial(self._start_with_checks, step, plan))
 
-    def _checked(self, step: Step, plan: Plan, out: Array) -> None:
+    def _start_with_checks(self, step: Step, plan: Plan, out: Array) -> None:
         self.check_not_truncated()
         if self.file.remote is not None and plan.coordinates is not None:
             self.stored_values.prefetch_points(plan.coordinates)
@@ -289,35 +312,52 @@ class DatasetStorage:
             self.find_damaged_chunk(plan.axes)
             raise
 
+    def find_damaged_chunk(self, axes: Sequence[Axis]) -> None:
+        """After a read has failed, raise for the first chunk of it that cannot be read alone.
+
+        HDF5 does not say which chunk it failed on. From a URL, the error at hand says more.
+        """
+        if self.layout.filtered and self.file.remote is None:
+            for origin, _ in tiles(axes, self.layout.chunk_shape):
+                h5dread.read_chunk(self.id, origin, [1] * len(origin), self.memory_type)
+
+    # ---- Whole chunks ----
+
     def load_chunks(self, origins: Sequence[ChunkOrigin]) -> list[Callable[[], Array]]:
         self.check_not_truncated()
-        layout = self.layout
-        if self.file.remote is not None:
-            self._credit(index_credit(len(origins), layout, settings.costs))
-            if not (self._has_any_chunk or hasattr(self.id, "chunk_iter")) and layout.decodable:
-                self.stored_values.prefetch_index()  # all of which old HDF5 goes through below
+        layout, remote = self.layout, self.file.remote
+        if remote is not None:
+            self._count_waste(len(origins))
+            # Without chunk_iter, `has_any_chunk` makes HDF5 go through the whole index.
+            if layout.decodable and not (self._has_any_chunk or hasattr(self.id, "chunk_iter")):
+                self.stored_values.prefetch_index()
             if self._index is None and len(origins) > 1:
                 self.stored_values.prefetch_chunks(origins)
         # Without any chunk, HDF5 would report a garbage size for the one we ask for.
-        self._has_any_chunk = layout.decodable and (self._has_any_chunk or has_any_chunk(self.id))
+        if layout.decodable and not self._has_any_chunk:
+            self._has_any_chunk = stored_chunks.has_any_chunk(self.id)
         stored: Sequence[StoredChunk | None] = [None] * len(origins)
-        if self._index is not None and self.file.remote is not None:
-            stored = fetch_stored(self.file.remote, self._index, origins, layout)
+        if self._index is not None and remote is not None:
+            stored = stored_chunks.fetch_stored(remote, self._index, origins, layout)
         elif self._has_any_chunk:
-            stored = [read_stored(self.id, origin) for origin in origins]
+            stored = [stored_chunks.read_stored(self.id, origin) for origin in origins]
         return list(map(self._decoder, origins, stored))
 
     def _decoder(self, origin: ChunkOrigin, chunk: StoredChunk | None) -> Callable[[], Array]:
+        """Return a function that decodes the chunk. If only HDF5 can, it does so right now."""
         layout = self.layout
-        if chunk is not None and not may_be_raw(chunk, layout):
-            return partial(decode_stored, chunk, self._filters, layout, self.dtype)
+        if chunk is not None and not stored_chunks.may_be_raw(chunk, layout):
+            return partial(stored_chunks.decode_stored, chunk, self._filters, layout, self.dtype)
         extent = extent_at(origin, layout.chunk_shape, layout.shape)
-        values = read_chunk(self.id, origin, extent, self.memory_type)
+        values = h5dread.read_chunk(self.id, origin, extent, self.memory_type)
         return lambda: values
 
 
 def _names_other_files(creation: h5p.PropDCID) -> bool:
-    """For a file object, HDF5 would take the file itself for each source, or a local file."""
+    """Whether a virtual or external dataset has its values in other files.
+
+    Behind a URL those must be refused. HDF5 would read the file itself or a local file instead.
+    """
     if creation.get_layout() != h5d.VIRTUAL:
         return True
     return any(creation.get_virtual_filename(i) != "." for i in range(creation.get_virtual_count()))
@@ -326,20 +366,21 @@ def _names_other_files(creation: h5p.PropDCID) -> bool:
 def open_without_chunk_cache(
     file_id: h5f.FileID, medium: Medium, among: list[bytes] | None
 ) -> list[h5d.DatasetID]:
-    """Open those datasets, of all in the file or of some, that have large unfiltered chunks.
+    """Open the datasets that have large unfiltered chunks, with HDF5's chunk cache turned off.
 
-    HDF5 reads such a chunk whole if it fits the cache, and the size of the cache is set by the
-    first handle of a dataset. These handles must live until hdmf has its own.
+    HDF5 reads such a chunk whole if it fits the cache, and so would fetch megabytes through a file
+    object to give a few rows. The first handle of a dataset sets the size of its cache, so these
+    handles must live until hdmf has its own. ``among`` has the paths to look at; None is all.
     """
-    names = list(among or ())
+    paths = [] if among is None else among
     if among is None:
         file_id.links.visit(
-            lambda name, link: names.append(name) if link.type == h5l.TYPE_HARD else None, info=True
+            lambda path, link: paths.append(path) if link.type == h5l.TYPE_HARD else None, info=True
         )
     access = h5p.create(h5p.DATASET_ACCESS)
     access.set_chunk_cache(0, 0, 0.0)
-    wanted = [name for name in names if _has_large_plain_chunks(h5o.open(file_id, name), medium)]
-    return [h5d.open(file_id, name, access) for name in wanted]
+    wanted = [path for path in paths if _has_large_plain_chunks(h5o.open(file_id, path), medium)]
+    return [h5d.open(file_id, path, access) for path in wanted]
 
 
 def _has_large_plain_chunks(handle: object, medium: Medium) -> bool:
@@ -349,4 +390,4 @@ def _has_large_plain_chunks(handle: object, medium: Medium) -> bool:
     if creation.get_layout() != h5d.CHUNKED or creation.get_nfilters():
         return False
     layout = Layout(handle.shape, handle.get_type().get_size(), creation.get_chunk(), medium)
-    return is_fetched_in_parts(layout, settings.costs)
+    return chunk_rules.is_fetched_in_parts(layout, settings.costs)

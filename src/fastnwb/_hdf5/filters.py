@@ -1,22 +1,24 @@
-"""Undo HDF5's gzip, shuffle and Fletcher-32 filters. Safe on any thread, as h5py is not used.
+"""HDF5's filters: undoing the usual ones, and naming those that are missing.
 
-Name the filter that a read has failed for lack of, which HDF5 often does not.
+`decode` undoes gzip, shuffle and Fletcher-32. It does not use h5py, and so is safe on any thread.
+`check_filters` tells which filter a failed read has lacked, which HDF5 often does not.
 """
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import ceil
 from typing import TypeAlias
 
 import deflate
 import h5py
 import numpy as np
-from h5py import h5z
-from h5py.h5d import DatasetID
+from h5py import h5d, h5p, h5z
 
 from fastnwb._arrays.read_errors import MissingFilterError
 from fastnwb._selection.axes import Array
 
+# HDF5's codes for the filters that `decode` undoes.
 DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
 # What HDF5 tells of a filter: its code, flags, parameters and name.
 Filter: TypeAlias = tuple[int, int, tuple[int, ...], bytes]
@@ -27,11 +29,16 @@ CHECKSUM_ROW_WORDS = 4096
 
 
 class DecodingError(Exception):
-    """Says why the bytes are no chunk."""
+    """Some stored bytes do not decode to a chunk. The message says why."""
+
+
+def pipeline_of(creation: h5p.PropDCID) -> list[Filter]:
+    """Return the filters of a dataset, in the order in which they were run."""
+    return [creation.get_filter(i) for i in range(creation.get_nfilters())]
 
 
 def can_decode(pipeline: list[Filter], itemsize: int) -> bool:
-    """Whether these are filters that we know, in the order in which we undo them."""
+    """Whether `decode` knows these filters in this order, and is worth using for them."""
     codes = [code for code, *_ in pipeline]
     # Without gzip there is nothing that we could do faster than HDF5.
     if codes and DEFLATE not in codes:
@@ -44,11 +51,14 @@ def can_decode(pipeline: list[Filter], itemsize: int) -> bool:
 def decode(
     stored: Bytes, filters: tuple[int, ...], skipped: int, nbytes: int, itemsize: int
 ) -> Bytes:
-    """The ``nbytes`` of a chunk. Bit ``i`` of ``skipped`` says that filter ``i`` was not run."""
+    """Undo the filters of a stored chunk, which must give ``nbytes`` bytes.
+
+    ``filters`` are their codes. Bit ``i`` of ``skipped`` says that filter ``i`` was not run.
+    """
     if skipped:
-        filters = tuple(f for i, f in enumerate(filters) if not skipped >> i & 1)
+        filters = tuple(code for i, code in enumerate(filters) if not skipped & (1 << i))
     if FLETCHER32 in filters:
-        stored = _verified(memoryview(stored))
+        stored = _strip_checksum(memoryview(stored))
     if DEFLATE in filters:
         try:
             stored = deflate.zlib_decompress(stored, nbytes)
@@ -60,10 +70,16 @@ def decode(
 
 
 def _unshuffle(shuffled: Bytes, itemsize: int) -> Array:
+    """Undo the shuffle filter, which stores the first bytes of all items, then the second, etc.
+
+    Three items of two bytes are stored as ``a0 b0 c0 a1 b1 c1``, and become ``a0 a1 b0 b1 c0 c1``.
+    Only the bytes of the result count, not its dtype or shape.
+    """
     planes = np.frombuffer(shuffled, np.uint8).reshape(itemsize, -1)
     if itemsize % 2 or not np.little_endian:
         return planes.T.ravel()
-    # Arithmetic runs in vector registers; a transposing copy of single bytes does not.
+    # Arithmetic runs in vector registers, and a transposing copy of single bytes does not. So join
+    # pairs of bytes into words, and pairs of those into double words, before any transposing.
     words = np.multiply(planes[1::2], 256, dtype=np.uint16)
     words |= planes[::2]
     if itemsize == 2:
@@ -80,21 +96,26 @@ def _unshuffle(shuffled: Bytes, itemsize: int) -> Array:
     return items
 
 
-def _verified(stored: memoryview) -> memoryview:
-    body, checksum = stored[:-4], int.from_bytes(stored[-4:], "little")
-    actual = fletcher32(body)
+def _strip_checksum(stored: memoryview) -> memoryview:
+    """Check the checksum in the last four bytes, and return the bytes before it."""
+    actual = fletcher32(stored[:-4])
     # Releases of HDF5 before 1.6.3 swapped the bytes of each half.
     swapped = (actual & 0x00FF00FF) << 8 | (actual >> 8) & 0x00FF00FF
-    if checksum not in (actual, swapped):
+    if int.from_bytes(stored[-4:], "little") not in (actual, swapped):
         raise DecodingError("its Fletcher-32 checksum does not match")
-    return body
+    return stored[:-4]
 
 
 def fletcher32(data: memoryview) -> int:
-    """HDF5's checksum: the sum of big-endian words, and the sum of its running totals."""
+    """Return HDF5's Fletcher-32 checksum of the bytes.
+
+    Its low half is the sum of the big-endian 16-bit words, and its high half the sum of the running
+    totals, both modulo 65535. The second sum counts the last word once, the one before it twice,
+    and so on. With the words in a matrix, that follows from the sums of its rows and columns.
+    """
     count = (len(data) + 1) // 2
     width = max(1, min(count, CHECKSUM_ROW_WORDS))
-    rows = -(-count // width)
+    rows = ceil(count / width)
     # Zeros in front change neither sum; an odd last byte is the high half of a word.
     padded = np.zeros(2 * rows * width, np.uint8)
     padded[len(padded) - 2 * count :][: len(data)] = data
@@ -106,8 +127,9 @@ def fletcher32(data: memoryview) -> int:
         return 0
     weighted = width * int(row_sums % 65535 @ np.arange(rows - 1, -1, -1))
     weighted += int(column_sums.astype(np.int64) @ np.arange(width, 0, -1))
-    # Modulo 65535, swapping the bytes of every word is a multiplication by 256.
-    low, high = (total * 256 % 65535 or 65535 for total in (plain, weighted))
+    # The words were read as little-endian. Modulo 65535, swapping their bytes is a multiplication
+    # by 256. HDF5 gives the remainders from 1 to 65535, not from 0.
+    low, high = ((total * 256 - 1) % 65535 + 1 for total in (plain, weighted))
     return high << 16 | low
 
 
@@ -130,10 +152,10 @@ HDF5PLUGIN_FILTERS = {
 SEARCH_FAILED = re.compile(r"is not registered|plugin|can't open directory|can't stat", re.I)
 
 
-def check_filters(dataset: DatasetID, error: OSError) -> None:
-    """Raise if ``error``, from a read, comes of a missing filter.
+def check_filters(dataset: h5d.DatasetID, error: OSError) -> None:
+    """Raise a `MissingFilterError` if that is why a read has failed with ``error``.
 
-    The filters alone do not tell, since a chunk may have been stored without an optional one.
+    That one is missing proves nothing, since a chunk may have been stored without an optional one.
     """
     if SEARCH_FAILED.search(str(error)) and (missing := _describe_missing(dataset)):
         raise MissingFilterError(missing) from error
@@ -141,9 +163,12 @@ def check_filters(dataset: DatasetID, error: OSError) -> None:
 
 @contextmanager
 def naming_missing_filters(file: h5py.File, file_name: str) -> Iterator[None]:
-    """For opening, when hdmf reads the first element of each dataset of text or references."""
+    """Name the dataset and the filter if opening a file fails for lack of a filter.
 
-    def lack_of(name: str, member: object) -> str | None:
+    That can happen because hdmf reads the first element of each dataset of text or references.
+    """
+
+    def message_for(name: str, member: object) -> str | None:
         if not (isinstance(member, h5py.Dataset) and member.dtype.hasobject):
             return None
         missing = _describe_missing(member.id)
@@ -152,15 +177,14 @@ def naming_missing_filters(file: h5py.File, file_name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if SEARCH_FAILED.search(str(error)) and (message := file.visititems(lack_of)):
+        if SEARCH_FAILED.search(str(error)) and (message := file.visititems(message_for)):
             raise OSError(message) from None
         raise
 
 
-def _describe_missing(dataset: DatasetID) -> str:
-    """Empty if all its filters are available."""
-    creation = dataset.get_create_plist()
-    pipeline = map(creation.get_filter, range(creation.get_nfilters()))
+def _describe_missing(dataset: h5d.DatasetID) -> str:
+    """Say which filters of a dataset are missing, and how to get them. Empty if none is."""
+    pipeline = pipeline_of(dataset.get_create_plist())
     missing = [_describe(code, name) for code, _, _, name in pipeline if not h5z.filter_avail(code)]
     return "; and ".join(missing)
 

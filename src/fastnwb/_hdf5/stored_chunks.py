@@ -1,13 +1,10 @@
-"""Where the chunks of a dataset are in its file.
-
-The stored bytes of chunks, and their decoding.
-"""
+"""The chunks of a dataset as they are stored: find them, read their bytes, and decode those."""
 
 import zlib
 from array import array
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import product
+from itertools import pairwise, product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -31,27 +28,33 @@ MAX_LISTED_CHUNKS = 250_000
 
 
 class ChunkIndex(NamedTuple):
-    """Grids with an entry for each chunk: its offset, its stored size and its filter mask."""
+    """Where the chunks of a dataset are. Each array is a grid, with an entry for each chunk."""
 
     addresses: Indices
+    # The sizes in the file, in bytes.
     sizes: Indices
+    # The filter masks, as in `StoredChunk`.
     masks: Indices
-    sizes_seen: set[int]
 
 
 def list_chunks(
     dataset_id: DatasetID, shape: tuple[int, ...], chunks: tuple[int, ...]
 ) -> ChunkIndex | None:
-    """None if a chunk is missing, or if HDF5's answers cannot be relied on."""
+    """List all chunks of a dataset.
+
+    Return None if one is missing, if there are too many, or if HDF5's answers cannot be relied on.
+    """
     grid = grid_shape(shape, chunks)
     count = prod(grid)
     if not 0 < count <= MAX_LISTED_CHUNKS or _misreports_coordinates(dataset_id, len(shape)):
         return None
-    origins = product(*(range(0, n, c) for n, c in zip(shape, chunks, strict=True)))
+    origins = product(*(range(0, length, step) for length, step in zip(shape, chunks, strict=True)))
+    # The address, the size and the mask of each chunk in turn.
     numbers = array("q")
 
     def note(info: StoreInfo) -> bool | None:
-        # Every kind of chunk index lists in C order, so anything else ends the listing.
+        # Every kind of chunk index lists in C order, so any other origin means a missing chunk.
+        # HDF5 goes on for as long as this returns None.
         if info.chunk_offset != next(origins, None):
             return False
         numbers.extend((info.byte_offset, info.size, info.filter_mask))
@@ -65,11 +68,11 @@ def list_chunks(
     if len(numbers) != 3 * count:
         return None
     table = np.ndarray((*grid, 3), np.int64, numbers)
-    return ChunkIndex(table[..., 0], table[..., 1], table[..., 2], set(numbers[1::3]))
+    return ChunkIndex(table[..., 0], table[..., 1], table[..., 2])
 
 
 def _misreports_coordinates(dataset_id: DatasetID, rank: int) -> bool:
-    """HDF5 can mix up the axes if exactly one is unlimited, and that is not the first."""
+    """Whether HDF5 may mix up the axes: if exactly one is unlimited, and that is not the first."""
     if rank == 1:
         return False
     limits = dataset_id.get_space().get_simple_extent_dims(True)
@@ -83,15 +86,16 @@ def has_any_chunk(dataset_id: DatasetID) -> bool:
 
 
 class StoredChunk(NamedTuple):
-    """A chunk as it is in the file. Bit ``i`` of the mask says that filter ``i`` was not run."""
+    """A chunk as it is in the file, before its filters are undone."""
 
     origin: ChunkOrigin
+    # Bit ``i`` says that filter ``i`` was not run on this chunk.
     mask: int
     data: Bytes
 
 
 def read_stored(dataset: DatasetID, origin: ChunkOrigin) -> StoredChunk | None:
-    """None if the chunk is missing."""
+    """Have HDF5 read the stored bytes of a chunk. Return None if it was never written."""
     try:
         with lock:  # which h5py does not take for this call in every release
             return StoredChunk(origin, *dataset.read_direct_chunk(origin))
@@ -104,25 +108,29 @@ def read_stored(dataset: DatasetID, origin: ChunkOrigin) -> StoredChunk | None:
 def fetch_stored(
     source: ByteSource, index: ChunkIndex, origins: Sequence[ChunkOrigin], layout: Layout
 ) -> list[StoredChunk]:
-    """Request the chunks together."""
+    """Read the stored bytes of chunks from their addresses, with all requests sent together."""
     cells = tuple((np.array(origins) // layout.chunk_shape).T)
     sizes = index.sizes[cells]
     bounds = offsets_of(sizes).tolist()
-    block = np.empty(bounds[-1], np.uint8)
-    source.read_ranges(block, index.addresses[cells].tolist(), sizes.tolist())
-    each = zip(origins, index.masks[cells].tolist(), bounds, bounds[1:], strict=False)
-    # Copies, since a view in the cache would keep all the chunks that came with it.
-    return [StoredChunk(origin, mask, block[a:b].tobytes()) for origin, mask, a, b in each]
+    buffer = np.empty(bounds[-1], np.uint8)
+    source.read_ranges(buffer, index.addresses[cells].tolist(), sizes.tolist())
+    # These are copies, since a view in the cache would keep all the chunks that came with it.
+    stored = [buffer[start:stop].tobytes() for start, stop in pairwise(bounds)]
+    return list(map(StoredChunk, origins, index.masks[cells].tolist(), stored))
 
 
 def may_be_raw(chunk: StoredChunk, layout: Layout) -> bool:
-    """Only HDF5 can tell: the option to store edge chunks raw leaves no mark in their mask."""
-    size, shape = len(chunk.data), layout.chunk_shape
+    """Whether a chunk of a filtered dataset may be stored unfiltered, so that HDF5 must read it.
+
+    HDF5 has an option to store the chunks at the dataset's edges raw. It leaves no mark in their
+    masks, so any edge chunk that has the size of its values is suspect.
+    """
+    size = len(chunk.data)
     if size != layout.chunk_bytes or not layout.filtered:
         return False
-    if extent_at(chunk.origin, shape, layout.shape) == shape:
+    if extent_at(chunk.origin, layout.chunk_shape, layout.shape) == layout.chunk_shape:
         return False
-    # HDF5 would inflate a stream to any size.
+    # HDF5 would inflate a stream to any size, so one that is too large is kept from it.
     with suppress(zlib.error):
         return len(zlib.decompressobj().decompress(chunk.data, size + 1)) <= size
     return True
@@ -131,7 +139,7 @@ def may_be_raw(chunk: StoredChunk, layout: Layout) -> bool:
 def decode_stored(
     chunk: StoredChunk, filters: tuple[int, ...], layout: Layout, dtype: np.dtype[Any]
 ) -> Array:
-    """Uses no h5py object, and so may run on any thread."""
+    """Undo the filters of a chunk. This uses no h5py object, and so may run on any thread."""
     try:
         values = decode(chunk.data, filters, chunk.mask, layout.chunk_bytes, layout.itemsize)
     except DecodingError as error:

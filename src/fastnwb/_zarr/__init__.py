@@ -1,1 +1,1 @@
-"""Zarr arrays, read through zarr's public interface. Nothing here imports zarr."""
+"""Reading Zarr arrays, through zarr's public interface. Nothing here imports zarr."""

@@ -1,4 +1,4 @@
-"""Recognise a Zarr store by its place."""
+"""Recognise a Zarr store by its location, which is a path or a URL."""
 
 import os
 from collections.abc import Mapping
@@ -7,20 +7,20 @@ from urllib.parse import urlsplit
 from fastnwb._remote.remote_file import NotHDF5Error, RemoteFile
 from fastnwb._urls import is_url
 
-# What is at the root of a store, in the formats 2 and 3.
+# The file that is at the root of a store, in the formats 2 and 3.
 ROOT_FILES = (".zgroup", "zarr.json")
 # How opening a store's URL as one file fails. S3 says "forbidden" of a missing key unless one may
 # list the bucket, and a web server may send a listing of the folder.
 NO_HDF5_FILE_ERRORS = (FileNotFoundError, IsADirectoryError, PermissionError, NotHDF5Error)
 
 
-def is_store(place: str) -> bool:
-    """A URL is judged by its looks, as ``pynwb.read_nwb`` judges it."""
-    if not is_url(place):
-        return any(os.path.isfile(os.path.join(place, name)) for name in ROOT_FILES)
-    url = urlsplit(place.rpartition("::")[2])
-    is_dandis = "dandiarchive" in url.netloc + url.path and "/zarr/" in url.path
-    return is_dandis or url.path.rstrip("/").endswith(".zarr")
+def is_store(location: str) -> bool:
+    """Whether a store is at a location. A URL is judged by its text, as in ``pynwb.read_nwb``."""
+    if not is_url(location):
+        return any(os.path.isfile(os.path.join(location, name)) for name in ROOT_FILES)
+    url = urlsplit(location.rpartition("::")[2])
+    is_on_dandi = "dandiarchive" in url.netloc + url.path and "/zarr/" in url.path
+    return is_on_dandi or url.path.rstrip("/").endswith(".zarr")
 
 
 def has_remote_store(url: str, options: Mapping[str, object]) -> bool:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Protocol, TypeGuard
 import numpy as np
 
 from fastnwb._arrays.chunk_cache import ChunkOrigin, VersionOf
-from fastnwb._arrays.protocols import Values
 from fastnwb._planning.layout import Medium
 from fastnwb._selection.axes import Array
 from fastnwb._urls import redact
@@ -19,8 +18,13 @@ from fastnwb._urls import redact
 FOLDER_STORES = ("DirectoryStore", "LocalStore")
 OTHER_LOCAL_STORES = ("KVStore", "MemoryStore", "ZipStore")
 
+# Takes a cell of the grid of an array's files, and returns the names that its file may have.
+NamesOf = Callable[[tuple[int, ...]], Iterable[str]]
+
 
 class ZarrArray(Protocol):
+    """What the arrays of zarr 2 and zarr 3 have in common."""
+
     shape: tuple[int, ...]
     chunks: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -28,7 +32,7 @@ class ZarrArray(Protocol):
     path: str
     read_only: bool
 
-    def __getitem__(self, key: Any, /) -> Values: ...
+    def __getitem__(self, key: Any, /) -> Any: ...
 
 
 def is_zarr_array(data: object) -> TypeGuard[ZarrArray]:
@@ -43,13 +47,13 @@ def is_zarr_array(data: object) -> TypeGuard[ZarrArray]:
 
 
 def is_refusal(error: Exception) -> bool:
-    """numcodecs will not unpickle unless it is told to, which is no fault of the chunk."""
+    """Whether numcodecs has refused to unpickle without permission, which is no damage."""
     pickles = sys.modules.get("numcodecs.pickles")
     return isinstance(error, getattr(pickles, "UnsafeDecodeError", ()))
 
 
 def may_be_missing(array: ZarrArray, chunk: Array) -> bool:
-    """Whether it holds what zarr gives for a chunk that is not there."""
+    """Whether a chunk holds just what zarr would give for a chunk that is not there."""
     if array.fill_value is None and not chunk.dtype.hasobject:
         return True  # zarr 2 then leaves the memory as it finds it
     blank = np.empty_like(chunk)
@@ -60,58 +64,61 @@ def may_be_missing(array: ZarrArray, chunk: Array) -> bool:
 
 
 def _is_fill(value: object, fill: object) -> bool:
-    """A stored object may be an array, for which ``==`` has no one answer."""
+    """Compare without ``==``, which has no single answer if the stored object is an array."""
     return type(value) is type(fill) and repr(value) == repr(fill)
 
 
 class Store(NamedTuple):
-    """Where the chunks of an array are."""
+    """What fastnwb needs to know about the store that holds an array's chunks."""
 
+    # Its location, without secrets.
     name: str
     medium: Medium
-    # Whether zarr itself decodes the chunks of one call side by side.
+    # Whether zarr itself decodes the chunks of one call side by side, as zarr 3 does.
     has_threads: bool
-    # None unless the chunks are local files.
+    # Tells when a chunk has changed. It is set only if the chunks are local files.
     version_of: VersionOf | None
 
 
 def store_of(array: Any) -> Store:
+    """Describe the store of an array of zarr 2 or zarr 3, whose attributes differ."""
     is_zarr_2 = hasattr(array, "chunk_store")
     store = array.chunk_store if is_zarr_2 else array.store
-    name = str(getattr(store, "root", None) or getattr(store, "path", None) or store)
+    locations = getattr(store, "root", None), getattr(store, "path", None)
+    name = str(next(filter(None, locations), store))
     if not _is_one_of(store, FOLDER_STORES):
         medium: Medium = "local" if _is_one_of(store, OTHER_LOCAL_STORES) else "url"
         return Store(redact(name), medium, not is_zarr_2, None)
-    keys_of: Callable[[tuple[int, ...]], Iterable[str]]
-    if is_zarr_2:
-        cell, keys_of = array.chunks, _either_spelling
-    else:
-        cell, encode = array.shards or array.chunks, array.metadata.encode_chunk_key
-        keys_of = lambda position: [encode(position)]  # noqa: E731
     folder = os.path.join(name, array.path, "")
-    return Store(name, "local", not is_zarr_2, partial(_file_version, folder, cell, keys_of))
+    if is_zarr_2:
+        return Store(name, "local", False, partial(_file_version, folder, array.chunks, _v2_names))
+    # If the array has shards, each file is a shard of several chunks.
+    file_shape = array.chunks if array.shards is None else array.shards
+    encode = array.metadata.encode_chunk_key
+    version_of = partial(_file_version, folder, file_shape, lambda cell: [encode(cell)])
+    return Store(name, "local", True, version_of)
 
 
-def _is_one_of(store: object, names: tuple[str, ...]) -> bool:
+def _is_one_of(store: object, class_names: tuple[str, ...]) -> bool:
     stores = sys.modules["zarr"].storage
-    return isinstance(store, tuple(getattr(stores, name, ()) for name in names))
+    return isinstance(store, tuple(getattr(stores, name, ()) for name in class_names))
 
 
-def _either_spelling(position: tuple[int, ...]) -> Iterable[str]:
-    """zarr 2 does not tell which separator an array has."""
-    return dict.fromkeys(separator.join(map(str, position)) for separator in "./")
+def _v2_names(cell: tuple[int, ...]) -> Iterable[str]:
+    """Return both names that a chunk's file may have, as zarr 2 does not tell: "3.0" and "3/0"."""
+    return dict.fromkeys(separator.join(map(str, cell)) for separator in "./")
 
 
 def _file_version(
-    folder: str,
-    cell: tuple[int, ...],
-    keys_of: Callable[[tuple[int, ...]], Iterable[str]],
-    origin: ChunkOrigin,
+    folder: str, file_shape: tuple[int, ...], names_of: NamesOf, origin: ChunkOrigin
 ) -> Hashable:
-    """A store has no lock, so anyone may write to it while it is open for reading."""
-    for key in keys_of(tuple(map(floordiv, origin, cell))):
+    """Return a value that changes with the file that holds a chunk, or None if there is no file.
+
+    A store has no lock, so anyone may write to it while it is open for reading.
+    """
+    for name in names_of(tuple(map(floordiv, origin, file_shape))):
         try:
-            status = os.stat(folder + key)
+            status = os.stat(folder + name)
         except OSError:
             continue
         return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,76 +1,52 @@
-"""Object references, which hdmf-zarr stores as the paths of their targets.
+"""The `ArrayReader` of a Zarr array, and its references.
 
-A Zarr array as an `ArrayReader`. The array itself stays as stock gives it.
+An adopted Zarr array keeps its class, and only carries the reader as an attribute. So indexing it
+reads as in stock, and only fastnwb's own calls and patches go through the reader.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastnwb._arrays import reading
-from fastnwb._arrays.protocols import ArrayReader, Explanation, KnownTargets, Storage, Values
+from fastnwb._arrays.protocols import ArrayReader, Explanation, KnownTargets, Storage
 from fastnwb._selection.axes import Array, Axis, Stride
 from fastnwb._selection.grid import count_tiles, tiles
 from fastnwb._selection.keys import AxisKey
 from fastnwb._settings import settings
 from fastnwb._zarr.zarr_api import Store, ZarrArray, store_of
-from fastnwb._zarr.zarr_storage import ZarrStorage, together
+from fastnwb._zarr.zarr_storage import ZarrStorage, call_together
 
-# From a reference, as it is stored, to the group or array that it points at.
+# Takes a reference as it is stored, and returns the group or array that it points at.
 Resolve: TypeAlias = Callable[[object], object]
 
-
-class ZarrReferences:
-    """The `References` of an array. They are text from hdmf-zarr 0.14 on, and dicts before."""
-
-    def __init__(
-        self,
-        storage: Callable[[], Storage],
-        dtype: np.dtype[Any],
-        fields: tuple[str, ...] | None,
-        resolve: Resolve,
-        known: KnownTargets,
-    ) -> None:
-        self._storage, self._resolve = storage, resolve
-        self.fields, self.known = fields, known
-        members = [(n, object if n in (fields or ()) else dtype[n]) for n in dtype.names or ()]
-        self.dtype = np.dtype(members or object)
-
-    def read(self, key: object) -> Array:
-        values: Array = reading.read(self._storage(), key).astype(self.dtype, copy=False)
-        for stored in [values[name] for name in self.fields] if self.fields else [values]:
-            stored[:] = np.fromiter(map(_token, stored.tolist()), object, len(stored))
-        return values
-
-    def explain(self, key: object) -> Explanation:
-        return reading.explain(self._storage(), key)
-
-    def targets(self, rows: Mapping[Hashable, int], field: str | None) -> Iterator[object]:
-        return (self._resolve(dict(t) if isinstance(t, tuple) else t) for t in rows)
+IMMUTABLE_TYPES = frozenset([str, bytes, int, float, bool, type(None)])
 
 
-def _token(stored: object) -> object:
-    return tuple(stored.items()) if isinstance(stored, dict) else stored
+class _PickledAsNone:
+    """A base for what is attached to a Zarr array, which makes it pickle as None.
 
+    zarr 3 pickles all attributes of an array, and such a pickle must load without fastnwb.
+    """
 
-UNCHANGING = frozenset([str, bytes, int, float, bool, type(None)])
-
-
-class _LeftBehind:
-    """zarr 3 pickles all attributes of an array, and that must load without fastnwb."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
         return type(None), ()
 
 
-class ZarrReader(_LeftBehind):
-    """Describes its array at the first read, and again whenever that has changed."""
+class ZarrReader(_PickledAsNone):
+    """The `ArrayReader` of a Zarr array.
+
+    Its `ZarrStorage` is made at the first read. It is made anew when the array's shape has changed,
+    or when its chunks may no longer be cached.
+    """
 
     def __init__(self, array: ZarrArray, read_only: bool) -> None:
-        self._array, self._read_only = array, read_only
+        self._array = array
+        self._read_only = read_only
         self._store: Store | None = None
         self._storage: ZarrStorage | None = None
         self._references: ZarrReferences | None = None
@@ -86,14 +62,14 @@ class ZarrReader(_LeftBehind):
 
     def storage(self) -> ZarrStorage:
         array, storage = self._array, self._storage
-        store = self._store = self._store or store_of(array)
+        if self._store is None:
+            self._store = store_of(array)
         # Once the IO is closed, a store is likely to be written to, and only files show that.
-        cached = self._read_only and array.read_only and not (self._closed and not store.version_of)
-        if storage is None or (storage.layout.cached, storage.layout.shape) != (
-            cached,
-            array.shape,
-        ):
-            storage = self._storage = ZarrStorage(array, store, cached)
+        may_change_unseen = self._closed and self._store.version_of is None
+        cached = self._read_only and array.read_only and not may_change_unseen
+        shape = array.shape
+        if storage is None or storage.layout.cached != cached or storage.layout.shape != shape:
+            storage = self._storage = ZarrStorage(array, self._store, cached)
         return storage
 
     def version_of(self, low: int, high: int) -> Hashable | None:
@@ -104,54 +80,108 @@ class ZarrReader(_LeftBehind):
             return None
         if version_of is None:
             return ()
-        rows = [Stride(low, high - low), *(Stride(0, length) for length in layout.shape[1:])]
-        return tuple(version_of(origin) for origin, _ in tiles(rows, layout.chunk_shape))
+        axes = [Stride(low, high - low), *(Stride(0, length) for length in layout.shape[1:])]
+        return tuple(version_of(origin) for origin, _ in tiles(axes, layout.chunk_shape))
 
     def release(self) -> None:
-        """The IO has closed. Its chunks go with the storage that owns them."""
-        self._closed, self._storage = True, None
+        """Note that the IO has closed, and drop the storage, which frees its cached chunks."""
+        self._closed = True
+        self._storage = None
 
     def check_open(self) -> None:
-        """As in stock, an array outlives its IO."""
+        """Never raise: as in stock, an array can still be read after its IO has closed."""
 
-    def read(self, key: object) -> Values:
-        if any(isinstance(part, str) for part in (key if isinstance(key, tuple) else (key,))):
-            return self._array[key]  # the fields of a compound
+    def read(self, key: object) -> Any:
+        if any(isinstance(item, str) for item in (key if isinstance(key, tuple) else (key,))):
+            return self._array[key]  # it names fields of a compound
         storage = self.storage()
         values = reading.read(storage, key)
-        shares = storage.layout.cached and storage.layout.has_objects and _may_change(values)
-        return deepcopy(values) if shares else values
+        # The objects are those in the cache, which the caller must not be able to change.
+        if storage.layout.cached and storage.layout.has_objects and _may_hold_mutables(values):
+            return deepcopy(values)
+        return values
 
     def explain(self, key: object) -> Explanation:
         return reading.explain(self.storage(), key)
 
     def prefetch(self, reads: Iterable[tuple[ArrayReader, Axis]]) -> None:
+        """Read the rows side by side and throw them away, which leaves their chunks cached."""
         layout = self.storage().layout
         if layout.medium != "url" or not (layout.cached and settings.direct):
             return
-        # So little that each chunk is kept, and is still there when its turn comes.
-        room, wanted = settings.cache_bytes // 8, []
+        # This is so little that each chunk is kept, and is still there when its turn comes.
+        room = settings.cache_bytes // 8
+        calls = []
         for reader, rows in reads:
             if not (isinstance(reader, ZarrReader) and rows.count and rows.stop <= reader.shape[0]):
                 continue
-            own = (storage := reader.storage()).layout
-            nbytes = count_tiles([rows], own.chunk_shape[:1]) * own.chunk_shape[0] * own.row_bytes
-            if own.cached and nbytes <= min(room, settings.costs.box_bytes):
+            storage = reader.storage()
+            chunk_rows = storage.layout.chunk_shape[0]
+            nbytes = count_tiles([rows], (chunk_rows,)) * chunk_rows * storage.layout.row_bytes
+            if storage.layout.cached and nbytes <= min(room, settings.costs.box_bytes):
                 room -= nbytes
-                wanted.append(partial(reading.read, storage, AxisKey(rows)))
-        together(wanted)
+                calls.append(partial(reading.read, storage, AxisKey(rows)))
+        call_together(calls)
 
     def holds_references(
         self, fields: tuple[str, ...] | None, resolve: Resolve, known: KnownTargets
     ) -> None:
-        self._references = ZarrReferences(self.storage, self._array.dtype, fields, resolve, known)
+        """Declare that these fields hold references, or with None that the elements are such."""
+        stored = self._array.dtype
+        members = [(n, object if fields and n in fields else stored[n]) for n in stored.names or ()]
+        dtype = np.dtype(members) if members else np.dtype(object)
+        self._references = ZarrReferences(self.storage, resolve, fields, dtype, known)
 
-    def references(self) -> ZarrReferences | None:
+    def references(self) -> "ZarrReferences | None":
         return self._references
 
 
-class ArrayProxy(_LeftBehind):
-    """For an array that stock has opened, whose tables must not notice."""
+def _may_hold_mutables(values: object) -> bool:
+    """Whether the result of a read may be, or may hold, something like a list or a dict."""
+    if not isinstance(values, np.ndarray):
+        return type(values) not in IMMUTABLE_TYPES
+    if values.dtype.kind != "O":
+        return values.dtype.names is not None
+    return not IMMUTABLE_TYPES.issuperset(map(type, values.flat))
+
+
+@dataclass(eq=False)
+class ZarrReferences:
+    """The `References` of a Zarr array, which hdmf-zarr stores as the paths of their targets.
+
+    From hdmf-zarr 0.14 on a reference is text, which is its own token. Before that it is a dict,
+    whose token is the tuple of its items.
+    """
+
+    get_storage: Callable[[], Storage]
+    resolve: Resolve
+    # These three are as `References` describes them.
+    fields: tuple[str, ...] | None
+    dtype: np.dtype[Any]
+    known: KnownTargets
+
+    def read(self, key: object) -> Array:
+        values: Array = reading.read(self.get_storage(), key).astype(self.dtype, copy=False)
+        for stored in [values[name] for name in self.fields] if self.fields else [values]:
+            stored[:] = np.fromiter(map(_token, stored.tolist()), object, len(stored))
+        return values
+
+    def explain(self, key: object) -> Explanation:
+        return reading.explain(self.get_storage(), key)
+
+    def targets(self, rows: Mapping[Hashable, int], field: str | None) -> Iterator[object]:
+        return (self.resolve(dict(token) if isinstance(token, tuple) else token) for token in rows)
+
+
+def _token(stored: object) -> object:
+    return tuple(stored.items()) if isinstance(stored, dict) else stored
+
+
+class ArrayProxy(_PickledAsNone):
+    """An array that reads a Zarr array through fastnwb, without adopting it.
+
+    It is for an array that stock has opened, whose tables must go on reading as in stock.
+    """
 
     def __init__(self, array: ZarrArray) -> None:
         self._fastnwb_reader = ZarrReader(array, read_only=True)
@@ -167,32 +197,26 @@ class ArrayProxy(_LeftBehind):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, key: object) -> Values:
+    def __getitem__(self, key: object) -> Any:
         return self._fastnwb_reader.read(key)
 
 
-def _may_change(values: Values) -> bool:
-    """Whether one is a list or a dict, through which a caller could reach the cache."""
-    if not isinstance(values, np.ndarray):
-        return type(values) not in UNCHANGING
-    if values.dtype.kind != "O":
-        return values.dtype.names is not None
-    return not UNCHANGING.issuperset(map(type, values.flat))
-
-
 def adopt_array(array: ZarrArray, read_only: bool) -> ZarrReader:
+    """Attach a reader to the array. ``read_only`` says whether its IO is open only for reading."""
     reader = vars(array)["_fastnwb_reader"] = ZarrReader(array, read_only)
     return reader
 
 
 def proxy_for(array: ZarrArray) -> ArrayProxy:
-    """For a folder it is the same at each call, so that a loop finds its chunks in the cache.
+    """Return an `ArrayProxy` for an array that stock has opened.
 
-    Any other store may change unseen once its IO has closed, of which nobody tells the stand-in.
+    An array in a folder keeps its proxy, so that a loop finds its chunks in the cache. Any other
+    store may change unseen once its IO has closed, and a proxy is not told of that, so each call
+    makes a new one.
     """
-    stand_in = vars(array).get("_fastnwb_stand_in")
-    if stand_in is None:
-        stand_in = ArrayProxy(array)
-        if stand_in._fastnwb_reader.storage().cache.version_of is not None:
-            vars(array)["_fastnwb_stand_in"] = stand_in
-    return stand_in
+    proxy = vars(array).get("_fastnwb_proxy")
+    if proxy is None:
+        proxy = ArrayProxy(array)
+        if proxy._fastnwb_reader.storage().cache.version_of is not None:
+            vars(array)["_fastnwb_proxy"] = proxy
+    return proxy

@@ -48,8 +48,8 @@ def contents(path):
 
     def note(name, item):
         if isinstance(item, h5py.Dataset) and not name.startswith("specifications"):
-            holds_references = "ref" in str(item.dtype.metadata) or item.dtype.names
-            values = None if holds_references else item[()]
+            declare_references = "ref" in str(item.dtype.metadata) or item.dtype.names
+            values = None if declare_references else item[()]
             found[name] = [item.shape, item.chunks, item.compression, str(item.dtype), values]
 
     with h5py.File(path) as file:

@@ -132,7 +132,8 @@ def take_ragged(column: VectorIndex, rows: Axis) -> Ragged:
     data = as_indexable(target.data, target.name)
     # The wrappers that decode text and resolve references have no reader, but pass the key on.
     if is_fast(data) and reader_of(data) is None:
-        return Ragged(as_array(data[AxisKey(rows, exact=True)]), tuple(offsets))
+        values = data[AxisKey(rows, exact=True)]  # type: ignore[call-overload]
+        return Ragged(as_array(values), tuple(offsets))
     return Ragged(take_rows(data, rows, exact=True), tuple(offsets))
 
 

@@ -89,8 +89,6 @@ class Explanation:
         )
 
 
-# An array, or a single element if the key was all integers.
-Values: TypeAlias = Any
 # A piece of work that may run on any thread.
 Job: TypeAlias = Callable[[], object]
 # The references that the arrays of one open file have resolved so far. For each function that

@@ -150,7 +150,7 @@ class DatasetReader:
         walk = walk_in(self.file)
         for reader, rows in in_this_file:
             if rows.stop <= reader.shape[0]:
-                reader.storage().stored_values.want_rows(walk, rows)
+                reader.storage().prefetcher.want_rows(walk, rows)
         walk.run()
 
     def references(self) -> DatasetReferences | None:

@@ -7,8 +7,9 @@ from functools import partial
 from math import inf, prod
 from typing import Any
 
+import h5py.h5i as h5i
 import numpy as np
-from h5py import h5d, h5f, h5i, h5l, h5o, h5p, h5t
+from h5py import h5d, h5f, h5l, h5o, h5p, h5t
 
 from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin
 from fastnwb._arrays.protocols import ByteSource, Step
@@ -18,7 +19,7 @@ from fastnwb._hdf5.file_info import FileInfo
 from fastnwb._hdf5.filters import can_decode, check_filters, pipeline_of
 from fastnwb._hdf5.h5dread import MemoryType
 from fastnwb._hdf5.h5py_private import CompiledRead, compiled_read, lock
-from fastnwb._hdf5.prefetch.values import StoredValues
+from fastnwb._hdf5.prefetch.values import ValuePrefetcher
 from fastnwb._hdf5.stored_chunks import ChunkIndex, StoredChunk
 from fastnwb._planning import chunk_rules
 from fastnwb._planning.layout import Layout, Medium
@@ -68,7 +69,7 @@ class DatasetStorage:
         # These are found when they are first needed.
         self._name = ""
         self._memory_type: MemoryType | None = None
-        self._stored_values: StoredValues | None = None
+        self._prefetcher: ValuePrefetcher | None = None
         self._index: ChunkIndex | None = None
         self._has_any_chunk = False
         self._compiled_read: CompiledRead | None = None
@@ -113,7 +114,7 @@ class DatasetStorage:
             file.medium,
             filtered=bool(pipeline),
             has_objects=self.dtype.hasobject,
-            quick_calls=self.dtype.kind in "iuf",
+            has_compiled_reader=self.dtype.kind in "iuf",
             virtual=kind == h5d.VIRTUAL,
             library_cache_bytes=self.id.get_access_plist().get_chunk_cache()[1] if may_cache else 0,
             addressable=self.addresses is not None,
@@ -158,7 +159,7 @@ class DatasetStorage:
         # Versions of HDF5 disagree on whether the addresses of chunks include the user block.
         elif gains_from_index and not file.user_block_bytes:
             self._waste_left = chunk_rules.index_price(layout, costs)
-            self._loop_waste = chunk_rules.loop_credits(layout, costs)
+            self._loop_waste = chunk_rules.loop_waste(layout, costs)
             self.watches_reads = any(self._loop_waste)
             self._count_waste(chunks=1)
 
@@ -177,7 +178,7 @@ class DatasetStorage:
 
     def _count_waste(self, chunks: int) -> None:
         """Count a read of this many chunks without the index, and upgrade if that is now due."""
-        self._waste_left -= chunk_rules.index_credit(chunks, self.layout, settings.costs)
+        self._waste_left -= chunk_rules.waste_without_index(chunks, self.layout, settings.costs)
         if self._waste_left <= 0 and settings.direct:
             self._upgrade()
 
@@ -193,7 +194,7 @@ class DatasetStorage:
         """List the chunk index. If the chunks are plain values, they become addressable."""
         layout = self.layout
         if self.file.remote is not None:
-            self.stored_values.prefetch_index()
+            self.prefetcher.prefetch_index()
         try:
             self._index = stored_chunks.list_chunks(self.id, layout.shape, layout.chunk_shape)
         except (OSError, RuntimeError):
@@ -224,11 +225,11 @@ class DatasetStorage:
         return self._memory_type
 
     @property
-    def stored_values(self) -> StoredValues:
+    def prefetcher(self) -> ValuePrefetcher:
         """The helper that fetches this dataset's bytes ahead of HDF5. The file must be a URL."""
-        if self._stored_values is None:
-            self._stored_values = StoredValues(self.id, self.layout, self._filters, self.file)
-        return self._stored_values
+        if self._prefetcher is None:
+            self._prefetcher = ValuePrefetcher(self.id, self.layout, self._filters, self.file)
+        return self._prefetcher
 
     def is_open(self) -> bool:
         return self.id.valid
@@ -253,7 +254,7 @@ class DatasetStorage:
             self.layout,
             itemsize=other.dtype.itemsize,
             has_objects=other.dtype.hasobject,
-            quick_calls=False,
+            has_compiled_reader=False,
             addressable=False,
             cached=False,
         )
@@ -262,7 +263,7 @@ class DatasetStorage:
     # ---- Reads through HDF5 ----
 
     def prefetch(self, selections: Sequence[Sequence[Axis]]) -> None:
-        self.stored_values.prefetch(selections)
+        self.prefetcher.prefetch(selections)
 
     def _prefetch_if_scattered(self, axes: Sequence[Axis]) -> None:
         """From a URL, fetch a selection at once if HDF5 would ask for it piece by piece."""
@@ -274,7 +275,7 @@ class DatasetStorage:
             self.file.local.check_not_truncated()
         elif self.file.remote is not None:
             self._prefetch_if_scattered(box_axes(box))
-        if self._compiled_read is None and self.layout.quick_calls:
+        if self._compiled_read is None and self.layout.has_compiled_reader:
             self._boxes_read += 1
             # Only the compiled reader takes a list of indices.
             if self._boxes_read > READS_BEFORE_COMPILING or IndexList in map(type, box):
@@ -304,7 +305,7 @@ class DatasetStorage:
     def _start_with_checks(self, step: Step, plan: Plan, out: Array) -> None:
         self.check_not_truncated()
         if self.file.remote is not None and plan.coordinates is not None:
-            self.stored_values.prefetch_points(plan.coordinates)
+            self.prefetcher.prefetch_points(plan.coordinates)
         try:
             step.start(out)
         except OSError as error:
@@ -330,9 +331,9 @@ class DatasetStorage:
             self._count_waste(len(origins))
             # Without chunk_iter, `has_any_chunk` makes HDF5 go through the whole index.
             if layout.decodable and not (self._has_any_chunk or hasattr(self.id, "chunk_iter")):
-                self.stored_values.prefetch_index()
+                self.prefetcher.prefetch_index()
             if self._index is None and len(origins) > 1:
-                self.stored_values.prefetch_chunks(origins)
+                self.prefetcher.prefetch_chunks(origins)
         # Without any chunk, HDF5 would report a garbage size for the one we ask for.
         if layout.decodable and not self._has_any_chunk:
             self._has_any_chunk = stored_chunks.has_any_chunk(self.id)

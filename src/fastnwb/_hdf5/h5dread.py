@@ -20,7 +20,7 @@ from fastnwb._arrays.protocols import ReadCost, Step
 from fastnwb._arrays.read_errors import DamagedChunkError
 from fastnwb._hdf5.filters import check_filters
 from fastnwb._planning.covers import Stage, is_exact, split_into_stages
-from fastnwb._planning.hyperslabs import Group, group_reads
+from fastnwb._planning.hyperslabs import HyperslabGroup, group_reads
 from fastnwb._planning.planner import Plan
 from fastnwb._selection.axes import Array, Axis, Cover, Stride
 from fastnwb._selection.gather import gather
@@ -129,11 +129,13 @@ def _stages(plan: Plan, in_place: bool) -> Iterable[Stage]:
     return split_into_stages(plan.axes, plan.cover, layout.itemsize, max_bytes, keep_whole)
 
 
-def _groups_by_call(cover: Sequence[Cover], max_hyperslabs: int) -> Iterable[tuple[Group, ...]]:
+def _groups_by_call(
+    cover: Sequence[Cover], max_hyperslabs: int
+) -> Iterable[tuple[HyperslabGroup, ...]]:
     """Return, for each call that the cover takes, a group of hyperslabs along each axis."""
     strides = [axis for axis in cover if isinstance(axis, Stride)]
     if len(strides) == len(cover):
-        return [tuple(Group(0, s.count, [(s.first, s.count, s.step)]) for s in strides)]
+        return [tuple(HyperslabGroup(0, s.count, [(s.first, s.count, s.step)]) for s in strides)]
     return group_reads(cover, max_hyperslabs, JOINS_STRIDES)
 
 
@@ -151,7 +153,7 @@ class _StageReader:
     # The array that HDF5 fills, from the first call on: the result itself, or a buffer.
     target: Array | None = None
 
-    def read(self, groups: tuple[Group, ...], size: int, out: Array) -> None:
+    def read(self, groups: tuple[HyperslabGroup, ...], size: int, out: Array) -> None:
         """Make one call, for the ``size`` elements in the product of the groups."""
         if self.target is None:
             self.prefetch(self.cover)

@@ -8,13 +8,13 @@ from h5py._objects import phil
 from h5py.h5d import DatasetID
 
 from fastnwb._arrays.threads import lock_checks
-from fastnwb._selection.boxes import Key
+from fastnwb._selection.boxes import BoxKey
 
 # h5py's one lock around all calls of HDF5.
 lock = phil
 lock_checks.append(phil._is_owned)
 
-CompiledRead = Callable[[Key], Any]
+CompiledRead = Callable[[BoxKey], Any]
 
 
 def compiled_read(dataset_id: DatasetID) -> CompiledRead:

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import h5py
+import h5py.h5i as h5i
 import numpy as np
 from h5py import h5d, h5g
 from hdmf.backends.hdf5 import HDF5IO
@@ -20,9 +21,9 @@ from hdmf.backends.hdf5.h5tools import ROOT_NAME, SPEC_LOC_ATTR
 from hdmf.backends.warnings import BrokenLinkWarning
 from hdmf.build import Builder, DatasetBuilder, GroupBuilder, LinkBuilder
 
-from fastnwb._hdf5.metadata.decoding import Address, Metadata, read_scalar
+from fastnwb._hdf5.metadata.decoding import Address, MetadataReader, read_scalar
 from fastnwb._hdf5.metadata.handles import ObjectID, address_of, high_level, links_of
-from fastnwb._hdf5.metadata.parsing import Header
+from fastnwb._hdf5.metadata.parsing import ObjectHeader
 from fastnwb._opening.cached_schema import schema_group
 from fastnwb._opening.hdmf_private import ReaderState, new_dataset, new_group
 
@@ -70,7 +71,7 @@ class BuilderReader:
     parsed header, or None if only HDF5 can read that.
     """
 
-    def __init__(self, io: HDF5IO, metadata: Metadata, names_in: NamesIn | None) -> None:
+    def __init__(self, io: HDF5IO, metadata: MetadataReader, names_in: NamesIn | None) -> None:
         self.io = io
         self.metadata = metadata
         self.names_in = names_in
@@ -90,7 +91,7 @@ class BuilderReader:
         return builder
 
     def _object(
-        self, handle: ObjectID, address: int, header: Header | None, route: Route
+        self, handle: ObjectID, address: int, header: ObjectHeader | None, route: Route
     ) -> Builder:
         """The builder of an object of this file, which is made when it is first reached."""
         builder = self.built.by_address.get(address)
@@ -111,7 +112,7 @@ class BuilderReader:
         return self._object(handle, address, self.metadata.header(address), route)
 
     def _group(
-        self, handle: h5g.GroupID, header: Header | None, route: Route, name: str
+        self, handle: h5g.GroupID, header: ObjectHeader | None, route: Route, name: str
     ) -> GroupBuilder:
         attributes = self._attributes(header, lambda: handle)
         groups: dict[str, Builder] = {}
@@ -156,7 +157,7 @@ class BuilderReader:
         self, group: h5g.GroupID, route: Route, entry: str, target: ObjectID
     ) -> dict[str, LinkBuilder]:
         """The builder of a soft or external link by its target's name, which is hdmf's key."""
-        if h5py.h5i.get_name(target).decode() in route.ignored:
+        if h5i.get_name(target).decode() in route.ignored:
             return {}
         value = group.links.get_val(entry.encode())
         is_external = group.links.get_info(entry.encode()).type == h5py.h5l.TYPE_EXTERNAL
@@ -192,7 +193,7 @@ class BuilderReader:
         return bool(handle.fileno == self.metadata.root.fileno)
 
     def _dataset(
-        self, handle: h5d.DatasetID, header: Header | None, path: str, name: str
+        self, handle: h5d.DatasetID, header: ObjectHeader | None, path: str, name: str
     ) -> DatasetBuilder:
         """The builder of numbers, text or references. Any other dataset goes to hdmf."""
         dtype, shape, maxshape, _ = self.metadata.describe(handle, header)
@@ -213,7 +214,12 @@ class BuilderReader:
         return self._finished(builder, path.rpartition("/")[0])
 
     def _scalar(
-        self, header: Header | None, opener: Opener, path: str, dtype: np.dtype[Any], value: object
+        self,
+        header: ObjectHeader | None,
+        opener: Opener,
+        path: str,
+        dtype: np.dtype[Any],
+        value: object,
     ) -> DatasetBuilder:
         parent_path, _, name = path.rpartition("/")
         attributes = self._attributes(header, opener)
@@ -221,7 +227,7 @@ class BuilderReader:
         builder = new_dataset(name, self.source, attributes, data, dtype, ())
         return self._finished(builder, parent_path)
 
-    def _attributes(self, header: Header | None, opener: Opener) -> dict[str, object]:
+    def _attributes(self, header: ObjectHeader | None, opener: Opener) -> dict[str, object]:
         """An object's attributes, with text decoded and a builder in place of each reference."""
         values = self.metadata.attributes(header, opener)
         values.pop(SPEC_LOC_ATTR, None)

@@ -11,7 +11,7 @@ from hdmf.build import GroupBuilder
 from hdmf.spec import GroupSpec, NamespaceCatalog
 
 from fastnwb._hdf5.dataset_references import referred_addresses
-from fastnwb._hdf5.metadata.decoding import Address, Metadata
+from fastnwb._hdf5.metadata.decoding import Address, MetadataReader
 from fastnwb._hdf5.metadata.handles import ObjectID, address_of, high_level, links_of
 
 # The entries that ``only=`` takes in place of a path.
@@ -46,7 +46,9 @@ class FilePart:
     ``datasets`` lists the paths of the part's datasets.
     """
 
-    def __init__(self, only: Sequence[str], metadata: Metadata, catalog: NamespaceCatalog) -> None:
+    def __init__(
+        self, only: Sequence[str], metadata: MetadataReader, catalog: NamespaceCatalog
+    ) -> None:
         self._metadata = metadata
         self._catalog = catalog
         self.datasets: list[bytes] = []

@@ -88,19 +88,19 @@ def index_price(layout: Layout, costs: Costs) -> int:
     return layout.chunk_count + (0 if layout.medium == "url" else INDEX_SETUP_ENTRIES)
 
 
-def index_credit(chunks: float, layout: Layout, costs: Costs) -> float:
+def waste_without_index(chunks: float, layout: Layout, costs: Costs) -> float:
     """Estimate the time lost by reading this many chunks without the index, in the price's unit."""
     if layout.medium == "url":
         return chunks * INDEX_NODE_ENTRIES
     return chunks * (1 + layout.chunk_bytes / INDEX_ENTRY_BYTES)
 
 
-def loop_credits(layout: Layout, costs: Costs) -> tuple[float, float]:
+def loop_waste(layout: Layout, costs: Costs) -> tuple[float, float]:
     """Return the credit of a small read in the same chunk as the read before, and in another."""
     if layout.filtered or not layout.row_major or _is_left_to_hdf5(layout, costs):
         return 0, 0
     share = 1 / SMALL_READS_PER_CREDIT
-    return share, index_credit(share, layout, costs)
+    return share, waste_without_index(share, layout, costs)
 
 
 def copy_threads(nbytes: int, layout: Layout, settings: Settings) -> int:
@@ -121,7 +121,7 @@ def group_sizes(chunks: int, threads: int, layout: Layout, settings: Settings) -
     """Choose how many chunks make one job for a thread, and how many are loaded together."""
     costs = settings.costs
     per_job = max(1, min(chunks // threads, JOB_BYTES // layout.chunk_bytes))
-    if layout.only_slices and not layout.decodable:
+    if layout.is_zarr and not layout.decodable:
         nbytes = costs.decoded_bytes_per_read if layout.medium == "url" else costs.step_bytes
         return per_job, max(ZARR_CHUNKS_PER_CALL, nbytes // layout.chunk_bytes)
     if layout.medium == "url":

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fastnwb._selection.axes import Cover, Indices, Stride, expand_runs, from_runs
 
 
-class Group(NamedTuple):
+class HyperslabGroup(NamedTuple):
     """What one call of HDF5 selects along one axis."""
 
     # The group fills ``size`` consecutive positions of the cover, from ``position`` on.
@@ -26,7 +26,7 @@ class Group(NamedTuple):
 
 def group_reads(
     cover: Sequence[Cover], limit: int, find_strides: bool = True
-) -> Iterator[tuple[Group, ...]]:
+) -> Iterator[tuple[HyperslabGroup, ...]]:
     """Yield a group for each axis, for each call. Their product has at most ``limit`` hyperslabs.
 
     Only the axis with the most hyperslabs is cut, unless the others alone have too many.
@@ -34,7 +34,7 @@ def group_reads(
     decomposed = [decompose(axis, find_strides) for axis in cover]
     counts = [len(strides) + len(starts) for strides, starts, _ in decomposed]
     *others, longest = sorted(range(len(cover)), key=counts.__getitem__)
-    groups: list[list[Group]] = [[] for _ in cover]
+    groups: list[list[HyperslabGroup]] = [[] for _ in cover]
     for dim in others:
         groups[dim] = list(_group_axis(cover[dim], *decomposed[dim], limit))
         limit //= min(limit, counts[dim])
@@ -45,10 +45,10 @@ def group_reads(
 
 def _group_axis(
     cover: Cover, strides: list[Stride], starts: Indices, lengths: Indices, limit: int
-) -> Iterator[Group]:
+) -> Iterator[HyperslabGroup]:
     """Cut a decomposed axis into groups of some runs, and what each stride has among those."""
     if not len(starts) and len(strides) <= limit:
-        yield Group(0, cover.count, [(s.first, s.count, s.step) for s in strides])
+        yield HyperslabGroup(0, cover.count, [(s.first, s.count, s.step) for s in strides])
         return
     if len(strides) >= limit:
         strides = []
@@ -67,7 +67,7 @@ def _group_axis(
             inside = range(stride.first, min(stride.stop, high), stride.step)[skipped:]
             if inside:
                 hyperslabs.append((inside.start, len(inside), stride.step))
-        yield Group(positions[i], positions[i + 1] - positions[i], hyperslabs)
+        yield HyperslabGroup(positions[i], positions[i + 1] - positions[i], hyperslabs)
 
 
 def decompose(cover: Cover, find_strides: bool = True) -> tuple[list[Stride], Indices, Indices]:

@@ -42,11 +42,11 @@ class Layout:
     # The library builds a Python object for each element that it reads, wanted or not.
     has_objects: Final[bool] = False
     # h5py has a compiled reader for this dtype, so one more call costs little.
-    quick_calls: Final[bool] = True
+    has_compiled_reader: Final[bool] = True
     # The array is made of others, of any layout. HDF5 crashes on some lists of points in it.
     virtual: Final[bool] = False
     # True for Zarr: the library takes only slices and listed rows, and caches no decoded chunk.
-    only_slices: Final[bool] = False
+    is_zarr: Final[bool] = False
     # The size of the library's own cache of chunks.
     library_cache_bytes: Final[int] = 0
     # The file offset of every element is known, and the bytes there are its value.

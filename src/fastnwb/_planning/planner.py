@@ -93,7 +93,7 @@ def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
     rows_bytes = row_count * layout.row_bytes
     has_whole_rows = box[1:] == layout.row_extents
     nbytes = rows_bytes if has_whole_rows else box_size(box) * layout.itemsize
-    if layout.only_slices and nbytes:
+    if layout.is_zarr and nbytes:
         return _way_for_zarr_box(box, nbytes, layout, settings)
     if not 0 < nbytes <= costs.box_bytes:
         return None if nbytes else "nothing"
@@ -147,7 +147,9 @@ def _way_for_hdf5_box(box: Box, nbytes: int, layout: Layout, settings: Settings)
             lists_whole_rows = item is box[0] and box[1:] == layout.row_extents
             if lists_whole_rows and rows_to_read(item, layout, settings) is not item:
                 return "spans"
-            suits_h5py = layout.quick_calls and item.distinct and len(item) <= H5PY_LISTED_INDICES
+            suits_h5py = (
+                layout.has_compiled_reader and item.distinct and len(item) <= H5PY_LISTED_INDICES
+            )
             return "hyperslabs" if suits_h5py and not sorts_slowly else None
         if sorts_slowly and type(item) is range and item.step > 1:
             return None
@@ -201,7 +203,7 @@ def _takes_few_calls(rows: int | range | IndexList, layout: Layout, settings: Se
 def plan_read(axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact: bool) -> Plan:
     """Plan how to read ``axes``, none of which is empty. ``exact`` forgoes gaps in local files."""
     costs = settings.costs
-    if layout.only_slices:
+    if layout.is_zarr:
         chunks = count_tiles(axes, layout.chunk_shape)
         return Plan("chunks", axes, layout, decoding_threads(chunks, layout, settings))
     # Read no gaps among strings: an unwanted one may be of any length, and in a heap of its own.

@@ -21,7 +21,7 @@ from fastnwb._gc_pause import collection_paused
 from fastnwb._hdf5.dataset_storage import open_without_chunk_cache
 from fastnwb._hdf5.file_info import FileInfo, is_hdf5
 from fastnwb._hdf5.filters import naming_missing_filters
-from fastnwb._hdf5.metadata.decoding import Metadata
+from fastnwb._hdf5.metadata.decoding import MetadataReader
 from fastnwb._hdf5.prefetch.objects import prefetch_all, prefetch_objects
 from fastnwb._opening.builders import BuilderReader
 from fastnwb._opening.docval_cache import cached_docval_checks
@@ -149,7 +149,7 @@ def _read_builders(
         prefetch_all_once()
     elif info.remote is not None:
         prefetch_objects(info.remote, [f"{path}/**" for path in paths_of(only)])
-    metadata = Metadata(file.id, info, b"/general", before_search=prefetch_all_once)
+    metadata = MetadataReader(file.id, info, b"/general", before_search=prefetch_all_once)
     part = None if only is None else FilePart(only, metadata, io.manager.namespace_catalog)
     is_streamed = info.immutable and info.medium != "local"
     names = None if part is None else part.datasets

@@ -61,7 +61,7 @@ def _adopt_arrays(io: ZarrIO, container: object) -> None:
             state_of(io).zarr_readers.append(reader)
             if isinstance(builder.data, HDMFDataset):  # references, or compounds
                 fields = _reference_fields(builder.data, array.dtype.names)
-                reader.holds_references(fields, lambda stored: io.resolve_ref(stored)[1], known)
+                reader.declare_references(fields, lambda stored: io.resolve_ref(stored)[1], known)
 
 
 def _reference_fields(wrapper: object, names: tuple[str, ...] | None) -> tuple[str, ...] | None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from uuid import uuid4
 
 import h5py
+import h5py.h5i as h5i
 
 from fastnwb._arrays.local_bytes import as_bytes
 from fastnwb._errors import ClosedFileError
@@ -46,7 +47,7 @@ def _close_open_files() -> None:
         return
     for handle in h5py.h5f.get_obj_ids():
         with suppress(TypeError, ValueError):  # a datatype in no file, or an object just closed
-            file = h5py.File(h5py.h5i.get_file_id(handle))
+            file = h5py.File(h5i.get_file_id(handle))
             if file.driver == "fileobj" and file.id.get_filesize() in sizes:
                 file.close()
 

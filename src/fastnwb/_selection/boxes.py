@@ -20,7 +20,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_indices
-from fastnwb._selection.keys import as_part, is_mask, looks_like_flags, normalize_indices
+from fastnwb._selection.keys import as_key_item, is_mask, looks_like_flags, normalize_indices
 
 ALL = slice(None)
 
@@ -49,7 +49,7 @@ class IndexList:
 # `IndexList`. An integer drops its axis from the result.
 Box: TypeAlias = tuple[int | range | IndexList, ...]
 # A box, spelled as h5py, zarr and NumPy take it.
-Key: TypeAlias = tuple[int | slice | Indices, ...]
+BoxKey: TypeAlias = tuple[int | slice | Indices, ...]
 # One axis of a box, cut into chunks. The three sequences give, for each chunk that is touched, the
 # chunk's first index, the selected indices counted from there, and their positions in the result.
 Cuts: TypeAlias = tuple[Sequence[int], Sequence[slice | Indices], Sequence[slice]]
@@ -107,7 +107,7 @@ def _parse_other_item(
     # Do not convert a long list, as `parse_key` would convert it again.
     if isinstance(item, (list, tuple)) and len(item) > max_listed:
         return None
-    indices = as_part(item)
+    indices = as_key_item(item)
     length = len(extent)
     if isinstance(indices, int):
         return extent[indices]
@@ -148,9 +148,9 @@ def box_size(box: Box) -> int:
     return size
 
 
-def box_key(box: Box) -> Key:
+def box_key(box: Box) -> BoxKey:
     """Spell a box as a key that h5py takes."""
-    key: Key = ()
+    key: BoxKey = ()
     for item in box:
         if isinstance(item, int):
             key += (item,)
@@ -172,7 +172,7 @@ def _as_axis(item: range | IndexList) -> Axis:
     return Stride(item.start, len(item), item.step)
 
 
-def index_like_h5py(array: Array, key: Key) -> Any:
+def index_like_h5py(array: Array, key: BoxKey) -> Any:
     """Return ``array[key]`` as h5py would: as a copy, and without moving a listed axis.
 
     For ``[0, :, [1, 2]]``, NumPy would put the listed axis first.

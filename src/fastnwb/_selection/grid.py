@@ -70,7 +70,7 @@ def extent_at(origin: Sequence[int], cell: Sequence[int], shape: Sequence[int]) 
     return tuple(map(min, cell, map(sub, shape, origin)))
 
 
-def block_of(origin: Sequence[int], cell_shape: Sequence[int]) -> tuple[slice, ...]:
+def cell_slices(origin: Sequence[int], cell_shape: Sequence[int]) -> tuple[slice, ...]:
     """Return the slices that select the cell at ``origin``."""
     return tuple(map(slice, origin, map(add, origin, cell_shape)))
 
@@ -97,19 +97,21 @@ def byte_strides(shape: Sequence[int], itemsize: int) -> list[int]:
     return [prod(shape[dim + 1 :]) * itemsize for dim in range(len(shape))]
 
 
-class Block(NamedTuple):
+class CellGroup(NamedTuple):
     """A rectangular region of adjacent cells, which one key of slices selects."""
 
     key: tuple[slice, ...]
     origins: list[tuple[int, ...]]  # of each cell in the region
 
 
-def adjacent_blocks(origins: Sequence[tuple[int, ...]], cell_shape: Sequence[int]) -> list[Block]:
+def group_adjacent_cells(
+    origins: Sequence[tuple[int, ...]], cell_shape: Sequence[int]
+) -> list[CellGroup]:
     """Join into regions the cells that follow each other both in ``origins`` and along an axis.
 
     The cells keep their order.
     """
-    regions = [Block(block_of(origin, cell_shape), [origin]) for origin in origins]
+    regions = [CellGroup(cell_slices(origin, cell_shape), [origin]) for origin in origins]
     for dim in reversed(range(len(cell_shape))):
         joined = regions[:1]
         for key, members in regions[1:]:
@@ -118,19 +120,19 @@ def adjacent_blocks(origins: Sequence[tuple[int, ...]], cell_shape: Sequence[int
             before, after = key[:dim], key[dim + 1 :]
             if last.key == (*before, slice(start, key[dim].start), *after):
                 last.origins.extend(members)
-                joined[-1] = Block((*before, slice(start, key[dim].stop), *after), last.origins)
+                joined[-1] = CellGroup((*before, slice(start, key[dim].stop), *after), last.origins)
             else:
-                joined.append(Block(key, members))
+                joined.append(CellGroup(key, members))
         regions = joined
     return regions
 
 
-def stack_blocks(regions: Sequence[Block], max_rows: int) -> list[list[Block]]:
+def stack_cell_groups(regions: Sequence[CellGroup], max_rows: int) -> list[list[CellGroup]]:
     """Group the regions that differ only in their rows, each group from top to bottom.
 
     A region of more than ``max_rows`` rows gets a group of its own.
     """
-    stacks: dict[object, list[Block]] = {}
+    stacks: dict[object, list[CellGroup]] = {}
     for region in sorted(regions, key=lambda region: region.origins[0]):
         rows, *others = region.key
         is_short = rows.stop - rows.start <= max_rows

@@ -211,7 +211,7 @@ def parse_key(key: object, shape: tuple[int, ...]) -> Selection | Pairs:
     With one array in the key, no axis moves, as in h5py. With several, NumPy's rules hold.
     """
     given = key if isinstance(key, tuple) else (key,)
-    items, written_at = _one_item_for_each_axis([*map(as_part, given)], shape)
+    items, written_at = _one_item_for_each_axis([*map(as_key_item, given)], shape)
     listed = [dim for dim, item in enumerate(items) if isinstance(item, (np.ndarray, range))]
     for dim in listed:
         item = items[dim]
@@ -222,7 +222,7 @@ def parse_key(key: object, shape: tuple[int, ...]) -> Selection | Pairs:
     return _parse_product(items, shape) if len(listed) < 2 else _pair(items, written_at, shape)
 
 
-def as_part(item: object) -> KeyItem:
+def as_key_item(item: object) -> KeyItem:
     """Convert one item of a key to one of a few types. An array then holds integers or booleans."""
     if isinstance(item, (slice, range, AxisKey, EllipsisType)):
         return item

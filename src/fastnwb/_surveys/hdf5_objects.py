@@ -12,9 +12,9 @@ from hdmf.utils import StrDataset
 
 from fastnwb._hdf5.dataset import adopt_dataset
 from fastnwb._hdf5.file_info import FileInfo
-from fastnwb._hdf5.metadata.decoding import DatasetDescription, Metadata, read_scalar
+from fastnwb._hdf5.metadata.decoding import DatasetDescription, MetadataReader, read_scalar
 from fastnwb._hdf5.metadata.handles import Link, ObjectID, address_of, links_of
-from fastnwb._hdf5.metadata.parsing import Header
+from fastnwb._hdf5.metadata.parsing import ObjectHeader
 from fastnwb._hdf5.prefetch.objects import prefetch_all
 from fastnwb._reopening.read_only import ReadOnlyFile
 from fastnwb._selection.axes import Array
@@ -33,7 +33,7 @@ class HDF5Object(NamedTuple):
 
     handle: ObjectID
     address: int | None
-    header: Header | None
+    header: ObjectHeader | None
 
     @property
     def is_dataset(self) -> bool:
@@ -50,7 +50,7 @@ class HDF5Objects:
 
     def __init__(self, file: ReadOnlyFile) -> None:
         self._file = file
-        self._metadata = Metadata(
+        self._metadata = MetadataReader(
             file.file.id, file.info, b"/general", partial(prefetch_all, file.remote)
         )
         self.root = self._describe(self._metadata.root)

@@ -10,7 +10,7 @@ from hdmf.common.table import DynamicTable
 from fastnwb._errors import RowKeyError
 from fastnwb._selection.axes import Axis, Indices, Stride, from_indices
 from fastnwb._selection.keys import (
-    as_part,
+    as_key_item,
     check_mask,
     is_mask,
     looks_like_flags,
@@ -27,7 +27,7 @@ Rows: TypeAlias = int | slice | Indices
 def parse_rows(key: object, length: int, any_mask_length: bool = False) -> Rows:
     """Check a key for an axis of this length, and return its rows. A mask becomes positions."""
     try:
-        item = as_part(key)
+        item = as_key_item(key)
     except TypeError as error:
         raise RowKeyError(str(error)) from None
     if isinstance(item, int):

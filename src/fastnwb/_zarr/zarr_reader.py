@@ -123,7 +123,7 @@ class ZarrReader(_PickledAsNone):
                 calls.append(partial(reading.read, storage, AxisKey(rows)))
         call_together(calls)
 
-    def holds_references(
+    def declare_references(
         self, fields: tuple[str, ...] | None, resolve: Resolve, known: KnownTargets
     ) -> None:
         """Declare that these fields hold references, or with None that the elements are such."""

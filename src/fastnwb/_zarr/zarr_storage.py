@@ -18,7 +18,13 @@ from fastnwb._planning.layout import Layout
 from fastnwb._planning.planner import Plan
 from fastnwb._selection.axes import Array, Axis, Indices
 from fastnwb._selection.boxes import Box, box_axes, box_key, box_shape
-from fastnwb._selection.grid import Block, adjacent_blocks, block_of, stack_blocks, tiles
+from fastnwb._selection.grid import (
+    CellGroup,
+    cell_slices,
+    group_adjacent_cells,
+    stack_cell_groups,
+    tiles,
+)
 from fastnwb._settings import settings
 from fastnwb._urls import redact
 from fastnwb._zarr.zarr_api import Store, ZarrArray, is_refusal, may_be_missing
@@ -55,7 +61,7 @@ class ZarrStorage:
             store.medium,
             filtered=True,
             has_objects=self.dtype.hasobject,
-            only_slices=True,
+            is_zarr=True,
             decodable=store.medium == "local" and not (store.has_threads or self.dtype.hasobject),
             cached=cached,
         )
@@ -106,7 +112,7 @@ class ZarrStorage:
         # A call of zarr 3 costs as much as several chunks, and reads the index of each shard anew.
         lists_rows = self._store.has_threads and layout.medium == "local"
         max_rows = LISTED_ROWS_PER_CALL if lists_rows else 0
-        stacks = stack_blocks(adjacent_blocks(origins, layout.chunk_shape), max_rows)
+        stacks = stack_cell_groups(group_adjacent_cells(origins, layout.chunk_shape), max_rows)
         # A stack is read when the first of its chunks is wanted, or from a URL right now.
         reads = [cache(partial(self._read_stack, stack)) for stack in stacks]
         if layout.medium == "url":
@@ -120,7 +126,7 @@ class ZarrStorage:
                 rows_above += rows.stop - rows.start
         return [loaders[origin] for origin in origins]
 
-    def _read_stack(self, stack: list[Block]) -> Array:
+    def _read_stack(self, stack: list[CellGroup]) -> Array:
         origins = [origin for joined in stack for origin in joined.origins]
         if len(origins) == 1:
             return self._read_chunk(origins[0])
@@ -136,11 +142,11 @@ class ZarrStorage:
 
     def _cut(self, read: Callable[[], Array], shift: Sequence[int], origin: ChunkOrigin) -> Array:
         """Cut one chunk out of the values of its stack, where it begins at ``origin - shift``."""
-        return read()[block_of(tuple(map(sub, origin, shift)), self.layout.chunk_shape)]
+        return read()[cell_slices(tuple(map(sub, origin, shift)), self.layout.chunk_shape)]
 
     def _read_chunk(self, origin: ChunkOrigin) -> Array:
         try:
-            return self._array[block_of(origin, self.layout.chunk_shape)]
+            return self._array[cell_slices(origin, self.layout.chunk_shape)]
         except Exception as error:  # each codec and each store has errors of its own
             if isinstance(error, MemoryError) or is_refusal(error):
                 raise

@@ -17,7 +17,7 @@ from fastnwb._hdf5.h5dread import MemoryType
 from fastnwb._hdf5.metadata import parsing
 from fastnwb._hdf5.metadata.handles import ObjectID, ObjectPaths, high_level
 from fastnwb._hdf5.metadata.indexes import has_headers_in_place
-from fastnwb._hdf5.metadata.parsing import GlobalHeap, Header, ReadBytes, Unsupported
+from fastnwb._hdf5.metadata.parsing import GlobalHeap, ObjectHeader, ReadBytes, Unsupported
 
 # A schema has some hundred kinds of attribute and dataset, and each shape adds one.
 MAX_REMEMBERED_KINDS = 10_000
@@ -72,7 +72,7 @@ _known_attributes: _Memo[AttributeDescription] = _Memo()
 _known_datasets: _Memo[DatasetDescription] = _Memo()
 
 
-class Metadata:
+class MetadataReader:
     """Reads the attributes, dtypes, shapes and scalars of the objects in one open file.
 
     It parses object headers where it can, and otherwise asks h5py. It keeps the heaps and paths
@@ -92,14 +92,14 @@ class Metadata:
         if source and is_usual and has_headers_in_place(source.read_bytes):
             self._heaps = _StringHeaps(source.read_bytes)
 
-    def header(self, address: int) -> Header | None:
+    def header(self, address: int) -> ObjectHeader | None:
         """Parse the object header at an address. Returns None if only HDF5 can read the object."""
         try:
             return None if self._heaps is None else parsing.parse_header(self._heaps.read, address)
         except Unsupported:
             return None
 
-    def attributes(self, header: Header | None, opened: Opener) -> dict[str, object]:
+    def attributes(self, header: ObjectHeader | None, opened: Opener) -> dict[str, object]:
         """Read attributes as h5py gives and orders them, but a reference may be an `Address`."""
         try:
             if header is not None and self._heaps is not None:
@@ -108,7 +108,7 @@ class Metadata:
             pass
         return dict(high_level(opened()).attrs.items())
 
-    def describe(self, dataset: h5d.DatasetID, header: Header | None) -> DatasetDescription:
+    def describe(self, dataset: h5d.DatasetID, header: ObjectHeader | None) -> DatasetDescription:
         """Describe a dataset. HDF5 is asked only if no dataset like it has been seen."""
         known = None if header is None else _known_datasets.get(header.description)
         if known is None:
@@ -121,7 +121,7 @@ class Metadata:
                 _known_datasets.add(header.description, known)
         return known
 
-    def known_scalar(self, header: Header | None) -> tuple[np.dtype[Any], object] | None:
+    def known_scalar(self, header: ObjectHeader | None) -> tuple[np.dtype[Any], object] | None:
         """Read the dtype and the value of a scalar dataset without opening it, or return None.
 
         This works for a number or a string, once `describe` has seen a dataset like it. Opening it
@@ -169,7 +169,9 @@ class _StringHeaps:
         return text
 
 
-def _decode_attributes(header: Header, opened: Opener, heaps: _StringHeaps) -> dict[str, object]:
+def _decode_attributes(
+    header: ObjectHeader, opened: Opener, heaps: _StringHeaps
+) -> dict[str, object]:
     values: dict[str, object] = {}
     for description, data in header.attributes:
         known = _known_attributes.get(description)
@@ -192,7 +194,7 @@ def _decode_attributes(header: Header, opened: Opener, heaps: _StringHeaps) -> d
     return values if header.in_creation_order else {name: values[name] for name in sorted(values)}
 
 
-def _learn(handle: ObjectID, description: bytes, header: Header) -> AttributeDescription:
+def _learn(handle: ObjectID, description: bytes, header: ObjectHeader) -> AttributeDescription:
     """Ask HDF5 about an attribute whose description is new, and remember the answer."""
     name = parsing.attribute_name(description)
     names = [parsing.attribute_name(other) for other, _ in header.attributes]

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
 import h5py
+import h5py.h5i as h5i
 import h5py.h5l as h5l
-from h5py import h5d, h5g, h5i, h5p, h5t
+from h5py import h5d, h5g, h5p, h5t
 
 ObjectID: TypeAlias = h5g.GroupID | h5d.DatasetID | h5t.TypeID
 

@@ -53,7 +53,7 @@ class Unsupported(Exception):
     """These parsers cannot read something. HDF5 has to, and will report it if it is damaged."""
 
 
-class Header(NamedTuple):
+class ObjectHeader(NamedTuple):
     """The messages of an object header, sorted by what they are needed for."""
 
     # Each attribute message, cut in two: its description (from its version to its dataspace), and
@@ -69,7 +69,7 @@ class Header(NamedTuple):
     fully_checked: bool
 
 
-def parse_header(read: ReadBytes, address: int) -> Header:
+def parse_header(read: ReadBytes, address: int) -> ObjectHeader:
     """Parse an object header. Shared messages and dense attribute storage are unsupported."""
     chunk, prefix, expected_count = _first_chunk(read, address)
     attributes, layouts, description = [], [], []
@@ -92,7 +92,9 @@ def parse_header(read: ReadBytes, address: int) -> Header:
     if len(layouts) > 1 or (is_version_1 and count != expected_count):
         raise Unsupported
     in_order = [attribute for _, attribute in (sorted(attributes) if is_ordered else attributes)]
-    return Header(in_order, is_ordered, b"".join(layouts), b"".join(description), is_version_1)
+    return ObjectHeader(
+        in_order, is_ordered, b"".join(layouts), b"".join(description), is_version_1
+    )
 
 
 def messages_of(read: ReadBytes, address: int) -> list[tuple[int, bytes]]:
@@ -190,7 +192,7 @@ def attribute_contents(message: bytes) -> tuple[bytes, bytes]:
     return description[(9 if version == 3 else 8) + name_bytes :], data
 
 
-def contiguous_data(read: ReadBytes, header: Header, size: int) -> bytes:
+def contiguous_data(read: ReadBytes, header: ObjectHeader, size: int) -> bytes:
     """Read the raw data of a dataset, which must be contiguous and ``size`` bytes long."""
     # The data layout message must be of version 3, and of layout class 1.
     if header.layout[:2] != b"\x03\x01" or len(header.layout) < 2 + _ADDRESS_AND_LENGTH.size:

@@ -15,7 +15,7 @@ from fastnwb._hdf5.metadata.decoding import STRING
 from fastnwb._hdf5.metadata.handles import address_of
 from fastnwb._hdf5.prefetch.walk import Walk, find_chunks
 from fastnwb._hdf5.stored_chunks import ChunkIndex, list_chunks
-from fastnwb._planning.chunk_rules import index_credit, index_price, is_fetched_in_parts
+from fastnwb._planning.chunk_rules import index_price, is_fetched_in_parts, waste_without_index
 from fastnwb._planning.covers import byte_cover, byte_ranges
 from fastnwb._planning.layout import Layout
 from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_indices
@@ -46,7 +46,7 @@ def _data_layout(walk: Walk, header_address: int) -> indexes.DataLayout:
     return indexes.parse_data_layout(messages[parsing.DATA_LAYOUT])
 
 
-class StoredValues:
+class ValuePrefetcher:
     """Prefetches the values of one dataset in a remote file.
 
     Contiguous data counts as one chunk. For variable-length strings, the chunks hold only global
@@ -148,7 +148,7 @@ class StoredValues:
 
     def _listed_index(self, chunk_count: int) -> ChunkIndex | None:
         """The chunk index as HDF5 lists it, once going without has cost as much as listing will."""
-        self._index_debt -= index_credit(chunk_count, self._layout, settings.costs)
+        self._index_debt -= waste_without_index(chunk_count, self._layout, settings.costs)
         # Versions of HDF5 disagree on whether chunk offsets include the user block.
         if self._index_debt <= 0 and not self._file.user_block_bytes:
             self._index = list_chunks(self._dataset, self._layout.shape, self._chunk_shape)

@@ -8,6 +8,8 @@ from tests import fuzz
 from tests.support.opened import needs_known_hdmf
 from tests.support.process import run_python
 
+pytestmark = pytest.mark.slow
+
 
 def test_datasets():
     ways, failures = fuzz.check_in_child([(fuzz.check_dataset, seed) for seed in range(100)])

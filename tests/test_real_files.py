@@ -16,6 +16,8 @@ from tests.support.checks import assert_same
 from tests.support.opened import containers as described
 from tests.support.opened import outcome
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(os.environ.get("FASTNWB_REAL_FILES", Path(__file__).parents[2] / "shared/real-files"))
 ABSENT = pytest.mark.skip(reason="no real files; name a folder of them in FASTNWB_REAL_FILES")
 FILES = sorted(FOLDER.glob("*.nwb")) or [pytest.param(Path("none"), marks=ABSENT)]

@@ -10,6 +10,8 @@ import fastnwb
 from tests.support import docs, recipe_files
 from tests.support.checks import assert_same
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):

@@ -45,6 +45,7 @@ def restarted(tmp_path_factory):
     return save(RESTARTED, tmp_path_factory.mktemp("order") / "restarted.nwb")
 
 
+@pytest.mark.slow
 def test_the_short_run_of_the_fuzzer(tmp_path):
     assert fuzz_times.check(range(30), tmp_path) == []
 

@@ -15,6 +15,8 @@ from tests.support import hdf5, tables
 from tests.support.checks import assert_same
 from tests.support.process import run_python
 
+pytestmark = pytest.mark.slow
+
 DATA = np.random.default_rng(0).integers(1, 1000, (200_000, 8))
 LAYOUTS = {
     "contiguous": {},

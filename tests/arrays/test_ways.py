@@ -94,6 +94,7 @@ SPELLINGS = [
 
 @pytest.mark.parametrize("how", ["r", "r+", "fileobj"])
 @pytest.mark.parametrize("name", ["matrix", "row chunks", "tiles", "gzip"])
+@pytest.mark.slow
 def test_how_a_key_is_spelled_does_not_change_its_cost(files, name, how, tmp_path):
     file = shutil.copy(files[name], tmp_path) if how == "r+" else files[name]
     for keys in SPELLINGS:

@@ -16,6 +16,7 @@ from fastnwb._hdf5.dataset import DatasetReader
 from tests.support import hdf5, tables
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "fastnwb"], capture_output=True, text=True, cwd=tmp_path, timeout=120
@@ -84,6 +85,7 @@ def test_a_difference_in_opening_exits_with_1(small, capsys, fault):
 
 
 @pytest.mark.parametrize("kind", ["missing", "folder", "text", "not NWB", "truncated", "URL"])
+@pytest.mark.slow
 def test_a_file_that_cannot_be_opened_exits_with_2_and_one_line(
     small, tmp_path, capsys, serve, kind
 ):

@@ -54,6 +54,7 @@ def calls(names):
 
 
 @given(st.data(), st.integers(1, 5), st.sampled_from(OPTIONS))
+@pytest.mark.slow
 def test_any_sequence_of_calls(data, count, options):
     function = function_of(ARGUMENTS[:count], **options)
     names = [*"abcde"[:count], *data.draw(st.sampled_from(["", "", "f"]))]

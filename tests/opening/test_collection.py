@@ -8,6 +8,8 @@ import pytest
 
 from fastnwb._gc_pause import collection_paused
 
+pytestmark = pytest.mark.slow
+
 
 class Cycle:
     def __init__(self):

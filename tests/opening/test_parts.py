@@ -45,6 +45,7 @@ def either_reader(request, monkeypatch):
     ],
     ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
 )
+@pytest.mark.slow
 def test_a_part_holds_what_was_named_and_what_that_needs(session, only, kept):
     with FastNWBHDF5IO(session) as io, NWBHDF5IO(session) as stock:
         nwb, whole = io.read(only=only), stock.read()

@@ -40,6 +40,7 @@ def check(path, *arguments):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_kinds_of_files(path, options, monkeypatch):
     monkeypatch.setattr(h5py.get_config(), "track_order", "track_order" in options)
     assert isinstance(check(write_session(path, **options))[0][1], list)
@@ -203,6 +204,7 @@ def test_opens_from_several_threads(session):
 
 
 @pytest.mark.parametrize("job", ["append", "export", "copying export"])
+@pytest.mark.slow
 def test_what_is_written_is_what_stock_writes(session, tmp_path, job):
     if job == "copying export" and tables.OLD_HDMF:
         pytest.skip("old hdmf cannot copy text")

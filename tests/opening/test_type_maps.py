@@ -17,6 +17,8 @@ from tests.support import tables
 from tests.support.opened import needs_known_hdmf, outcome
 from tests.support.process import run_python
 
+pytestmark = pytest.mark.slow
+
 
 def with_extension(session, path, field, parent="NWBDataInterface"):
     """The session, with one object of a type that has one attribute."""

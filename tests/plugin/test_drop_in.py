@@ -295,6 +295,7 @@ def test_a_closed_file_serves_nothing_and_results_outlive_it(demo):
         "del hdmf.backends.hdf5.h5_utils.AbstractH5TableDataset",
     ],
 )
+@pytest.mark.slow
 def test_a_later_hdmf_without_a_patched_method_warns_once_and_reads_as_stock(demo, removal):
     run_python(
         f"""

@@ -143,6 +143,7 @@ def test_a_full_disk_gets_one_warning(plain, serve, folder):
     assert (len(caught), entries(folder)) == (1, [])
 
 
+@pytest.mark.slow
 def test_several_processes_that_evict_each_others_entries(plain, serve, folder):
     code = """
         warnings.simplefilter("error", RuntimeWarning)

@@ -20,6 +20,8 @@ from tests.support import hdf5, tables, tuning
 from tests.support.checks import assert_same
 from tests.support.opened import containers, needs_known_hdmf
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 FILES = {
     "usual": {},

@@ -21,6 +21,7 @@ from tests.support.process import run_python
 VALUES = np.arange(200_000).reshape(-1, 4)
 
 
+@pytest.mark.slow
 def test_a_spawned_worker_reads_series_and_text(demo, serve):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
         for source in (demo, serve(demo).url):

@@ -117,6 +117,7 @@ def test_an_interrupt_leaves_the_other_files_unread(files, serve):
     assert server.requests <= 2
 
 
+@pytest.mark.slow
 def test_worker_processes(files, monkeypatch):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
         executor.submit(os.getpid).result()

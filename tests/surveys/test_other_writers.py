@@ -33,6 +33,7 @@ def check_session(path):
         surveys.check_session(path, io.read())
 
 
+@pytest.mark.slow
 def test_fuzz():
     failures, compared = failures_of(fuzz_surveys.check, range(40))
     assert not failures
@@ -177,6 +178,7 @@ def test_the_error_for_a_bad_date_names_the_field(path, field, through_pynwb):
         read_sessions(path)
 
 
+@pytest.mark.slow
 def test_the_error_for_a_file_keeps_its_cause_and_traceback(path):
     with empty_file(path) as file:
         file["session_start_time"][()] = "pending"

@@ -35,6 +35,7 @@ def rows(frame):
     return frame.index.get_level_values("id").tolist()
 
 
+@pytest.mark.slow
 def test_fuzz():
     failures, answered = failures_of(fuzz_queries.check, range(3))
     assert not failures

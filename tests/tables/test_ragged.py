@@ -77,6 +77,7 @@ def test_a_column_whose_rows_are_empty_is_not_read(pair, name, key):
 
 @pytest.mark.parametrize("rows", [0, 3])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_targets_without_elements_and_tables_without_rows(path, kind, rows):
     builder = tables.Builder(np.random.default_rng(0))
     columns = builder.columns("c", kind, [1, 1, 1], rows=3) + builder.columns("f", kind, rows=3)
@@ -112,6 +113,7 @@ def test_index_dtypes_and_narrow_keys(path, dtype):
     ids=["decreasing", "past the end", "negative", "huge"],
 )
 @pytest.mark.parametrize("kind", [kind for kind in ("float", "text", "region") if kind in KINDS])
+@pytest.mark.slow
 def test_a_damaged_index_gives_stocks_result_and_one_warning(path, kind, offsets):
     builder = tables.Builder(np.random.default_rng(0))
     builder.save(path, builder.columns("licks", kind, [2, 2, 2], rows=3), range(3))

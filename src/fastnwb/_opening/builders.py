@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import h5py
-import h5py.h5i as h5i
 import numpy as np
 from h5py import h5d, h5g
 from hdmf.backends.hdf5 import HDF5IO
@@ -28,6 +27,8 @@ from fastnwb._opening.cached_schema import schema_group
 from fastnwb._opening.hdmf_private import ReaderState, new_dataset, new_group
 
 BuilderT = TypeVar("BuilderT", GroupBuilder, DatasetBuilder, LinkBuilder)
+# An object's parsed header, or None if only HDF5 can read that.
+Header: TypeAlias = ObjectHeader | None
 # Opens an object. It is called only if the object's header does not tell enough.
 Opener: TypeAlias = Callable[[], ObjectID]
 # Takes the path of a group. Returns the names of the entries to read, or None for all of them.
@@ -67,8 +68,7 @@ class BuildersByAddress:
 class BuilderReader:
     """Reads the builders of one file, once, and records them in its IO as hdmf would.
 
-    With ``names_in``, it reads only a part of the file. In the methods, a ``header`` is an object's
-    parsed header, or None if only HDF5 can read that.
+    With ``names_in``, it reads only a part of the file.
     """
 
     def __init__(self, io: HDF5IO, metadata: MetadataReader, names_in: NamesIn | None) -> None:
@@ -90,9 +90,7 @@ class BuilderReader:
         self.state.roots[self.file] = builder
         return builder
 
-    def _object(
-        self, handle: ObjectID, address: int, header: ObjectHeader | None, route: Route
-    ) -> Builder:
+    def _object(self, handle: ObjectID, address: int, header: Header, route: Route) -> Builder:
         """The builder of an object of this file, which is made when it is first reached."""
         builder = self.built.by_address.get(address)
         if builder is None:
@@ -111,9 +109,7 @@ class BuilderReader:
         address = address_of(handle)
         return self._object(handle, address, self.metadata.header(address), route)
 
-    def _group(
-        self, handle: h5g.GroupID, header: ObjectHeader | None, route: Route, name: str
-    ) -> GroupBuilder:
+    def _group(self, handle: h5g.GroupID, header: Header, route: Route, name: str) -> GroupBuilder:
         attributes = self._attributes(header, lambda: handle)
         groups: dict[str, Builder] = {}
         datasets: dict[str, Builder | None] = {}
@@ -157,7 +153,7 @@ class BuilderReader:
         self, group: h5g.GroupID, route: Route, entry: str, target: ObjectID
     ) -> dict[str, LinkBuilder]:
         """The builder of a soft or external link by its target's name, which is hdmf's key."""
-        if h5i.get_name(target).decode() in route.ignored:
+        if h5py.h5i.get_name(target).decode() in route.ignored:
             return {}
         value = group.links.get_val(entry.encode())
         is_external = group.links.get_info(entry.encode()).type == h5py.h5l.TYPE_EXTERNAL
@@ -193,7 +189,7 @@ class BuilderReader:
         return bool(handle.fileno == self.metadata.root.fileno)
 
     def _dataset(
-        self, handle: h5d.DatasetID, header: ObjectHeader | None, path: str, name: str
+        self, handle: h5d.DatasetID, header: Header, path: str, name: str
     ) -> DatasetBuilder:
         """The builder of numbers, text or references. Any other dataset goes to hdmf."""
         dtype, shape, maxshape, _ = self.metadata.describe(handle, header)
@@ -214,12 +210,7 @@ class BuilderReader:
         return self._finished(builder, path.rpartition("/")[0])
 
     def _scalar(
-        self,
-        header: ObjectHeader | None,
-        opener: Opener,
-        path: str,
-        dtype: np.dtype[Any],
-        value: object,
+        self, header: Header, opener: Opener, path: str, dtype: np.dtype[Any], value: object
     ) -> DatasetBuilder:
         parent_path, _, name = path.rpartition("/")
         attributes = self._attributes(header, opener)
@@ -227,7 +218,7 @@ class BuilderReader:
         builder = new_dataset(name, self.source, attributes, data, dtype, ())
         return self._finished(builder, parent_path)
 
-    def _attributes(self, header: ObjectHeader | None, opener: Opener) -> dict[str, object]:
+    def _attributes(self, header: Header, opener: Opener) -> dict[str, object]:
         """An object's attributes, with text decoded and a builder in place of each reference."""
         values = self.metadata.attributes(header, opener)
         values.pop(SPEC_LOC_ATTR, None)
@@ -257,6 +248,6 @@ class BuilderReader:
 
     def _finished(self, builder: BuilderT, parent_path: str) -> BuilderT:
         """Note where a new builder is, and that it needs no writing. An empty path is the root."""
-        builder.location = parent_path if parent_path else "/"  # type: ignore[attr-defined]
+        builder.location = parent_path or "/"  # type: ignore[attr-defined]
         self.state.mark_written(builder)
         return builder

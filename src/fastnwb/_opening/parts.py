@@ -96,7 +96,7 @@ class FilePart:
         for name in filter(None, path.split("/")):
             may_exist = isinstance(here, h5g.GroupID) and name not in (".", "..")
             if not may_exist or name.encode() not in here:
-                raise KeyError(_not_found(path, walked if walked else "/", here))
+                raise KeyError(_not_found(path, walked or "/", here))
             here = h5o.open(here, name.encode())
             walked += f"/{name}"
 

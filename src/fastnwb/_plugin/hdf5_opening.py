@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Concatenate, TypeGuard
+from typing import Any, TypeGuard
 
 import h5py
 from hdmf.backends.hdf5 import HDF5IO
@@ -34,7 +34,10 @@ from fastnwb._plugin.bad_dates import naming_bad_dates
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.patches import install_patches
 from fastnwb._plugin.patching import arguments_by_name
-from fastnwb._tables.originals import DocvalMethod, P, R
+from fastnwb._tables.originals import DocvalMethod, Method, P, R
+
+# The arguments of ``NWBHDF5IO`` that may be given if it is to use a shared schema.
+USUAL_ARGUMENTS = ("path", "mode", "load_namespaces", "file", "herd_path")
 
 # The IO whose `read` is under way. No other caller gets the builders of a part.
 _reading: ContextVar[HDF5IO | None] = ContextVar("reading", default=None)
@@ -56,31 +59,25 @@ def nwbhdf5io_init(
     if len(given) < len(args) + len(kwargs):  # too many, or one twice: stock has the error
         return original(io, *args, **kwargs)
     with url_opening.opening_url(io, given), building(), ExitStack() as open_files:
-        schema = _shared_schema(open_files, **given)
+        schema = _shared_schema(given, open_files)
         if schema is not None:
             given["manager"] = BuildManager(schema.new_type_map())
         original(io, **given)
     state_of(io).schema = schema
 
 
-def _shared_schema(
-    open_files: ExitStack,
-    /,
-    path: object = None,
-    mode: object = "r",
-    load_namespaces: object = True,
-    file: object = None,
-    herd_path: object = None,
-    **others: object,
-) -> Schema | None:
+def _shared_schema(given: dict[str, object], open_files: ExitStack) -> Schema | None:
     """Return the schema that ``NWBHDF5IO`` would load with these arguments, which are unchecked.
 
     Return None to leave it to stock, as for a manager, a driver or any other unusual argument.
     """
-    is_loaded = load_namespaces is True and isinstance(mode, str) and mode in ("r", "r+", "a")
-    is_usual = all(value is None for value in others.values())
+    mode = given.get("mode", "r")
+    is_loading_mode = isinstance(mode, str) and mode in ("r", "r+", "a")
+    is_loaded = is_loading_mode and given.get("load_namespaces", True) is True
+    is_usual = all(value is None or name in USUAL_ARGUMENTS for name, value in given.items())
     if not (is_loaded and is_usual and may_share("type maps")):
         return None
+    path, file = given.get("path"), given.get("file")
     if type(file) is h5py.File and file:
         return schema_of(file)
     if file is not None or not isinstance(path, (str, Path)):
@@ -93,26 +90,22 @@ def _shared_schema(
 
 
 def hdf5io_read(
-    original: Callable[Concatenate[HDF5IO, P], R], io: HDF5IO, /, *args: P.args, **kwargs: P.kwargs
+    original: Method[HDF5IO, P, R], io: HDF5IO, /, *args: P.args, **kwargs: P.kwargs
 ) -> R:
     """Construct the containers, with the classes and mappers of the shared schema."""
     state = state_of(io)
     schema = state.schema if may_share("type maps") else None
     state.schema = None
     sharing = schema.sharing_with(io.manager.type_map) if schema else nullcontext()
-    with (
-        url_opening.reporting_faults(io),
-        building(),
-        sharing,
-        naming_bad_dates(lambda: state.root),
-    ):
+    naming_dates = naming_bad_dates(lambda: state.root)
+    with url_opening.reporting_faults(io), building(), sharing, naming_dates:
         return original(io, *args, **kwargs)
 
 
 def hdf5io_read_builder(
     original: DocvalMethod[HDF5IO, GroupBuilder], io: HDF5IO, *args: Any, **kwargs: Any
 ) -> GroupBuilder:
-    """Read the builders, of the part that `choosing_part` named if any, and adopt the datasets."""
+    """Read the builders of the file, or of the part from `choosing_part`, and adopt the data."""
     state = state_of(io)
     if state.only is not None and _reading.get() is not io:
         raise ValueError(

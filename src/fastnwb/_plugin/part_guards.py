@@ -6,14 +6,13 @@ what it is. Under ``enable()``, pynwb's own calls refuse ``only`` and name the c
 
 import html
 from collections.abc import Callable, Mapping
-from typing import Concatenate
 
 import pynwb
 from hdmf.backends.io import HDMFIO
 from pynwb import NWBFile
 
 from fastnwb._plugin.io_state import state_of
-from fastnwb._tables.originals import P, R
+from fastnwb._tables.originals import Method, P, R
 from fastnwb._urls import redact
 
 # An entry for docval that no value satisfies, so that its complaint tells where to turn.
@@ -52,7 +51,7 @@ def explain_only_in_read_nwb(enabled: bool) -> None:
 
 
 def hdmfio_export(
-    original: Callable[Concatenate[HDMFIO, P], R], io: HDMFIO, /, *args: P.args, **kwargs: P.kwargs
+    original: Method[HDMFIO, P, R], io: HDMFIO, /, *args: P.args, **kwargs: P.kwargs
 ) -> R:
     """Refuse to export a part."""
     only = state_of(args[0] if args else kwargs.get("src_io"), attach=False).only

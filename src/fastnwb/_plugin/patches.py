@@ -3,9 +3,6 @@
 They stay for good, and each leaves to its original whatever fastnwb did not read.
 """
 
-from collections.abc import Callable
-from typing import Concatenate
-
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import ObjectMapper
 from hdmf.common import ElementIdentifiers, VectorData
@@ -16,11 +13,11 @@ from fastnwb._plugin import nwb_types, part_guards, writing
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.patching import Patch, PatchSet
 from fastnwb._tables import columns, ragged_columns, references, regions, tables
-from fastnwb._tables.originals import P, R
+from fastnwb._tables.originals import Method, P, R
 
 
 def hdf5io_close(
-    original: Callable[Concatenate[HDF5IO, P], R], io: HDF5IO, /, *args: P.args, **kwargs: P.kwargs
+    original: Method[HDF5IO, P, R], io: HDF5IO, /, *args: P.args, **kwargs: P.kwargs
 ) -> R:
     """Also free the cached chunks of the file, and close its connection."""
     try:
@@ -37,7 +34,7 @@ def _prepare_classes() -> None:
     ObjectMapper.no_convert(FastDataset)
     for kind in (VectorData, ElementIdentifiers):
         if not hasattr(kind, "__array__"):
-            setattr(kind, "__array__", columns.ArrayProtocol())  # noqa: B010
+            setattr(kind, "__array__", columns.ArrayMethod())  # noqa: B010
 
 
 _REFERENCE_DATASET = "hdmf.backends.hdf5.h5_utils:AbstractH5ReferenceDataset"

@@ -3,11 +3,10 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import h5py
-import h5py.h5o as h5o
 import pynwb
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.backends.warnings import BrokenLinkWarning
@@ -46,22 +45,18 @@ def opening_url(
         raise ValueError(f"a URL can be opened with mode 'r' only, not {mode!r}")
     options = {} if options is None else options
     install_patches()  # so that closing the IO closes the connection
-    with _explaining_stores(path, options):
+    with ExitStack() as on_failure, _explaining_stores(path, options):
         remote = state_of(io).remote = RemoteFile(str(path), options)
-    file = None
-    try:
-        with _explaining_stores(path, options), remote.reporting_faults():
+        on_failure.callback(remote.close)
+        with remote.reporting_faults():
             # Stock's way to the schema has HDF5 search the whole file.
             needed = METADATA_PATTERNS if may_share("type maps") else ["**"]
             prefetch_objects(remote, needed, likely=["**"])
             file = arguments["file"] = remote.open_hdf5()
+            on_failure.callback(file.close)
             arguments["path"] = file.filename
             yield
-    except BaseException:
-        if isinstance(file, h5py.File):
-            file.close()
-        remote.close()
-        raise
+        on_failure.pop_all()
 
 
 @contextmanager
@@ -92,7 +87,7 @@ def drop_external_links(group: GroupBuilder, handle: h5py.h5g.GroupID) -> None:
     find another object there.
     """
     for key, link in list(group.links.items()):
-        if h5o.open(handle, link.name.encode()).fileno != handle.fileno:
+        if h5py.h5o.open(handle, link.name.encode()).fileno != handle.fileno:
             del group.links[key], group.obj_type[key]
             message = f"{link.path} is left out, as a URL cannot follow a link to another file"
             warnings.warn(message, BrokenLinkWarning, stacklevel=1)

@@ -1,8 +1,7 @@
 """The patches that an IO of hdmf-zarr needs, beyond those that every file does."""
 
 import sys
-from collections.abc import Callable
-from typing import Concatenate, Protocol, cast
+from typing import Protocol, cast
 
 from hdmf.backends.io import HDMFIO
 from hdmf.build import BuildManager, DatasetBuilder
@@ -17,11 +16,11 @@ from fastnwb._plugin.patches import install_patches
 from fastnwb._plugin.patching import Patch, PatchSet
 from fastnwb._tables import references
 from fastnwb._tables.columns import enum_data_get, unwrap
-from fastnwb._tables.originals import P, R
+from fastnwb._tables.originals import Method, P, R
 from fastnwb._zarr.zarr_api import is_zarr_array
 from fastnwb._zarr.zarr_reader import adopt_array
 
-# The second is how hdmf-zarr reads without consolidated metadata.
+# With "r-", hdmf-zarr reads without consolidated metadata.
 READ_MODES = ("r", "r-")
 
 
@@ -35,7 +34,7 @@ class ZarrIO(Protocol):
 
 
 def hdmfio_read(
-    original: Callable[Concatenate[HDMFIO, P], R], io: HDMFIO, /, *args: P.args, **kwargs: P.kwargs
+    original: Method[HDMFIO, P, R], io: HDMFIO, /, *args: P.args, **kwargs: P.kwargs
 ) -> R:
     """Read a store, and adopt its arrays. Any other IO passes through.
 
@@ -71,7 +70,7 @@ def _reference_fields(wrapper: object, names: tuple[str, ...] | None) -> tuple[s
 
 
 def zarrio_close(
-    original: Callable[Concatenate[ZarrIO, P], R], io: ZarrIO, /, *args: P.args, **kwargs: P.kwargs
+    original: Method[ZarrIO, P, R], io: ZarrIO, /, *args: P.args, **kwargs: P.kwargs
 ) -> R:
     """Also free the cached chunks of the store."""
     for reader in state_of(io, attach=False).zarr_readers:

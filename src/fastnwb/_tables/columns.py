@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Concatenate
+from typing import Any
 
 import numpy as np
 from hdmf.common.table import DynamicTableRegion, EnumData, VectorData, VectorIndex
@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from fastnwb._arrays.protocols import reader_of
 from fastnwb._selection.axes import Array, Axis, Stride
 from fastnwb._selection.keys import AxisKey
-from fastnwb._tables.originals import EnumGet, P, R
+from fastnwb._tables.originals import EnumGet, Method, P, R
 
 # How many strings are looked at to tell a column of a few repeated labels from one of free text.
 SAMPLE_STRINGS = 256
@@ -63,7 +63,7 @@ def data_get(original: Callable[[Data, object], Any], container: Data, args: obj
 
 
 def enum_data_get(
-    original: EnumGet[EnumData], column: EnumData, /, arg: object, *args: bool, **kwargs: Any
+    original: EnumGet, column: EnumData, /, arg: object, *args: bool, **kwargs: Any
 ) -> Any:
     """Read the codes through their reader. Stock indexes the array, which in Zarr bypasses it."""
     reader = reader_of(column.data)
@@ -72,15 +72,15 @@ def enum_data_get(
     return column._get_helper(reader.read(arg), *args, **kwargs)
 
 
-class ArrayProtocol:
-    """A descriptor that gives an ``__array__`` to fast flat columns, and to no others.
+class ArrayMethod:
+    """A descriptor that gives the method ``__array__`` to fast flat columns, and to no others.
 
     Without that method, NumPy takes a column for a sequence and reads it element by element.
     """
 
     def __get__(
         self, column: Data | None, owner: type | None = None
-    ) -> "ArrayProtocol | Callable[[DTypeLike | None], Array]":
+    ) -> "ArrayMethod | Callable[[DTypeLike | None], Array]":
         if column is None:
             return self  # hdmf looks at every attribute of a new subclass
         is_flat = not isinstance(column, (VectorIndex, DynamicTableRegion))
@@ -135,13 +135,9 @@ def str_dataset_refresh(original: Callable[[StrDataset], object], wrapper: StrDa
 
 
 def str_dataset_read_direct(
-    original: Callable[Concatenate[StrDataset, P], object],
-    wrapper: StrDataset,
-    /,
-    *args: P.args,
-    **kwargs: P.kwargs,
-) -> object:
-    """Read from the dataset inside, for the same reason. ``np.asarray`` calls this method."""
+    original: Method[StrDataset, P, R], wrapper: StrDataset, /, *args: P.args, **kwargs: P.kwargs
+) -> R:
+    """Read from the dataset inside, which h5py's method would bypass. ``np.asarray`` calls it."""
     if reader_of(wrapper.dset) is None:
         return original(wrapper, *args, **kwargs)
     return wrapper.dset.read_direct(*args, **kwargs)

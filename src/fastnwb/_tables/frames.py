@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ try:
 except ImportError:  # before pandas 3
     create_dataframe_from_blocks = None
 
+Ids: TypeAlias = Array | list[int]
+
 # A column that holds one of these has the dtype object, whatever else it holds.
 OPAQUE_TYPES = (np.ndarray, list, tuple, pd.DataFrame, AbstractContainer)
 
@@ -29,16 +31,12 @@ def one_row(table: DynamicTable, row_id: object, cells: Mapping[str, object]) ->
     return _named(_frame(np.array([row_id]), columns, table.id.name), table)
 
 
-def many_rows(
-    table: DynamicTable, ids: Array | list[int], cells: Mapping[str, object]
-) -> pd.DataFrame:
-    """Return the frame for any other key."""
+def many_rows(table: DynamicTable, ids: Ids, cells: Mapping[str, object]) -> pd.DataFrame:
+    """Return the frame for a key that is no integer, where each cell has a value for each row."""
     return _named(from_cells(ids, cells, table.id.name), table)
 
 
-def from_cells(
-    ids: Array | list[int], cells: Mapping[str, object], id_name: str = "id"
-) -> pd.DataFrame:
+def from_cells(ids: Ids, cells: Mapping[str, object], id_name: str = "id") -> pd.DataFrame:
     """Return a frame of several rows, without the name of a table."""
     return _frame(ids, {name: _column(values) for name, values in cells.items()}, id_name)
 
@@ -78,7 +76,7 @@ def _object_array(items: list[object]) -> Array:
     return np.fromiter(items, object, len(items))
 
 
-def _frame(ids: Array | list[int], columns: dict[str, object], id_name: str) -> pd.DataFrame:
+def _frame(ids: Ids, columns: dict[str, object], id_name: str) -> pd.DataFrame:
     index: pd.Index[Any] = pd.Index(np.asarray(ids, np.int64), name=id_name, copy=False)
     frame = _from_blocks(columns, index)
     return pd.DataFrame(columns, index=index) if frame is None else frame

@@ -18,17 +18,8 @@ import numpy as np
 from hdmf.common.table import VectorData, VectorIndex
 
 from fastnwb._arrays.protocols import ArrayReader, reader_of
-from fastnwb._selection.axes import (
-    Array,
-    Axis,
-    Indices,
-    Runs,
-    Stride,
-    expand_runs,
-    from_runs,
-    offsets_of,
-    requested_indices,
-)
+from fastnwb._selection import axes
+from fastnwb._selection.axes import Array, Axis, Indices, Runs, Stride
 from fastnwb._selection.keys import AxisKey
 
 # The NWB schema nests two deep. The limit turns a cycle of indexes into an error.
@@ -90,7 +81,7 @@ def bounds_and_damage(
         starts, stops = _bounds_of_runs(read, rows)
     else:
         # Read a pair of offsets for each row: [3, 0] needs those at [2, 3, 0, 0].
-        positions = requested_indices(rows)
+        positions = axes.requested_indices(rows)
         pairs = positions.repeat(2)
         pairs[::2] = np.maximum(positions - 1, 0)
         offsets = _as_int64(read(pairs))
@@ -113,8 +104,8 @@ def _bounds_of_runs(read: ReadOffsets, rows: Runs) -> tuple[Indices, Indices]:
     order = rows.targets.argsort()
     firsts, counts = rows.starts[order], rows.lengths[order]
     extra = np.minimum(firsts, 1)
-    offsets = _as_int64(read(AxisKey(from_runs(firsts - extra, counts + extra), exact=True)))
-    stop_positions = expand_runs(offsets_of(counts + extra)[:-1] + extra, counts)
+    offsets = _as_int64(read(AxisKey(axes.from_runs(firsts - extra, counts + extra), exact=True)))
+    stop_positions = axes.expand_runs(axes.offsets_of(counts + extra)[:-1] + extra, counts)
     starts = offsets[stop_positions - 1]
     starts[rows.targets[order][firsts == 0]] = 0
     return starts, offsets[stop_positions]

@@ -16,16 +16,8 @@ import numpy as np
 import pandas as pd
 from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
 
-from fastnwb._selection.axes import (
-    Array,
-    Axis,
-    Cover,
-    Indices,
-    Stride,
-    from_runs,
-    offsets_of,
-    requested_indices,
-)
+from fastnwb._selection import axes
+from fastnwb._selection.axes import Array, Axis, Cover, Indices, Stride
 from fastnwb._selection.keys import AxisKey
 from fastnwb._tables import frames, regions
 from fastnwb._tables.columns import has_known_get, is_fast, key_for, takes_axis_key
@@ -38,9 +30,7 @@ Cells: TypeAlias = Array | pd.DataFrame | Sequence[object]
 
 
 @takes_axis_key
-def vector_index_get(
-    original: IndexGet[VectorIndex], column: VectorIndex, /, arg: object, **kwargs: Any
-) -> Any:
+def vector_index_get(original: IndexGet, column: VectorIndex, /, arg: object, **kwargs: Any) -> Any:
     """Read one row, or a list of rows. A ragged region also takes ``(rows, column name)``."""
     offsets = offsets_reader(column)
     if offsets is None:
@@ -63,7 +53,9 @@ def vector_index_get(
         return []
     levels_of(column)  # raises for a cycle
     cells = _read_rows(column, rows, *bounds(column, offsets.read, rows), kwargs)
-    return original(column, requested_indices(rows).tolist(), **kwargs) if cells is None else cells
+    if cells is None:
+        return original(column, axes.requested_indices(rows).tolist(), **kwargs)
+    return cells
 
 
 def _names_column_of_region(column: VectorIndex, key: tuple[object, ...]) -> bool:
@@ -75,7 +67,7 @@ def _read_rows(
 ) -> list[Cells] | None:
     """Read the elements of the rows and split them. Return None if only stock's way will do."""
     target: VectorData = column.target
-    elements = from_runs(starts, lengths)
+    elements = axes.from_runs(starts, lengths)
     if not elements.count:
         return _split(_template_for_empty_rows(target, options), lengths)
     if not has_known_get(target):
@@ -103,7 +95,7 @@ def overlapping_cover(rows: Axis, lengths: Indices, elements: Axis) -> Cover | N
     cover = elements.cover(0)
     if cover.count == elements.count:
         return None
-    _, distinct = np.unique(requested_indices(rows), return_index=True)
+    _, distinct = np.unique(axes.requested_indices(rows), return_index=True)
     return cover if lengths[distinct].sum() > cover.count else None
 
 
@@ -143,7 +135,7 @@ def _split(values: Cells, lengths: Indices) -> list[Cells]:
     if type(values) is np.ndarray and length and not np.count_nonzero(lengths != length):
         # All are of one length. Iterating makes views three times as fast as slicing does.
         return list(values.reshape(len(lengths), length, *values.shape[1:]))
-    offsets = offsets_of(lengths).tolist()
+    offsets = axes.offsets_of(lengths).tolist()
     return _slices(values, offsets[:-1], offsets[1:])
 
 

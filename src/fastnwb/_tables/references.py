@@ -6,7 +6,7 @@ patches serve HDF5 and Zarr.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from hdmf.backends.io import HDMFIO
@@ -39,17 +39,19 @@ class HDMFWrapper(Protocol):
     def __getitem__(self, arg: object) -> Any: ...
 
 
-def reference_dataset_getitem(
-    original: Callable[[HDMFWrapper, object], Any], wrapper: HDMFWrapper, arg: object
-) -> Any:
+GetItem: TypeAlias = Callable[[HDMFWrapper, object], Any]
+RowsKey: TypeAlias = slice | Indices | AxisKey
+
+
+def reference_dataset_getitem(original: GetItem, wrapper: HDMFWrapper, arg: object) -> Any:
     """Return the object that one reference points at, or a list for several."""
     reader = _reader_if_1d(wrapper)
     references = reader.references() if reader else None
     rows = _rows_or_none(reader, arg) if reader else None
-    if reader is None or references is None or rows is None:
+    if references is None or rows is None:
         return original(wrapper, arg)
     key = slice(rows, rows + 1) if isinstance(rows, int) else rows
-    objects = _resolve(wrapper, reader, references, key, references.read(key), None)
+    objects = _resolve(wrapper, references, key, references.read(key), None)
     return objects[0] if isinstance(rows, int) else objects
 
 
@@ -73,9 +75,7 @@ def _iterate_in_batches(wrapper: HDMFWrapper) -> Iterator[object]:
         yield from objects
 
 
-def table_dataset_getitem(
-    original: Callable[[HDMFWrapper, object], Any], wrapper: HDMFWrapper, arg: object
-) -> Any:
+def table_dataset_getitem(original: GetItem, wrapper: HDMFWrapper, arg: object) -> Any:
     """Read compounds, which hdmf calls a table dataset, with objects and text in their fields."""
     reader = _reader_if_1d(wrapper)
     rows = _rows_or_none(reader, arg) if reader else None
@@ -92,7 +92,7 @@ def table_dataset_getitem(
         values = np.zeros(len(stored), references.dtype)
         for name in reader.dtype.names:
             if references.fields and name in references.fields:
-                objects = _resolve(wrapper, reader, references, key, stored[name], name)
+                objects = _resolve(wrapper, references, key, stored[name], name)
                 values[name] = np.fromiter(objects, object, len(stored))
             else:
                 values[name] = stored[name]
@@ -123,12 +123,7 @@ def _rows_or_none(reader: ArrayReader, key: object) -> Rows | AxisKey | None:
 
 
 def _resolve(
-    wrapper: HDMFWrapper,
-    reader: ArrayReader,
-    references: References,
-    key: slice | Indices | AxisKey,
-    tokens: Array,
-    field: str | None,
+    wrapper: HDMFWrapper, references: References, key: RowsKey, tokens: Array, field: str | None
 ) -> list[object]:
     """Return the container, or the builder, for each of the tokens that were read at ``key``."""
     manager = wrapper.io.manager
@@ -144,7 +139,7 @@ def _resolve(
         if is_stale or token not in known:
             unresolved[token] = position
     if unresolved:
-        rows = _row_numbers(key, reader.shape[0])
+        rows = _row_numbers(key, len(wrapper))
         row_of_token = {token: int(rows[position]) for token, position in unresolved.items()}
         for token, target in zip(unresolved, references.targets(row_of_token, field), strict=True):
             found = objects[token] = wrapper.get_object(target)
@@ -153,7 +148,7 @@ def _resolve(
     return list(map(objects.__getitem__, listed))
 
 
-def _row_numbers(key: slice | Indices | AxisKey, length: int) -> range | Indices:
+def _row_numbers(key: RowsKey, length: int) -> range | Indices:
     if isinstance(key, slice):
         return range(length)[key]
     return key.indices() if isinstance(key, AxisKey) else key

@@ -8,17 +8,8 @@ import pandas as pd
 from hdmf.common.table import DynamicTable
 
 from fastnwb._errors import RowKeyError
+from fastnwb._selection import keys
 from fastnwb._selection.axes import Axis, Indices, Stride, from_indices
-from fastnwb._selection.keys import (
-    as_key_item,
-    check_mask,
-    is_mask,
-    looks_like_flags,
-    normalize_index,
-    normalize_indices,
-    range_to_key,
-    warn_of_flags,
-)
 
 # One row, a slice, or an array of rows. Numbers are in range, and counted from the start.
 Rows: TypeAlias = int | slice | Indices
@@ -27,26 +18,26 @@ Rows: TypeAlias = int | slice | Indices
 def parse_rows(key: object, length: int, any_mask_length: bool = False) -> Rows:
     """Check a key for an axis of this length, and return its rows. A mask becomes positions."""
     try:
-        item = as_key_item(key)
+        item = keys.as_key_item(key)
     except TypeError as error:
         raise RowKeyError(str(error)) from None
     if isinstance(item, int):
-        return normalize_index(item, length)
+        return keys.normalize_index(item, length)
     if isinstance(item, range):
-        item = range_to_key(item, length)
+        item = keys.range_to_key(item, length)
     if isinstance(item, slice):
         return item
     if not isinstance(item, np.ndarray) or item.ndim != 1:
         what = f"an array of {item.ndim} dimensions" if hasattr(item, "ndim") else repr(key)
         raise RowKeyError(f"cannot select rows with {what}")
-    if is_mask(item):
+    if keys.is_mask(item):
         if not any_mask_length:
-            check_mask(item, (length,))
+            keys.check_mask(item, (length,))
         item = item.nonzero()[0]
-    elif looks_like_flags(item, length):
-        warn_of_flags(key)
+    elif keys.looks_like_flags(item, length):
+        keys.warn_of_flags(key)
         item = item.copy()  # no longer the user's, so that each column does not warn again
-    return normalize_indices(item, length)
+    return keys.normalize_indices(item, length)
 
 
 def axis_of_rows(rows: Rows, length: int) -> Axis:
@@ -62,7 +53,7 @@ def axis_of_rows(rows: Rows, length: int) -> Axis:
 
 
 class LabelledAxis(NamedTuple):
-    """An axis that is indexed by position, though frames label it with ids."""
+    """What `refuse_mislabelled` must know of an axis that goes by position, but has ids too."""
 
     owner: str  # the name of the table or series
     items: str  # what lies along the axis, such as "rows"
@@ -75,7 +66,7 @@ class LabelledAxis(NamedTuple):
 
 
 def refuse_misleading(key: object, table: DynamicTable) -> None:
-    """Apply `refuse_mislabelled` to any key for the rows of a table."""
+    """Raise for a pandas key that would select the wrong rows of a table. Other keys pass."""
     if isinstance(key, (pd.Series, pd.Index)):
         ids = table.id
         code = ("table[{}]", "table.id[:]")

@@ -8,9 +8,9 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
-import pandas as pd
 from hdmf.common.alignedtable import AlignedDynamicTable
 from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorIndex
+from pandas import DataFrame, Index
 
 from fastnwb._arrays.protocols import ArrayReader, read_from, reader_of
 from fastnwb._errors import OutOfRangeError, RowKeyError, UnknownColumnError
@@ -28,7 +28,7 @@ def is_fast_table(table: DynamicTable) -> bool:
 
 
 def dynamic_table_get(
-    original: TableGet[DynamicTable],
+    original: TableGet,
     table: DynamicTable,
     /,
     key: object,
@@ -71,11 +71,8 @@ def dynamic_table_getitem(
 
 
 def dynamic_table_to_dataframe(
-    original: DocvalMethod[DynamicTable, pd.DataFrame],
-    table: DynamicTable,
-    *args: Any,
-    **kwargs: Any,
-) -> pd.DataFrame:
+    original: DocvalMethod[DynamicTable, DataFrame], table: DynamicTable, *args: Any, **kwargs: Any
+) -> DataFrame:
     """Read the whole table."""
     if args or not _are_valid_frame_options(kwargs) or not is_fast_table(table):
         return original(table, *args, **kwargs)
@@ -83,11 +80,8 @@ def dynamic_table_to_dataframe(
 
 
 def region_to_dataframe(
-    original: RegionToFrame[DynamicTableRegion, pd.DataFrame],
-    region: DynamicTableRegion,
-    /,
-    **kwargs: Any,
-) -> pd.DataFrame:
+    original: RegionToFrame, region: DynamicTableRegion, /, **kwargs: Any
+) -> DataFrame:
     """Read only the rows that the region points at. Stock makes a frame of the whole target."""
     table = region.table
     is_overridden = type(table).to_dataframe is not DynamicTable.to_dataframe
@@ -120,13 +114,13 @@ def _parse_rows(table: DynamicTable, key: object) -> Rows:
 
 
 def _is_list_of_names(item: object) -> TypeGuard[Sequence[str]]:
-    sequences = (list, tuple, np.ndarray, pd.Index)
+    sequences = (list, tuple, np.ndarray, Index)
     return isinstance(item, sequences) and all(isinstance(name, str) for name in item)
 
 
 def _with_all_rows(key: object) -> object:
     """Turn ``[names]`` into ``(slice(None), [names])``, and leave any other key as it is."""
-    if isinstance(key, (list, np.ndarray, pd.Index)) and getattr(key, "ndim", 1) == 1:
+    if isinstance(key, (list, np.ndarray, Index)) and getattr(key, "ndim", 1) == 1:
         return (slice(None), key) if len(key) and _is_list_of_names(key) else key
     return key
 
@@ -210,11 +204,7 @@ def reads_to_prefetch(
 
 
 def aligned_table_get(
-    original: AlignedGet[AlignedDynamicTable],
-    table: AlignedDynamicTable,
-    /,
-    item: object,
-    **kwargs: Any,
+    original: AlignedGet, table: AlignedDynamicTable, /, item: object, **kwargs: Any
 ) -> Any:
     """Let an aligned table take every key that a plain one does. Stock knows only a few."""
     if _is_category_key(item) or not is_fast_table(table):
@@ -235,26 +225,15 @@ def aligned_table_get(
         except KeyError:
             _check_column_of_category(table, item[1])
             raise
-    return _read_aligned(original, table, _parse_rows(table, item[0]), columns, kwargs)
-
-
-def _read_aligned(
-    original: AlignedGet[AlignedDynamicTable],
-    table: AlignedDynamicTable,
-    rows: Rows,
-    columns: object,
-    options: dict[str, Any],
-) -> Any:
-    """Read by the keys that stock refuses: several rows first, or a column without its category.
-
-    ``columns`` is ``(category, name)``, one or more categories, or one or more of the table's own.
-    """
+    # Stock refuses the rest: several rows first, or a column without its category. `columns` is
+    # (category, name), one or more categories, or one or more of the table's own columns.
+    rows = _parse_rows(table, item[0])
     if isinstance(columns, tuple) and len(columns) == 2 and columns[0] in _categories(table):
-        return DynamicTable.get(table.get_category(columns[0]), (rows, columns[1]), **options)
+        return DynamicTable.get(table.get_category(columns[0]), (rows, columns[1]), **kwargs)
     names = _as_names(columns)
     if names and all(name in table.category_tables for name in names):
-        return original(table, rows, **options)[columns]
-    return DynamicTable.get(table, (rows, columns), **options)
+        return original(table, rows, **kwargs)[columns]
+    return DynamicTable.get(table, (rows, columns), **kwargs)
 
 
 def aligned_table_get_category(

@@ -32,7 +32,10 @@ NO_PIECE, SEVERAL_PIECES = -1, -2
 
 
 class BrokenClock:
-    """Timestamps that are out of order. It tells their rate, and which piece has given times."""
+    """The clock of timestamps that are out of order, which cannot locate samples by itself.
+
+    It tells their rate, and which piece covers an interval. `PiecewiseClock` does the rest.
+    """
 
     def __init__(self, search: TimeSearch, disorder: Disorder, name: str) -> None:
         self.search, self.disorder, self.name = search, disorder, name

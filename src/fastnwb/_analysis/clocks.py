@@ -218,7 +218,7 @@ class TimestampClock:
 
     @cached_property
     def _sampling(self) -> Sampling:
-        return self._known if self._known else Sampling(self._excerpts, self._excerpts, self._name)
+        return self._known or Sampling(self._excerpts, self._excerpts, self._name)
 
     def _order_error(self) -> ValueError:
         return ValueError(

@@ -22,7 +22,7 @@ ARRAY_BYTES = 120
 
 
 class SpikeTrains:
-    """The trains of the selected rows of a table of units, before any spike is read."""
+    """Where the spike times of the selected units are stored. Making it reads no spike."""
 
     def __init__(self, units: DynamicTable, rows: PositionKey | None) -> None:
         column = units.get("spike_times") if hasattr(units, "colnames") else None

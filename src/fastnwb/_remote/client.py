@@ -145,7 +145,8 @@ class Client:
                 options["proxy"] = _proxy_for(origin)
             is_encrypted = "https:" in f"{origin} {options.get('proxy')}"
             if is_encrypted and self._owns_connections and options.keys().isdisjoint(SSL_OPTIONS):
-                options["ssl"] = _ssl_context()
+                bundle = next(filter(None, map(os.environ.get, BUNDLE_VARIABLES)), None)
+                options["ssl"] = _ssl_context(bundle, os.environ.get("SSL_CERT_DIR"))
         return options | {"headers": headers}
 
     def _is_trusted(self, origin: URL) -> bool:
@@ -285,14 +286,9 @@ def _netrc_login(url: URL) -> tuple[str | None, str | None] | None:
     return None if entry is None else (entry[0], entry[2])
 
 
-def _ssl_context() -> ssl.SSLContext:
-    """A context that trusts the certificates that the environment names, or else the system's."""
-    bundle = next(filter(None, map(os.environ.get, BUNDLE_VARIABLES)), None)
-    return _load_certificates(bundle, os.environ.get("SSL_CERT_DIR"))
-
-
 @cache
-def _load_certificates(bundle: str | None, folder: str | None) -> ssl.SSLContext:
+def _ssl_context(bundle: str | None, folder: str | None) -> ssl.SSLContext:
+    """A context that trusts the certificates in that file and folder, or else the system's."""
     if bundle and os.path.isdir(bundle):
         bundle, folder = None, bundle
     try:

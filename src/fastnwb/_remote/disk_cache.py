@@ -38,7 +38,10 @@ Piece = bytes | ByteRange
 
 
 class DiskCache:
-    """The entries of one version of one file. Of its ``identity`` only a hash is stored."""
+    """The byte ranges of one version of one file that are kept on disk.
+
+    ``identity`` tells that version from all others. Only a hash of it is stored.
+    """
 
     def __init__(self, folder: Path, max_bytes: int, identity: Iterable[bytes]) -> None:
         self._root = folder / LAYOUT

@@ -46,14 +46,6 @@ class FileSystemTransport(Transport):
         # threads need a lock of their own.
         self._request_lock, self._thread_lock = asyncio.Lock(), threading.Lock()
 
-    @staticmethod
-    def is_served_by(scheme: str, package: str) -> bool:
-        """Whether the file system for ``scheme`` is that of ``package``.
-
-        A program may have registered another. Raises if the scheme's package is not installed.
-        """
-        return fsspec.get_filesystem_class(scheme).__module__.partition(".")[0] == package
-
     async def request(self, start: int, stop: int, silence_seconds: float) -> bytes:
         if self.version is None:
             return await self._look_up_version()
@@ -149,6 +141,14 @@ class FileSystemTransport(Transport):
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
+
+
+def uses_s3fs(scheme: str) -> bool:
+    """Whether s3fs is the file system for ``scheme``.
+
+    A program may have registered another. Raises if the scheme's package is not installed.
+    """
+    return fsspec.get_filesystem_class(scheme).__module__.partition(".")[0] == "s3fs"
 
 
 def _says_busy(error: BaseException | None) -> bool:

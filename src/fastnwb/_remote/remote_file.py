@@ -219,13 +219,13 @@ def _connect(url: str, options: Mapping[str, object], version: Version | None) -
             from fastnwb._remote.http import HTTPTransport
 
             return HTTPTransport(url, options, known)
-        from fastnwb._remote.file_systems import FileSystemTransport
+        from fastnwb._remote.file_systems import FileSystemTransport, uses_s3fs
     except ImportError as error:
         raise ImportError(
             f"opening a URL needs the extra fastnwb[remote] ({error}); "
             "install that, or run: pip install fsspec aiohttp"
         ) from None
-    if scheme in ("s3", "s3a") and FileSystemTransport.is_served_by(scheme, "s3fs"):
+    if scheme in ("s3", "s3a") and uses_s3fs(scheme):
         from fastnwb._remote.s3 import S3Transport
 
         return S3Transport(url, options, known)

@@ -76,8 +76,7 @@ def _retry_after_seconds(headers: Mapping[str, str]) -> float:
 
 def _server_time(headers: Mapping[str, str]) -> float:
     """The time by the server's clock, which need not agree with ours."""
-    now = _timestamp(headers.get("Date", ""))
-    return now if now else time.time()
+    return _timestamp(headers.get("Date", "")) or time.time()
 
 
 def _timestamp(text: str) -> float | None:

@@ -19,6 +19,9 @@ MAX_PAUSE_DOUBLINGS = 5
 # A server that needs more patience than this, in all, is better reported than waited for.
 MAX_PAUSES_SECONDS = 60.0
 
+# One attempt at a request. It takes the seconds of silence after which it is to give up.
+Attempt = Callable[[float], Awaitable[bytes]]
+
 
 class TransientError(Exception):
     """A fault that may be gone at the next attempt."""
@@ -132,15 +135,12 @@ class _RetryBudget:
 
 
 async def retrying(
-    name: str,
-    attempt: Callable[[float], Awaitable[bytes]],
-    slots: Slots,
-    drop_link: Callable[[object], None],
+    name: str, attempt: Attempt, slots: Slots, drop_link: Callable[[object], None]
 ) -> bytes:
     """Call ``attempt`` until it gives bytes, or the `_RetryBudget` is spent.
 
-    ``attempt`` takes the seconds of silence after which it is to give up. Before the last attempt,
-    ``drop_link`` is given the signed link that has just failed, so that a new one is asked for.
+    Before the last attempt, ``drop_link`` is given the signed link that has just failed, so that a
+    new one is asked for.
     """
     budget = _RetryBudget(name)
     while True:

@@ -6,7 +6,6 @@ Reading them from datasets restates pynwb's ``NWBFileMap`` and ``SubjectMap``.
 import re
 import time
 import warnings
-from collections.abc import Collection
 from datetime import datetime, timedelta, timezone
 
 from dateutil.parser import parse as parse_any_date
@@ -16,61 +15,48 @@ from pynwb import NWBFile
 from fastnwb._surveys.hdf5_objects import HDF5Object, HDF5Objects, NeedsPynwb, decoded
 
 SUBJECT_PREFIX = "subject."
+ROOT_FIELDS = (
+    "identifier", "session_description", "session_start_time", "timestamps_reference_time",
+    "file_create_date",
+)  # fmt: skip
+GENERAL_FIELDS = (
+    "session_id", "experimenter", "experiment_description", "institution", "lab", "keywords",
+    "related_publications", "protocol", "notes", "data_collection", "pharmacology", "slices",
+    "surgery", "virus", "source_script", "was_generated_by",
+)  # fmt: skip
+SUBJECT_FIELDS = (
+    "subject_id", "species", "strain", "genotype", "sex", "date_of_birth", "weight", "description",
+    "age",
+)  # fmt: skip
 # For each of pynwb's names: the path of the dataset, and its attribute if that holds the value.
 FIELDS: dict[str, tuple[str, str | None]] = {
-    **{
-        name: (name, None)
-        for name in (
-            "identifier", "session_description", "session_start_time",
-            "timestamps_reference_time", "file_create_date",
-        )
-    },
-    **{
-        name: (f"general/{name}", None)
-        for name in (
-            "session_id", "experimenter", "experiment_description", "institution", "lab",
-            "keywords", "related_publications", "protocol", "notes", "data_collection",
-            "pharmacology", "slices", "surgery", "virus", "source_script", "was_generated_by",
-        )
-    },
+    **{name: (name, None) for name in ROOT_FIELDS},
+    **{name: (f"general/{name}", None) for name in GENERAL_FIELDS},
     "source_script_file_name": ("general/source_script", "file_name"),
     "stimulus_notes": ("general/stimulus", None),
-    **{
-        SUBJECT_PREFIX + name: (f"general/subject/{name}", None)
-        for name in (
-            "subject_id", "species", "strain", "genotype", "sex", "date_of_birth", "weight",
-            "description", "age",
-        )
-    },
+    **{SUBJECT_PREFIX + name: (f"general/subject/{name}", None) for name in SUBJECT_FIELDS},
     "subject.age__reference": ("general/subject/age", "reference"),
-}  # fmt: skip
+}
 DATE_FIELDS = (
     "session_start_time", "timestamps_reference_time", "file_create_date", "subject.date_of_birth",
 )  # fmt: skip
 LIST_FIELDS = (
     "experimenter", "related_publications", "file_create_date", "keywords", "was_generated_by",
 )  # fmt: skip
+# The paths to fetch ahead from a URL, for the fields.
 FIELD_PATTERNS = ("*", "general/*", "general/subject/*")
 # From this version of the schema on, an age is counted from birth unless the file says otherwise.
 AGE_FROM_BIRTH_VERSION = [2, 6]
 
 
-def fields_from_containers(nwb: NWBFile, names: Collection[str]) -> dict[str, object]:
-    def field(name: str) -> object:
-        owner = nwb.fields.get("subject") if name.startswith(SUBJECT_PREFIX) else nwb
-        return _plain(getattr(owner, name.removeprefix(SUBJECT_PREFIX), None))
-
-    return {name: field(name) for name in names}
+def field_from_containers(nwb: NWBFile, name: str) -> object:
+    """One field of the session as pynwb has it, with a tuple for a list and None if missing."""
+    owner = nwb.fields.get("subject") if name.startswith(SUBJECT_PREFIX) else nwb
+    return _plain(getattr(owner, name.removeprefix(SUBJECT_PREFIX), None))
 
 
-def fields_from_hdf5(objects: HDF5Objects, names: Collection[str]) -> dict[str, object]:
-    """What `fields_from_containers` would give. Raises `NeedsPynwb` for an unusual file."""
-    reader = _FieldReader(objects)
-    return {name: reader.field(name) for name in names}
-
-
-class _FieldReader:
-    """Reads fields from their datasets."""
+class FieldReader:
+    """Reads the fields of a session straight from the datasets of an HDF5 file."""
 
     def __init__(self, objects: HDF5Objects) -> None:
         self._objects = objects
@@ -78,6 +64,7 @@ class _FieldReader:
         self._names_in: dict[str, set[str]] = {}
 
     def field(self, name: str) -> object:
+        """What `field_from_containers` would give. Raises `NeedsPynwb` for an unusual file."""
         value = self._stored_value(name)
         if value is None:
             return self._default(name)
@@ -87,9 +74,10 @@ class _FieldReader:
             return _parse_dates(name, value)
         if name == "subject.weight" and isinstance(value, float):
             return f"{value} kg"
-        return None if (name, value) == ("subject.age__reference", "unspecified") else value
+        return None if name == "subject.age__reference" and value == "unspecified" else value
 
     def _default(self, name: str) -> object:
+        """The value that pynwb gives a field that the file lacks."""
         if name == "timestamps_reference_time":
             return self.field("session_start_time")
         if name == "subject.age__reference" and self._exists("general/subject"):
@@ -99,6 +87,7 @@ class _FieldReader:
         return None
 
     def _stored_value(self, name: str) -> object:
+        """The value of a field as it is stored, or None if the file lacks it."""
         path, attribute = FIELDS[name]
         dataset = self._objects.open(self._objects.root, path) if self._exists(path) else None
         if dataset is None or not dataset.is_dataset:
@@ -116,32 +105,34 @@ class _FieldReader:
         return value[0]
 
     def _read(self, dataset: HDF5Object) -> object:
+        """All that a dataset holds, with tuples for arrays and text for bytes."""
         shape = self._objects.description(dataset).shape
         if shape is None:
             raise NeedsPynwb
         return _plain(self._objects.array(dataset)) if shape else self._objects.scalar(dataset)
 
     def _exists(self, path: str) -> bool:
+        """Whether the file has a link at this path, which has no leading slash."""
         parent, _, name = path.rpartition("/")
         if parent not in self._names_in:
             self._names_in[parent] = self._list_group(parent)
         return name in self._names_in[parent]
 
     def _list_group(self, path: str) -> set[str]:
-        objects, group = self._objects, self._objects.root
+        """The names in a group, and none if there is no such group. The root's path is ""."""
+        group = self._objects.root
         if path:
-            found = objects.group(objects.root, path) if self._exists(path) else None
+            found = self._objects.group(group, path) if self._exists(path) else None
             if found is None:
                 return set()
             group = found
             group.check_one_name()
-        # An extension's type of file or of subject may have its own defaults and dates.
-        if (
-            group.address is None
-            or str(objects.attributes(group).get("namespace", "core")) != "core"
-        ):
+        if group.address is None:
             raise NeedsPynwb
-        return {link.name.decode() for link in objects.links(group)}
+        # An extension's type of file or of subject may have its own defaults and dates.
+        if str(self._objects.attributes(group).get("namespace", "core")) != "core":
+            raise NeedsPynwb
+        return set(self._objects.links(group))
 
 
 def _plain(value: object) -> object:

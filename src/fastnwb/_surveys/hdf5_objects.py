@@ -13,7 +13,7 @@ from hdmf.utils import StrDataset
 from fastnwb._hdf5.dataset import adopt_dataset
 from fastnwb._hdf5.file_info import FileInfo
 from fastnwb._hdf5.metadata.decoding import DatasetDescription, MetadataReader, read_scalar
-from fastnwb._hdf5.metadata.handles import Link, ObjectID, address_of, links_of
+from fastnwb._hdf5.metadata.handles import ObjectID, address_of, links_of
 from fastnwb._hdf5.metadata.parsing import ObjectHeader
 from fastnwb._hdf5.prefetch.objects import prefetch_all
 from fastnwb._reopening.read_only import ReadOnlyFile
@@ -25,7 +25,7 @@ class NeedsPynwb(Exception):
 
 
 class NeedsWholeFile(NeedsPynwb):
-    """As `NeedsPynwb`, where the meaning also depends on objects elsewhere in the file."""
+    """pynwb has to build the whole file, since the meaning depends on objects elsewhere in it."""
 
 
 class HDF5Object(NamedTuple):
@@ -40,7 +40,7 @@ class HDF5Object(NamedTuple):
         return isinstance(self.handle, h5d.DatasetID)
 
     def check_one_name(self) -> None:
-        """hdmf names an object with several hard links after the first that it comes by."""
+        """Refuse an object with several hard links, as hdmf names it after the first it meets."""
         if h5g.get_objinfo(self.handle).nlink > 1:
             raise NeedsWholeFile
 
@@ -69,24 +69,30 @@ class HDF5Objects:
         return HDF5Object(handle, None, None)
 
     def _describe(self, handle: ObjectID) -> HDF5Object:
+        """Add its address and its header to the handle of an object in this file."""
         address = address_of(handle)
         return HDF5Object(handle, address, self._metadata.header(address))
 
     def group(self, parent: HDF5Object, path: str) -> HDF5Object | None:
+        """The group at a path below ``parent``, or None if no group is there."""
         found = self.open(parent, path)
         return found if found and isinstance(found.handle, h5g.GroupID) else None
 
-    def links(self, group: HDF5Object) -> list[Link]:
-        return links_of(group.handle)
+    def links(self, group: HDF5Object) -> dict[str, int | None]:
+        """The names in a group, each with the address of its object if it is a hard link."""
+        return {link.name.decode(): link.address for link in links_of(group.handle)}
 
     def attributes(self, item: HDF5Object) -> dict[str, object]:
+        """The attributes of an object, with text for bytes."""
         values = self._metadata.attributes(item.header, lambda: item.handle)
         return {name: decoded(value) for name, value in values.items()}
 
     def description(self, dataset: HDF5Object) -> DatasetDescription:
+        """The dtype and the shape of a dataset."""
         return self._metadata.describe(dataset.handle, dataset.header)
 
     def scalar(self, dataset: HDF5Object) -> object:
+        """The value of a dataset without dimensions."""
         return decoded(read_scalar(dataset.handle, self.description(dataset).dtype))
 
     def array(self, dataset: HDF5Object) -> h5py.Dataset:

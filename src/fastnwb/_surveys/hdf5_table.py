@@ -39,15 +39,21 @@ class _Dataset(NamedTuple):
 
 
 class _Column(NamedTuple):
+    """The datasets of one column, and what kind of column they make."""
+
     # Its values, and then its indexes from the inside out.
     levels: list[HDF5Object]
+    # Whether it has one number, boolean or text for each row.
     is_scalar: bool
     is_region: bool
     needs_pynwb: bool
 
 
 class HDF5Table:
-    """A `SurveyedTable` of a group. ``pynwb_table`` builds it with pynwb, should that be needed."""
+    """A table that is read from the datasets of its group, with the results of `PynwbTable`.
+
+    ``pynwb_table`` builds the same table with pynwb, and is called only for an unusual column.
+    """
 
     def __init__(
         self,
@@ -58,7 +64,8 @@ class HDF5Table:
     ) -> None:
         self._objects, self._path, self._pynwb_table = objects, path, pynwb_table
         attributes = objects.attributes(group)
-        namespace, names = str(attributes.get("namespace")), _names(attributes.get("colnames"))
+        namespace = str(attributes.get("namespace"))
+        names = _names(attributes.get("colnames"))
         self._is_extension = namespace not in STANDARD_NAMESPACES
         # An extension that the program has imported may have a class with rules of its own.
         has_own_class = self._is_extension and namespace in pynwb.available_namespaces()
@@ -90,8 +97,8 @@ class HDF5Table:
     def _typed_datasets(self, group: HDF5Object) -> dict[str, _Dataset]:
         """The datasets that hdmf makes containers of, by name."""
         datasets = {}
-        for link in self._objects.links(group):
-            item = self._objects.open(group, link.name.decode())
+        for name, address in self._objects.links(group).items():
+            item = self._objects.open(group, name)
             if item is None:
                 continue
             attributes = self._objects.attributes(item)
@@ -100,32 +107,30 @@ class HDF5Table:
                     raise NeedsPynwb
                 continue
             item.check_one_name()
-            if link.address is None:  # hdmf names a linked column after the link's target
+            if address is None:  # hdmf names a linked column after the link's target
                 raise NeedsPynwb
             if "neurodata_type" in attributes and "namespace" in attributes:
-                datasets[link.name.decode()] = _typed_dataset(item, attributes)
+                datasets[name] = _typed_dataset(item, attributes)
         return datasets
 
     def _lists_integers(self, dataset: HDF5Object) -> bool:
+        """Whether the dataset is a vector of integers."""
         dtype, shape, _, _ = self._objects.description(dataset)
         return dtype.kind in "iu" and len(shape or ()) == 1
 
     def _column(self, levels: list[_Dataset]) -> _Column:
+        """Classify a column by its datasets, which are its values and then its indexes."""
         values, *indexes = levels
         dtype, shape, _, _ = self._objects.description(values.item)
-        is_flat, is_region = (
-            len(shape or ()) == len(levels) == 1,
-            values.type == "DynamicTableRegion",
-        )
-        is_number, is_text = dtype.kind in "biufc", h5py.check_string_dtype(dtype) is not None
+        is_flat = len(shape or ()) == 1 and not indexes
+        is_region = values.type == "DynamicTableRegion"
+        is_number = dtype.kind in "biufc"
+        is_text = h5py.check_string_dtype(dtype) is not None
         is_reference = h5py.check_ref_dtype(dtype) is h5py.Reference
         # The schema of an extension may make dates of a text column.
         is_plain = is_number or (is_text and not self._is_extension) or (is_reference and is_flat)
-        needs_pynwb = (
-            not (is_plain and shape)
-            or values.type != "VectorData"
-            or not all(self._lists_integers(index.item) for index in indexes)
-        )
+        has_plain_values = is_plain and bool(shape) and values.type == "VectorData"
+        needs_pynwb = not (has_plain_values and all(self._lists_integers(i.item) for i in indexes))
         is_scalar = is_flat and (is_number or is_text) and not is_region
         return _Column([level.item for level in levels], is_scalar, is_region, needs_pynwb)
 
@@ -138,10 +143,12 @@ class HDF5Table:
         return self._through_pynwb().spelling_hint(name) if self._starts_with_region(name) else None
 
     def _starts_with_region(self, name: str) -> bool:
+        """Whether the name leads through a region, as "electrodes.location" does."""
         regions = (region for region, column in self._columns.items() if column.is_region)
         return any(name.startswith(f"{region}.") for region in regions)
 
     def _through_pynwb(self) -> PynwbTable:
+        """The same table as pynwb builds it."""
         table = self._pynwb_table()
         if table is None:
             raise OSError(f"pynwb does not take '{self._path}' for a table")
@@ -156,7 +163,8 @@ class HDF5Table:
         outermost = [self._ids, *(levels[-1] for levels in plain.values())]
         if any(len(data) != len(self._ids) for data in outermost):
             raise OSError(f"the columns of table '{self._path}' differ in length")
-        if ids_reader := reader_of(self._ids):
+        ids_reader = reader_of(self._ids)
+        if ids_reader:
             axis = axis_of_rows(rows, len(self._ids))
             readers = (reader_of(unwrap(data)) for data in outermost)
             ids_reader.prefetch((reader, axis) for reader in readers if reader)
@@ -170,6 +178,7 @@ class HDF5Table:
         return frames.from_cells(ids, cells)
 
     def _read_column(self, name: str, levels: list[h5py.Dataset], rows: slice | Indices) -> object:
+        """The cells of an ordinary column. hdmf's own classes cut up a ragged one."""
         install_patches()
         values, *indexes = levels
         if not indexes:
@@ -183,6 +192,7 @@ class HDF5Table:
 
 
 def _typed_dataset(item: HDF5Object, attributes: dict[str, object]) -> _Dataset:
+    """Find a dataset's type and, for an index, its target."""
     type_name, namespace = str(attributes["neurodata_type"]), str(attributes["namespace"])
     if type_name not in KNOWN_TYPES or namespace not in STANDARD_NAMESPACES:
         if "target" in attributes or "table" in attributes:  # perhaps an index or a region

@@ -99,7 +99,8 @@ def read_table(
     caller = sys._getframe(1)
     scope = ChainMap(caller.f_locals, caller.f_globals)
     query = None if where is None else parse_query(where, scope)
-    wanted, fields = _as_names("columns", columns), _as_names("session", session) or []
+    wanted = _as_names("columns", columns)
+    fields = _as_names("session", session) or []
     unknown = [name for name in fields if name not in FIELDS]
     if unknown:
         raise KeyError(f"a session has no {unknown}; its fields are: {', '.join(FIELDS)}")
@@ -108,28 +109,31 @@ def read_table(
     results = run_on_files(task, list_files(files), storage_options, errors, executor)
     _warn_of_missing_tables(table, results)
     found = [(name, result) for name, result in results if result is not None]
-    _check_names(table, [result for _, result in found])
+    file_rows = [result for _, result in found]
+    all_columns = list(dict.fromkeys(name for rows in file_rows for name in rows.all_columns))
+    _check_names(table, file_rows, all_columns)
 
     # A query's meaning can depend on the dtypes that its columns have once they are joined.
-    joined_dtypes = _joined_dtypes([result for _, result in found])
+    joined_dtypes = _joined_dtypes(file_rows)
     repeated = [name for name, result in found if result.needs_repeating(joined_dtypes)]
     task = replace(task, joined_dtypes=joined_dtypes)
     again = dict(run_on_files(task, repeated, storage_options, errors, executor))
+    # A file that was skipped the second time is left out.
     final = [(name, again.get(name) if name in repeated else result) for name, result in found]
 
     frames = [(name, result.frame) for name, result in final if result and result.frame is not None]
     joined = _join(frames, wanted, fields)
-    others = dict.fromkeys(name for _, result in found for name in result.all_columns)
-    if wanted is None and others and list(joined.columns) == fields:
+    if wanted is None and all_columns and list(joined.columns) == fields:
         warnings.warn(
             f"no column of '{table}' has one number, boolean or text for each row, so none was "
-            f"read; name the ones that you want in columns=, out of: {', '.join(others)}",
+            f"read; name the ones that you want in columns=, out of: {', '.join(all_columns)}",
             stacklevel=2,
         )
     return joined
 
 
 def _as_names(argument: str, given: str | Iterable[str] | None) -> list[str] | None:
+    """The distinct names in an argument that takes one name or several."""
     if given is None:
         return None
     names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
@@ -148,9 +152,10 @@ class _FileRows:
     # The names that were taken for columns, and those taken for fields of the session.
     used_columns: set[str]
     used_fields: set[str]
-    # The dtypes that the query was evaluated with, and which of those were guessed.
+    # The dtypes of the query's columns that the file has.
+    stored_dtypes: dict[str, Dtype] = field(default_factory=dict)
+    # The dtypes that the query was evaluated with, which include guesses for the other columns.
     query_dtypes: dict[str, Dtype] = field(default_factory=dict)
-    absent: set[str] = field(default_factory=set)
     # None if the query failed with those dtypes.
     frame: pd.DataFrame | None = None
 
@@ -179,7 +184,8 @@ class _ReadRows:
     @property
     def prefetch_patterns(self) -> Sequence[str]:
         names = [*self.fields, *(self.query.names if self.query else ())]
-        return (f"{self.path}/**", *(FIELD_PATTERNS if FIELDS.keys() & names else ()))
+        for_fields = FIELD_PATTERNS if FIELDS.keys() & names else ()
+        return (f"{self.path}/**", *for_fields)
 
     def __call__(self, file: SurveyedFile, name: str) -> _FileRows | None:
         table = file.table(self.path)
@@ -196,7 +202,7 @@ class _ReadRows:
             if len(operands):
                 self.query.check_cells(operands)
                 result.query_dtypes = self.query.own_dtypes(operands)
-                result.absent = set(self.query.names) - set(operands.columns)
+                result.stored_dtypes = {str(key): dtype for key, dtype in operands.dtypes.items()}
                 try:
                     rows = self.query.matching_rows(operands, printable(name), self.joined_dtypes)
                 except QueryError:
@@ -237,6 +243,7 @@ def _add_constants(frame: pd.DataFrame, constants: Mapping[str, object]) -> None
 
 
 def _warn_of_missing_tables(table: str, results: list[tuple[str, _FileRows | None]]) -> None:
+    """Name in one warning all the files that lack the table."""
     lacking = [printable(name) for name, result in results if result is None]
     if lacking:
         message = f"{len(lacking)} of {len(results)} files have no table '{table}': "
@@ -245,18 +252,14 @@ def _warn_of_missing_tables(table: str, results: list[tuple[str, _FileRows | Non
         warnings.warn(message, stacklevel=3)
 
 
-def _check_names(table: str, results: list[_FileRows]) -> None:
+def _check_names(table: str, results: list[_FileRows], all_columns: list[str]) -> None:
     """Refuse a name that no file has, and one that means two things."""
-    unknown = sorted(
-        set.intersection(*(set(result.unknown) for result in results)) if results else ()
-    )
+    lacked = {name for result in results for name in result.unknown}
+    unknown = sorted(lacked.intersection(*(result.unknown for result in results)))
     if unknown:
-        present = dict.fromkeys(name for result in results for name in result.all_columns)
         hints = dict.fromkeys(result.unknown[name] for result in results for name in unknown)
-        message = (
-            f"no file's table '{table}' has {', '.join(map(repr, unknown))}; "
-            f"there are: {', '.join(('id', *present))}"
-        )
+        asked, present = ", ".join(map(repr, unknown)), ", ".join(["id", *all_columns])
+        message = f"no file's table '{table}' has {asked}; there are: {present}"
         raise KeyError(". ".join([message, *filter(None, hints)]))
     columns = {name for result in results for name in result.used_columns}
     both = sorted(columns & {name for result in results for name in result.used_fields})
@@ -269,13 +272,9 @@ def _check_names(table: str, results: list[_FileRows]) -> None:
 
 def _joined_dtypes(results: list[_FileRows]) -> dict[str, Dtype]:
     """The dtypes that ``pd.concat`` would give the columns that the query mentions."""
-    distinct = {
-        frozenset(item for item in result.query_dtypes.items() if item[0] not in result.absent)
-        for result in results
-        if result.query_dtypes
-    }
+    distinct = {frozenset(rows.stored_dtypes.items()) for rows in results if rows.query_dtypes}
     if len(distinct) < 2:
-        return dict(*distinct)
+        return dict(distinct.pop()) if distinct else {}
     samples = [
         pd.DataFrame({name: pd.Series([0]).astype(dtype) for name, dtype in dtypes}, index=[0])
         for dtypes in distinct
@@ -290,10 +289,13 @@ def _join(
     seen = dict.fromkeys(name for _, frame in found for name in frame if name not in fields)
     order = [*(seen if columns is None else columns), *fields]
     # A frame without rows, or a column without values, would have a say in the dtypes.
-    found = [(name, frame) for name, frame in found if len(frame)] or found[:1]
+    with_rows = [(name, frame) for name, frame in found if len(frame)]
+    found = with_rows if with_rows else found[:1]
     frames = [frame for _, frame in found]
     if fields:
-        frames = [f.drop(columns=[name for name in fields if f[name].isna().all()]) for f in frames]
+        for number, frame in enumerate(frames):
+            without_values = [name for name in fields if frame[name].isna().all()]
+            frames[number] = frame.drop(columns=without_values)
     joined = pd.concat(frames) if frames else pd.DataFrame(index=np.zeros(0, np.int64))
     file_codes, names = pd.factorize(pd.Index([name for name, _ in found]), sort=True)
     id_codes, ids = pd.factorize(joined.index, sort=True)

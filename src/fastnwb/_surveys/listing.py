@@ -35,6 +35,7 @@ def list_files(files: Files) -> list[str]:
 
 
 def _expand_user(path: str) -> str:
+    """The path with a leading "~" expanded, unless a file really has that name."""
     return os.path.expanduser(path) if path[:1] == "~" and not os.path.lexists(path) else path
 
 

@@ -16,14 +16,14 @@ from pynwb import NWBFile
 
 from fastnwb._arrays.protocols import reader_of
 from fastnwb._selection.axes import Array, Indices
-from fastnwb._surveys.fields import fields_from_containers
+from fastnwb._surveys.fields import field_from_containers
 from fastnwb._tables import frames
 from fastnwb._tables.regions import has_column, region_of, unknown_column_message
 from fastnwb._tables.tables import reads_to_prefetch
 
 
 class PynwbFile:
-    """A `SurveyedFile` of the containers that ``io`` has read."""
+    """A file or a store whose fields and tables come from the containers that ``io`` has read."""
 
     def __init__(self, io: HDMFIO, nwb: Container) -> None:
         if not isinstance(nwb, NWBFile):
@@ -31,9 +31,11 @@ class PynwbFile:
         self._manager, self._nwb = io.manager, nwb
 
     def fields(self, names: Collection[str]) -> dict[str, object]:
-        return fields_from_containers(self._nwb, names)
+        """Fields of the session as pynwb has them, with tuples for lists and None for missing."""
+        return {name: field_from_containers(self._nwb, name) for name in names}
 
     def table(self, path: str) -> "PynwbTable | None":
+        """The table at an absolute path, or None if no table is there."""
         group = self._manager.get_builder(self._nwb)
         for name in filter(None, path.split("/")):
             group = group.links[name].builder if name in group.links else group.groups.get(name)
@@ -46,21 +48,27 @@ class PynwbFile:
 
 
 class PynwbTable:
-    """A `SurveyedTable` of a ``DynamicTable``. A category's columns are ``category.column``."""
+    """A table that is read through its ``DynamicTable``.
+
+    The columns of an aligned table's categories are named ``category.column``.
+    """
 
     def __init__(self, table: DynamicTable, manager: BuildManager) -> None:
         self._table, self._manager = table, manager
         self._categories: dict[str, DynamicTable] = getattr(table, "category_tables", {})
         self._paths_by_id: dict[int, str] = {}
+        # Each column, and whether it has one number, boolean or text for each row.
         self.is_scalar = {name: _is_scalar(table, name) for name in table.colnames}
         for category, inner in self._categories.items():
             for name in inner.colnames:
                 self.is_scalar.setdefault(f"{category}.{name}", _is_scalar(inner, name))
 
     def has_column(self, name: str) -> bool:
+        """Whether `read` takes the name, which may also be "id" or follow a region."""
         return has_column(*self._locate(name))
 
     def spelling_hint(self, name: str) -> str | None:
+        """For an unknown name that leads into a region, the columns of the table there."""
         table, inner = self._locate(name)
         head = inner.partition(".")[0]
         leads_on = head in table.colnames and region_of(DynamicTable.get(table, head)) is not None
@@ -76,7 +84,9 @@ class PynwbTable:
         return self._table, name
 
     def read(self, rows: slice | Indices, names: list[str]) -> pd.DataFrame:
-        if reader := reader_of(self._table.id.data):
+        """Those cells as a frame that outlives the file, with paths in place of references."""
+        reader = reader_of(self._table.id.data)
+        if reader:
             reader.prefetch(reads_to_prefetch(self._table, rows, names))
         ids = np.asarray(self._table.id[rows])
         cells = {name: ids if name == "id" else self.cells(name, rows) for name in names}
@@ -110,16 +120,16 @@ class PynwbTable:
             return None
         distinct, inverse = np.unique(np.concatenate(numbers), return_inverse=True)
         target = region.table.get(distinct.astype(np.int64), df=True, index=False)
-        return frames.slices(
-            self._frame_with_paths(target).iloc[inverse], offsets[:-1], offsets[1:]
-        )
+        joined = self._frame_with_paths(target).iloc[inverse]
+        return frames.slices(joined, offsets[:-1], offsets[1:])
 
     def _with_paths(self, value: object) -> object:
         """The value with a path in place of each container, which would keep the file alive."""
         if isinstance(value, (np.ndarray, np.void)):
             return self._array_with_paths(np.array(value))[()] if value.dtype.hasobject else value
         if isinstance(value, (list, tuple)):
-            return (list if isinstance(value, list) else tuple)(map(self._with_paths, value))
+            items = [self._with_paths(item) for item in value]
+            return items if isinstance(value, list) else tuple(items)
         if isinstance(value, pd.DataFrame):
             return self._frame_with_paths(value)
         if isinstance(value, AbstractContainer):
@@ -130,6 +140,7 @@ class PynwbTable:
         return value
 
     def _array_with_paths(self, values: Array) -> Array:
+        """`_with_paths` for an array of objects. A structured array is changed in place."""
         if values.dtype.names is not None:
             for field in values.dtype.names:
                 if values.dtype[field].hasobject:
@@ -141,6 +152,7 @@ class PynwbTable:
         return cells.reshape(values.shape)
 
     def _frame_with_paths(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A copy of the frame, with a path in place of each container."""
         frame = frame.copy()
         for position, dtype in enumerate(frame.dtypes):
             if dtype == np.dtype(object):
@@ -151,9 +163,8 @@ class PynwbTable:
 def _is_scalar(table: DynamicTable, name: str) -> bool:
     """Whether the column has one number, boolean or text for each row."""
     column = DynamicTable.get(table, name)
-    if isinstance(column, (VectorIndex, DynamicTableRegion)) or isinstance(
-        column.data, HDMFDataset
-    ):
+    is_indirect = isinstance(column, (VectorIndex, DynamicTableRegion))
+    if is_indirect or isinstance(column.data, HDMFDataset):
         return False
     # hdmf does not wrap a dataset of references that has no elements.
     dtype = np.dtype(getattr(column.data, "dtype", object))

@@ -51,6 +51,7 @@ class Operand(NamedTuple):
 
     @property
     def accessor(self) -> str:
+        """The first attribute after the name, such as "str", or "" if there is none."""
         return self.suffix[1:].partition(".")[0]
 
     @property
@@ -63,7 +64,7 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True)
 class Query:
-    """A query with its variables. Picklable if they are.
+    """A parsed ``where``, with the variables that it uses. It can be pickled if they can.
 
     ``given`` is the user's text. In ``expression``, ``operands[i]`` is written as ``c{i}``, so
     ``peak.time.abs() > @limit`` becomes ``c0.abs ( ) > @limit``.
@@ -123,6 +124,7 @@ class Query:
                 )
 
     def _evaluate(self, columns: pd.DataFrame, dtypes: Sequence[Dtype], file: str) -> Indices:
+        """The positions of the rows that match, with one of ``dtypes`` for each operand."""
         try:
             operands = {
                 f"c{number}": _values(operand, columns, dtypes[number])
@@ -151,6 +153,7 @@ def keeps_dtype(dtype: Dtype) -> bool:
 
 
 def _values(operand: Operand, columns: pd.DataFrame, dtype: Dtype) -> "pd.Series[Any]":
+    """The column that pandas is given for an operand, converted to ``dtype``."""
     if operand.name not in columns:
         return pd.Series(np.nan, columns.index).astype(dtype)
     column = columns[operand.name]
@@ -169,15 +172,17 @@ def parse_query(given: str, scope: Mapping[str, object]) -> Query:
         words, quoted_names = _words(given)
         for clause in _clauses(words):
             for word, operand in _with_operands(clause, quoted_names, scope):
-                expression.append(word if operand is None else f"c{len(operands)}{operand.suffix}")
-                operands += [operand] if operand else []
+                if operand is not None:
+                    word = f"c{len(operands)}{operand.suffix}"
+                    operands.append(operand)
+                expression.append(word)
+        # Without the "@" of its variables, a query is Python.
         ast.parse(" ".join(word.removeprefix("@") or word for word in expression), mode="eval")
     except (SyntaxError, tokenize.TokenError) as error:
         raise QueryError(f"cannot evaluate where={given!r}: {error.args[0]}") from error
     names = (word[1:].partition(".")[0] for word in words if _is_variable(word))
-    return Query(
-        given, " ".join(expression), tuple(operands), {name: scope[name] for name in names}
-    )
+    variables = {name: scope[name] for name in names}
+    return Query(given, " ".join(expression), tuple(operands), variables)
 
 
 def _with_operands(
@@ -186,9 +191,8 @@ def _with_operands(
     """Each word of a clause, with an `Operand` if it names a column."""
     values = [_value_of(word, scope) for word in clause]
     has_text, has_bytes = _holds(values, str), _holds(values, bytes)
-    is_condition = (
-        sum(word not in (*LOGICAL_OPERATORS, "not", "~", "(", ")") for word in clause) == 1
-    )
+    terms = [word for word in clause if word not in (*LOGICAL_OPERATORS, "not", "~", "(", ")")]
+    is_condition = len(terms) == 1
     for word, next_word in pairwise([*clause, ""]):
         name, suffix = _split_column(word, next_word, quoted_names)
         as_text = has_text or suffix.startswith(".str.")
@@ -197,6 +201,7 @@ def _with_operands(
 
 
 def _is_variable(word: str) -> bool:
+    """Whether the word is one like "@limit". A lone "@" multiplies matrices."""
     return word.startswith("@") and word != "@"
 
 
@@ -205,8 +210,13 @@ def _words(query: str) -> tuple[list[str], dict[str, str]]:
 
     A name in backticks is replaced by an identifier. The second result gives the name for each.
     """
-    lines, quoted_names = io.StringIO(query.strip()).readlines(), dict[str, str]()
-    while backtick := next((token for token in _tokens(lines) if token.string == "`"), None):
+    lines = io.StringIO(query.strip()).readlines()
+    quoted_names: dict[str, str] = {}
+    while True:
+        # What stands in backticks need not be Python, so tokenizing starts anew after each pair.
+        backtick = next((token for token in _tokens(lines) if token.string == "`"), None)
+        if backtick is None:
+            break
         row, column = backtick.start[0] - 1, backtick.start[1]
         quoted = _BACKTICK_QUOTED.match(lines[row], column)
         if quoted is None:
@@ -228,6 +238,7 @@ def _words(query: str) -> tuple[list[str], dict[str, str]]:
 
 
 def _tokens(lines: list[str]) -> Iterator[tokenize.TokenInfo]:
+    """Python's tokens of the lines, made only as they are asked for."""
     return tokenize.generate_tokens(io.StringIO("".join(lines)).readline)
 
 

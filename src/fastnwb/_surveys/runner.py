@@ -4,12 +4,11 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
 from functools import partial
-from typing import Literal, Protocol, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from fastnwb._errors import cause_of
 from fastnwb._surveys.queries import QueryError
@@ -36,8 +35,7 @@ class FileTask(Protocol[Result]):
     def __call__(self, file: SurveyedFile, name: str) -> Result: ...
 
 
-@dataclass(frozen=True)
-class _Skipped:
+class _Skipped(NamedTuple):
     """The outcome for a file that could not be read, under ``errors="skip"``."""
 
     message: str
@@ -66,14 +64,8 @@ def run_on_files(
     ]
     # h5py has one lock, so threads gain only where they wait for the network.
     use_threads = sum(map(is_url, names)) > 1
-    outcomes: dict[int, Result | _Skipped] = {}
-    with (
-        closing(_as_finished(calls, executor, use_threads)) as finished,
-        _progress_bar(len(names)) as advance,
-    ):
-        for number, outcome in finished:
-            outcomes[number] = outcome
-            advance()
+    with closing(_as_finished(calls, executor, use_threads)) as finished:
+        outcomes = dict(_with_progress_bar(finished, len(names)))
     ordered = [(name, outcomes[number]) for number, name in enumerate(names)]
     skipped = [outcome.message for _, outcome in ordered if isinstance(outcome, _Skipped)]
     if skipped:
@@ -87,14 +79,15 @@ def _as_finished(
 ) -> Generator[tuple[int, Result], None, None]:
     """The number and the result of each call as it ends. Closing this cancels the others."""
     if executor is None and not use_threads:
-        yield from ((number, call()) for number, call in enumerate(calls))
+        yield from enumerate(call() for call in calls)
         return
     with ExitStack() as stack:
         if executor is None:
             executor = ThreadPoolExecutor(URLS_IN_FLIGHT, "fastnwb-survey")
             stack.callback(executor.shutdown, wait=False)
         futures = {executor.submit(call): number for number, call in enumerate(calls)}
-        stack.callback(lambda: [future.cancel() for future in futures])
+        for future in reversed(futures):  # so the next to start is the first to be cancelled
+            stack.callback(future.cancel)
         for future in as_completed(futures):
             yield futures[future], future.result()
 
@@ -102,6 +95,7 @@ def _as_finished(
 def _run(
     task: FileTask[Result], location: str, name: str, options: Mapping[str, object], errors: Errors
 ) -> Result | _Skipped:
+    """Open one file and run the task on it. An error is made to name the file."""
     try:
         with open_file(location, options, task.prefetch_patterns) as file:
             return task(file, name)
@@ -127,13 +121,10 @@ def _without_secrets(error: Exception, name: str) -> Exception:
     return error if redact(text) == text else OSError(redact(text))
 
 
-@contextmanager
-def _progress_bar(total: int) -> Iterator[Callable[[], object]]:
-    """Gives a function to call after each file. The bar shows only in a terminal or a notebook."""
+def _with_progress_bar(outcomes: Iterable[Result], total: int) -> Iterable[Result]:
+    """The same outcomes, with a bar that counts them if this is a terminal or a notebook."""
     if not ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())):
-        yield lambda: None
-        return
+        return outcomes
     from tqdm import tqdm
 
-    with tqdm(total=total, unit="file", delay=PROGRESS_AFTER_SECONDS, leave=False) as bar:
-        yield bar.update
+    return tqdm(outcomes, total=total, unit="file", delay=PROGRESS_AFTER_SECONDS, leave=False)

@@ -1,12 +1,10 @@
-"""What a survey needs of a file and of a table, and opening an HDF5 file or a store for that."""
+"""Open an HDF5 file or a Zarr store for a survey, and choose whether pynwb has to read it."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import cache
-from typing import Protocol
-
-import pandas as pd
+from typing import TypeAlias
 
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._opening.parts import METADATA_PATTERNS
@@ -14,39 +12,15 @@ from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.url_opening import is_nwb
 from fastnwb._reopening.read_only import ReadOnlyFile, open_store, read_fast
-from fastnwb._selection.axes import Indices
-from fastnwb._surveys.fields import fields_from_hdf5
+from fastnwb._surveys.fields import FieldReader
 from fastnwb._surveys.hdf5_objects import HDF5Objects, NeedsPynwb, NeedsWholeFile
 from fastnwb._surveys.hdf5_table import HDF5Table
-from fastnwb._surveys.pynwb_file import PynwbFile
+from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable
 from fastnwb._zarr.detection import NO_HDF5_FILE_ERRORS, has_remote_store, is_store
 
-
-class SurveyedTable(Protocol):
-    """One table of one file."""
-
-    @property
-    def is_scalar(self) -> dict[str, bool]:
-        """Each column, and whether it has one number, boolean or text for each row."""
-
-    def has_column(self, name: str) -> bool:
-        """Whether `read` takes the name, which may also be "id" or follow a region."""
-
-    def spelling_hint(self, name: str) -> str | None:
-        """For an unknown name that leads into a region, the columns of the table there."""
-
-    def read(self, rows: slice | Indices, names: list[str]) -> pd.DataFrame:
-        """Those cells as a frame that outlives the file, with paths in place of references."""
-
-
-class SurveyedFile(Protocol):
-    """One open file or store."""
-
-    def fields(self, names: Collection[str]) -> dict[str, object]:
-        """Fields of the session as pynwb has them, with tuples for lists and None for missing."""
-
-    def table(self, path: str) -> SurveyedTable | None:
-        """The table at an absolute path, or None if no table is there."""
+# The two classes of each pair have the same methods, which the pynwb one documents.
+SurveyedFile: TypeAlias = "HDF5File | PynwbFile"
+SurveyedTable: TypeAlias = HDF5Table | PynwbTable
 
 
 @contextmanager
@@ -60,7 +34,8 @@ def open_file(
         with open_store(location, options) as io:
             yield PynwbFile(io, read_fast(io))
         return
-    with closing(file), nullcontext() if file.remote is None else file.remote.reporting_faults():
+    reporting_faults = nullcontext() if file.remote is None else file.remote.reporting_faults()
+    with closing(file), reporting_faults:
         surveyed = HDF5File(file)  # first, since `is_nwb` would hide HDF5's error for a bad root
         if not is_nwb(file.file):
             raise OSError("it is no NWB file of version 2 or later")
@@ -90,8 +65,9 @@ class HDF5File:
         self._file, self._objects = file, HDF5Objects(file)
 
     def fields(self, names: Collection[str]) -> dict[str, object]:
+        reader = FieldReader(self._objects)
         try:
-            return fields_from_hdf5(self._objects, names)
+            return {name: reader.field(name) for name in names}
         except NeedsWholeFile:
             return self._build(None).fields(names)
         except NeedsPynwb:
@@ -111,6 +87,7 @@ class HDF5File:
             return pynwb_table() if is_typed else None
 
     def _build(self, only: list[str] | None) -> PynwbFile:
+        """Have pynwb build the file, with ``only`` as `FastNWBHDF5IO.read` takes it."""
         file = self._file
         if file.remote is not None:
             prefetch_objects(file.remote, METADATA_PATTERNS)

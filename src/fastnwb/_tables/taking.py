@@ -3,18 +3,8 @@
 import numpy as np
 
 from fastnwb._arrays.protocols import Indexable, reader_of
-from fastnwb._selection.axes import (
-    Array,
-    Axis,
-    Indices,
-    Runs,
-    Stride,
-    expand_runs,
-    from_indices,
-    from_runs,
-    offsets_of,
-    requested_indices,
-)
+from fastnwb._selection import axes
+from fastnwb._selection.axes import Array, Axis, Indices, Runs, Stride
 from fastnwb._selection.gather import gather
 from fastnwb._selection.keys import AxisKey
 from fastnwb._settings import settings
@@ -32,7 +22,7 @@ class RowSubset:
         self.array = array
         self._starts = spans[:, 0]
         # The row of the view at which each span starts, and how much later that row is stored.
-        self._offsets = offsets_of(spans[:, 1] - self._starts)
+        self._offsets = axes.offsets_of(spans[:, 1] - self._starts)
         self._shifts = self._starts - self._offsets[:-1]
         self.shape = (int(self._offsets[-1]), *array.shape[1:])
         self.dtype = array.dtype
@@ -58,15 +48,16 @@ class RowSubset:
         elif isinstance(rows, Stride):
             firsts, counts = rows.runs()
         else:
-            indices = requested_indices(rows)
-            return from_indices(indices + self._shifts[offsets.searchsorted(indices, "right") - 1])
+            indices = axes.requested_indices(rows)
+            shifts = self._shifts[offsets.searchsorted(indices, "right") - 1]
+            return axes.from_indices(indices + shifts)
         ends = firsts + counts
         first_spans = offsets.searchsorted(firsts, "right") - 1
         span_counts = np.maximum(offsets.searchsorted(ends) - first_spans, 0)
-        spans = expand_runs(first_spans, span_counts)
+        spans = axes.expand_runs(first_spans, span_counts)
         starts = np.maximum(firsts.repeat(span_counts), offsets[spans])
         stops = np.minimum(ends.repeat(span_counts), offsets[spans + 1])
-        return from_runs(starts + self._shifts[spans], stops - starts)
+        return axes.from_runs(starts + self._shifts[spans], stops - starts)
 
 
 def take_rows(
@@ -89,7 +80,7 @@ def take_rows(
     cover = rows.cover(0)
     runs = (as_array(data[int(i) : int(i + n)]) for i, n in zip(*cover.runs(), strict=True))
     values = np.concatenate([run if columns is None else run[:, columns].copy() for run in runs])
-    return values[cover.position_of(requested_indices(rows))]
+    return values[cover.position_of(axes.requested_indices(rows))]
 
 
 def _from_memory(data: Array, rows: Axis, columns: Rows | None) -> Array:
@@ -98,12 +89,12 @@ def _from_memory(data: Array, rows: Axis, columns: Rows | None) -> Array:
         columns = None
     if columns is None and isinstance(rows, Stride):
         return data[rows.source].copy()
-    axes: list[Axis] = [rows, *(Stride(0, length) for length in data.shape[1:])]
+    selection: list[Axis] = [rows, *(Stride(0, length) for length in data.shape[1:])]
     if columns is not None:
-        axes[1] = axis_of_rows(columns, data.shape[1])
-    values = np.empty([axis.count for axis in axes], data.dtype)
+        selection[1] = axis_of_rows(columns, data.shape[1])
+    values = np.empty([axis.count for axis in selection], data.dtype)
     if values.size:
-        gather(data, axes, values, settings.costs)
+        gather(data, selection, values, settings.costs)
     return values
 
 

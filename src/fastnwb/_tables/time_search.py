@@ -163,7 +163,10 @@ class TimeSearch:
     def _bisect(
         self, stretches: list[Stretch], values: Sought, right: bool, refusal: Refusal | None
     ) -> list[int]:
-        """Find each value in its stretch, as `bisect_left` does, or `bisect_right` if ``right``."""
+        """Find each value in its stretch, as `bisect_left` does, or `bisect_right` if ``right``.
+
+        A ``refusal`` is that of `find`, and does not go with ``right``.
+        """
         short: list[Stretch] = []
         while sum(s.high - s.low for s in stretches) > min(self._round_price, self.batch_times):
             long: list[Stretch] = []
@@ -181,8 +184,7 @@ class TimeSearch:
             if refusal and len(times):
                 if not (floor <= times[0] and times[-1] <= ceiling and ascends(times)):
                     raise refusal(searches[0])
-                wanted = [values[i] for i in searches]
-                positions = times.searchsorted(wanted, "right" if right else "left").tolist()
+                positions = times.searchsorted([values[i] for i in searches]).tolist()
             else:
                 positions = [bisect(times, values[i]) for i in searches]
             for i, position in zip(searches, positions, strict=True):

@@ -77,9 +77,9 @@ def test_hyperslabs_hold_each_index_once(indices):
 def test_groups_are_bounded_and_fill_the_result_once(axes, limit):
     filled = np.zeros([len(indices) for indices in axes], int)
     for groups in group_reads([cover_of(indices) for indices in axes], limit):
-        assert prod(len(group.shapes) for group in groups) <= limit
+        assert prod(len(group.hyperslabs) for group in groups) <= limit
         for group, indices in zip(groups, axes, strict=True):
-            selected = [s + i * step for s, count, step in group.shapes for i in range(count)]
+            selected = [s + i * step for s, count, step in group.hyperslabs for i in range(count)]
             assert sorted(selected) == indices[group.position : group.position + group.size]
         filled[tuple(slice(g.position, g.position + g.size) for g in groups)] += 1
     assert (filled == 1).all()

@@ -29,7 +29,7 @@ RANGES_PER_STEP = 8192
 
 
 class _RangeStage(NamedTuple):
-    """A stage, which is as much of a read as fits one buffer, as ranges of bytes in the file."""
+    """The ranges of bytes in the file that fill one buffer, and what to take from that buffer."""
 
     offsets: Indices
     sizes: Indices

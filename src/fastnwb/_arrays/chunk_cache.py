@@ -50,7 +50,7 @@ class CacheEntry:
 
 
 class CacheOwner(Protocol):
-    """The storage that some cached chunks belong to."""
+    """The `Storage` that some cached chunks belong to, as far as the cache needs to know it."""
 
     def is_open(self) -> bool: ...
 

@@ -14,7 +14,7 @@ class TruncatedError(Exception):
 
 
 class DamagedChunkError(Exception):
-    """The stored bytes of a chunk cannot be what was written. It takes the origin and the cause."""
+    """A chunk cannot be read or decoded. The arguments are the chunk's origin and the cause."""
 
 
 class MissingFilterError(Exception):

@@ -28,7 +28,7 @@ A planned read, ``data[[900_000, 5, 6]]``, is no box, since its indices do not a
 `explain` takes the same path and adds up the costs of the steps, but starts none.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from itertools import islice
 from math import prod
@@ -201,15 +201,14 @@ class _Reading:
             out[piece.members[some]] = buffer[tuple(inner[some] for inner in piece.inner)]
 
     def _follow(self, plan: Plan, out: Array | None) -> None:
-        storage = self._storage
-        steps_of = STEPS_BY_WAY.get(plan.way, type(storage).steps)
-        run_jobs(self._jobs(plan.way, steps_of(storage, plan), out), plan.threads)
-        if storage.watches_reads:
-            storage.note_read(plan.axes[0].first)
+        run_jobs(self._jobs(plan, out), plan.threads)
+        if self._storage.watches_reads:
+            self._storage.note_read(plan.axes[0].first)
 
-    def _jobs(self, way: Way, steps: Iterable[Step], out: Array | None) -> Iterator[Job]:
+    def _jobs(self, plan: Plan, out: Array | None) -> Iterator[Job]:
         """Count and start each step only once its jobs are wanted, which bounds the memory."""
-        for step in steps:
-            self.count(way, step.cost)
+        steps_of = STEPS_BY_WAY.get(plan.way, type(self._storage).steps)
+        for step in steps_of(self._storage, plan):
+            self.count(plan.way, step.cost)
             if out is not None and (jobs := step.start(out)) is not None:
                 yield from jobs

@@ -85,7 +85,7 @@ def _with_addresses(stored: np.dtype[Any], fields: tuple[str, ...] | None) -> Me
     """
     if fields is None:
         return MemoryType(ADDRESS, h5t.STD_REF_OBJ)
-    references = {name for name in fields if h5t.check_ref_dtype(stored[name]) is h5py.Reference}
+    references = _reference_fields(stored) or ()
     dtype = np.dtype([(name, ADDRESS if name in references else stored[name]) for name in fields])
     type_id = h5t.create(h5t.COMPOUND, dtype.itemsize)
     assert dtype.fields is not None

@@ -66,7 +66,8 @@ class DatasetStorage:
         self.source: ByteSource | None = file.local if file.remote is None else file.remote
         self.addresses: Indices | None = None
 
-        # These are found when they are first needed.
+        # These are found when they are first needed. Before Python 3.12, `cached_property` would
+        # take a lock of its own, which could deadlock with h5py's.
         self._name = ""
         self._memory_type: MemoryType | None = None
         self._prefetcher: ValuePrefetcher | None = None

@@ -103,7 +103,7 @@ def hyperslab_steps(
     in_place = plan.into_contiguous and is_exact(plan.axes, plan.cover)
     for cover, selection in _stages(plan, in_place):
         reader = _StageReader(dataset, memory_type, cover, selection, in_place, prefetch)
-        for groups in _groups_by_call(cover, plan.hyperslabs_per_read):
+        for groups in group_reads(cover, plan.hyperslabs_per_read, JOINS_STRIDES):
             size = prod(group.size for group in groups)
             yield Step(ReadCost(1, size * plan.layout.itemsize), partial(reader.read, groups, size))
 
@@ -129,24 +129,18 @@ def _stages(plan: Plan, in_place: bool) -> Iterable[Stage]:
     return split_into_stages(plan.axes, plan.cover, layout.itemsize, max_bytes, keep_whole)
 
 
-def _groups_by_call(
-    cover: Sequence[Cover], max_hyperslabs: int
-) -> Iterable[tuple[HyperslabGroup, ...]]:
-    """Return, for each call that the cover takes, a group of hyperslabs along each axis."""
-    strides = [axis for axis in cover if isinstance(axis, Stride)]
-    if len(strides) == len(cover):
-        return [tuple(HyperslabGroup(0, s.count, [(s.first, s.count, s.step)]) for s in strides)]
-    return group_reads(cover, max_hyperslabs, JOINS_STRIDES)
-
-
 @dataclass
 class _StageReader:
-    """Makes the calls of one stage. If they fill a buffer, it gathers from that after the last."""
+    """The state that the calls of H5Dread for one stage share.
+
+    The first call sets it up. If the calls fill a buffer, the last one gathers from that.
+    """
 
     dataset: DatasetID
     memory_type: MemoryType
-    # What HDF5 is asked for; and what is selected from that, with where it lands in the result.
+    # What HDF5 is asked for.
     cover: Sequence[Cover]
+    # What is selected from that, and where it lands in the result.
     selection: Sequence[Axis]
     in_place: bool
     prefetch: Prefetch
@@ -165,7 +159,7 @@ class _StageReader:
             self.file_space = self.dataset.get_space()
             self.memory_space = h5s.create_simple(self.target.shape)
         operation = h5s.SELECT_SET
-        for hyperslab in product(*(group.shapes for group in groups)):
+        for hyperslab in product(*(group.hyperslabs for group in groups)):
             start, count, step = zip(*hyperslab, strict=True)
             self.file_space.select_hyperslab(start, count, step, None, operation)
             operation = h5s.SELECT_OR

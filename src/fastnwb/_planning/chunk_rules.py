@@ -82,7 +82,7 @@ def is_many_requests(axes: Sequence[Axis], layout: Layout, costs: Costs) -> bool
 def index_price(layout: Layout, costs: Costs) -> int:
     """Estimate what it costs to list the chunk index. The unit is the time for one entry.
 
-    A storage lists the index once the credits of its reads add up to this price.
+    A storage lists the index once the time that its reads waste adds up to this price.
     """
     # Beside a request, the setup costs nothing.
     return layout.chunk_count + (0 if layout.medium == "url" else INDEX_SETUP_ENTRIES)
@@ -96,7 +96,7 @@ def waste_without_index(chunks: float, layout: Layout, costs: Costs) -> float:
 
 
 def loop_waste(layout: Layout, costs: Costs) -> tuple[float, float]:
-    """Return the credit of a small read in the same chunk as the read before, and in another."""
+    """Return what a small read wastes in the same chunk as the read before, and in another."""
     if layout.filtered or not layout.row_major or _is_left_to_hdf5(layout, costs):
         return 0, 0
     share = 1 / SMALL_READS_PER_CREDIT

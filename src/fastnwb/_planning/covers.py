@@ -127,9 +127,10 @@ def _move_to_chunk_starts(positions: Indices, cover: Cover, chunk_length: int) -
 # ---- The bytes of a cover, for data that is stored without filters ----
 
 
-def count_stretches(cover: Sequence[Cover], shape: Sequence[int]) -> int:
-    dim = _last_partial_dim(cover, shape)
-    return prod(axis.count for axis in cover[:dim]) * cover[dim].run_count
+def count_stretches(axes: Sequence[Axis], shape: Sequence[int]) -> int:
+    """Count the stretches of bytes that hold a cover or a selection, and nothing else."""
+    dim = _last_partial_dim(axes, shape)
+    return prod(axis.count for axis in axes[:dim]) * axes[dim].run_count
 
 
 def byte_ranges(
@@ -156,10 +157,10 @@ def byte_ranges(
     return np.add.outer(offsets, starts * strides[run_dim]).ravel(), sizes
 
 
-def _last_partial_dim(cover: Sequence[Cover], shape: Sequence[int]) -> int:
+def _last_partial_dim(axes: Sequence[Axis], shape: Sequence[int]) -> int:
     """Find the dimension after which all are read whole. Each of its runs is one stretch."""
-    dim = len(cover) - 1
-    while dim and cover[dim].count == shape[dim]:
+    dim = len(axes) - 1
+    while dim and isinstance(axes[dim], Stride) and axes[dim].count == shape[dim]:
         dim -= 1
     return dim
 

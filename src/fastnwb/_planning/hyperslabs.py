@@ -21,7 +21,7 @@ class HyperslabGroup(NamedTuple):
     position: int
     size: int
     # The start, count and step of each hyperslab.
-    shapes: list[tuple[int, int, int]]
+    hyperslabs: list[tuple[int, int, int]]
 
 
 def group_reads(
@@ -31,6 +31,10 @@ def group_reads(
 
     Only the axis with the most hyperslabs is cut, unless the others alone have too many.
     """
+    strides = [axis for axis in cover if isinstance(axis, Stride)]
+    if len(strides) == len(cover):  # the usual case, which is a single hyperslab
+        yield tuple(HyperslabGroup(0, s.count, [(s.first, s.count, s.step)]) for s in strides)
+        return
     decomposed = [decompose(axis, find_strides) for axis in cover]
     counts = [len(strides) + len(starts) for strides, starts, _ in decomposed]
     *others, longest = sorted(range(len(cover)), key=counts.__getitem__)

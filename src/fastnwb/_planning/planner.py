@@ -23,7 +23,7 @@ from typing import Literal, TypeAlias
 
 from fastnwb._costs import KIB, Costs
 from fastnwb._planning.chunk_rules import copy_threads, decoding_threads, is_fetched_in_parts
-from fastnwb._planning.covers import byte_cover, chunk_cover, hyperslab_cover
+from fastnwb._planning.covers import byte_cover, chunk_cover, count_stretches, hyperslab_cover
 from fastnwb._planning.layout import Layout
 from fastnwb._selection.axes import Axis, Cover, Indices, Points, Stride
 from fastnwb._selection.boxes import Box, IndexList, box_size, count_box_chunks
@@ -239,7 +239,7 @@ def _plan_by_offset(
     nbytes = _count_elements(axes) * layout.itemsize
     # The estimates are for the first column of chunks, which stands for all of them.
     column = axes if layout.row_major else (axes[0], *next(tiles(axes[1:], chunk_shape[1:]))[1])
-    reads = _count_exact_reads(column, chunk_shape)
+    reads = count_stretches(column, chunk_shape)
 
     # Reads that are few or long go straight into the result.
     few_or_long = reads <= costs.plan_reads or nbytes >= reads * costs.call_bytes
@@ -315,14 +315,6 @@ def _plan_cover(
     per_read = 1 if layout.in_chunks and len(cover) > 1 and are_large else costs.hyperslabs_per_read
     way: Way = "spans" if has_gaps else "hyperslabs"
     return Plan(way, axes, layout, cover=cover, hyperslabs_per_read=per_read)
-
-
-def _count_exact_reads(axes: Sequence[Axis], shape: Sequence[int]) -> int:
-    """Count the stretches of bytes that hold the selection and nothing else."""
-    dim = len(axes) - 1
-    while dim and isinstance(axes[dim], Stride) and axes[dim].count == shape[dim]:
-        dim -= 1
-    return _count_elements(axes[:dim]) * axes[dim].run_count
 
 
 def _count_hyperslabs(cover: Sequence[Cover]) -> int:

@@ -171,7 +171,8 @@ class Runs:
     """An axis of runs of consecutive indices. The runs may overlap, and none is empty.
 
     Run ``i`` has ``lengths[i]`` indices from ``starts[i]`` on, and lands from position
-    ``targets[i]`` on. The methods for a cover are those of `Stride`.
+    ``targets[i]`` on. `position_of` and `section` are only for runs that are a `Cover`, and do what
+    they do in `Stride`.
     """
 
     starts: Indices

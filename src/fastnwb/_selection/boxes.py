@@ -28,7 +28,8 @@ ALL = slice(None)
 class IndexList:
     """An axis of a box that was given as a list or a mask: one or more indices, in sorted order.
 
-    As with a range, ``[0]`` and ``[-1]`` give the first and the last. No other item may be used.
+    As with a range, ``[0]`` and ``[-1]`` give the first and the last. Only those two may be asked
+    for: the others are in ``indices``.
     """
 
     __slots__ = ("distinct", "indices", "span")

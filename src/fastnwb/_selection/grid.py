@@ -98,23 +98,23 @@ def byte_strides(shape: Sequence[int], itemsize: int) -> list[int]:
 
 
 class CellGroup(NamedTuple):
-    """A rectangular region of adjacent cells, which one key of slices selects."""
+    """Adjacent cells that form a rectangle, which one key of slices selects."""
 
     key: tuple[slice, ...]
-    origins: list[tuple[int, ...]]  # of each cell in the region
+    origins: list[tuple[int, ...]]  # of each cell in the group
 
 
 def group_adjacent_cells(
     origins: Sequence[tuple[int, ...]], cell_shape: Sequence[int]
 ) -> list[CellGroup]:
-    """Join into regions the cells that follow each other both in ``origins`` and along an axis.
+    """Join into groups the cells that follow each other both in ``origins`` and along an axis.
 
     The cells keep their order.
     """
-    regions = [CellGroup(cell_slices(origin, cell_shape), [origin]) for origin in origins]
+    groups = [CellGroup(cell_slices(origin, cell_shape), [origin]) for origin in origins]
     for dim in reversed(range(len(cell_shape))):
-        joined = regions[:1]
-        for key, members in regions[1:]:
+        joined = groups[:1]
+        for key, members in groups[1:]:
             last = joined[-1]
             start = last.key[dim].start
             before, after = key[:dim], key[dim + 1 :]
@@ -123,19 +123,19 @@ def group_adjacent_cells(
                 joined[-1] = CellGroup((*before, slice(start, key[dim].stop), *after), last.origins)
             else:
                 joined.append(CellGroup(key, members))
-        regions = joined
-    return regions
+        groups = joined
+    return groups
 
 
-def stack_cell_groups(regions: Sequence[CellGroup], max_rows: int) -> list[list[CellGroup]]:
-    """Group the regions that differ only in their rows, each group from top to bottom.
+def stack_cell_groups(groups: Sequence[CellGroup], max_rows: int) -> list[list[CellGroup]]:
+    """Stack the groups that differ only in their rows, each stack from top to bottom.
 
-    A region of more than ``max_rows`` rows gets a group of its own.
+    A group of more than ``max_rows`` rows gets a stack of its own.
     """
     stacks: dict[object, list[CellGroup]] = {}
-    for region in sorted(regions, key=lambda region: region.origins[0]):
-        rows, *others = region.key
+    for group in sorted(groups, key=lambda group: group.origins[0]):
+        rows, *others = group.key
         is_short = rows.stop - rows.start <= max_rows
-        columns = tuple((item.start, item.stop) for item in others) if is_short else id(region)
-        stacks.setdefault(columns, []).append(region)
+        columns = tuple((item.start, item.stop) for item in others) if is_short else id(group)
+        stacks.setdefault(columns, []).append(group)
     return [*stacks.values()]

@@ -23,16 +23,8 @@ import numpy as np
 
 from fastnwb._costs import Costs
 from fastnwb._errors import KeyShapeError, MaskLengthError, OutOfRangeError
-from fastnwb._selection.axes import (
-    Array,
-    Axis,
-    Indices,
-    Points,
-    Runs,
-    Stride,
-    from_indices,
-    requested_indices,
-)
+from fastnwb._selection import axes
+from fastnwb._selection.axes import Array, Axis, Indices, Points, Runs, Stride
 
 # On a shorter axis, a key such as [0, 1, 1] may well mean what it says, so it gets no warning.
 FEWEST_FLAGS = 4
@@ -50,7 +42,7 @@ class AxisKey:
 
     def indices(self) -> Indices:
         """Return the indices in the order of the result."""
-        return requested_indices(self.axis)
+        return axes.requested_indices(self.axis)
 
 
 # An item of a key that is about one axis, and any item.
@@ -60,9 +52,10 @@ KeyItem: TypeAlias = AxisItem | EllipsisType
 
 @dataclass(slots=True)
 class UnsortedIndices:
-    """The indices for one axis as the user gave them: in range, but of any dtype, sign and order.
+    """The indices for one axis as the user gave them, before fastnwb has sorted them.
 
-    They become an `Axis` only batch by batch, since that takes several copies.
+    They are in range, but of any dtype, sign and order. They become an `Axis` only batch by batch,
+    since that takes several copies.
     """
 
     indices: Array
@@ -77,7 +70,7 @@ class UnsortedIndices:
         """Make the axis that fills these positions of the result."""
         indices = _non_negative(self.indices[positions], self.length, self.has_negative)
         if isinstance(positions, slice):
-            return from_indices(indices, positions.start)
+            return axes.from_indices(indices, positions.start)
         # The positions are sorted by index already, except for indices that were negative.
         order = indices.argsort(kind="stable")
         return Points(indices[order], positions[order])
@@ -289,7 +282,7 @@ def _one_item_for_each_axis(
 
 def _parse_product(items: list[AxisItem], shape: tuple[int, ...]) -> Selection:
     """Check each item against its axis, and select every combination of their indices."""
-    axes: list[Axis | UnsortedIndices] = []
+    parsed: list[Axis | UnsortedIndices] = []
     result_shape: list[int] = []
     flipped: tuple[int, ...] = ()
     exact = False
@@ -299,22 +292,22 @@ def _parse_product(items: list[AxisItem], shape: tuple[int, ...]) -> Selection:
             if indices.step < 0:
                 indices = indices[::-1]
                 flipped += (dim,)
-            axes.append(Stride(indices.start, len(indices), indices.step))
+            parsed.append(Stride(indices.start, len(indices), indices.step))
             result_shape.append(len(indices))
         elif isinstance(item, int):
-            axes.append(Stride(normalize_index(item, length, dim), 1))
+            parsed.append(Stride(normalize_index(item, length, dim), 1))
         elif isinstance(item, AxisKey):
             if item.axis.count and item.axis.stop > length:
                 raise OutOfRangeError(item.axis.stop - 1, length, dim)
-            axes.append(item.axis)
+            parsed.append(item.axis)
             result_shape.append(item.axis.count)
             exact = item.exact
         else:
             assert isinstance(item, np.ndarray)
             flat = item.reshape(-1)
-            axes.append(UnsortedIndices(flat, length, _check_range(flat, length, dim)))
+            parsed.append(UnsortedIndices(flat, length, _check_range(flat, length, dim)))
             result_shape += item.shape
-    return Selection(tuple(axes), tuple(result_shape), flipped, None, exact)
+    return Selection(tuple(parsed), tuple(result_shape), flipped, None, exact)
 
 
 def _pair(
@@ -359,8 +352,8 @@ def _mesh_order(shapes: dict[int, tuple[int, ...]], joint_ndim: int) -> list[int
         for dim, shape in shapes.items()
     }
     order = sorted(varying_axes, key=varying_axes.__getitem__)
-    axes = [axis for dim in order for axis in varying_axes[dim]]
-    return order if axes == sorted(set(axes)) else None
+    varying = [axis for dim in order for axis in varying_axes[dim]]
+    return order if varying == sorted(set(varying)) else None
 
 
 # ---- Checking one item ----

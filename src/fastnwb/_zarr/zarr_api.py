@@ -69,7 +69,7 @@ def _is_fill(value: object, fill: object) -> bool:
 
 
 class Store(NamedTuple):
-    """What fastnwb needs to know about the store that holds an array's chunks."""
+    """A description of the zarr store that holds the chunks of an array. It reads nothing."""
 
     # Its location, without secrets.
     name: str

@@ -1,6 +1,6 @@
 """A Zarr array as a `Storage`."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
@@ -12,19 +12,12 @@ import numpy as np
 from fastnwb._arrays.by_chunk import chunk_steps
 from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin
 from fastnwb._arrays.memory import check_fits
-from fastnwb._arrays.protocols import ByteSource, Job, Step
+from fastnwb._arrays.protocols import ByteSource, Job
 from fastnwb._arrays.read_errors import DamagedChunkError
 from fastnwb._planning.layout import Layout
-from fastnwb._planning.planner import Plan
+from fastnwb._selection import grid
 from fastnwb._selection.axes import Array, Axis, Indices
 from fastnwb._selection.boxes import Box, box_axes, box_key, box_shape
-from fastnwb._selection.grid import (
-    CellGroup,
-    cell_slices,
-    group_adjacent_cells,
-    stack_cell_groups,
-    tiles,
-)
 from fastnwb._settings import settings
 from fastnwb._urls import redact
 from fastnwb._zarr.zarr_api import Store, ZarrArray, is_refusal, may_be_missing
@@ -44,6 +37,8 @@ class ZarrStorage:
     addresses: Indices | None = None
     # The planner wants to know of the first read.
     watches_reads = True
+    # Every plan for a Zarr array goes chunk by chunk.
+    steps = chunk_steps
 
     def __init__(self, array: ZarrArray, store: Store, cached: bool) -> None:
         self._array = array
@@ -87,13 +82,11 @@ class ZarrStorage:
         try:
             values = self._array[box_key(box)]
         except Exception:
-            self._find_damaged(origin for origin, _ in tiles(box_axes(box), self._array.chunks))
+            tiles = grid.tiles(box_axes(box), self._array.chunks)
+            self._find_damaged(origin for origin, _ in tiles)
             raise
         # zarr 3 gives a single element as an array without axes.
         return values[()] if isinstance(values, np.ndarray) and not values.ndim else values
-
-    def steps(self, plan: Plan) -> Iterator[Step]:
-        return chunk_steps(self, plan)
 
     def load_chunks(self, origins: Sequence[ChunkOrigin]) -> list[Callable[[], Array]]:
         """Return a function for each chunk, and let chunks share calls of zarr where that pays.
@@ -112,7 +105,8 @@ class ZarrStorage:
         # A call of zarr 3 costs as much as several chunks, and reads the index of each shard anew.
         lists_rows = self._store.has_threads and layout.medium == "local"
         max_rows = LISTED_ROWS_PER_CALL if lists_rows else 0
-        stacks = stack_cell_groups(group_adjacent_cells(origins, layout.chunk_shape), max_rows)
+        groups = grid.group_adjacent_cells(origins, layout.chunk_shape)
+        stacks = grid.stack_cell_groups(groups, max_rows)
         # A stack is read when the first of its chunks is wanted, or from a URL right now.
         reads = [cache(partial(self._read_stack, stack)) for stack in stacks]
         if layout.medium == "url":
@@ -126,7 +120,7 @@ class ZarrStorage:
                 rows_above += rows.stop - rows.start
         return [loaders[origin] for origin in origins]
 
-    def _read_stack(self, stack: list[CellGroup]) -> Array:
+    def _read_stack(self, stack: list[grid.CellGroup]) -> Array:
         origins = [origin for joined in stack for origin in joined.origins]
         if len(origins) == 1:
             return self._read_chunk(origins[0])
@@ -142,11 +136,11 @@ class ZarrStorage:
 
     def _cut(self, read: Callable[[], Array], shift: Sequence[int], origin: ChunkOrigin) -> Array:
         """Cut one chunk out of the values of its stack, where it begins at ``origin - shift``."""
-        return read()[cell_slices(tuple(map(sub, origin, shift)), self.layout.chunk_shape)]
+        return read()[grid.cell_slices(tuple(map(sub, origin, shift)), self.layout.chunk_shape)]
 
     def _read_chunk(self, origin: ChunkOrigin) -> Array:
         try:
-            return self._array[cell_slices(origin, self.layout.chunk_shape)]
+            return self._array[grid.cell_slices(origin, self.layout.chunk_shape)]
         except Exception as error:  # each codec and each store has errors of its own
             if isinstance(error, MemoryError) or is_refusal(error):
                 raise

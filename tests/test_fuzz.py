@@ -5,7 +5,6 @@ import sys
 import pytest
 
 from tests import fuzz
-from tests.support.opened import needs_known_hdmf
 from tests.support.process import run_python
 
 pytestmark = pytest.mark.slow
@@ -21,7 +20,6 @@ def test_tables():
     assert not fuzz.check_in_child([(fuzz.check_table, seed) for seed in range(8)])[1]
 
 
-@needs_known_hdmf
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork, /proc and RLIMIT_AS")
 def test_damaged_metadata(tmp_path):
     run_python(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 
@@ -103,12 +104,23 @@ class ReadCounts(Mapping[str, ReadCount]):
 
 # The counts of the `count_reads` blocks that are open, by their ids.
 active_counters: dict[int, ReadCounts] = {}
+_is_counted = ContextVar("is_counted", default=True)
+
+
+@contextmanager
+def uncounted() -> Iterator[None]:
+    """Leave this thread's reads out of all counts, as they are not of the user's data."""
+    token = _is_counted.set(False)
+    try:
+        yield
+    finally:
+        _is_counted.reset(token)
 
 
 def record(path: str, way: str, reads: int, nbytes: int) -> None:
     """Add one key that was served to the counts of every open `count_reads` block."""
     entry = (path, ReadCount(1, reads, nbytes, frozenset([way])))
-    for counter in list(active_counters.values()):
+    for counter in list(active_counters.values()) if _is_counted.get() else ():
         counter._log.append(entry)
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from fastnwb import FastNWBHDF5IO
-from fastnwb._command.compare import difference
+from fastnwb._checks.compare import difference
 from fastnwb._command.main import main
 from fastnwb._hdf5.dataset import DatasetReader
 from tests.support import hdf5, tables

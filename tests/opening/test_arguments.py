@@ -10,9 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastnwb._opening.docval_cache import cached_docval_checks
-from tests.support.opened import needs_known_hdmf
-
-pytestmark = needs_known_hdmf
 
 ARGUMENTS = [
     {"name": "a", "type": (int, "array_data"), "doc": ""},

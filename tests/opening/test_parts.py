@@ -10,10 +10,10 @@ import pytest
 from pynwb import NWBHDF5IO, NWBFile
 
 from fastnwb import FastNWBHDF5IO, enable
-from fastnwb._opening import hdmf_private
+from fastnwb._opening.builder_probe import BUILDERS
 from tests.support import tuning
 from tests.support.checks import assert_same
-from tests.support.opened import containers, needs_known_hdmf
+from tests.support.opened import containers
 
 METADATA = {"/subject", "/probe", "/shank"}
 LFP = {"/ecephys", "/ecephys/LFP"}
@@ -22,7 +22,7 @@ LFP = {"/ecephys", "/ecephys/LFP"}
 @pytest.fixture(params=["fast builders", "stock builders"])
 def either_reader(request, monkeypatch):
     if request.param == "stock builders":
-        monkeypatch.setitem(hdmf_private.KNOWN, "builders", {"hdmf": set()})
+        monkeypatch.setattr(BUILDERS, "verdict", False)
 
 
 @pytest.mark.usefixtures("either_reader")
@@ -80,7 +80,6 @@ def test_a_link_brings_its_target(session, path, only):
         assert list(nwb.acquisition.values()) == [nwb.processing["ecephys"]["LFP"]["high"]]
 
 
-@needs_known_hdmf
 def test_what_is_left_out_is_not_opened(session):
     with mock.patch("h5py.h5o.open", wraps=h5py.h5o.open) as spy, FastNWBHDF5IO(session) as io:
         io.read(only=["acquisition/s1"])

@@ -9,7 +9,6 @@ import h5py
 import hdmf.utils
 import numpy as np
 import pytest
-from hdmf.backends.hdf5 import HDF5IO
 from pynwb import NWBHDF5IO, TimeSeries
 
 import fastnwb
@@ -18,7 +17,7 @@ from fastnwb._opening import hdmf_private
 from tests.opening.conftest import write_session
 from tests.support import tables
 from tests.support.checks import assert_same
-from tests.support.opened import builders, containers, needs_known_hdmf, outcome
+from tests.support.opened import builders, containers, outcome
 
 
 def check(path, *arguments):
@@ -141,7 +140,6 @@ def test_what_cannot_be_opened(arguments, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-@needs_known_hdmf
 def test_the_fast_open_runs_and_leaves_nothing_in_place(session, stock_reader):
     FastNWBHDF5IO.read_nwb(session).read_io.close()
     stock = hdmf_private.argument_parser()
@@ -161,27 +159,6 @@ def test_the_fast_open_runs_and_leaves_nothing_in_place(session, stock_reader):
         with NWBHDF5IO(session) as io:
             io.read()
     assert 50 * calls < spy.call_count
-
-
-@needs_known_hdmf
-@pytest.mark.parametrize("technique", hdmf_private.KNOWN)
-def test_each_technique_steps_aside_alone(session, stock_reader, monkeypatch, technique):
-    monkeypatch.setitem(hdmf_private.KNOWN, technique, {"hdmf": set()})
-    check(session)
-    stock_reader.reset_mock()
-    parsers = set()
-    note = lambda *arguments: parsers.add(hdmf_private.argument_parser().__module__)  # noqa: E731
-    with (
-        mock.patch.object(HDF5IO, "load_namespaces", wraps=HDF5IO.load_namespaces) as loads,
-        mock.patch.object(TimeSeries, "set_modified", note),
-    ):
-        FastNWBHDF5IO.read_nwb(session).read_io.close()
-    by_stock = {
-        "type maps": loads.called,
-        "arguments": parsers == {"hdmf.utils"},
-        "builders": stock_reader.call_count > 1,
-    }
-    assert [name for name, is_stock in by_stock.items() if is_stock] == [technique]
 
 
 def test_all_is_built_before_the_file_closes(session):

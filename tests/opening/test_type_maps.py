@@ -8,13 +8,13 @@ from unittest import mock
 
 import h5py
 import pytest
-from hdmf.spec import NamespaceCatalog
+from hdmf.backends.hdf5 import HDF5IO
 from pynwb import NWBHDF5IO, TimeSeries
 from pynwb.io.base import TimeSeriesMap
 
 from fastnwb import FastNWBHDF5IO, configure
 from tests.support import tables
-from tests.support.opened import needs_known_hdmf, outcome
+from tests.support.opened import outcome
 from tests.support.process import run_python
 
 pytestmark = pytest.mark.slow
@@ -43,12 +43,9 @@ def test_extensions_of_one_name_and_version_are_kept_apart(session, tmp_path):
             assert io.read().acquisition["note"].fields == {name: "x"}
 
 
-@needs_known_hdmf
 def test_a_schema_is_loaded_once(session, tmp_path):
     first, second = (with_extension(session, tmp_path / name, "once") for name in "ab")
-    resolve = NamespaceCatalog.resolve_all_specs
-    with mock.patch.object(NamespaceCatalog, "resolve_all_specs", autospec=True) as spy:
-        spy.side_effect = resolve
+    with mock.patch.object(HDF5IO, "load_namespaces", wraps=HDF5IO.load_namespaces) as spy:
         with FastNWBHDF5IO(first) as one:
             kind = type(one.read().acquisition["note"])
         with FastNWBHDF5IO(second) as other:

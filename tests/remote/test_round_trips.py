@@ -18,7 +18,7 @@ from fastnwb._remote.remote_file import RemoteFile
 from tests.opening.conftest import write_session
 from tests.support import hdf5, tables, tuning
 from tests.support.checks import assert_same
-from tests.support.opened import containers, needs_known_hdmf
+from tests.support.opened import containers
 
 pytestmark = pytest.mark.slow
 
@@ -67,7 +67,6 @@ def test_opening_takes_few_round_trips_and_few_bytes(scattered, serve, round_tri
     assert server.nbytes < scattered.stat().st_size / 2
 
 
-@needs_known_hdmf
 @pytest.mark.parametrize("only", [None, ["acquisition/follower", "units"]])
 def test_the_walk_finds_all_that_opening_reads(scattered, serve, only):
     with tuning.costs(block_bytes=64, **NO_GUESSES), spying(BlockCache, "read_into") as unforeseen:
@@ -80,7 +79,6 @@ def spying(owner, name):
     return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
 
 
-@needs_known_hdmf
 def test_a_part_fetches_little_of_the_rest(scattered, serve):
     server = serve(scattered)
     with tuning.costs(**NO_GUESSES):

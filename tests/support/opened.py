@@ -4,18 +4,10 @@ import warnings
 
 import h5py
 import numpy as np
-import pytest
 from hdmf.build import Builder, DatasetBuilder, GroupBuilder, ReferenceBuilder
 from hdmf.container import AbstractContainer, Data
 from hdmf.query import HDMFDataset
 from hdmf.utils import StrDataset
-
-from fastnwb._opening import hdmf_private
-
-needs_known_hdmf = pytest.mark.skipif(
-    not all(map(hdmf_private.is_known, hdmf_private.KNOWN)),
-    reason="these versions open as stock does",
-)
 
 
 def plain(value):

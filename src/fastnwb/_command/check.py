@@ -18,7 +18,7 @@ from hdmf.container import Container
 from pynwb import NWBHDF5IO, TimeSeries
 
 from fastnwb._arrays.protocols import Indexable, read_from
-from fastnwb._command.compare import difference
+from fastnwb._checks.compare import difference
 from fastnwb._errors import cause_of
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._reopening.read_only import open_store, read_fast

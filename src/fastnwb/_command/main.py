@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fastnwb import __version__
+from fastnwb._command import versions
 from fastnwb._command.check import WHOLE_JOB, CannotOpenError, Outcome, check_file
 from fastnwb._command.demo import write_demo
 from fastnwb._urls import display_name, is_url
@@ -33,9 +34,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "files", nargs="*", metavar="FILE", help="NWB files or Zarr stores; none runs a demo"
     )
     parser.add_argument("--version", action="version", version=f"fastnwb {__version__}")
+    parser.add_argument(
+        "--versions", action="store_true", help="print versions and which techniques are on"
+    )
     parser.add_argument("--save-demo", metavar="PATH", type=Path, help="only write the demo file")
     options = parser.parse_args(arguments)
     files = options.files
+    if options.versions:
+        print(versions.report())
+        return ALL_SAME
     if options.save_demo is not None:
         if files or options.save_demo.exists() or not options.save_demo.parent.is_dir():
             parser.error("--save-demo takes a new file in an existing folder, and no FILE")

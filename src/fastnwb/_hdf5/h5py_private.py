@@ -12,7 +12,8 @@ from fastnwb._selection.boxes import BoxKey
 
 # h5py's one lock around all calls of HDF5.
 lock = phil
-lock_checks.append(phil._is_owned)
+holds_lock: Callable[[], bool] = phil._is_owned
+lock_checks.append(holds_lock)
 
 CompiledRead = Callable[[BoxKey], Any]
 

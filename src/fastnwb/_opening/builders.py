@@ -24,7 +24,7 @@ from fastnwb._hdf5.metadata.decoding import Address, MetadataReader, read_scalar
 from fastnwb._hdf5.metadata.handles import ObjectID, address_of, high_level, links_of
 from fastnwb._hdf5.metadata.parsing import ObjectHeader
 from fastnwb._opening.cached_schema import schema_group
-from fastnwb._opening.hdmf_private import ReaderState, new_dataset, new_group
+from fastnwb._opening.hdmf_private import ReaderState
 
 BuilderT = TypeVar("BuilderT", GroupBuilder, DatasetBuilder, LinkBuilder)
 # An object's parsed header, or None if only HDF5 can read that.
@@ -144,9 +144,7 @@ class BuilderReader:
                 builder = self._object(child, address, child_header, child_route)
                 members = datasets if isinstance(child, h5d.DatasetID) else groups
                 members[builder.name] = builder
-        group = new_group(
-            name, self.source, attributes, groups=groups, datasets=datasets, links=links
-        )
+        group = _new_group(name, self.source, attributes, groups, datasets, links)
         return self._finished(group, posixpath.dirname(path))
 
     def _link(
@@ -206,7 +204,7 @@ class BuilderReader:
             dtype = data.dtype
         else:
             data = self.state.wrap_text(dataset) if dtype.kind == "O" else dataset
-        builder = new_dataset(name, self.source, attributes, data, dtype, maxshape)
+        builder = _new_dataset(name, self.source, attributes, data, dtype, maxshape)
         return self._finished(builder, path.rpartition("/")[0])
 
     def _scalar(
@@ -215,7 +213,7 @@ class BuilderReader:
         parent_path, _, name = path.rpartition("/")
         attributes = self._attributes(header, opener)
         data = value.decode() if isinstance(value, bytes) else value
-        builder = new_dataset(name, self.source, attributes, data, dtype, ())
+        builder = _new_dataset(name, self.source, attributes, data, dtype, ())
         return self._finished(builder, parent_path)
 
     def _attributes(self, header: Header, opener: Opener) -> dict[str, object]:
@@ -230,6 +228,8 @@ class BuilderReader:
                     values[name] = self.built.by_address[value]
                 else:
                     values[name] = self._reference_target(high_level(opener()).attrs[name])
+            elif isinstance(value, h5py.RegionReference):  # which some releases refuse
+                values[name] = self.state.read_attributes(high_level(opener()))[name]
             elif isinstance(value, h5py.Reference):
                 values[name] = self._reference_target(value)
             elif isinstance(value, bytes):
@@ -251,3 +251,41 @@ class BuilderReader:
         builder.location = parent_path or "/"  # type: ignore[attr-defined]
         self.state.mark_written(builder)
         return builder
+
+
+def _new_group(
+    name: str,
+    source: str,
+    attributes: dict[str, object],
+    groups: dict[str, Builder],
+    datasets: dict[str, Builder | None],
+    links: dict[str, LinkBuilder],
+) -> GroupBuilder:
+    """Make a ``GroupBuilder``. Adding its attributes in one go saves two calls for each."""
+    make = partial(
+        GroupBuilder, name=name, groups=groups, datasets=datasets, links=links, source=source
+    )
+    group = make(attributes={})
+    if bytes in map(type, attributes) or not group.obj_type.keys().isdisjoint(attributes):
+        # A name that is not UTF-8, or is also that of a member: hdmf has the error.
+        return make(attributes=attributes)
+    group.attributes.update(attributes)
+    group.obj_type = dict.fromkeys(attributes, "attributes") | group.obj_type
+    return group
+
+
+def _new_dataset(
+    name: str,
+    source: str,
+    attributes: dict[str, object],
+    data: object,
+    dtype: object,
+    maxshape: tuple[int | None, ...],
+) -> DatasetBuilder:
+    """Make a ``DatasetBuilder``, and add its attributes as `_new_group` does."""
+    checked = attributes if bytes in map(type, attributes) else {}
+    dataset = DatasetBuilder(
+        name=name, data=data, dtype=dtype, attributes=checked, maxshape=maxshape, source=source
+    )
+    dataset.attributes.update(attributes)
+    return dataset

@@ -7,15 +7,13 @@ hdmf stores each version of each namespace as a group of JSON texts:
 """
 
 import json
-import os
-from collections.abc import Container
-from typing import Any
+from collections.abc import Container, Iterator
+from typing import NamedTuple
 
 import h5py
 import numpy as np
 from h5py import h5d, h5g, h5r, h5s
 from hdmf.backends.hdf5.h5tools import SPEC_LOC_ATTR
-from hdmf.spec.namespace import SpecReader
 
 from fastnwb._hdf5.metadata.handles import address_of, links_of
 
@@ -41,42 +39,61 @@ def schema_group(file: h5py.File) -> tuple[h5g.GroupID | None, str]:
     return group.id, group.name
 
 
-class CachedNamespace(SpecReader):
-    """One version of a namespace in a file, with the texts that loading it needs in memory.
+class SchemaTexts(NamedTuple):
+    """What decides the outcome of loading a file's schema. Both are pairs of a path and its text.
 
-    ``texts`` has the JSON of each dataset by its name. ``is_new`` is False if pynwb has already
-    registered the namespace, in which case hdmf needs only its description.
+    hdmf loads the ``extensions``, which pynwb has not registered. Of the ``others`` it reads only
+    the descriptions, to warn if their versions are not the registered ones.
     """
 
-    def __init__(self, version: h5g.GroupID, path: str, registered: Container[str]) -> None:
-        super().__init__(source=f"{os.path.abspath('/')}:{path}")  # as hdmf's reader names it
-        self.texts = {NAMESPACE: _read_text(version, NAMESPACE)}
-        new = [ns for ns in self.read_namespace(NAMESPACE) if ns["name"] not in registered]
-        self.is_new = bool(new)
-        sources = [entry["source"] for ns in new for entry in ns["schema"] if "source" in entry]
-        self.texts.update({source: _read_text(version, source) for source in sources})
-
-    def read_spec(self, path: str) -> dict[str, Any]:  # type: ignore[override]
-        return json.loads(self.texts[path].decode())
-
-    def read_namespace(self, path: str) -> list[dict[str, Any]]:  # type: ignore[override]
-        return self.read_spec(path)["namespaces"]
+    extensions: tuple[tuple[str, bytes], ...]
+    others: tuple[tuple[str, bytes], ...]
 
 
-def cached_namespaces(file: h5py.File, registered: Container[str]) -> dict[str, CachedNamespace]:
-    """The namespaces of a file by their names, each in the version that hdmf would load."""
+def schema_texts(file: h5py.File, registered: Container[str]) -> SchemaTexts:
+    """Read the texts of every version of every namespace, whichever hdmf may choose."""
+    extensions: dict[str, bytes] = {}
+    others: dict[str, bytes] = {}
+    for path, version in _versions(file):
+        description = _read_text(version, NAMESPACE)
+        new = [ns for ns in json.loads(description)["namespaces"] if ns["name"] not in registered]
+        (extensions if new else others)[f"{path}/{NAMESPACE}"] = description
+        for source in (
+            entry["source"] for ns in new for entry in ns["schema"] if "source" in entry
+        ):
+            extensions[f"{path}/{source}"] = _read_text(version, source)
+    return SchemaTexts(tuple(extensions.items()), tuple(others.items()))
+
+
+def _versions(file: h5py.File) -> Iterator[tuple[str, h5g.GroupID]]:
+    """The path and the group of each version of each namespace."""
     group, group_path = schema_group(file)
-    if group is None:
-        return {}
-    found = {}
-    for name, _ in links_of(group):
+    for name, _ in [] if group is None else links_of(group):
         namespace = h5g.open(group, name)
-        versions = [link.name for link in links_of(namespace)]
-        # The last one counts. Old writers stored a namespace without a version under these names.
-        versions.sort(key=lambda version: (version != b"unversioned", version != b"None"))
-        path = f"{group_path}/{name.decode()}/{versions[-1].decode()}"
-        found[name.decode()] = CachedNamespace(h5g.open(namespace, versions[-1]), path, registered)
-    return found
+        versions = links_of(namespace)
+        if not versions:
+            raise ValueError(f"the namespace {name!r} has no version")
+        for version, _ in versions:
+            yield f"{group_path}/{name.decode()}/{version.decode()}", h5g.open(namespace, version)
+
+
+class SchemaFile(h5py.File):
+    """A second handle on a file, through which stock loads the schema without a search.
+
+    Stock follows a reference to the schema and then asks for the path of each namespace, for which
+    HDF5 searches the whole file. This handle answers the reference with the group at its path.
+    """
+
+    def __init__(self, file: h5py.File) -> None:
+        super().__init__(file.id.reopen())
+        self._schema_path = schema_group(file)[1]
+
+    def __getitem__(self, name: object) -> h5py.HLObject:
+        if isinstance(name, h5py.Reference) and self._schema_path:
+            schema = super().__getitem__(self._schema_path)
+            if h5r.dereference(name, self.id) == schema.id:
+                return schema
+        return super().__getitem__(name)
 
 
 def _read_text(group: h5g.GroupID, name: str) -> bytes:

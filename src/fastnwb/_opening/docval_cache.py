@@ -9,19 +9,22 @@ each argument that is left out. After hdmf has accepted ``f(name="a", data=np.on
     f(name="b")                           goes to hdmf, which has not yet accepted that default
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
 import h5py
+import hdmf.utils
 import numpy as np
 from hdmf.term_set import TermSetWrapper
-from hdmf.utils import AllowPositional
 
+from fastnwb._checks.technique import Calls, Technique
 from fastnwb._locks import ProcessLock
 from fastnwb._opening import hdmf_private
 from fastnwb._opening.hdmf_private import Argument, ParseArguments
+from fastnwb._settings import settings
 
 # pynwb has some hundreds. Each opening of a file with an extension adds those of its classes.
 MAX_SIGNATURES = 1000
@@ -30,7 +33,8 @@ MAX_ACCEPTED = 1000
 
 # docval copies each default that it hands out, which makes no difference for these.
 IMMUTABLE_TYPES = frozenset([type(None), bool, int, float, str, bytes])
-POSITIONAL_DISCOURAGED = (AllowPositional.WARNING, AllowPositional.ERROR)
+# An entry with any other key asks for a check that may depend on the value, so it is not cached.
+KNOWN_KEYS = frozenset(["name", "doc", "help", "type", "shape", "enum", "default", "allow_none"])
 
 
 class Signature:
@@ -47,18 +51,23 @@ class Signature:
         self.accepted: set[tuple[object, ...]] = set()
         # The accepted types of a function's only argument, once that has been taken by position.
         self.accepted_alone: set[type] = set()
+        # Whether a call with positional arguments has been accepted. docval may discourage those.
+        self.takes_positions = False
         # The arguments that no accepted call has left out.
         self.required = set(self.names)
 
     def learn(self, given: dict[str, object], parsed: dict[str, object], by_position: bool) -> None:
         """Remember a call that hdmf has accepted. ``parsed`` is what it made of the arguments."""
         self.required &= given.keys()
+        self.takes_positions |= by_position
         for argument in self.validator:
             name = argument["name"]
             value = given.get(name)
             # Proxies fake ``__class__`` or wrap a value, so their verdict cannot be cached by type.
             is_proxy = value.__class__ is not type(value) or isinstance(value, TermSetWrapper)
             if name not in given or is_proxy or parsed[name] is not value:
+                continue
+            if not argument.keys() <= KNOWN_KEYS:
                 continue
             if value is None or not ("shape" in argument or "enum" in argument):
                 self.accepted.add((name, type(value)))
@@ -95,7 +104,7 @@ def _parse(
     enforce_type: bool = True,
     enforce_shape: bool = True,
     allow_extra: bool = False,
-    allow_positional: object = AllowPositional.ALLOWED,
+    allow_positional: object = True,
 ) -> Mapping[str, Any]:
     """The patch of docval's parser. It runs very often, so it calls as little as it can."""
     signature = _signatures.get(id(validator))
@@ -108,9 +117,7 @@ def _parse(
     is_cacheable = True
     if args:
         given = dict(zip(signature.names, args), **kwargs)  # noqa: B905 (the next line checks)
-        is_well_formed = len(given) == len(args) + len(kwargs)
-        is_allowed = allow_positional is True or allow_positional not in POSITIONAL_DISCOURAGED
-        is_cacheable = is_well_formed and is_allowed
+        is_cacheable = signature.takes_positions and len(given) == len(args) + len(kwargs)
     if is_cacheable and given.keys() >= signature.required:
         accepted = signature.accepted
         for name, value in given.items():
@@ -125,7 +132,7 @@ def _parse(
     verdict = _original_parser(
         validator, args, kwargs, enforce_type, enforce_shape, allow_extra, allow_positional
     )
-    if is_cacheable and not any(problems for key, problems in verdict.items() if key != "args"):
+    if not any(problems for key, problems in verdict.items() if key != "args"):
         signature.learn(given, verdict["args"], by_position=bool(args))
     return verdict
 
@@ -139,7 +146,7 @@ _open_blocks = 0
 def cached_docval_checks() -> Iterator[None]:
     """Use the cache during a ``with`` block. Other threads use it too, and see no difference."""
     global _original_parser, _open_blocks
-    if not hdmf_private.may_share("arguments"):
+    if not (settings.fast_open and DOCVAL_CACHE.is_on()):
         yield
         return
     with _lock():
@@ -158,3 +165,48 @@ def cached_docval_checks() -> Iterator[None]:
             _open_blocks -= 1
             if not _open_blocks:
                 hdmf_private.set_argument_parser(_original_parser)
+
+
+@contextmanager
+def _probe() -> Iterator[Calls]:
+    """Teach the cache a call, and then make others of the same types that hdmf might refuse."""
+    global _original_parser
+    stock = _original_parser = hdmf_private.argument_parser()
+    thread = threading.get_ident()
+
+    def parse(*args: Any, **kwargs: Any) -> object:
+        # Other threads must not meet a cache that may not fit.
+        is_cached = threading.get_ident() == thread and DOCVAL_CACHE.is_on()
+        return (_parse if is_cached else stock)(*args, **kwargs)
+
+    function = hdmf.utils.docval(
+        {"name": "text", "type": str, "doc": ""},
+        {"name": "number", "type": (int, float), "default": 1, "doc": ""},
+        {"name": "data", "type": "array_data", "shape": (None, 2), "default": None, "doc": ""},
+        {"name": "items", "type": list, "default": [], "doc": ""},
+        is_method=False,
+    )(lambda **kwargs: kwargs)
+    calls: list[Callable[[], object]] = [
+        lambda: function("a", 1, data=np.ones((1, 2)))["items"].append(1),
+        lambda: function("", -1, data=np.full((1, 2), np.nan, "f4")),
+        lambda: function(text=" Ä/ ", number=0, data=np.ones((1, 2), object)),
+        lambda: function("a", data=np.ones((1, 3))),
+        lambda: function("a", text="a"),
+        lambda: function("a", other=1),
+        lambda: function(number=1),
+    ]
+    hdmf_private.set_argument_parser(parse)  # type: ignore[arg-type]
+    try:
+        yield {"calls under docval": lambda: list(map(_result_or_error, calls))}
+    finally:
+        hdmf_private.set_argument_parser(stock)
+
+
+def _result_or_error(call: Callable[[], object]) -> object:
+    try:
+        return call()
+    except (TypeError, ValueError) as error:
+        return repr(error)
+
+
+DOCVAL_CACHE = Technique("docval cache", "Opening a file", _probe)

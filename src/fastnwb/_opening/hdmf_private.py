@@ -1,50 +1,18 @@
-"""Every use of a private name of hdmf in opening a file, and the releases that each is safe with.
+"""The private names of hdmf and pynwb that opening a file uses.
 
-Three techniques make opening quicker: shared type maps (type_maps.py), cached checks of arguments
-(docval_cache.py), and a reader of builders (builders.py). On a release that a technique was not
-checked against, hdmf does that work itself.
+Each belongs to a technique, which steps aside if the name is gone or means something else.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import h5py
-import hdmf
 import hdmf.utils
 import pynwb
 from hdmf.backends.hdf5 import HDF5IO
-from hdmf.build import Builder, DatasetBuilder, GroupBuilder
+from hdmf.build import Builder, DatasetBuilder, GroupBuilder, TypeMap
 
-from fastnwb._settings import settings
-
-Technique: TypeAlias = Literal["type maps", "arguments", "builders"]
-NodeT = TypeVar("NodeT", GroupBuilder, DatasetBuilder)
-
-# The releases whose source each technique was checked against, as (major, minor).
-KNOWN: dict[Technique, dict[str, set[tuple[int, ...]]]] = {
-    "type maps": {"hdmf": {(6, 2)}, "pynwb": {(4, 2)}},
-    "arguments": {"hdmf": {(6, 2)}},
-    "builders": {"hdmf": {(6, 2)}},
-}
-INSTALLED = {
-    package.__name__: tuple(int(n) for n in package.__version__.split(".")[:2] if n.isdigit())
-    for package in (hdmf, pynwb)
-}
-
-
-def may_share(technique: Literal["type maps", "arguments"]) -> bool:
-    """Whether to use a technique by which one opening takes over what another has made."""
-    return settings.fast_open and is_known(technique)
-
-
-def is_known(technique: Technique) -> bool:
-    """Whether a technique was checked against the releases that are installed."""
-    return all(INSTALLED[name] in versions for name, versions in KNOWN[technique].items())
-
-
-# The attributes in which a type map keeps the classes that it has generated, and its mappers.
-CLASS_TABLES = ("_TypeMap__ns_dt_to_container_cls", "_TypeMap__container_cls_to_ns_dt")
-MAPPERS = "_TypeMap__mappers"
+from fastnwb._checks.signatures import takes
 
 # One entry of a docval decorator.
 Argument: TypeAlias = Mapping[str, Any]
@@ -59,11 +27,18 @@ ParseArguments: TypeAlias = Callable[
 
 def argument_parser() -> ParseArguments:
     """The parser that is in force. docval looks it up anew at each call."""
-    return vars(hdmf.utils)["__parse_args"]
+    return getattr(hdmf.utils, "__parse_args")
 
 
 def set_argument_parser(parser: ParseArguments) -> None:
-    vars(hdmf.utils)["__parse_args"] = parser
+    setattr(hdmf.utils, "__parse_args", parser)
+
+
+def registered_type_map() -> TypeMap:
+    """The type map in which pynwb registers classes, and of which each opening gets a copy."""
+    if takes(pynwb.get_type_map, "copy"):
+        return pynwb.get_type_map(copy=False)
+    return getattr(pynwb, "__TYPE_MAP")
 
 
 def file_of(io: HDF5IO) -> object:
@@ -85,68 +60,5 @@ class ReaderState:
         self.read_group: Callable[[h5py.HLObject, str, set[str]], GroupBuilder]
         self.read_group = io._HDF5IO__read_group
         self.read_dataset: Callable[[h5py.Dataset, str], DatasetBuilder] = io._HDF5IO__read_dataset
+        self.read_attributes: Callable[[h5py.HLObject], dict[str, object]] = io._HDF5IO__read_attrs
         self.wrap_text: Callable[[h5py.Dataset], h5py.Dataset] = io._check_str_dtype
-
-
-def _new_builder(kind: type[NodeT], name: str, source: str, attributes: dict[str, object]) -> NodeT:
-    """A builder as ``BaseBuilder.__init__`` leaves it.
-
-    hdmf's constructors make checked calls for each attribute and member. Even with the checks
-    cached, a file of many series takes a quarter longer to open with them.
-    """
-    # h5py gives a name that is not UTF-8 as bytes. Have hdmf raise its own error for that.
-    if bytes in map(type, attributes):
-        kind(name, attributes=attributes)
-    builder = dict.__new__(kind)
-    vars(builder).update(
-        _Builder__name=name,
-        _Builder__parent=None,
-        _Builder__source=source,
-        _Builder__matched_spec=None,
-        _BaseBuilder__location=None,
-    )
-    dict.__setitem__(builder, "attributes", attributes)
-    return builder
-
-
-def new_group(
-    name: str, source: str, attributes: dict[str, object], **members: Mapping[str, Builder | None]
-) -> GroupBuilder:
-    """Make what ``GroupBuilder(...)`` makes. ``members`` are its groups, datasets and links."""
-    builder = _new_builder(GroupBuilder, name, source, attributes)
-    kinds = builder.obj_type = dict.fromkeys(attributes, "attributes")
-    children: list[Builder] = []
-    for kind, given in members.items():
-        named = {child.name: child for child in given.values() if child is not None}
-        dict.__setitem__(builder, kind, named)
-        kinds.update(dict.fromkeys(named, kind))
-        children += named.values()
-    # If two things have one name, hdmf decides what happens.
-    if len(kinds) < len(attributes) + len(children):
-        return GroupBuilder(name, attributes=attributes, source=source, **members)
-    for child in children:
-        if child.parent is None:
-            child.parent = builder
-    return builder
-
-
-def new_dataset(
-    name: str,
-    source: str,
-    attributes: dict[str, object],
-    data: object,
-    dtype: object,
-    maxshape: tuple[int | None, ...],
-) -> DatasetBuilder:
-    """Make what ``DatasetBuilder(...)`` makes."""
-    builder = _new_builder(DatasetBuilder, name, source, attributes)
-    builder["data"] = data
-    vars(builder).update(
-        _DatasetBuilder__dimension_labels=None,
-        _DatasetBuilder__chunks=False,
-        _DatasetBuilder__matched_spec_shape=None,
-        _DatasetBuilder__maxshape=maxshape,
-        _DatasetBuilder__dtype=dtype,
-        _DatasetBuilder__name=name,
-    )
-    return builder

@@ -1,64 +1,71 @@
 """Load each schema once in a process, and give each opening of a file a type map of its own.
 
-`schema_of` finds or loads the `Schema` of a file, and an opening gets a clone of its type map.
-The clones are made here, since hdmf's own copy of a type map registers each type anew.
+The first file with a schema is loaded by stock's own ``NWBHDF5IO``. `schema_of` keeps the type map
+and the warnings that come of it, and each opening gets a clone and the same warnings.
 """
 
-import inspect
-import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from copy import copy
-from operator import is_
-from typing import Any, TypeVar
+from copy import deepcopy
 
 import h5py
-import pynwb
-from hdmf.build import ObjectMapper, TypeMap, classgenerator
-from hdmf.spec import NamespaceCatalog
-from hdmf.term_set import TypeConfigurator
+from hdmf.build import ObjectMapper, TypeMap
+from hdmf.container import Container
+from pynwb import NWBHDF5IO
 
-from fastnwb._locks import ProcessLock
-from fastnwb._opening.cached_schema import NAMESPACE, CachedNamespace, cached_namespaces
-from fastnwb._opening.hdmf_private import CLASS_TABLES, MAPPERS
+from fastnwb._checks.recorded_warnings import recording_warnings, repeat_warnings, turn_to_record
+from fastnwb._checks.technique import Calls, Technique
+from fastnwb._opening.cached_schema import SchemaFile, schema_texts
+from fastnwb._opening.cloning import clone, is_same, name_of_mappers, unshared_types
+from fastnwb._opening.hdmf_private import registered_type_map
+from fastnwb._settings import settings
 
 # A schema with an extension takes about a megabyte, and a collection of files has only a few.
 MAX_SCHEMAS = 32
 
-CONTAINER_TYPES = frozenset([dict, OrderedDict, list])
-# Old releases lack this class, and their type maps are never cloned.
-_ClassGenerators = getattr(classgenerator, "ClassGeneratorManager", TypeMap)
-# What a type map has to itself. It shares all else, such as specs and classes, with its clones.
-OWNED_TYPES = CONTAINER_TYPES | {TypeMap, NamespaceCatalog, _ClassGenerators, TypeConfigurator}
 
-T = TypeVar("T")
+class ClassNamespaces:
+    """The attribute ``namespace`` of each class of a type map, as it is now.
+
+    Before release 5, hdmf sets it on the shared classes whenever it copies or loads a type map.
+    Where fastnwb saves stock that work, `restore` has the same effect.
+    """
+
+    def __init__(self, type_map: TypeMap) -> None:
+        self._names = {kind: vars(kind).get("namespace") for kind in _classes_of(type_map)}
+
+    def restore(self) -> None:
+        for kind, name in self._names.items():
+            if vars(kind).get("namespace") != name:
+                kind.namespace = name  # type: ignore[attr-defined]
+
+
+def _classes_of(type_map: TypeMap) -> list[type[Container]]:
+    # Older releases also list a placeholder for each class that is still to be generated.
+    return [kind for kind in type_map.get_container_classes() if isinstance(kind, type)]
 
 
 class Schema:
     """pynwb's registered types and a file's extensions, loaded once for all files that have them.
 
     ``registered`` is a clone of pynwb's type map as it was then, to tell when this is outdated.
-    ``warnings`` are those that loading gave, which each opening gives again.
+    ``warnings`` has those that loading gave, by the descriptions of a file's other namespaces.
     """
 
-    def __init__(self, registered: TypeMap, extensions: dict[str, CachedNamespace]) -> None:
+    def __init__(self, registered: TypeMap, loaded: TypeMap) -> None:
         self.registered = clone(registered)
-        self._type_map: TypeMap = pynwb.get_type_map()
-        # The classes that reads have generated, and the mappers that they have made.
-        self._classes: dict[str, object] = {}
+        self.warnings: dict[Hashable, list[warnings.WarningMessage]] = {}
+        self._type_map = loaded
+        self._class_namespaces = ClassNamespaces(loaded)
+        self._given_classes = set(_classes_of(loaded))
+        # The classes that reads have generated, by namespace and type, and the mappers they made.
+        self._generated: dict[tuple[str, str], type[Container]] = {}
         self._mappers: dict[type, ObjectMapper] = {}
-        self.warnings: list[warnings.WarningMessage] = []
-        try:
-            if extensions:
-                with _recording_warnings(self.warnings):
-                    self._type_map.load_namespaces(NAMESPACE, reader=extensions)
-        except Exception:
-            _repeat_warnings(self.warnings)
-            raise
 
     def new_type_map(self) -> TypeMap:
+        self._class_namespaces.restore()
         return clone(self._type_map)
 
     @contextmanager
@@ -71,19 +78,14 @@ class Schema:
         if not is_same(self._type_map, type_map):
             yield
             return
-        state = vars(type_map)
-        state.update(clone(self._classes))
-        mappers = state[MAPPERS] = BorrowedMappers(self._mappers)
+        for (namespace, name), kind in self._generated.items():
+            type_map.register_container_type(namespace, name, kind)
         try:
-            yield
+            with borrowing_mappers(type_map, self._mappers):
+                yield
         finally:
-            state[MAPPERS] = dict(mappers)
-        self._classes = clone({name: state[name] for name in CLASS_TABLES})
-        for kind, mapper in mappers.items():
-            # An extension's own mapper may hold anything, and so is made anew each time.
-            is_stock = type(mapper).__module__.partition(".")[0] in ("hdmf", "pynwb")
-            if is_stock and kind not in self._mappers:
-                self._mappers[kind] = clone(mapper)
+            new = (kind for kind in _classes_of(type_map) if kind not in self._given_classes)
+            self._generated = {type_map.get_container_cls_dt(kind): kind for kind in new}
 
 
 class BorrowedMappers(dict[type, ObjectMapper]):
@@ -94,100 +96,100 @@ class BorrowedMappers(dict[type, ObjectMapper]):
 
     def get(self, kind: type) -> ObjectMapper | None:  # type: ignore[override]
         if kind not in self and kind in self._known:
-            self[kind] = clone(self._known[kind])
+            super().__setitem__(kind, clone(self._known[kind]))
         return super().get(kind)
 
+    def __setitem__(self, kind: type, mapper: ObjectMapper) -> None:
+        """Keep a new mapper as it is before any use, so that it holds nothing of a file."""
+        super().__setitem__(kind, mapper)
+        # An extension's own mapper may hold anything, and so is made anew each time.
+        if type(mapper).__module__.partition(".")[0] in ("hdmf", "pynwb"):
+            self._known[kind] = clone(mapper)
 
-# By the texts of their extensions, with the least recently used first.
+
+@contextmanager
+def borrowing_mappers(type_map: TypeMap, known: dict[type, ObjectMapper]) -> Iterator[None]:
+    """Have a type map take its mappers from ``known`` during a block, and add new ones to it."""
+    state, name = vars(type_map), name_of_mappers()
+    state[name] = BorrowedMappers(known)
+    try:
+        yield
+    finally:
+        state[name] = dict(state[name])
+
+
+# By the texts of their extensions, with the least recently used first. It is used within a turn.
 _schemas: OrderedDict[Hashable, Schema] = OrderedDict()
-_lock = ProcessLock()
 
 
 def schema_of(file: h5py.File) -> Schema | None:
     """The loaded schema of a file, or None if pynwb has to load it itself."""
-    registered = pynwb.get_type_map(copy=False)
-    catalog = registered.namespace_catalog
+    registered = registered_type_map()
     # Term sets are in files of their own, which pynwb reads anew for each opening.
-    if registered.type_config.paths:
+    if registered.type_config.config is not None:
         return None
     # HDF5 reports a cache image that it cannot load at the first access only, and from then on
     # gives outdated headers. So that access is not among those whose errors are dropped.
     h5py.h5o.open(file.id, b"/")
     try:
-        cached = cached_namespaces(file, catalog.namespaces)
+        texts = schema_texts(file, registered.namespace_catalog.namespaces)
     except (AttributeError, LookupError, OSError, RuntimeError, TypeError, ValueError):
         return None  # pynwb may not need the part that is odd, and otherwise says what is wrong
-    new = {name: namespace for name, namespace in cached.items() if namespace.is_new}
-    key = tuple((namespace.source, *namespace.texts.items()) for namespace in new.values())
-    with _lock():
-        schema = _schemas.pop(key, None)
-        if schema is None or not is_same(schema.registered, registered):
-            schema = Schema(registered, new)
-        _schemas[key] = schema
+    with turn_to_record() as turn:
+        if turn is None:
+            return None
+        schema = _schemas.pop(texts.extensions, None)
+        if schema is not None and not is_same(schema.registered, registered):
+            schema = None
+        if schema is None or texts.others not in schema.warnings:
+            loaded, caught = _load_as_stock(file)
+            schema = schema or Schema(registered, loaded)
+            schema.warnings[texts.others] = caught
+        _schemas[texts.extensions] = schema
         if len(_schemas) > MAX_SCHEMAS:
             _schemas.popitem(last=False)
-    _repeat_warnings(schema.warnings)
-    # Of the others, hdmf only warns if their versions are not the registered ones.
-    others = {name: namespace for name, namespace in cached.items() if name not in new}
-    copy(catalog).load_namespaces(NAMESPACE, resolve=False, reader=others)
+    repeat_warnings(schema.warnings[texts.others])
     return schema
 
 
+def _load_as_stock(file: h5py.File) -> tuple[TypeMap, list[warnings.WarningMessage]]:
+    """The type map that stock makes for a file, and the warnings that it gives in doing so."""
+    caught: list[warnings.WarningMessage] = []
+    try:
+        # Under enable() too, a subclass of File is left to stock.
+        with SchemaFile(file) as handle, recording_warnings(caught):  # noqa: SIM117
+            with NWBHDF5IO(file=handle, mode="r", load_namespaces=True) as io:
+                return io.manager.type_map, caught
+    except Exception:
+        repeat_warnings(caught)
+        raise
+
+
 @contextmanager
-def _recording_warnings(caught: list[warnings.WarningMessage]) -> Iterator[None]:
-    """Append the warnings of this thread to a list, in place of showing them."""
-    thread = threading.get_ident()
-    show = warnings.showwarning
+def _probe() -> Iterator[Calls]:
+    """Copy a type map and get a mapper twice, and see what the results share."""
+    blank, registered = TypeMap(), registered_type_map()
+    container = Container(name="probe")
 
-    def keep_ours(*details: Any) -> None:
-        if threading.get_ident() == thread:
-            caught.append(warnings.WarningMessage(*details))
-        else:
-            show(*details)
+    def copy_type_map() -> object:
+        copied = clone(blank) if TYPE_MAPS.is_on() else deepcopy(blank)
+        kinds = {kind.__name__ for kind in unshared_types(copied, blank)}
+        return sorted(kinds), sorted(vars(copied)), copied.type_config.config
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("always")
-        warnings.showwarning = keep_ours  # type: ignore[assignment]
-        yield
+    def get_mappers() -> object:
+        known: dict[type, ObjectMapper] = {}
+        mappers = []
+        for type_map in (clone(registered), clone(registered)):
+            with borrowing_mappers(type_map, known if TYPE_MAPS.is_on() else {}):
+                mappers.append(type_map.get_map(container))
+        kinds = [kind.__name__ for kind in unshared_types(*mappers)]
+        return kinds, sorted(vars(mappers[1])), _classes_of(type_map) == _classes_of(registered)
 
-
-def _repeat_warnings(caught: list[warnings.WarningMessage]) -> None:
-    """Warn again as from the same lines, so that the user's filters treat them as in stock."""
-    for warning in caught:
-        module = inspect.getmodule(None, warning.filename)
-        module_globals = vars(warnings if module is None else module)
-        warnings.warn_explicit(
-            str(warning.message),
-            warning.category,
-            warning.filename,
-            warning.lineno,
-            module_globals["__name__"],
-            module_globals.setdefault("__warningregistry__", {}),
-        )
+    yield {"a copy of a TypeMap": copy_type_map, "the mappers of two TypeMaps": get_mappers}
 
 
-def clone(value: T) -> T:
-    """Copy an object, and in turn those of its attributes or values that are of `OWNED_TYPES`."""
-    kind: Any = type(value)
-    if kind not in CONTAINER_TYPES:
-        copied = object.__new__(kind)
-        vars(copied).update(clone(vars(value)))
-        return copied
-    copied = kind.copy(value)
-    if kind is not list and not OWNED_TYPES.isdisjoint(map(type, copied.values())):
-        copied.update({k: clone(item) for k, item in copied.items() if type(item) in OWNED_TYPES})
-    return copied
+TYPE_MAPS = Technique("shared schemas", "Opening a file, above all with an extension,", _probe)
 
 
-def is_same(cloned: Any, value: Any) -> bool:
-    """Whether nothing has changed in either object since one was cloned from the other."""
-    kind = type(value)
-    if kind not in OWNED_TYPES or type(cloned) is not kind:
-        return cloned is value
-    if kind not in CONTAINER_TYPES:
-        return is_same(vars(cloned), vars(value))
-    if len(cloned) != len(value) or not all(map(is_, cloned, value)):
-        return False
-    if kind is list or all(map(is_, cloned.values(), value.values())):
-        return True
-    return all(map(is_same, cloned.values(), value.values()))
+def may_share_schemas() -> bool:
+    return settings.fast_open and TYPE_MAPS.is_on()

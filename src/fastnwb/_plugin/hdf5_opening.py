@@ -17,23 +17,23 @@ from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import BuildManager, GroupBuilder
 from pynwb import NWBHDF5IO
 
-from fastnwb._gc_pause import collection_paused
+from fastnwb._checks.signatures import arguments_by_name
 from fastnwb._hdf5.dataset_storage import open_without_chunk_cache
 from fastnwb._hdf5.file_info import FileInfo, is_hdf5
 from fastnwb._hdf5.filters import naming_missing_filters
 from fastnwb._hdf5.metadata.decoding import MetadataReader
 from fastnwb._hdf5.prefetch.objects import prefetch_all, prefetch_objects
+from fastnwb._opening.builder_probe import BUILDERS
 from fastnwb._opening.builders import BuilderReader
-from fastnwb._opening.docval_cache import cached_docval_checks
-from fastnwb._opening.hdmf_private import ReaderState, file_of, is_known, may_share
+from fastnwb._opening.hdmf_private import ReaderState, file_of
 from fastnwb._opening.parts import FilePart, paths_of
-from fastnwb._opening.type_maps import Schema, schema_of
+from fastnwb._opening.type_maps import Schema, may_share_schemas, schema_of
 from fastnwb._plugin import url_opening, writing
 from fastnwb._plugin.adoption import adopt_builders
 from fastnwb._plugin.bad_dates import naming_bad_dates
+from fastnwb._plugin.building import building
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.patches import install_patches
-from fastnwb._plugin.patching import arguments_by_name
 from fastnwb._tables.originals import DocvalMethod, Method, P, R
 
 # The arguments of ``NWBHDF5IO`` that may be given if it is to use a shared schema.
@@ -41,14 +41,6 @@ USUAL_ARGUMENTS = ("path", "mode", "load_namespaces", "file", "herd_path")
 
 # The IO whose `read` is under way. No other caller gets the builders of a part.
 _reading: ContextVar[HDF5IO | None] = ContextVar("reading", default=None)
-
-
-@contextmanager
-def building() -> Iterator[None]:
-    """Speed up a block in which hdmf makes many specs, builders or containers."""
-    # All that is made here stays alive, so collecting would only go over it again and again.
-    with cached_docval_checks(), collection_paused():
-        yield
 
 
 def nwbhdf5io_init(
@@ -75,7 +67,7 @@ def _shared_schema(given: dict[str, object], open_files: ExitStack) -> Schema | 
     is_loading_mode = isinstance(mode, str) and mode in ("r", "r+", "a")
     is_loaded = is_loading_mode and given.get("load_namespaces", True) is True
     is_usual = all(value is None or name in USUAL_ARGUMENTS for name, value in given.items())
-    if not (is_loaded and is_usual and may_share("type maps")):
+    if not (is_loaded and is_usual and may_share_schemas()):
         return None
     path, file = given.get("path"), given.get("file")
     if type(file) is h5py.File and file:
@@ -94,7 +86,7 @@ def hdf5io_read(
 ) -> R:
     """Construct the containers, with the classes and mappers of the shared schema."""
     state = state_of(io)
-    schema = state.schema if may_share("type maps") else None
+    schema = state.schema if may_share_schemas() else None
     state.schema = None
     sharing = schema.sharing_with(io.manager.type_map) if schema else nullcontext()
     naming_dates = naming_bad_dates(lambda: state.root)
@@ -136,7 +128,7 @@ def _read_builders(
     """Read the builders with fastnwb's own reader where that is safe, and else with hdmf's."""
     only = state_of(io).only
     # A subclass of File may hand out objects of its own.
-    is_own = is_known("builders") and type(file) is h5py.File and file not in ReaderState(io).roots
+    is_own = type(file) is h5py.File and BUILDERS.is_on() and file not in ReaderState(io).roots
     prefetch_all_once = cache(partial(prefetch_all, info.remote))
     if only is None or not is_own:
         prefetch_all_once()

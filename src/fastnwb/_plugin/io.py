@@ -1,16 +1,18 @@
 """The public IO classes."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter, Signature
 from typing import Any
 
+import hdmf.utils
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import GroupBuilder
 from hdmf.container import Container
-from hdmf.utils import docval, get_docval
 from pynwb import NWBHDF5IO, NWBFile
 
+from fastnwb._checks.signatures import BY_POSITION, docval_of, parameters_of
 from fastnwb._plugin import hdf5_opening, url_opening
 from fastnwb._tables.originals import R
 from fastnwb._urls import is_url
@@ -18,34 +20,54 @@ from fastnwb._urls import is_url
 _STORAGE_OPTIONS = {
     "name": "storage_options",
     "type": dict,
-    "doc": "options for the fsspec file system, if path is a URL",
+    "doc": "a dict of options for the fsspec file system, if path is a URL",
     "default": None,
 }
 _ONLY = {
     "name": "only",
     "type": (list, tuple, set, str),
-    "doc": "paths to read, or 'units', 'trials', 'epochs', 'electrodes'; all the file by default",
+    "doc": "a list of paths to read, or of 'units', 'trials', 'epochs' and 'electrodes'",
     "default": None,
 }
 
 
-def _docval(*arguments: dict[str, Any], **options: object) -> Callable[[R], Callable[..., Any]]:
-    """hdmf's ``docval``, but it leaves the docstring as it is written.
+def _extending(
+    stock: Callable[..., object], *added: dict[str, Any]
+) -> Callable[[Callable[..., R]], Callable[..., R]]:
+    """Give a method the parameters of stock's, followed by ``added``, which are entries for docval.
 
-    docval would put a signature above the text and its own list of arguments below, which Sphinx
-    cannot read together with NumPy's style. The signature goes where `inspect` finds it instead.
+    The method gets all arguments by name. It is left to stock to check its own, so this works with
+    and without docval. If stock's has a docval, ``get_docval`` describes this method too.
     """
 
-    def decorate(method: R) -> Callable[..., Any]:
-        checked = docval(*arguments, **options)(method)
-        checked.__doc__ = method.__doc__
-        kind = Parameter.POSITIONAL_OR_KEYWORD
-        parameters = [
-            Parameter(a["name"], kind, default=a.get("default", Parameter.empty))
-            for a in ({"name": "self"}, *arguments)
-        ]
-        checked.__signature__ = Signature(parameters)
-        return checked
+    def decorate(method: Callable[..., R]) -> Callable[..., R]:
+        @functools.wraps(method)
+        def extended(self: object, *args: object, **kwargs: object) -> R:
+            if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
+                raise TypeError(
+                    f"{method.__qualname__}: too many arguments, or multiple values for one; "
+                    f"it takes {', '.join(names)}"
+                )
+            given = dict(zip(names, args, strict=False), **kwargs)
+            for entry in added:
+                value = given.setdefault(entry["name"], None)
+                if value is not None and not isinstance(value, entry["type"]):
+                    raise TypeError(
+                        f"{method.__qualname__}: incorrect type for '{entry['name']}' "
+                        f"(got '{type(value).__name__}', expected {entry['doc']})"
+                    )
+            return method(self, **given)
+
+        inherited = [p for p in parameters_of(stock) if p.kind in BY_POSITION]
+        own = [Parameter(entry["name"], BY_POSITION[1], default=None) for entry in added]
+        names = [parameter.name for parameter in (*inherited, *own)]
+        described = docval_of(stock)
+        if described or (hasattr(hdmf.utils, "docval") and not inherited):
+            vars(extended).update(vars(hdmf.utils.docval(*described, *added)(lambda: None)))
+        vars(extended)["__signature__"] = Signature(
+            [Parameter("self", BY_POSITION[1]), *inherited, *own]
+        )
+        return extended
 
     return decorate
 
@@ -84,7 +106,7 @@ class FastHDF5IO(HDF5IO):
     [7, 2]
     """
 
-    @_docval(*get_docval(HDF5IO.__init__), _STORAGE_OPTIONS)
+    @_extending(HDF5IO.__init__, _STORAGE_OPTIONS)
     def __init__(self, **kwargs: Any) -> None:
         """Open the file."""
         with url_opening.opening_url(self, kwargs, kwargs.pop("storage_options")):
@@ -121,8 +143,8 @@ class FastHDF5IO(HDF5IO):
             return url_opening.can_open(path, storage_options, lambda file: True)
         return HDF5IO.can_read(path)
 
-    @_docval(returns="a GroupBuilder representing the data object", rtype="GroupBuilder")
-    def read_builder(self) -> GroupBuilder:
+    @_extending(HDF5IO.read_builder)
+    def read_builder(self, **kwargs: Any) -> GroupBuilder:
         """Read the file as hdmf's tree of builders, whose datasets read through fastnwb.
 
         Returns
@@ -142,10 +164,11 @@ class FastHDF5IO(HDF5IO):
         ...     io.read_builder()["units/id"].data[[7, 2]].tolist()
         [7, 2]
         """
-        return hdf5_opening.hdf5io_read_builder(super(FastHDF5IO, type(self)).read_builder, self)
+        original = super(FastHDF5IO, type(self)).read_builder
+        return hdf5_opening.hdf5io_read_builder(original, self, **kwargs)
 
-    @_docval(returns="the Container object that was read in", rtype=Container)
-    def read(self) -> Container:
+    @_extending(HDF5IO.read)
+    def read(self, **kwargs: Any) -> Container:
         """Read the file as containers, whose datasets and tables read through fastnwb.
 
         Returns
@@ -161,8 +184,8 @@ class FastHDF5IO(HDF5IO):
         ...     len(io.read().trials)
         180
         """
-        original: Callable[[HDF5IO], Container] = super(FastHDF5IO, type(self)).read
-        return hdf5_opening.hdf5io_read(original, self)
+        original: Callable[..., Container] = super(FastHDF5IO, type(self)).read
+        return hdf5_opening.hdf5io_read(original, self, **kwargs)
 
 
 class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
@@ -198,7 +221,7 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
     40
     """
 
-    @_docval(*get_docval(NWBHDF5IO.__init__), _STORAGE_OPTIONS)
+    @_extending(NWBHDF5IO.__init__, _STORAGE_OPTIONS)
     def __init__(self, **kwargs: Any) -> None:
         """Open the file."""
         with url_opening.opening_url(self, kwargs, kwargs.pop("storage_options")):
@@ -235,7 +258,7 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
             return url_opening.can_open(path, storage_options, url_opening.is_nwb)
         return NWBHDF5IO.can_read(path)
 
-    @_docval(*get_docval(NWBHDF5IO.read), _ONLY)
+    @_extending(NWBHDF5IO.read, _ONLY)
     def read(self, **kwargs: Any) -> NWBFile:
         """Read the file, or only a part of it.
 

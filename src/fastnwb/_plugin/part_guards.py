@@ -44,8 +44,8 @@ def explain_only_in_read_nwb(enabled: bool) -> None:
 
     The function is edited in place, since programs import and pickle it by its name.
     """
-    if hasattr(pynwb, "read_nwb"):
-        arguments = pynwb.read_nwb.__docval__["args"]
+    description = getattr(getattr(pynwb, "read_nwb", None), "__docval__", {})
+    if arguments := description.get("args"):
         others = [argument for argument in arguments if argument is not _REFUSED_ONLY]
         arguments[:] = [*others, _REFUSED_ONLY] if enabled else others
 
@@ -68,17 +68,21 @@ def nwbfile_repr(original: Callable[[NWBFile], str], nwb: NWBFile) -> str:
     return f"{notice}\n{original(nwb)}" if notice else original(nwb)
 
 
-def nwbfile_repr_html(original: Callable[[NWBFile], str], nwb: NWBFile) -> str:
-    notice = _notice(nwb)
-    return f"<p><b>{html.escape(notice)}</b></p>{original(nwb)}" if notice else original(nwb)
+def nwbfile_repr_html(
+    original: Method[NWBFile, P, str], nwb: NWBFile, /, *args: P.args, **kwargs: P.kwargs
+) -> str:
+    notice, page = _notice(nwb), original(nwb, *args, **kwargs)
+    return f"<p><b>{html.escape(notice)}</b></p>{page}" if notice else page
 
 
-def nwbfile_copy(original: Callable[[NWBFile], NWBFile], nwb: NWBFile) -> NWBFile:
+def nwbfile_copy(
+    original: Method[NWBFile, P, R], nwb: NWBFile, /, *args: P.args, **kwargs: P.kwargs
+) -> R:
     """Pass the notice on to the copy, which has no IO to tell that it is a part.
 
     The copy may be written, as it is the user's own new file.
     """
-    copy = original(nwb)
+    copy = original(nwb, *args, **kwargs)
     if notice := _notice(nwb):
         setattr(copy, _COPIED_NOTICE, notice)
     return copy

@@ -10,8 +10,10 @@ from hdmf.common import ElementIdentifiers, VectorData
 from fastnwb._arrays.chunk_cache import chunk_cache
 from fastnwb._hdf5.dataset import FastDataset
 from fastnwb._plugin import nwb_types, part_guards, writing
+from fastnwb._plugin import table_probes as probes
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.patching import Patch, PatchSet
+from fastnwb._plugin.table_patch import TablePatch
 from fastnwb._tables import columns, ragged_columns, references, regions, tables
 from fastnwb._tables.originals import Method, P, R
 
@@ -41,7 +43,9 @@ _REFERENCE_DATASET = "hdmf.backends.hdf5.h5_utils:AbstractH5ReferenceDataset"
 _TABLE_DATASET = "hdmf.backends.hdf5.h5_utils:AbstractH5TableDataset"
 
 PATCHES = PatchSet(
-    "hdmf or pynwb",
+    "patches of hdmf and pynwb",
+    "All opening and reading",
+    # These pass their arguments on, and their results are the original's.
     Patch("hdmf.backends.hdf5:HDF5IO.close", hdf5io_close),
     Patch("hdmf.backends.io:HDMFIO.export", part_guards.hdmfio_export),
     Patch("hdmf.backends.hdf5:HDF5IO.write_builder", writing.hdf5io_write_builder),
@@ -49,25 +53,50 @@ PATCHES = PatchSet(
     Patch("pynwb:NWBFile.copy", part_guards.nwbfile_copy),
     Patch("pynwb:NWBFile.__repr__", part_guards.nwbfile_repr),
     Patch("pynwb:NWBFile._repr_html_", part_guards.nwbfile_repr_html),
-    Patch("hdmf.container:Data.get", columns.data_get),
-    Patch("hdmf.utils:StrDataset.__getitem__", columns.str_dataset_getitem),
     Patch("hdmf.utils:StrDataset.refresh", columns.str_dataset_refresh),
     Patch("hdmf.utils:StrDataset.read_direct", columns.str_dataset_read_direct),
     Patch("hdmf.utils:StrDataset.__reduce_ex__", columns.str_dataset_reduce_ex),
-    Patch("hdmf.common:VectorIndex.get", ragged_columns.vector_index_get),
-    Patch("hdmf.common:DynamicTableRegion.get", regions.region_get),
-    Patch("hdmf.common:DynamicTableRegion.to_dataframe", tables.region_to_dataframe),
     Patch("hdmf.common:DynamicTable.__getitem__", tables.dynamic_table_getitem),
-    Patch("hdmf.common:DynamicTable.get", tables.dynamic_table_get),
-    Patch("hdmf.common:DynamicTable.to_dataframe", tables.dynamic_table_to_dataframe),
-    Patch("hdmf.common:AlignedDynamicTable.get", tables.aligned_table_get),
     Patch("hdmf.common:AlignedDynamicTable.get_category", tables.aligned_table_get_category),
-    Patch(f"{_REFERENCE_DATASET}.__getitem__", references.reference_dataset_getitem),
-    Patch(f"{_REFERENCE_DATASET}.__iter__", references.reference_dataset_iter),
-    Patch(f"{_TABLE_DATASET}.__getitem__", references.table_dataset_getitem),
-    Patch("pynwb.base:TimeSeriesReferenceVectorData.get", nwb_types.series_references_get),
-    Patch("pynwb.misc:Units.get_unit_spike_times", nwb_types.units_get_unit_spike_times),
-    needs="hdmf.build:ObjectMapper.no_convert",
+    # These make the result themselves.
+    TablePatch("hdmf.container:Data.get", columns.data_get, probes.flat_column),
+    TablePatch("hdmf.utils:StrDataset.__getitem__", columns.str_dataset_getitem, probes.text),
+    TablePatch(
+        "hdmf.common:VectorIndex.get", ragged_columns.vector_index_get, probes.ragged_column
+    ),
+    TablePatch("hdmf.common:DynamicTableRegion.get", regions.region_get, probes.region),
+    TablePatch(
+        "hdmf.common:DynamicTableRegion.to_dataframe",
+        tables.region_to_dataframe,
+        probes.region_as_frame,
+    ),
+    TablePatch("hdmf.common:DynamicTable.get", tables.dynamic_table_get, probes.table),
+    TablePatch(
+        "hdmf.common:DynamicTable.to_dataframe",
+        tables.dynamic_table_to_dataframe,
+        probes.table_as_frame,
+    ),
+    TablePatch(
+        "hdmf.common:AlignedDynamicTable.get", tables.aligned_table_get, probes.aligned_table
+    ),
+    TablePatch(
+        f"{_REFERENCE_DATASET}.__getitem__", references.reference_dataset_getitem, probes.references
+    ),
+    TablePatch(
+        f"{_REFERENCE_DATASET}.__iter__", references.reference_dataset_iter, probes.references
+    ),
+    TablePatch(f"{_TABLE_DATASET}.__getitem__", references.table_dataset_getitem, probes.compounds),
+    TablePatch(
+        "pynwb.base:TimeSeriesReferenceVectorData.get",
+        nwb_types.series_references_get,
+        probes.series_references,
+    ),
+    TablePatch(
+        "pynwb.misc:Units.get_unit_spike_times",
+        nwb_types.units_get_unit_spike_times,
+        probes.spike_times,
+    ),
+    needs=["hdmf.build:ObjectMapper.no_convert"],
     finish=_prepare_classes,
 )
 install_patches = PATCHES.install

@@ -6,14 +6,13 @@ reason to fail, and so that hdmf-zarr is not imported before it is wanted.
 
 import functools
 import inspect
-import threading
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pkgutil import resolve_name
 from typing import Any, Concatenate
 
-from hdmf.utils import get_docval
-
+from fastnwb._checks.technique import Calls, CheckFailed, Technique
+from fastnwb._selection.keys import AxisKey
 from fastnwb._tables.originals import P, R
 
 
@@ -23,6 +22,9 @@ class Patch:
     The function takes the original, and then the original's own arguments. mypy checks that the
     two agree. It takes hdmf's class objects for ``Any``, so a test checks that the class is right.
     """
+
+    # Whether fastnwb would be wrong without it, and not only slower.
+    is_needed = True
 
     def __init__(self, method: str, function: Callable[Concatenate[Callable[P, R], P], R]) -> None:
         self.method = method
@@ -41,7 +43,8 @@ class Patch:
         def patched(*args: Any, **kwargs: Any) -> object:
             if condition is None or condition():
                 return self.function(original, *args, **kwargs)
-            return original(*args, **kwargs)
+            # Other patches may pass a key that only this one takes.
+            return original(*(a.indices() if type(a) is AxisKey else a for a in args), **kwargs)
 
         vars(patched).update(vars(self.function))  # the mark of `takes_axis_key`
         self._original = inspect.getattr_static(owner, self.name)
@@ -58,53 +61,41 @@ class Patch:
 
 
 class PatchSet:
-    """Patches that are installed together and for good, or not at all if a method is missing.
+    """Patches that are installed together and for good, or not at all if one that is needed fails.
 
-    ``library`` is for the warning about a missing method. ``needs`` names a further method that
-    must exist, and ``finish`` makes any changes that are not patches.
+    ``name`` and ``slower`` are those of its `Technique`. ``needs`` names further methods that must
+    exist, and ``finish`` makes any changes that are not patches.
     """
 
     def __init__(
-        self, library: str, *patches: Patch, needs: str, finish: Callable[[], None] = lambda: None
+        self,
+        name: str,
+        slower: str,
+        *patches: Patch,
+        needs: Sequence[str] = (),
+        finish: Callable[[], None] = lambda: None,
     ) -> None:
-        self.library, self.patches, self._needs, self._finish = library, patches, needs, finish
-        self._lock = threading.Lock()
-        self._installed: bool | None = None  # None until it has been tried
+        self.patches, self._finish = patches, finish
+        self._needs = [*needs, *(patch.method for patch in patches if patch.is_needed)]
+        self.technique = Technique(name, slower, self._install)
 
     def install(self) -> bool:
         """Install the patches at the first call, and return whether they are installed."""
-        if self._installed is None:
-            with self._lock:
-                if self._installed is None:
-                    self._try_to_install()
-        return bool(self._installed)
+        return self.technique.is_on()
 
-    def _try_to_install(self) -> None:
-        methods = [self._needs, *(patch.method for patch in self.patches)]
-        missing = [method.partition(":")[2] for method in methods if not _exists(method)]
-        if not missing:
-            for patch in self.patches:
-                patch.install()
-            self._finish()
-        self._installed = not missing
+    def _install(self) -> AbstractContextManager[Calls]:
+        """This takes the place of a probe, as it too must run once, and may fail."""
+        missing = [method.partition(":")[2] for method in self._needs if not exists(method)]
         if missing:
-            message = (
-                f"this version of {self.library} lacks {', '.join(missing)}, so fastnwb reads as "
-                "stock pynwb does; a newer fastnwb may support it"
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            raise CheckFailed(f"there is no {', '.join(missing)}")
+        for patch in self.patches:
+            patch.install()
+        self._finish()
+        return nullcontext({})
 
 
-def _exists(method: str) -> bool:
+def exists(method: str) -> bool:
     try:
         return resolve_name(method) is not None
     except (ImportError, AttributeError):
         return False
-
-
-def arguments_by_name(
-    method: object, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    """Return the arguments of a call to a method under docval, with the positional ones named."""
-    names = (argument["name"] for argument in get_docval(method))
-    return dict(zip(names, args, strict=False)) | kwargs

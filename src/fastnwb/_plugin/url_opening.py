@@ -13,8 +13,8 @@ from hdmf.backends.warnings import BrokenLinkWarning
 from hdmf.build import GroupBuilder
 
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
-from fastnwb._opening.hdmf_private import may_share
 from fastnwb._opening.parts import METADATA_PATTERNS
+from fastnwb._opening.type_maps import may_share_schemas
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.part_guards import refuse_only
 from fastnwb._plugin.patches import install_patches
@@ -50,7 +50,7 @@ def opening_url(
         on_failure.callback(remote.close)
         with remote.reporting_faults():
             # Stock's way to the schema has HDF5 search the whole file.
-            needed = METADATA_PATTERNS if may_share("type maps") else ["**"]
+            needed = METADATA_PATTERNS if may_share_schemas() else ["**"]
             prefetch_objects(remote, needed, likely=["**"])
             file = arguments["file"] = remote.open_hdf5()
             on_failure.callback(file.close)

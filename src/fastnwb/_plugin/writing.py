@@ -13,7 +13,7 @@ import h5py
 from hdmf.backends.hdf5 import HDF5IO, H5DataIO
 from hdmf.build import GroupBuilder, LinkBuilder
 
-from fastnwb._plugin.patching import arguments_by_name
+from fastnwb._checks.signatures import arguments_by_name
 from fastnwb._tables.originals import DocvalMethod, R
 from fastnwb._urls import is_url, redact
 

@@ -1,19 +1,28 @@
 """The patches that an IO of hdmf-zarr needs, beyond those that every file does."""
 
 import sys
-from typing import Protocol, cast
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any, Protocol, cast
 
+import numpy as np
 from hdmf.backends.io import HDMFIO
 from hdmf.build import BuildManager, DatasetBuilder
 from hdmf.query import HDMFDataset
 
 from fastnwb._arrays.protocols import KnownTargets, reader_of
+from fastnwb._checks.technique import Calls
+from fastnwb._plugin import table_probes
 from fastnwb._plugin.adoption import dataset_builders
 from fastnwb._plugin.bad_dates import naming_bad_dates
-from fastnwb._plugin.hdf5_opening import building
+from fastnwb._plugin.building import building
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.patches import install_patches
 from fastnwb._plugin.patching import Patch, PatchSet
+from fastnwb._plugin.table_patch import TablePatch
+from fastnwb._selection.axes import Array
 from fastnwb._tables import references
 from fastnwb._tables.columns import enum_data_get, unwrap
 from fastnwb._tables.originals import Method, P, R
@@ -45,21 +54,23 @@ def hdmfio_read(
         return original(io, *args, **kwargs)
     with building(), naming_bad_dates(io.read_builder):
         container = original(io, *args, **kwargs)
-    _adopt_arrays(cast(ZarrIO, io), container)
+    builders = dataset_builders(io.manager.get_builder(container))
+    _adopt_arrays(cast(ZarrIO, io), (builder.data for builder in builders))
     return container
 
 
-def _adopt_arrays(io: ZarrIO, container: object) -> None:
+def _adopt_arrays(io: ZarrIO, contents: Iterable[object]) -> None:
+    """Adopt the arrays among the contents of datasets, and those inside hdmf-zarr's wrappers."""
     known: KnownTargets = {}
-    for builder in dataset_builders(io.manager.get_builder(container)):
-        array = unwrap(builder.data)
+    for data in contents:
+        array = unwrap(data)
         if is_zarr_array(array) and reader_of(array) is None:
             # The IO's mode decides, since hdmf-zarr opens the target of a link for reading even
             # in the store that it writes.
             reader = adopt_array(array, io.mode in READ_MODES)
             state_of(io).zarr_readers.append(reader)
-            if isinstance(builder.data, HDMFDataset):  # references, or compounds
-                fields = _reference_fields(builder.data, array.dtype.names)
+            if isinstance(data, HDMFDataset):  # references, or compounds
+                fields = _reference_fields(data, array.dtype.names)
                 reader.declare_references(fields, lambda stored: io.resolve_ref(stored)[1], known)
 
 
@@ -78,15 +89,48 @@ def zarrio_close(
     return original(io, *args, **kwargs)
 
 
+def _references_probe() -> AbstractContextManager[Calls]:
+    paths = np.array(["/one", "/other", "/one"])
+    return nullcontext(table_probes.wrapper_calls(_wrapped("BuilderZarrReferenceDataset", paths)))
+
+
+def _compounds_probe() -> AbstractContextManager[Calls]:
+    rows = [(0.1, " Ä ", path) for path in ("/one", "/other", "/one")]
+    values = np.array(rows, [("number", "f4"), ("text", "U8"), ("target", "U8")])
+    types = ["float32", str, DatasetBuilder.OBJECT_REF_TYPE]
+    wrapper = _wrapped("BuilderZarrTableDataset", values, types)
+
+    # With zarr 2 real references are pickled objects, which a process may refuse to load. These
+    # are text, so that the dtype of their field says nothing.
+    def read(key: object) -> object:
+        result = wrapper[key]
+        return type(result), result.tolist()
+
+    return nullcontext({f"the key {key}": partial(read, key) for key in table_probes.KEYS})
+
+
+def _wrapped(class_name: str, values: Array, *arguments: object) -> Any:
+    """Put values into an array in memory, and that into one of hdmf-zarr's wrappers."""
+    array = resolve_name("zarr:array")(values)
+    io = table_probes.stand_in_for(resolve_name("hdmf_zarr:ZarrIO"))
+    wrapper = resolve_name(f"hdmf_zarr.zarr_utils:{class_name}")(array, io, *arguments)
+    _adopt_arrays(io, [wrapper])
+    return wrapper
+
+
 _REFERENCE_DATASET = "hdmf_zarr.zarr_utils:AbstractZarrReferenceDataset"
 _TABLE_DATASET = "hdmf_zarr.zarr_utils:AbstractZarrTableDataset"
 
 ZARR_PATCHES = PatchSet(
-    "hdmf or hdmf-zarr",
-    Patch("hdmf.common:EnumData.get", enum_data_get),
+    "patches of hdmf-zarr",
+    "Reading a Zarr store",
     Patch("hdmf_zarr:ZarrIO.close", zarrio_close),
-    Patch(f"{_REFERENCE_DATASET}.__getitem__", references.reference_dataset_getitem),
-    Patch(f"{_REFERENCE_DATASET}.__iter__", references.reference_dataset_iter),
-    Patch(f"{_TABLE_DATASET}.__getitem__", references.table_dataset_getitem),
-    needs="hdmf.common:EnumData._get_helper",
+    TablePatch("hdmf.common:EnumData.get", enum_data_get, table_probes.enumerated_column),
+    TablePatch(
+        f"{_REFERENCE_DATASET}.__getitem__", references.reference_dataset_getitem, _references_probe
+    ),
+    TablePatch(
+        f"{_REFERENCE_DATASET}.__iter__", references.reference_dataset_iter, _references_probe
+    ),
+    TablePatch(f"{_TABLE_DATASET}.__getitem__", references.table_dataset_getitem, _compounds_probe),
 )

@@ -18,17 +18,23 @@ def difference(got: Any, want: Any, where: str = "result") -> str | None:
 
         difference([1, 2], [1, 3]) -> "result[1]: 2 != 3"
     """
-    if isinstance(want, AbstractContainer):
+    # Not isinstance, which for each new type goes through all the subclasses of an abstract class.
+    if AbstractContainer in type(want).__mro__:
         # The classes of an extension are made anew at each open.
         got, want = _container_label(got), _container_label(want)
     if type(got) is not type(want):
         return f"{where}: type {type(got).__name__} != {type(want).__name__}"
+    if type(want) is str and got == want:
+        return None
     if isinstance(want, pd.DataFrame):
         return _frames(got, want, where)
     if isinstance(want, pd.Series):
         return _frames(got.to_frame(), want.to_frame(), where)
     if isinstance(want, (np.ndarray, np.generic)):
         return _arrays(np.asanyarray(got), np.asanyarray(want), where)
+    if type(want) is dict:
+        found = _sequences(list(got), list(want), f"the keys of {where}")
+        return found or _first(difference(got[key], want[key], f"{where}.{key}") for key in want)
     if isinstance(want, (list, tuple)):
         return _sequences(got, want, where)
     if isinstance(want, h5py.Reference):  # all that it shows is whether it is null

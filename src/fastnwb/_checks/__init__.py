@@ -1,0 +1,1 @@
+"""How fastnwb checks, as it runs, that the installed hdmf and pynwb behave as it expects."""

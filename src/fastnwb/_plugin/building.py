@@ -1,0 +1,104 @@
+"""What is in force while hdmf makes the specs, builders and containers of a file."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+import hdmf.common
+import pynwb
+from hdmf.build import TypeMap
+from hdmf.container import AbstractContainer, Container
+from pynwb.core import NWBContainer
+
+from fastnwb._checks.signatures import takes
+from fastnwb._checks.technique import Calls, Technique
+from fastnwb._gc_pause import collection_paused
+from fastnwb._opening.docval_cache import cached_docval_checks
+from fastnwb._opening.type_maps import ClassNamespaces
+from fastnwb._plugin.patching import Patch, exists
+
+
+@dataclass
+class _SetterTypeMaps:
+    """The type maps that the setters of fields have asked for in one `building` block."""
+
+    # By the method that made them.
+    copies: dict[object, tuple[TypeMap, ClassNamespaces]] = field(default_factory=dict)
+    last_used: object = None
+
+
+_block: ContextVar[_SetterTypeMaps | None] = ContextVar("building", default=None)
+
+
+def is_building() -> bool:
+    return _block.get() is not None
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """Speed up a block in which hdmf makes many specs, builders or containers."""
+    # All that is made here stays alive, so collecting would only go over it again and again.
+    with collection_paused(), cached_docval_checks():
+        for technique in SETTERS:
+            technique.is_on()
+        with _keeping_type_maps():
+            yield
+
+
+@contextmanager
+def _keeping_type_maps() -> Iterator[None]:
+    token = _block.set(_block.get() or _SetterTypeMaps())
+    try:
+        yield
+    finally:
+        _block.reset(token)
+
+
+def container_get_type_map(
+    original: Callable[[AbstractContainer], TypeMap], container: AbstractContainer
+) -> TypeMap:
+    """Copy the registered type map once in a block. Old releases do so for each field they set.
+
+    A setter only looks whether term sets are configured, for which later releases make no copy.
+    """
+    block = _block.get()
+    if block is None:
+        return original(container)
+    if original not in block.copies:
+        type_map = original(container)
+        block.copies[original] = type_map, ClassNamespaces(type_map)
+    type_map, class_namespaces = block.copies[original]
+    if block.last_used is not original:
+        class_namespaces.restore()
+        block.last_used = original
+    return type_map
+
+
+def _setter_technique(method: str, kind: type[Container]) -> Technique:
+    """The technique that installs `container_get_type_map` for containers of this kind."""
+
+    def get_type_maps() -> object:
+        containers = [kind(name="one"), kind(name="other")]
+        with _keeping_type_maps():
+            type_maps = [container._get_type_map() for container in containers]
+        return [(t.namespace_catalog.namespaces, t.type_config.config) for t in type_maps]
+
+    @contextmanager
+    def probe() -> Iterator[Calls]:
+        Patch(method, container_get_type_map).install(condition=technique.is_on)
+        yield {"the type map of a setter": get_type_maps}
+
+    technique = Technique(method.partition(":")[2], "Opening a file", probe)
+    return technique
+
+
+# None for the releases whose ``get_type_map`` can do without a copy, as their setters do.
+SETTERS = [
+    _setter_technique(method, kind)
+    for package, method, kind in (
+        (hdmf.common, "hdmf.container:AbstractContainer._get_type_map", Container),
+        (pynwb, "pynwb.core:NWBMixin._get_type_map", NWBContainer),
+    )
+    if exists(method) and not takes(package.get_type_map, "copy")
+]

@@ -1,0 +1,65 @@
+"""A patch that makes its result by itself, and so must first prove that it is stock's result."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from inspect import Parameter
+from pkgutil import resolve_name
+from typing import Concatenate
+
+from fastnwb._checks.signatures import parameters_of
+from fastnwb._checks.technique import Calls, CheckFailed, Probe, Technique
+from fastnwb._plugin.building import is_building
+from fastnwb._plugin.patching import Patch, exists
+from fastnwb._tables.originals import P, R
+
+VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+class TablePatch(Patch):
+    """A patch of a method of tables or columns, which is a `Technique` of its own.
+
+    It is checked when the method is first called, so that no job pays for a check that it does not
+    need. If the method has other parameters or the probe fails, the original gets every call.
+    """
+
+    is_needed = False
+
+    def __init__(
+        self, method: str, function: Callable[Concatenate[Callable[P, R], P], R], probe: Probe
+    ) -> None:
+        super().__init__(method, function)
+        self._probe = probe
+        name = method.partition(":")[2]
+        slower = f"{name}, which also takes no more keys than stock's,"
+        self.technique = Technique(name, slower, self._check_parameters_and_probe)
+
+    def install(self, condition: Callable[[], bool] | None = None) -> None:
+        if exists(self.method):
+            self._stock = resolve_name(self.method)
+            super().install(self._is_on)
+        else:
+            self.technique.is_on()  # which warns
+
+    def _is_on(self) -> bool:
+        verdict = self.technique.verdict
+        # Opening a file calls some of these methods, and gains too little to pay for their checks.
+        return not is_building() and self.technique.is_on() if verdict is None else verdict
+
+    def _check_parameters_and_probe(self) -> AbstractContextManager[Calls]:
+        if not exists(self.method):
+            raise CheckFailed("there is no such method")
+        ours = list(inspect.signature(self.function).parameters.values())[2:]
+        theirs = parameters_of(self._stock)
+        # With *args on either side, the probe alone can tell.
+        if all(parameter.kind is not Parameter.VAR_POSITIONAL for parameter in ours + theirs):
+            expected, found = _spelling(ours), _spelling(theirs)
+            if found != expected:
+                raise CheckFailed(f"it takes ({found}), where fastnwb knows ({expected})")
+        return self._probe()
+
+
+def _spelling(parameters: list[Parameter]) -> str:
+    """The names and defaults, without the annotations."""
+    named = (p.replace(annotation=p.empty) for p in parameters if p.kind not in VARIADIC)
+    return ", ".join(map(str, named))

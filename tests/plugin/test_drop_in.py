@@ -286,36 +286,3 @@ def test_a_closed_file_serves_nothing_and_results_outlive_it(demo):
             read(nwb)
     with FastNWBHDF5IO(demo) as io:
         assert_same(results, [read(io.read()) for read in reads])
-
-
-@pytest.mark.parametrize(
-    "removal",
-    [
-        "del hdmf.common.DynamicTableRegion.to_dataframe",
-        "del hdmf.backends.hdf5.h5_utils.AbstractH5TableDataset",
-    ],
-)
-@pytest.mark.slow
-def test_a_later_hdmf_without_a_patched_method_warns_once_and_reads_as_stock(demo, removal):
-    run_python(
-        f"""
-        import warnings, h5py, hdmf.common, hdmf.backends.hdf5.h5_utils, pynwb
-        {removal}
-        import fastnwb
-
-        get = hdmf.common.DynamicTable.get
-        with warnings.catch_warnings(record=True) as caught, fastnwb.enable():
-            warnings.simplefilter("always")
-            for kind in (fastnwb.FastNWBHDF5IO, pynwb.NWBHDF5IO):
-                with kind(path) as io:
-                    nwb = io.read()
-                    assert type(nwb.acquisition["lfp"].data) is h5py.Dataset
-                    assert len(nwb.trials[:4]) == 4
-                    assert fastnwb.read_windows(nwb.acquisition["lfp"], [9], 0, 0).shape[0] == 1
-        ours = [str(w.message) for w in caught if "fastnwb" in str(w.message)]
-        assert len(ours) == 1 and "{removal.split(".")[-1]}" in ours[0], ours
-        assert hdmf.common.DynamicTable.get is get
-        """,
-        prelude="",
-        path=demo,
-    )

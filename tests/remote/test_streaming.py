@@ -285,7 +285,7 @@ def test_ros3_is_left_to_stock(session, serve):
     url = serve(session).url
     with mock.patch.object(NWBHDF5IO, "__init__", return_value=None) as stock:
         FastNWBHDF5IO(url, driver="ros3")
-    assert (stock.call_args.kwargs["path"], stock.call_args.kwargs["file"]) == (url, None)
+    assert stock.call_args.kwargs == {"path": url, "driver": "ros3"}
 
 
 def test_a_missing_extra_says_what_to_install(session, serve):

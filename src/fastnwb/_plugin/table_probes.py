@@ -47,7 +47,7 @@ class Samples:
         return dataset
 
     def text(self) -> StrDataset:
-        return StrDataset(self.dataset([" Ä ", "", "c"], h5py.string_dtype()), None)
+        return StrDataset(self.dataset(["", " Ä ", "c"], h5py.string_dtype()), None)
 
     def numbers(self, name: str = "number") -> VectorData:
         return VectorData(name=name, description="", data=self.dataset([-1, np.nan, 0.1], "f4"))
@@ -56,8 +56,8 @@ class Samples:
         offsets = self.dataset([2, 2, 3], "u1")
         return VectorIndex(name=f"{target.name}_index", data=offsets, target=target)
 
-    def region(self) -> DynamicTableRegion:
-        table = self.table(self.numbers())
+    def region(self, table: DynamicTable | None = None) -> DynamicTableRegion:
+        table = self.table(self.numbers()) if table is None else table
         rows = self.dataset([2, 0, 2])
         return DynamicTableRegion(name="region", description="", data=rows, table=table)
 
@@ -130,7 +130,7 @@ def region(samples: Samples) -> Calls:
 
 @probe
 def region_as_frame(samples: Samples) -> Calls:
-    column = samples.region()
+    column = samples.region(samples.mixed_table())
     return {"to_dataframe()": lambda: column.to_dataframe()}
 
 

@@ -19,7 +19,7 @@ from fastnwb._selection.axes import Array, Indices
 from fastnwb._surveys.fields import field_from_containers
 from fastnwb._tables import frames
 from fastnwb._tables.regions import has_column, region_of, unknown_column_message
-from fastnwb._tables.tables import reads_to_prefetch
+from fastnwb._tables.tables import read_columns, reads_to_prefetch
 
 
 class PynwbFile:
@@ -99,7 +99,7 @@ class PynwbTable:
         region_rows = self._region_rows(column, rows)
         if region_rows is not None:
             return region_rows
-        values = DynamicTable.get(table, (rows, [inner]), index=False)[inner]
+        values = read_columns(table, rows, [inner], df=True, index=False)[inner]
         if values.empty and values.dtype.kind == "f" and not self.is_scalar.get(name, True):
             return values.to_numpy(object)  # pandas takes an empty list for one of floats
         return self._with_paths(values.to_numpy()) if values.dtype == object else values.array

@@ -48,7 +48,7 @@ def dynamic_table_get(
     rows, names = key[:2]
     if _is_list_of_names(names):
         _check_names(table, names)
-        return _read_columns(table, _parse_rows(table, rows), list(names), df, index, **kwargs)
+        return read_columns(table, _parse_rows(table, rows), list(names), df, index, **kwargs)
     refuse_misleading(rows, table)
     if not isinstance(names, str):
         return original(table, key, default, df, index, **kwargs)
@@ -144,8 +144,8 @@ def _lookup_error(table: DynamicTable, name: str) -> UnknownColumnError:
 def _read_all_columns(
     table: DynamicTable, rows: Rows, df: bool = True, index: bool = False, **kwargs: Any
 ) -> Any:
-    """Call `_read_columns` for every column. The defaults are those of ``to_dataframe``."""
-    result = _read_columns(table, rows, table.colnames, df, index, **kwargs)
+    """Call `read_columns` for every column. The defaults are those of ``to_dataframe``."""
+    result = read_columns(table, rows, table.colnames, df, index, **kwargs)
     if df and "name" in table.colnames and "name" in result:
         # Stock overwrites this column by accident, and existing code must see no difference.
         del result.__dict__["name"]
@@ -153,7 +153,7 @@ def _read_all_columns(
     return result
 
 
-def _read_columns(
+def read_columns(
     table: DynamicTable,
     rows: Rows,
     names: Sequence[str],

@@ -1,0 +1,170 @@
+"""Whatever hdmf and pynwb do differently, the results are stock's, and only what must is slower."""
+
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
+
+import h5py
+import numpy as np
+import pytest
+from hdmf.common import AlignedDynamicTable, DynamicTable
+from pynwb import NWBHDF5IO
+
+from tests.checks.changes import CHANGES
+from tests.opening.conftest import write_session
+from tests.support.process import PRELUDE, run_python
+
+BEFORE_IMPORT = ("later_version_numbers", "docval_is_gone", "regions_are_no_longer_frames")
+READS = [
+    lambda nwb: nwb.units.to_dataframe(),
+    lambda nwb: nwb.units[[0]],
+    lambda nwb: nwb.units["electrodes"][:],
+    lambda nwb: nwb.units.get_unit_spike_times(0, (0.5, 0.7)),
+    lambda nwb: nwb.epochs.timeseries[:],
+    lambda nwb: nwb.electrodes["group"][:],
+    lambda nwb: list(nwb.electrodes["group"].data),
+    lambda nwb: nwb.electrodes["location"][1],
+    lambda nwb: nwb.analysis["aligned"][[1]],
+    lambda nwb: nwb.analysis["aligned"].get_category("inner")["x"][:],
+]
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory):
+    path = write_session(tmp_path_factory.mktemp("session") / "session.nwb")
+    with NWBHDF5IO(path, "a") as io:
+        nwb = io.read()
+        inner = DynamicTable(name="inner", description=" padded ")
+        inner.add_column("x", "")
+        aligned = AlignedDynamicTable(name="aligned", description="", category_tables=[inner])
+        for x in (0.1, 0.2):
+            aligned.add_row(inner={"x": np.float32(x)})
+        nwb.add_analysis(aligned)
+        io.write(nwb)
+    return path
+
+
+def check_change(name, path):
+    """Runs in a process of its own, in which fastnwb has not yet read anything."""
+    expected = CHANGES[name]()
+    from tests.support.checks import assert_same
+    from tests.support.opened import outcome
+
+    def results(kind):
+        with kind(path, "r") as io, warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            nwb = io.read()
+            values = [read(nwb) for read in READS]
+        return values, sorted({str(w.message) for w in caught if w.category is UserWarning})
+
+    want = outcome(partial(NWBHDF5IO, path, "r")), results(NWBHDF5IO)
+    assert not isinstance(want[0][0][0], type), want[0]
+
+    import fastnwb
+    from fastnwb._command.versions import all_techniques, report
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            nwb = fastnwb.FastNWBHDF5IO.read_nwb(path)
+            for read in READS:
+                read(nwb)
+            off = [t for t in all_techniques() if not t.is_on()]
+    assert sorted(t.name for t in off) == sorted(expected), [(t.name, t.cause) for t in off]
+    ours = [str(w.message) for w in caught if w.category is RuntimeWarning]
+    assert len(ours) == len(off)
+    for technique in off:
+        (message,) = (m for m in ours if f"'{technique.name}'" in m)
+        assert "is slower now" in message
+        assert technique.cause in message
+        assert f"off: {technique.cause}" in report()
+    for kind, switch in ((fastnwb.FastNWBHDF5IO, nullcontext), (NWBHDF5IO, fastnwb.enable)):
+        with switch():
+            assert outcome(partial(kind, path, "r")) == want[0]
+            assert_same(results(kind), want[1])
+    if "patches of hdmf and pynwb" not in expected:
+        with fastnwb.count_reads() as reads:
+            part = fastnwb.FastNWBHDF5IO.read_nwb(path, only="units")
+            assert fastnwb.read_spikes(part.units, [0.6], [1.0])[0][0].tolist() == [0.7]
+        assert "/units/spike_times" in reads
+        assert not part.acquisition
+        frame = fastnwb.read_table(path, "units", columns=["spike_times", "electrodes.location"])
+        assert [list(cell) for cell in frame.iloc[0]] == [[0.5, 0.7], ["CA1"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_of_hdmf_gives_stocks_results(session, name):
+    code = "from tests.checks.test_stepping_aside import check_change; check_change(name, path)"
+    # The others are made after fastnwb is imported, which spares each test that import.
+    run_python(code, prelude="" if name in BEFORE_IMPORT else PRELUDE, name=name, path=session)
+
+
+def test_checks_run_once_among_threads_and_leave_no_trace(session):
+    code = "from tests.checks.test_stepping_aside import check_threads; check_threads(path)"
+    run_python(code, path=session)
+
+
+def check_threads(path):
+    import fastnwb
+    from fastnwb._checks.technique import Technique
+
+    checked, check = [], Technique._check
+    Technique._check = lambda technique: checked.append(technique) or check(technique)
+    start = threading.Barrier(4)
+
+    def read_names(_):
+        start.wait()
+        with fastnwb.FastNWBHDF5IO(path) as io:
+            return io.read().units[["spike_times"]].shape  # a key that stock lacks
+
+    filters, show = warnings.filters[:], warnings.showwarning
+    with fastnwb.count_reads() as reads, ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(read_names, range(4))) == [(1, 1)] * 4
+    assert len(checked) == len(set(checked)) > 4
+    assert all(technique.verdict for technique in checked)
+    assert (warnings.filters, warnings.showwarning) == (filters, show)
+    assert not [name for name in reads if name[1:].isdigit()]
+    assert not h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE)
+
+
+def test_a_thread_that_holds_h5pys_lock_does_not_wait_for_a_check(session):
+    run_python(
+        """
+        from fastnwb._checks.recorded_warnings import turn_to_record
+
+        def read(*_):
+            with fastnwb.FastNWBHDF5IO(path) as io:
+                counts.append(len(io.read().units.to_dataframe()))
+            return True
+
+        counts = []
+        with turn_to_record(), h5py.File(path) as file:
+            thread = threading.Thread(target=file.visit, args=[read], daemon=True)
+            thread.start()
+            thread.join(60)
+        assert counts == [1]
+        """,
+        path=session,
+    )
+
+
+def test_opening_checks_no_table_and_the_command_lists_all(session):
+    done = run_python(
+        """
+        from fastnwb._command.main import main
+        from fastnwb._plugin.patches import PATCHES
+
+        fastnwb.FastNWBHDF5IO.read_nwb(path)
+        assert {p.technique.verdict for p in PATCHES.patches if not p.is_needed} == {None}
+        assert main(["--versions"]) == 0
+        """,
+        path=session,
+    )
+    rows = dict(line.split("  ", 1) for line in done.stdout.splitlines() if "  " in line)
+    states = {name: text.strip() for name, text in rows.items()}
+    assert states["h5py"].startswith(h5py.__version__)
+    assert states["builders"] == states["shared schemas"] == states["VectorIndex.get"] == "on"
+    assert "off" not in done.stdout

@@ -5,7 +5,9 @@ A change returns the names of the techniques that must step aside for it.
 
 import functools
 import inspect
+import os
 import sys
+import tempfile
 import types
 import warnings
 from collections import deque
@@ -96,6 +98,14 @@ def type_maps_have_new_and_renamed_fields():
 
 
 @change
+def the_working_directory_is_deleted():
+    if sys.platform != "win32":  # which does not allow it
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+    return []
+
+
+@change
 def loading_a_schema_warns():
     after(TypeMap, "load_namespaces", lambda r, _: warnings.warn("loaded", stacklevel=1) or r)
     return []
@@ -127,6 +137,14 @@ def a_mapper_has_state_that_a_clone_would_share():
 
 
 @change
+def a_type_map_renames_a_method():
+    rename_private(TypeMap, "get_container_cls_dt", "type_of_class")
+    TypeMap.type_of_class = TypeMap.get_container_cls_dt
+    del TypeMap.get_container_cls_dt
+    return ["shared schemas"]
+
+
+@change
 def the_reader_strips_text():
     def strip(attributes, _):
         return {k: v.strip() if isinstance(v, str) else v for k, v in attributes.items()}
@@ -143,6 +161,17 @@ def the_reader_gives_python_numbers():
         return builder
 
     after(HDF5IO, "_HDF5IO__read_dataset", convert)
+    return ["builders"]
+
+
+@change
+def the_reader_decodes_fixed_text():
+    def decode(builder, _):
+        if getattr(builder.dtype, "kind", None) == "S" and builder.maxshape:
+            builder["data"] = StrDataset(builder.data, "ascii")
+        return builder
+
+    after(HDF5IO, "_HDF5IO__read_dataset", decode)
     return ["builders"]
 
 

@@ -48,9 +48,10 @@ def session(tmp_path_factory):
 
 def check_change(name, path):
     """Runs in a process of its own, in which fastnwb has not yet read anything."""
+    from tests.support.opened import outcome
+
     expected = CHANGES[name]()
     from tests.support.checks import assert_same
-    from tests.support.opened import outcome
 
     def results(kind):
         with kind(path, "r") as io, warnings.catch_warnings(record=True) as caught:
@@ -168,3 +169,40 @@ def test_opening_checks_no_table_and_the_command_lists_all(session):
     assert states["h5py"].startswith(h5py.__version__)
     assert states["builders"] == states["shared schemas"] == states["VectorIndex.get"] == "on"
     assert "off" not in done.stdout
+
+
+def test_a_recording_leaves_other_threads_alone_and_knows_when_it_was_undone():
+    from fastnwb._checks.recorded_warnings import Recording
+
+    with warnings.catch_warnings(), ThreadPoolExecutor(1) as pool:
+        warnings.simplefilter("error")
+        with Recording() as recording:
+            warnings.warn("ours", stacklevel=1)
+            with pytest.raises(UserWarning, match="theirs"):
+                pool.submit(warnings.warn, "theirs").result()
+        assert ([str(w.message) for w in recording.caught], recording.is_whole) == (["ours"], True)
+        theirs = warnings.catch_warnings()
+        theirs.__enter__()
+        with Recording() as recording:
+            theirs.__exit__()
+        assert not recording.is_whole
+
+
+def test_checks_ignore_the_users_term_sets(session):
+    run_python(
+        """
+        from hdmf.container import AbstractContainer
+
+        units = fastnwb.FastNWBHDF5IO.read_nwb(path).units
+        configure = AbstractContainer._field_config
+
+        def refuse(self, arg_name, val, type_map):
+            assert not type_map.namespace_catalog.namespaces
+            return configure(self, arg_name, val, type_map)
+
+        AbstractContainer._field_config = refuse
+        warnings.simplefilter("error", RuntimeWarning)
+        assert units[["spike_times"]].shape == (1, 1)
+        """,
+        path=session,
+    )

@@ -11,6 +11,7 @@ from hdmf.container import AbstractContainer
 import fastnwb
 from fastnwb._surveys.fields import FIELDS
 from tests.support.checks import assert_same
+from tests.support.tables import OLD_HDMF
 
 
 def with_paths(value, io):
@@ -18,7 +19,7 @@ def with_paths(value, io):
     if isinstance(value, AbstractContainer):
         return io.manager.get_builder(value).path.removeprefix("root")
     if isinstance(value, pd.DataFrame):
-        cells = [value[name].to_numpy() for name in value]
+        cells = [] if OLD_HDMF and value.empty else [value[name].to_numpy() for name in value]
         return with_paths([list(value), value.index.tolist(), cells], io)
     if isinstance(value, (np.ndarray, np.void)) and value.dtype.hasobject:
         return [str(value.dtype), with_paths(value.tolist(), io)]

@@ -5,17 +5,17 @@ made once with the technique off and once with it on. If the results or the warn
 call fails, the technique *steps aside*, and stock's code does that work.
 """
 
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar, copy_context
+from pathlib import Path
 from typing import TypeAlias
 from uuid import uuid4
 
 import h5py
 
 from fastnwb._checks.compare import difference
-from fastnwb._checks.recorded_warnings import recording_warnings, turn_to_record
+from fastnwb._checks.recorded_warnings import Recording, turn_to_record
 from fastnwb._counting import uncounted
 from fastnwb._gc_pause import collection_paused
 
@@ -35,11 +35,11 @@ class CheckFailed(Exception):
 class Technique:
     """A speed-up that relies on how hdmf or pynwb work inside.
 
-    ``slower`` says what takes longer without it. ``cause`` is the reason why it has stepped aside.
+    ``loss`` says what is slower without it. ``cause`` is the reason why it has stepped aside.
     """
 
-    def __init__(self, name: str, slower: str, probe: Probe) -> None:
-        self.name, self.slower, self._probe = name, slower, probe
+    def __init__(self, name: str, loss: str, probe: Probe) -> None:
+        self.name, self.loss, self._probe = name, loss, probe
         self.cause: str | None = None
         # Whether it is used, or None if it has not been checked.
         self.verdict: bool | None = None
@@ -67,7 +67,7 @@ class Technique:
         self._side.set(False)
         try:
             # A collection on another thread, such as zarr's, could wait for h5py's lock.
-            with collection_paused(), recording_warnings([]), uncounted():
+            with collection_paused(), Recording(), uncounted():
                 self._compare_both_ways()
             return None
         except CheckFailed as failure:
@@ -88,25 +88,25 @@ class Technique:
 
     def _outcome(self, call: Callable[[], object], is_on: bool) -> tuple[object, list[str]]:
         self._side.set(is_on)
-        caught: list[warnings.WarningMessage] = []
-        with recording_warnings(caught):
+        with Recording() as recording:
             result = call()
         # How often a warning is given depends on how many calls a read takes. A ResourceWarning
         # is about whatever the garbage collector has found meanwhile.
-        kept = (w for w in caught if not issubclass(w.category, ResourceWarning))
+        kept = (w for w in recording.caught if not issubclass(w.category, ResourceWarning))
         return result, sorted({f"{w.category.__name__}: {w.message}" for w in kept})
 
     def _warning(self) -> Warning:
         return RuntimeWarning(
-            f"{self.slower} is slower now, as fastnwb's technique '{self.name}' does not suit the "
-            f"installed hdmf and pynwb: {self.cause}. Stock's code does that work, so results are "
-            "right. For a bug report, run: fastnwb --versions"
+            f"{self.loss}. fastnwb's technique '{self.name}' does not suit the installed hdmf and "
+            f"pynwb: {self.cause}. Stock's code does that work, so results are right. For a bug "
+            "report, run: fastnwb --versions"
         )
 
 
 def file_in_memory() -> h5py.File:
     """An empty HDF5 file for a probe, which touches no disk."""
-    return h5py.File(uuid4().hex, "w", driver="core", backing_store=False)
+    # An absolute name, as the working directory may have been deleted.
+    return h5py.File(Path(__file__).with_name(uuid4().hex), "w", driver="core", backing_store=False)
 
 
 def error_of(call: Callable[[], object]) -> str:

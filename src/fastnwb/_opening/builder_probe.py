@@ -40,14 +40,15 @@ def _probe() -> Iterator[Calls]:
 
 
 def _fill(file: h5py.File) -> None:
-    """Write one of each thing that `BuilderReader` does not hand over to hdmf."""
+    """Write the common kinds of things that `BuilderReader` does not hand over to hdmf."""
     group = file.create_group("group")
     numbers = group.create_dataset("numbers", data=np.ones((1, 2), "f4"))
     group["number"], group["text"], group["texts"] = 1, " Text ", [" Text "]
+    group["fixed"] = np.array([b" Text "])
     group["references"] = np.array([numbers.ref], h5py.ref_dtype)
     group.attrs.update(word=" Text ", words=[" Text "], reference=numbers.ref)
     numbers.attrs.update(number=np.float32(0.1), fixed=np.bytes_(b" Text "))
-    file["link"] = h5py.SoftLink("/group/numbers")
+    file["link"], file["broken"] = h5py.SoftLink("/group/numbers"), h5py.SoftLink("/nowhere")
     file.attrs[SPEC_LOC_ATTR] = file.create_group("specifications").ref
 
 
@@ -81,4 +82,6 @@ def _as_text(value: Any) -> str:
     return f"{kinds[0].__name__} {value!r}"
 
 
-BUILDERS = Technique("builders", "Opening a file, above all a part of one or by URL,", _probe)
+BUILDERS = Technique(
+    "builders", "Opening files, and above all parts of them, is slower now", _probe
+)

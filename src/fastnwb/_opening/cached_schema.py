@@ -8,7 +8,6 @@ hdmf stores each version of each namespace as a group of JSON texts:
 
 import json
 from collections.abc import Container, Iterator
-from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -39,30 +38,19 @@ def schema_group(file: h5py.File) -> tuple[h5g.GroupID | None, str]:
     return group.id, group.name
 
 
-class SchemaTexts(NamedTuple):
-    """What decides the outcome of loading a file's schema. Both are pairs of a path and its text.
+def schema_texts(file: h5py.File, registered: Container[str]) -> tuple[tuple[str, bytes], ...]:
+    """The paths and texts that decide what comes of loading a file's schema.
 
-    hdmf loads the ``extensions``, which pynwb has not registered. Of the ``others`` it reads only
-    the descriptions, to warn if their versions are not the registered ones.
+    Every version counts, whichever hdmf may choose. Of a namespace that pynwb has registered,
+    hdmf reads only the description.
     """
-
-    extensions: tuple[tuple[str, bytes], ...]
-    others: tuple[tuple[str, bytes], ...]
-
-
-def schema_texts(file: h5py.File, registered: Container[str]) -> SchemaTexts:
-    """Read the texts of every version of every namespace, whichever hdmf may choose."""
-    extensions: dict[str, bytes] = {}
-    others: dict[str, bytes] = {}
+    texts = {}
     for path, version in _versions(file):
-        description = _read_text(version, NAMESPACE)
+        description = texts[f"{path}/{NAMESPACE}"] = _read_text(version, NAMESPACE)
         new = [ns for ns in json.loads(description)["namespaces"] if ns["name"] not in registered]
-        (extensions if new else others)[f"{path}/{NAMESPACE}"] = description
-        for source in (
-            entry["source"] for ns in new for entry in ns["schema"] if "source" in entry
-        ):
-            extensions[f"{path}/{source}"] = _read_text(version, source)
-    return SchemaTexts(tuple(extensions.items()), tuple(others.items()))
+        sources = [entry["source"] for ns in new for entry in ns["schema"] if "source" in entry]
+        texts.update({f"{path}/{source}": _read_text(version, source) for source in sources})
+    return tuple(texts.items())
 
 
 def _versions(file: h5py.File) -> Iterator[tuple[str, h5g.GroupID]]:

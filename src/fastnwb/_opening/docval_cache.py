@@ -209,4 +209,4 @@ def _result_or_error(call: Callable[[], object]) -> object:
         return repr(error)
 
 
-DOCVAL_CACHE = Technique("docval cache", "Opening a file", _probe)
+DOCVAL_CACHE = Technique("docval cache", "Opening files is slower now", _probe)

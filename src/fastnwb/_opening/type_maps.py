@@ -7,7 +7,7 @@ and the warnings that come of it, and each opening gets a clone and the same war
 import warnings
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 
 import h5py
@@ -15,7 +15,7 @@ from hdmf.build import ObjectMapper, TypeMap
 from hdmf.container import Container
 from pynwb import NWBHDF5IO
 
-from fastnwb._checks.recorded_warnings import recording_warnings, repeat_warnings, turn_to_record
+from fastnwb._checks.recorded_warnings import Recording, repeat_warnings, turn_to_record
 from fastnwb._checks.technique import Calls, Technique
 from fastnwb._opening.cached_schema import SchemaFile, schema_texts
 from fastnwb._opening.cloning import clone, is_same, name_of_mappers, unshared_types
@@ -48,15 +48,15 @@ def _classes_of(type_map: TypeMap) -> list[type[Container]]:
 
 
 class Schema:
-    """pynwb's registered types and a file's extensions, loaded once for all files that have them.
+    """pynwb's registered types and a file's cached schema, loaded once for all files that have it.
 
     ``registered`` is a clone of pynwb's type map as it was then, to tell when this is outdated.
-    ``warnings`` has those that loading gave, by the descriptions of a file's other namespaces.
+    ``warnings`` are those that loading gave, which each opening gives again.
     """
 
     def __init__(self, registered: TypeMap, loaded: TypeMap) -> None:
         self.registered = clone(registered)
-        self.warnings: dict[Hashable, list[warnings.WarningMessage]] = {}
+        self.warnings: list[warnings.WarningMessage] = []
         self._type_map = loaded
         self._class_namespaces = ClassNamespaces(loaded)
         self._given_classes = set(_classes_of(loaded))
@@ -80,10 +80,12 @@ class Schema:
             return
         for (namespace, name), kind in self._generated.items():
             type_map.register_container_type(namespace, name, kind)
+        state, mappers = vars(type_map), name_of_mappers()
+        state[mappers] = BorrowedMappers(self._mappers)
         try:
-            with borrowing_mappers(type_map, self._mappers):
-                yield
+            yield
         finally:
+            state[mappers] = dict(state[mappers])
             new = (kind for kind in _classes_of(type_map) if kind not in self._given_classes)
             self._generated = {type_map.get_container_cls_dt(kind): kind for kind in new}
 
@@ -107,18 +109,7 @@ class BorrowedMappers(dict[type, ObjectMapper]):
             self._known[kind] = clone(mapper)
 
 
-@contextmanager
-def borrowing_mappers(type_map: TypeMap, known: dict[type, ObjectMapper]) -> Iterator[None]:
-    """Have a type map take its mappers from ``known`` during a block, and add new ones to it."""
-    state, name = vars(type_map), name_of_mappers()
-    state[name] = BorrowedMappers(known)
-    try:
-        yield
-    finally:
-        state[name] = dict(state[name])
-
-
-# By the texts of their extensions, with the least recently used first. It is used within a turn.
+# By their texts, with the least recently used first. It is used within a turn.
 _schemas: OrderedDict[Hashable, Schema] = OrderedDict()
 
 
@@ -138,31 +129,31 @@ def schema_of(file: h5py.File) -> Schema | None:
     with turn_to_record() as turn:
         if turn is None:
             return None
-        schema = _schemas.pop(texts.extensions, None)
-        if schema is not None and not is_same(schema.registered, registered):
-            schema = None
-        if schema is None or texts.others not in schema.warnings:
-            loaded, caught = _load_as_stock(file)
-            schema = schema or Schema(registered, loaded)
-            schema.warnings[texts.others] = caught
-        _schemas[texts.extensions] = schema
+        schema = _schemas.pop(texts, None)
+        is_whole = True
+        if schema is None or not is_same(schema.registered, registered):
+            schema, is_whole = _load_as_stock(file, registered)
+        if is_whole:
+            _schemas[texts] = schema
         if len(_schemas) > MAX_SCHEMAS:
             _schemas.popitem(last=False)
-    repeat_warnings(schema.warnings[texts.others])
+    repeat_warnings(schema.warnings)
     return schema
 
 
-def _load_as_stock(file: h5py.File) -> tuple[TypeMap, list[warnings.WarningMessage]]:
-    """The type map that stock makes for a file, and the warnings that it gives in doing so."""
-    caught: list[warnings.WarningMessage] = []
+def _load_as_stock(file: h5py.File, registered: TypeMap) -> tuple[Schema, bool]:
+    """Have stock load the schema of a file. Also tells whether all its warnings are recorded."""
+    recording = Recording()
     try:
         # Under enable() too, a subclass of File is left to stock.
-        with SchemaFile(file) as handle, recording_warnings(caught):  # noqa: SIM117
+        with SchemaFile(file) as handle, recording:  # noqa: SIM117
             with NWBHDF5IO(file=handle, mode="r", load_namespaces=True) as io:
-                return io.manager.type_map, caught
+                schema = Schema(registered, io.manager.type_map)
     except Exception:
-        repeat_warnings(caught)
+        repeat_warnings(recording.caught)
         raise
+    schema.warnings = recording.caught
+    return schema, recording.is_whole
 
 
 @contextmanager
@@ -177,18 +168,17 @@ def _probe() -> Iterator[Calls]:
         return sorted(kinds), sorted(vars(copied)), copied.type_config.config
 
     def get_mappers() -> object:
-        known: dict[type, ObjectMapper] = {}
-        mappers = []
+        schema, mappers = Schema(registered, registered), []
         for type_map in (clone(registered), clone(registered)):
-            with borrowing_mappers(type_map, known if TYPE_MAPS.is_on() else {}):
+            with schema.sharing_with(type_map) if TYPE_MAPS.is_on() else nullcontext():
                 mappers.append(type_map.get_map(container))
         kinds = [kind.__name__ for kind in unshared_types(*mappers)]
-        return kinds, sorted(vars(mappers[1])), _classes_of(type_map) == _classes_of(registered)
+        return kinds, sorted(vars(mappers[1])), type_map.get_container_cls_dt(Container)
 
     yield {"a copy of a TypeMap": copy_type_map, "the mappers of two TypeMaps": get_mappers}
 
 
-TYPE_MAPS = Technique("shared schemas", "Opening a file, above all with an extension,", _probe)
+TYPE_MAPS = Technique("shared schemas", "Opening files is slower now", _probe)
 
 
 def may_share_schemas() -> bool:

@@ -89,7 +89,7 @@ def _setter_technique(method: str, kind: type[Container]) -> Technique:
         Patch(method, container_get_type_map).install(condition=technique.is_on)
         yield {"the type map of a setter": get_type_maps}
 
-    technique = Technique(method.partition(":")[2], "Opening a file", probe)
+    technique = Technique(method.partition(":")[2], "Opening files is slower now", probe)
     return technique
 
 

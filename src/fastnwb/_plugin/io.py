@@ -46,7 +46,7 @@ def _extending(
             if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
                 raise TypeError(
                     f"{method.__qualname__}: too many arguments, or multiple values for one; "
-                    f"it takes {', '.join(names)}"
+                    f"it takes ({', '.join(names)})"
                 )
             given = dict(zip(names, args, strict=False), **kwargs)
             for entry in added:

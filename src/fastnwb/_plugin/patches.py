@@ -44,7 +44,7 @@ _TABLE_DATASET = "hdmf.backends.hdf5.h5_utils:AbstractH5TableDataset"
 
 PATCHES = PatchSet(
     "patches of hdmf and pynwb",
-    "All opening and reading",
+    "All reading is slower now, and takes only stock's keys",
     # These pass their arguments on, and their results are the original's.
     Patch("hdmf.backends.hdf5:HDF5IO.close", hdf5io_close),
     Patch("hdmf.backends.io:HDMFIO.export", part_guards.hdmfio_export),

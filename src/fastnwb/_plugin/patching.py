@@ -63,21 +63,21 @@ class Patch:
 class PatchSet:
     """Patches that are installed together and for good, or not at all if one that is needed fails.
 
-    ``name`` and ``slower`` are those of its `Technique`. ``needs`` names further methods that must
+    ``name`` and ``loss`` are those of its `Technique`. ``needs`` names further methods that must
     exist, and ``finish`` makes any changes that are not patches.
     """
 
     def __init__(
         self,
         name: str,
-        slower: str,
+        loss: str,
         *patches: Patch,
         needs: Sequence[str] = (),
         finish: Callable[[], None] = lambda: None,
     ) -> None:
         self.patches, self._finish = patches, finish
         self._needs = [*needs, *(patch.method for patch in patches if patch.is_needed)]
-        self.technique = Technique(name, slower, self._install)
+        self.technique = Technique(name, loss, self._install)
 
     def install(self) -> bool:
         """Install the patches at the first call, and return whether they are installed."""

@@ -31,8 +31,8 @@ class TablePatch(Patch):
         super().__init__(method, function)
         self._probe = probe
         name = method.partition(":")[2]
-        slower = f"{name}, which also takes no more keys than stock's,"
-        self.technique = Technique(name, slower, self._check_parameters_and_probe)
+        loss = f"{name} is slower now, and fails on any key that only fastnwb takes"
+        self.technique = Technique(name, loss, self._check_parameters_and_probe)
 
     def install(self, condition: Callable[[], bool] | None = None) -> None:
         if exists(self.method):

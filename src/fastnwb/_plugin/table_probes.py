@@ -5,13 +5,14 @@ Each key is one that stock takes, and has the same result there on every support
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import h5py
 import numpy as np
 from hdmf.backends.hdf5 import HDF5IO, h5_utils
+from hdmf.build import TypeMap
 from hdmf.common import (
     AlignedDynamicTable,
     DynamicTable,
@@ -21,6 +22,7 @@ from hdmf.common import (
     VectorData,
     VectorIndex,
 )
+from hdmf.container import AbstractContainer
 from hdmf.utils import StrDataset
 from numpy.typing import DTypeLike
 from pynwb.base import TimeSeriesReferenceVectorData
@@ -33,6 +35,19 @@ from fastnwb._plugin.building import building
 
 # Every column has three rows.
 KEYS = (1, -1, slice(1, None), [0, 2])
+
+ContainerT = TypeVar("ContainerT", bound=AbstractContainer)
+
+
+_blank_type_map = cache(TypeMap)
+
+
+def make(kind: type[ContainerT], **arguments: object) -> ContainerT:
+    """Make a container, whatever term sets the user has configured for its fields."""
+    container = kind.__new__(kind)
+    vars(container)["_get_type_map"] = _blank_type_map
+    kind.__init__(container, **arguments)
+    return container
 
 
 class Samples:
@@ -50,28 +65,31 @@ class Samples:
         return StrDataset(self.dataset(["", " Ä ", "c"], h5py.string_dtype()), None)
 
     def numbers(self, name: str = "number") -> VectorData:
-        return VectorData(name=name, description="", data=self.dataset([-1, np.nan, 0.1], "f4"))
+        return make(
+            VectorData, name=name, description="", data=self.dataset([-1, np.nan, 0.1], "f4")
+        )
 
     def ragged(self, target: VectorData) -> VectorIndex:
         offsets = self.dataset([2, 2, 3], "u1")
-        return VectorIndex(name=f"{target.name}_index", data=offsets, target=target)
+        return make(VectorIndex, name=f"{target.name}_index", data=offsets, target=target)
 
     def region(self, table: DynamicTable | None = None) -> DynamicTableRegion:
         table = self.table(self.numbers()) if table is None else table
         rows = self.dataset([2, 0, 2])
-        return DynamicTableRegion(name="region", description="", data=rows, table=table)
+        return make(DynamicTableRegion, name="region", description="", data=rows, table=table)
 
     def table(
         self, *columns: VectorData, kind: type[DynamicTable] = DynamicTable, **arguments: object
     ) -> DynamicTable:
-        ids = ElementIdentifiers(name="id", data=self.dataset([5, 7, 6], "i4"))
+        ids = make(ElementIdentifiers, name="id", data=self.dataset([5, 7, 6], "i4"))
         arguments = {"name": "table", "description": "", **arguments}
-        return kind(id=ids, columns=list(columns), **arguments)
+        return make(kind, id=ids, columns=list(columns), **arguments)
 
     def mixed_table(self) -> DynamicTable:
         times = self.numbers("times")
-        text = VectorData(name="text", description="", data=self.text())
-        return self.table(self.numbers(), text, self.ragged(times), times, self.region())
+        text = make(VectorData, name="text", description="", data=self.text())
+        matrix = make(VectorData, name="matrix", description="", data=self.dataset(np.eye(3)))
+        return self.table(self.numbers(), matrix, text, self.ragged(times), times, self.region())
 
 
 def probe(make_calls: Callable[[Samples], Calls]) -> Probe:
@@ -108,8 +126,10 @@ def text(samples: Samples) -> Calls:
 
 @probe
 def enumerated_column(samples: Samples) -> Calls:
-    elements = VectorData(name="elements", description="", data=["a", "b"])
-    column = EnumData(name="", description="", data=samples.dataset([1, 0, 1]), elements=elements)
+    elements = make(VectorData, name="elements", description="", data=["a", "b"])
+    column = make(
+        EnumData, name="", description="", data=samples.dataset([1, 0, 1]), elements=elements
+    )
     return _by_key(column) | {"index=True": lambda: column.get(slice(None), index=True)}
 
 
@@ -161,7 +181,9 @@ def aligned_table(samples: Samples) -> Calls:
 
 @probe
 def spike_times(samples: Samples) -> Calls:
-    times = VectorData(name="spike_times", description="", data=samples.dataset([1.0, 2.0, 2.0]))
+    times = make(
+        VectorData, name="spike_times", description="", data=samples.dataset([1.0, 2.0, 2.0])
+    )
     units: Any = samples.table(samples.ragged(times), times, kind=Units)
     return {
         "one unit": lambda: units.get_unit_spike_times(0, (1.0, 2.0)),
@@ -173,7 +195,7 @@ def spike_times(samples: Samples) -> Calls:
 def series_references(samples: Samples) -> Calls:
     dtype = [("idx_start", "i4"), ("count", "i4"), ("timeseries", "i4")]
     data = samples.dataset([(0, 2, 7), (-1, -1, 7), (3, 0, 7)], dtype)
-    column = TimeSeriesReferenceVectorData(data=data)
+    column = make(TimeSeriesReferenceVectorData, data=data)
     return _by_key(column)
 
 

@@ -123,7 +123,7 @@ _TABLE_DATASET = "hdmf_zarr.zarr_utils:AbstractZarrTableDataset"
 
 ZARR_PATCHES = PatchSet(
     "patches of hdmf-zarr",
-    "Reading a Zarr store",
+    "Reading Zarr stores is slower now, and takes only stock's keys",
     Patch("hdmf_zarr:ZarrIO.close", zarrio_close),
     TablePatch("hdmf.common:EnumData.get", enum_data_get, table_probes.enumerated_column),
     TablePatch(

@@ -32,7 +32,6 @@ keys = [
     np.s_[:, [5, 1]], np.s_[-3, 4], np.s_[[-1, -2], [0, 5]],
 ]
 """
-posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files, forks or signals")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc or RLIMIT_AS")
 
 
@@ -50,7 +49,6 @@ def gzip_file(path):
     return hdf5.write(path, DATA, **LAYOUTS["gzip"])
 
 
-@posix
 def test_a_truncated_file(file):
     run(
         """
@@ -65,7 +63,7 @@ def test_a_truncated_file(file):
     )
 
 
-@posix
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot delete or replace an open file")
 @pytest.mark.parametrize("fate", ["replaced", "deleted"])
 def test_a_file_that_is_gone_still_gives_what_was_opened(file, fate):
     with hdf5.opened(file) as dataset:
@@ -174,8 +172,8 @@ def test_a_close_during_reads(file):
     )
 
 
-@posix
-@pytest.mark.parametrize("removal", ["", "del os.preadv, os.register_at_fork"])
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("removal", ["", "vars(os).pop('preadv', 0); del os.register_at_fork"])
 @pytest.mark.parametrize("file", ["contiguous", "gzip"], indirect=True)
 def test_fork_after_the_pool_was_used(file, removal):
     run_python(
@@ -241,7 +239,6 @@ def test_a_job_that_got_no_thread_does_not_run_later(path):
     )
 
 
-@linux
 def test_an_error_during_a_mapped_read_leaves_no_map_and_no_view(path):
     run(
         """
@@ -252,7 +249,8 @@ def test_an_error_during_a_mapped_read_leaves_no_map_and_no_view(path):
             with mock.patch("fastnwb._selection.gather._copy", lambda *arguments: 1 / 0):
                 with pytest.raises(ZeroDivisionError) as caught:
                     dataset[:, 3]
-        assert path not in open("/proc/self/maps").read()
+        assert sys.platform != "linux" or path not in open("/proc/self/maps").read()
+        os.remove(path)  # which Windows refuses for a file that is mapped
         traceback.TracebackException.from_exception(caught.value, capture_locals=True)
         """,
         hdf5.write(path, DATA),
@@ -275,19 +273,19 @@ def test_a_read_while_python_exits(gzip_file):
     assert "at exit: True" in done.stdout
 
 
-@posix
 def test_ctrl_c_stops_a_long_read(path):
     hdf5.write(path, DATA, chunks=(1000, 8), compression=1)
     run(
         """
         import deflate, signal
+        from tests.support.process import press_ctrl_c
 
         inflate, calls = deflate.zlib_decompress, []
 
         def interrupting(*arguments):
             calls.append(time.sleep(0.002))
             if len(calls) == 5:
-                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                press_ctrl_c()
             return inflate(*arguments)
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -331,7 +329,6 @@ def test_rows_added_to_a_table_show_at_once(path):
         assert table[[2, 0]]["c"].iloc[0].tolist() == table["c"][-1].tolist() == [7, 8]
 
 
-@posix
 def test_a_swmr_reader_follows_its_writer(path):
     run(
         """
@@ -378,6 +375,13 @@ def run_capped(code, path):
     return run_python(CAP + dedent(code), path=path)
 
 
+def test_a_result_beyond_any_memory_is_refused(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("x", (2**34, 64), "i2", chunks=(4096, 64), compression=1)
+    with hdf5.opened(path) as dataset, pytest.raises(MemoryError, match=r"/x in .* 2,048.0 GiB"):
+        dataset[:]
+
+
 @linux
 def test_a_result_that_cannot_fit_is_refused_at_once(path):
     with h5py.File(path, "w") as file:
@@ -385,8 +389,6 @@ def test_a_result_that_cannot_fit_is_refused_at_once(path):
     run_capped(
         """
         with hdf5.opened(path) as dataset:
-            with pytest.raises(MemoryError, match=r"/x in .* 2,048.0 GiB"):
-                dataset[:]
             cap()
             huge = [np.s_[: 2**23], np.s_[::-1, 3], range(2**33), np.ix_(*[[0] * 2**16] * 2)]
             for key in huge:

@@ -12,6 +12,7 @@ import pytest
 import fastnwb
 from fastnwb._arrays import reading
 from fastnwb._costs import Costs
+from fastnwb._hdf5.seeking_bytes import SeekingBytes
 from tests.support import hdf5
 from tests.support.checks import assert_fresh, assert_same, numpy_answer
 
@@ -29,6 +30,7 @@ STORED = {
     "gzip": (MATRIX, {"chunks": (16_384, 4), "compression": 1}),
 }
 EXACT, HDF5 = {"max_gap_bytes": 0}, {"direct": False}
+needs_preadv = pytest.mark.skipif(not hasattr(os, "preadv"), reason="needs os.preadv")
 
 
 @pytest.fixture(scope="module")
@@ -153,6 +155,7 @@ def test_no_gap_means_only_what_was_asked_for(files, name, key, direct):
     assert count.bytes == got.nbytes
 
 
+@needs_preadv
 def test_counts_are_those_of_the_system_calls(files):
     with hdf5.opened(files["matrix"]) as dataset, mock.patch("os.preadv", wraps=os.preadv) as spy:
         _, count = hdf5.counted(dataset, SPARSE)
@@ -177,7 +180,8 @@ def test_direct_false_makes_only_hdf5_calls(files):
         with (
             hdf5.opened(files[name]) as dataset,
             fastnwb.configure(direct=False),
-            mock.patch("os.preadv", **forbidden),
+            mock.patch("os.preadv", create=True, **forbidden),
+            mock.patch.object(SeekingBytes, "_read_some", **forbidden),
             mock.patch("mmap.mmap", **forbidden),
             mock.patch("deflate.zlib_decompress", **forbidden),
         ):
@@ -193,6 +197,7 @@ def test_a_file_system_that_cannot_map(files):
     assert count.ways == {"pread"}
 
 
+@needs_preadv
 def test_a_short_pread_is_continued(files):
     def stingy(descriptor, buffers, offset, preadv=os.preadv):
         return preadv(descriptor, [memoryview(buffers[0]).cast("B")[:100]], offset)

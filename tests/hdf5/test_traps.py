@@ -1,8 +1,6 @@
 """Layouts whose bytes are not what they seem. Each must give stock's result."""
 
 import ctypes
-import glob
-import os
 import tracemalloc
 import zlib
 from itertools import product
@@ -134,12 +132,11 @@ def test_chunks_beyond_a_shrunken_extent(path):
 
 
 def test_edge_chunks_stored_raw(path):
-    folder = os.path.dirname(h5py.__file__)
-    libraries = glob.glob(f"{folder}.libs/libhdf5-*") + glob.glob(f"{folder}/.dylibs/libhdf5.*")
-    if not libraries:
+    if not hdf5.LIBRARIES:
         pytest.skip("h5py has no call for this option, and its HDF5 library was not found")
     creation = chunked(("set_shuffle",), ("set_deflate", 1))
-    assert ctypes.CDLL(libraries[0]).H5Pset_chunk_opts(ctypes.c_int64(creation.id), 2) == 0
+    library = ctypes.CDLL(str(hdf5.LIBRARIES[0]))
+    assert library.H5Pset_chunk_opts(ctypes.c_int64(creation.id), 2) == 0
     with h5py.File(path, "w", libver="latest") as file:
         create(file, h5t.STD_I32LE, creation)
     with h5py.File(path) as file:

@@ -2,12 +2,20 @@
 
 import io
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import h5py
 
 import fastnwb
 from fastnwb._tables.columns import unwrap
 from tests.support import tuning
+
+# The HDF5 library in h5py's wheel for Linux, macOS or Windows, for calls that h5py lacks.
+LIBRARIES = [
+    library
+    for pattern in ("h5py.libs/libhdf5-*", "h5py/.dylibs/libhdf5.*", "h5py/hdf5.dll")
+    for library in Path(h5py.__file__).parents[1].glob(pattern)
+]
 
 
 def write(path, data, file_options=None, **options):

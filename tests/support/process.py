@@ -3,10 +3,12 @@
 import atexit
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import textwrap
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -55,6 +57,14 @@ def run_python(code, prelude=PRELUDE, **names):
     assert done.returncode == 0, done.stderr[-4000:]
     assert "reached the end" in done.stdout
     return done
+
+
+def press_ctrl_c():
+    """From any thread, do to this process what Ctrl-C does."""
+    if hasattr(signal, "pthread_kill"):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    else:
+        signal.raise_signal(signal.SIGINT)
 
 
 def _run_in_fork(script):

@@ -16,6 +16,8 @@ from fastnwb._selection.axes import Array
 HUGE_PAGE_BYTES = 2 * 2**20
 # A check for truncation is trusted for this long, in which a loop makes about a dozen reads.
 CHECK_LASTS_SECONDS = 100e-6
+# Bytes that must be copied are read in pieces of this size, which stay in the processor's cache.
+COPIED_PIECE_BYTES = 256 * 2**10
 
 
 class LocalBytes:
@@ -27,8 +29,12 @@ class LocalBytes:
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        self.size = os.fstat(descriptor).st_size
-        self.mappable = _can_map(descriptor)
+        self.refresh()
+        self.mappable = self._can_map()
+
+    def refresh(self) -> None:
+        """Take the file's size anew."""
+        self.size = os.fstat(self.descriptor).st_size
         self._next_check_time = 0.0
 
     def read_bytes(self, offset: int, size: int) -> bytes:
@@ -48,20 +54,30 @@ class LocalBytes:
                 self._read_fully(buffer[start:stop], offset)
             start = stop
 
+    def _read_each(self, buffer: memoryview, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+        """`read_ranges` for the subclasses, which have no ``preadv``."""
+        start = 0
+        for offset, size in zip(offsets, sizes, strict=True):
+            self._read_fully(buffer[start : start + size], offset)
+            start += size
+
     def _read_fully(self, buffer: memoryview, offset: int) -> None:
         """Fill the buffer with as many calls as it takes, as on a network file system."""
         while len(buffer):
-            nbytes = os.preadv(self.descriptor, (buffer,), offset)
+            nbytes = self._read_some(buffer, offset)
             if not nbytes:
                 raise TruncatedError
             buffer = buffer[nbytes:]
             offset += nbytes
 
+    def _read_some(self, buffer: memoryview, offset: int) -> int:
+        return os.preadv(self.descriptor, (buffer,), offset)
+
     def check_not_truncated(self) -> None:
         """Raise if the file has become shorter, since HDF5 would read zeros beyond its end."""
         now = perf_counter()
         if now > self._next_check_time:
-            if not os.pread(self.descriptor, 1, self.size - 1):
+            if not self.read_bytes(self.size - 1, 1):
                 raise TruncatedError
             self._next_check_time = now + CHECK_LASTS_SECONDS
 
@@ -73,11 +89,7 @@ class LocalBytes:
         # Widen the map to whole huge pages, but not beyond the end of the file.
         start -= start % HUGE_PAGE_BYTES
         stop = max(stop, min(stop + -stop % HUGE_PAGE_BYTES, self.size))
-        try:
-            # Python checks the size of the file. Touching a page past its end kills the process.
-            pages = mmap.mmap(self.descriptor, stop - start, access=mmap.ACCESS_READ, offset=start)
-        except ValueError:
-            raise TruncatedError from None
+        pages = self._map(start, stop)
         try:
             use(pages, start)
         except BaseException as error:
@@ -88,14 +100,35 @@ class LocalBytes:
             raise
         pages.close()
 
+    def _map(self, start: int, stop: int) -> mmap.mmap:
+        try:
+            # Python checks the size of the file. Touching a page past its end kills the process.
+            return mmap.mmap(self.descriptor, stop - start, access=mmap.ACCESS_READ, offset=start)
+        except ValueError:
+            raise TruncatedError from None
 
-def _can_map(descriptor: int) -> bool:
-    """Whether the file can be mapped. On some network and user-space file systems it cannot."""
-    try:
-        mmap.mmap(descriptor, 1, access=mmap.ACCESS_READ).close()
-    except (OSError, ValueError):
-        return False
-    return True
+    def _can_map(self) -> bool:
+        """Whether the file can be mapped. On some network and user-space file systems it cannot."""
+        try:
+            self._map(0, 1).close()
+        except (OSError, TruncatedError):
+            return False
+        return True
+
+
+class CopiedBytes(LocalBytes):
+    """`LocalBytes` for a Python that has ``pread`` and no ``preadv``, as if built for macOS 10."""
+
+    def read_into(self, out: Array, offset: int) -> None:
+        self._read_fully(as_bytes(out), offset)
+
+    def read_ranges(self, out: Array, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+        self._read_each(as_bytes(out), offsets, sizes)
+
+    def _read_some(self, buffer: memoryview, offset: int) -> int:
+        piece = self.read_bytes(offset, min(len(buffer), COPIED_PIECE_BYTES))
+        buffer[: len(piece)] = piece
+        return len(piece)
 
 
 def as_bytes(array: Array) -> memoryview:

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import sys
 from contextlib import suppress
 from math import prod
 from pathlib import Path
@@ -14,6 +15,8 @@ from fastnwb._selection.axes import Array
 
 # Smaller results are not worth a look at the system's limits.
 CHECKED_RESULT_BYTES = 64 * 2**20
+# Memory as an array gets it. Windows would count a map that copies on writing twice.
+ARRAY_ACCESS = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
 
 
 def allocate(storage: Storage, shape: tuple[int, ...]) -> Array:
@@ -36,7 +39,7 @@ def fits_in_memory(nbytes: int) -> bool:
         return False
     try:
         # This touches no page, but meets the limits of the process, such as ulimit -v.
-        mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY).close()
+        mmap.mmap(-1, nbytes, access=ARRAY_ACCESS).close()
     except OSError:
         return False
     return True

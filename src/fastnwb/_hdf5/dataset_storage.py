@@ -63,7 +63,8 @@ class DatasetStorage:
         self.file = file
         self.file_name = file.name
         self.cache = ArrayCache(self)
-        self.source: ByteSource | None = file.local if file.remote is None else file.remote
+        self._local = file.local_for(dataset)
+        self.source: ByteSource | None = self._local if file.remote is None else file.remote
         self.addresses: Indices | None = None
 
         # These are found when they are first needed. Before Python 3.12, `cached_property` would
@@ -240,8 +241,8 @@ class DatasetStorage:
             raise closed_error(self.file_name)
 
     def check_not_truncated(self) -> None:
-        if self.file.local is not None:
-            self.file.local.check_not_truncated()
+        if self._local is not None:
+            self._local.check_not_truncated()
 
     def converted(self, memory_type: MemoryType) -> "DatasetStorage":
         """Return a storage of the same dataset, for which HDF5 converts each element."""
@@ -272,8 +273,8 @@ class DatasetStorage:
             self.prefetch([axes])
 
     def read_box(self, box: Box) -> Any:
-        if self.file.local is not None:
-            self.file.local.check_not_truncated()
+        if self._local is not None:
+            self._local.check_not_truncated()
         elif self.file.remote is not None:
             self._prefetch_if_scattered(box_axes(box))
         if self._compiled_read is None and self.layout.has_compiled_reader:

@@ -7,13 +7,14 @@ from typing import Protocol, TypeGuard
 
 import h5py
 
-from fastnwb._arrays.local_bytes import LocalBytes
+from fastnwb._arrays.local_bytes import CopiedBytes, LocalBytes
 from fastnwb._arrays.protocols import ByteSource, KnownTargets
+from fastnwb._hdf5.seeking_bytes import Handle, SeekingBytes, is_descriptor_of
 from fastnwb._identity import FileIdentity, Version, local_version
 from fastnwb._planning.layout import Medium
 from fastnwb._urls import redact
 
-# The drivers that HDF5 uses when it is given only a path.
+# The driver that HDF5 uses when it is given only a path. h5py has another name for it on Windows.
 PLAIN_DRIVERS = ("sec2", "windows")
 
 
@@ -49,7 +50,8 @@ class FileInfo:
     medium
         What the bytes come through, which decides what a read costs.
     local, remote
-        The file's bytes, if they may be read without HDF5. At most one of the two is set.
+        The file's bytes, if they may be read without HDF5. At most one of the two is set. To read
+        the local ones, get them from `local_for`.
     version
         The version of a read-only local file when it was opened or last refreshed, to which all
         that is learnt belongs. None for any other file.
@@ -77,16 +79,28 @@ class FileInfo:
         self.local: LocalBytes | None = None
         if remote is not None:
             self.medium = "url"
-        elif self.immutable and self.driver == "sec2" and hasattr(os, "preadv"):
-            # HDF5's own descriptor. Opening the path again could reach another file.
-            self.local = LocalBytes(file.id.get_vfd_handle() if descriptor is None else descriptor)
+        elif self.immutable and self.driver in PLAIN_DRIVERS:
+            self.local = self._local_bytes(file.id, descriptor)
         self.version = self._current_version()
         self.reference_targets: KnownTargets = {}
+
+    def _local_bytes(self, file_id: h5py.h5f.FileID, given: int | None) -> LocalBytes | None:
+        # HDF5's own descriptor. Opening the path again could reach another file.
+        descriptor = file_id.get_vfd_handle() if given is None else given
+        if hasattr(os, "pread"):
+            return LocalBytes(descriptor) if hasattr(os, "preadv") else CopiedBytes(descriptor)
+        if given is None and not is_descriptor_of(descriptor, self._path):
+            return None
+        return SeekingBytes(descriptor, file_id).bound_to(None)
+
+    def local_for(self, handle: Handle) -> LocalBytes | None:
+        """The bytes of a local file, to be read while this object in it is open."""
+        return self.local.bound_to(handle) if isinstance(self.local, SeekingBytes) else self.local
 
     def refresh(self) -> None:
         """Take the file's size and version anew, since another process may have written to it."""
         if self.local is not None:
-            self.local = LocalBytes(self.local.descriptor)
+            self.local.refresh()
         self.version = self._current_version()
 
     def _current_version(self) -> Version | None:

@@ -85,7 +85,7 @@ class MetadataReader:
     ) -> None:
         self.root: h5g.GroupID = h5g.open(file_id, b"/")
         self.paths = ObjectPaths(self.root, likely, before_search)
-        source = file.local if file.remote is None else file.remote
+        source = file.local_for(self.root) if file.remote is None else file.remote
         is_usual = file.has_usual_sizes and not file.user_block_bytes
         # None if nothing in this file can be parsed.
         self._heaps: _StringHeaps | None = None

@@ -86,7 +86,7 @@ def test_each_worker_reopens_once_and_reads_with_fastnwb(client, file, serve, re
         assert_same(client.compute(array + 1, workers=[worker]).result(), DATA + 1)
         array = array + 0
     for opens, count in client.run(stop_counting).values():
-        assert opens == 1
+        assert opens == 1 or (os.name == "nt" and not remote)
         assert count.ways == {"chunks"}
     h5py.File(file, "r+").close()
 

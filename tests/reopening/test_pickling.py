@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import pickle
 import shutil
+import sys
+from collections import OrderedDict
 from concurrent.futures import ProcessPoolExecutor
 from operator import getitem
 
@@ -14,6 +16,7 @@ import pytest
 from pynwb import NWBHDF5IO
 
 import fastnwb
+from fastnwb._reopening import pickling
 from tests.support import hdf5
 from tests.support.checks import assert_same
 from tests.support.process import run_python
@@ -60,12 +63,21 @@ def test_a_file_that_was_touched_before_pickling(path):
         assert_same(data[[7, 3]], VALUES[[7, 3]])
 
 
+def copy_over(newer, path):
+    try:
+        shutil.copy2(newer, path)
+    except PermissionError:
+        if os.name != "nt":
+            raise
+        pytest.skip("Windows does not let a locked file be overwritten")
+
+
 def overwrite(path, **datasets):
     """In place, as cp does it, and with the datasets at other addresses than before."""
     with h5py.File(newer := path.with_name("newer.h5"), "w") as file:
         file.update(other=-VALUES, **datasets)
     os.utime(newer, (0, 0))
-    shutil.copy2(newer, path)
+    copy_over(newer, path)
 
 
 def test_a_file_that_was_overwritten_before_pickling_is_read_as_it_is_now(path):
@@ -112,7 +124,7 @@ def test_an_overwritten_file_never_gives_other_values(path, tmp_path, holder):
     old = pickle.loads(old_pickle) if "copy" in holder else None
     for held in (stock, old):
         assert held is None or held[1, 0] == 4
-    shutil.copy2(newer, path)
+    copy_over(newer, path)
     if old is not None:
         for read in (lambda: old[:3], lambda: old.read_direct(np.empty_like(VALUES))):
             with pytest.raises(OSError, match="has changed since"):
@@ -120,6 +132,50 @@ def test_an_overwritten_file_never_gives_other_values(path, tmp_path, holder):
     got, count = hdf5.counted(pickle.loads(pickle.dumps(pickle.loads(new_pickle))), [7, 3])
     assert_same(got, VALUES[[7, 3]] + 1)
     assert count.ways == {"pread"}
+
+
+def test_a_second_opening_beside_stocks_ends_when_it_is_closed(path):
+    with hdf5.opened(hdf5.write(path, VALUES)) as data:
+        with pickling.reopened(*pickling.identify_dataset(data), keep=False) as again:
+            descriptor = again._fastnwb_reader.file.local.descriptor
+            assert descriptor != data.file.id.get_vfd_handle()
+            assert_same(again[:], VALUES)
+        with pytest.raises(OSError):  # noqa: PT011 (each system has its own words)
+            os.fstat(descriptor)
+
+
+def read_as_a_task(identity, name, lacking):
+    for call in lacking:
+        vars(os).pop(call, None)
+    pickling.CAN_UNLOCK &= "flock" not in lacking
+    with pickling.reopened(identity, name, keep=True) as dataset:
+        return hdf5.counted(dataset, [7, 3])
+
+
+@pytest.mark.slow
+def test_a_worker_keeps_no_lock_after_its_task(path):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+        for i, lacking in enumerate([[], ["preadv"], ["pread"], ["flock"]]):
+            with hdf5.opened(hdf5.write(file := path.with_stem(str(i)), VALUES)) as data:
+                task = pickling.identify_dataset(data)
+            got, count = worker.submit(read_as_a_task, *task, lacking).result()
+            assert_same(got, VALUES[[7, 3]])
+            assert count.ways == {"pread"}
+            h5py.File(file, "r+").close()
+            file.unlink()
+
+
+def test_a_worker_keeps_a_url_open_on_any_system(path, serve, monkeypatch):
+    monkeypatch.setattr(pickling, "CAN_UNLOCK", False)
+    monkeypatch.setattr(pickling, "_kept_files", OrderedDict())
+    monkeypatch.setitem(sys.modules, "fcntl", None)
+    with hdf5.opened(serve(hdf5.write(path, VALUES)).url) as data:
+        task = pickling.identify_dataset(data)
+    with pickling.reopened(*task, keep=True) as first:
+        assert_same(first[7], VALUES[7])
+    with pickling.reopened(*task, keep=True) as second:
+        assert second is first
+    pickling._kept_files.popitem()[1].close()
 
 
 def test_importing_leaves_stock_alone_and_unpickling_installs_the_patches(path):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 from uuid import uuid4
 
@@ -28,6 +29,8 @@ from fastnwb._urls import display_name
 
 # Keeps a worker that goes through many sessions well within its limit on descriptors.
 MAX_OPEN_FILES = 32
+# Windows has no flock. There a file that is merely open cannot be deleted or replaced either.
+CAN_UNLOCK = find_spec("fcntl") is not None
 
 
 def register() -> None:
@@ -88,9 +91,9 @@ def reopen_dataset(identity: FileIdentity, path: str) -> h5py.Dataset:
 
 @contextmanager
 def reopened(identity: FileIdentity, path: str, keep: bool) -> Iterator[h5py.Dataset]:
-    """Open a dataset for one task. With ``keep``, its file stays open for later tasks."""
+    """Open a dataset for one task. With ``keep``, its file may stay open for later tasks."""
     check_unchanged(identity)
-    if keep:
+    if keep and (CAN_UNLOCK or not identity.is_local):
         yield _kept_file(identity).cached_dataset(path)
     else:
         with closing(ReopenedFile(identity)) as file:
@@ -113,6 +116,7 @@ class ReopenedFile(ReadOnlyFile):
 
     def __init__(self, identity: FileIdentity) -> None:
         self._datasets: dict[str, h5py.Dataset] = {}
+        self._close_descriptor: Callable[[], object] = lambda: None
         try:
             super().__init__(identity.location, identity.storage_options, identity.version)
             if identity.is_local and self.info.immutable and not self._is_only_handle():
@@ -145,8 +149,12 @@ class ReopenedFile(ReadOnlyFile):
         # h5py does not tell the descriptor of this driver.
         descriptor = os.open(location, os.O_RDONLY)
         self.info = FileInfo(self.file, descriptor=descriptor)
-        weakref.finalize(self.info, os.close, descriptor)
+        self._close_descriptor = weakref.finalize(self.info, os.close, descriptor)
         _files_opened_apart[id(self)] = self
+
+    def close(self) -> None:
+        super().close()
+        self._close_descriptor()
 
     def cached_dataset(self, path: str) -> h5py.Dataset:
         """The same dataset object for each task, with what earlier tasks have learnt about it."""
@@ -156,11 +164,11 @@ class ReopenedFile(ReadOnlyFile):
 
     def release_lock(self) -> None:
         """Unlock the file, so that a worker that outlives its tasks keeps nobody from writing."""
-        with suppress(ImportError, OSError):
+        # Another handle, perhaps the parent's through a fork, would lose its lock too.
+        if self.info.local is not None and self._is_only_handle():
             import fcntl
 
-            # Another handle, perhaps the parent's through a fork, would lose its lock too.
-            if self._is_only_handle() and self.info.local is not None:
+            with suppress(OSError):
                 fcntl.flock(self.info.local.descriptor, fcntl.LOCK_UN)
 
 
@@ -209,5 +217,5 @@ def _open(identity: FileIdentity) -> ReopenedFile:
     for process, kept in list(_kept_files):
         is_outdated = process != os.getpid() or kept != identity
         if is_outdated and identity.is_local and kept.location == identity.location:
-            _kept_files.pop((process, kept)).file.close()
+            _kept_files.pop((process, kept)).close()
     return ReopenedFile(identity)

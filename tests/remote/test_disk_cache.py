@@ -143,6 +143,24 @@ def test_a_full_disk_gets_one_warning(plain, serve, folder):
     assert (len(caught), entries(folder)) == (1, [])
 
 
+def download(starts, stops):
+    return [bytes(stop - start) for start, stop in zip(starts, stops, strict=True)]
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_entry_that_another_process_is_reading(folder):
+    """Windows refuses to replace it, and to delete it."""
+    size, limit = 8000, 100_000
+    first, second = (disk_cache.DiskCache(folder, limit, [b"file"]) for _ in range(2))
+    first.fetch(download, [0], [size])
+    with entries(folder)[0].open("rb"):
+        for start in range(0, 40 * size, size):
+            assert second.fetch(download, [start], [start + size]) == [bytes(size)]
+            assert sum(file.stat().st_size for file in entries(folder)) <= limit
+    assert second.fetch(None, [start], [start + size]) == [bytes(size)]
+    assert not [file for file in entries(folder) if file.name.startswith("draft")]
+
+
 @pytest.mark.slow
 def test_several_processes_that_evict_each_others_entries(plain, serve, folder):
     code = """

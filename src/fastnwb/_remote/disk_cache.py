@@ -12,6 +12,7 @@ may be on a network file system. An entry's checksum also covers its name.
 import hashlib
 import os
 import re
+import sys
 import warnings
 from bisect import bisect_right, insort
 from collections.abc import Iterable, Sequence
@@ -30,6 +31,9 @@ CHECKSUM_BYTES = 4
 UNIT_BYTES = 4096
 # Making room goes through the whole folder, so it leaves the cache only this full.
 SHARE_LEFT = 0.8
+# What it raises to use a name while another process does. Windows denies access to a file that is
+# being deleted, and refuses to replace one that is being read.
+COLLISIONS = (FileNotFoundError, FileExistsError, *[PermissionError] * (sys.platform == "win32"))
 
 # The start and the stop of a range of the file.
 ByteRange = tuple[int, int]
@@ -119,15 +123,16 @@ class DiskCache:
         self._root.mkdir(0o700, parents=True, exist_ok=True)
         self._reserve(_units(len(data) + CHECKSUM_BYTES))
         draft = self._folder / f"draft-{uuid4().hex}"
-        self._folder.mkdir(exist_ok=True)
         try:
+            self._folder.mkdir(exist_ok=True)
             with draft.open("wb") as file:
                 file.writelines([self._checksum(entry, data), data])
             draft.replace(self._path(entry))
-        except FileNotFoundError:  # another process has just made room
+        except COLLISIONS:  # another process has just made room, or has stored the same entry
             return
         finally:
-            draft.unlink(missing_ok=True)
+            with suppress(*COLLISIONS):
+                draft.unlink()
         insort(self._entries, entry)
         self._longest_bytes = max(self._longest_bytes, len(data))
 
@@ -146,16 +151,16 @@ class DiskCache:
         """Remove what was used longest ago, and return the units that are still in use."""
         files = []
         for path in self._root.glob("*/*"):
-            with suppress(FileNotFoundError):
+            with suppress(*COLLISIONS):
                 status = path.stat()
                 files.append((status.st_mtime, _units(status.st_size), path))
         used = sum(units for _, units, _ in files)
         for _, units, path in sorted(files):
             if used <= self._max_units * SHARE_LEFT:
                 break
-            used -= units
-            with suppress(OSError):  # another process was first, or the folder holds more
-                path.unlink()
+            with suppress(OSError):  # Windows keeps an entry that is being read, or more are left
+                path.unlink(missing_ok=True)
+                used -= units
                 path.parent.rmdir()
         return used
 

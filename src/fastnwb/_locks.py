@@ -1,7 +1,15 @@
-"""A lock that is safe across a fork."""
+"""A lock that is safe across a fork, and a test for whether there has been one."""
 
+import multiprocessing
 import os
 import threading
+
+_IMPORTING_PROCESS = os.getpid()
+
+
+def may_be_forked() -> bool:
+    """Whether this process may be a fork. A worker may have imported fastnwb only after it."""
+    return os.getpid() != _IMPORTING_PROCESS or multiprocessing.parent_process() is not None
 
 
 class ProcessLock:

@@ -205,6 +205,70 @@ def test_netrc(plain, serve, tmp_path, entry, sent):
     assert {headers["Authorization"] for headers in server.headers} == {sent}
 
 
+@pytest.mark.parametrize("names", [[".netrc"], ["_netrc"], [".netrc", "_netrc"]], ids=str)
+def test_netrc_in_the_home_folder(plain, serve, monkeypatch, tmp_path, names):
+    monkeypatch.delenv("NETRC")
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    for name, password in zip(names, ["hunter2", "another"], strict=False):
+        (tmp_path / name).touch(0o600)
+        (tmp_path / name).write_text(f"machine 127.0.0.1 login me password {password}")
+    server = serve(plain)
+    check(server.url)
+    assert {headers["Authorization"] for headers in server.headers} == {BASIC}
+
+
+# What urllib does on macOS without a variable for a proxy, but for the crash in a fork.
+MACOS_SETTINGS = """
+import os, urllib.request
+
+def in_this_process(answer, process=os.getpid()):
+    return lambda *host: answer if os.getpid() == process else os._exit(11)
+
+urllib.request.getproxies = in_this_process({{"http": {proxy!r}}})
+urllib.request.proxy_bypass = in_this_process(False)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("imported", ["before the fork", "after it"])
+def test_a_fork_on_macos_uses_the_systems_proxy_without_asking_itself(plain, serve, imported):
+    origin, proxy = serve(plain), serve(plain)
+    run_python(
+        """
+        exec(settings)
+
+        def read():
+            from fastnwb._remote import environment
+            from tests.support import hdf5
+
+            environment.sys = SimpleNamespace(platform="darwin", executable=sys.executable)
+            environment.LOOK_UP_PROGRAM = settings + environment.LOOK_UP_PROGRAM
+            with hdf5.opened(url) as data:
+                data[0]
+
+        if imported == "before the fork":
+            import fastnwb
+
+            if not os.fork():
+                read()
+                os._exit(0)
+            assert os.wait()[1] == 0
+        else:
+            child = multiprocessing.get_context("fork").Process(target=read)
+            child.start()
+            child.join()
+            assert child.exitcode == 0
+        """,
+        prelude="import multiprocessing, sys\nfrom types import SimpleNamespace\n",
+        settings=MACOS_SETTINGS.format(proxy=proxy.root),
+        imported=imported,
+        url=origin.url,
+    )
+    assert (origin.requests, set(proxy.targets)) == (0, {origin.url})
+
+
 def relabelled(status=None, edit=lambda text: text):
     """Make a fault that sends the right bytes under another status or Content-Range."""
 

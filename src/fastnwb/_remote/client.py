@@ -10,7 +10,6 @@ aiohttp's ``trust_env`` would look them up on a thread for each request, and kno
 import asyncio
 import atexit
 import ctypes
-import netrc
 import os
 import re
 import ssl
@@ -19,10 +18,8 @@ from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cache
-from ipaddress import ip_address, ip_network
 from typing import Any
 from urllib.parse import quote, urljoin
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from aiohttp import ClientSession as Session
@@ -30,6 +27,7 @@ from fsspec.implementations.http import HTTPFileSystem, get_client
 from multidict import CIMultiDict
 from yarl import URL
 
+from fastnwb._remote.environment import netrc_login, proxy_for
 from fastnwb._remote.replies import REDIRECTS
 
 MAX_REDIRECTS = 30
@@ -128,7 +126,7 @@ class Client:
     def _options_for(self, origin: URL, is_trusted: bool, session: Session) -> Options:
         """The options that all requests to ``origin`` share."""
         options = {**self._options, "allow_redirects": False, "raise_for_status": False}
-        login = _netrc_login(origin) if self._trusts_environment else None
+        login = netrc_login(origin) if self._trusts_environment else None
         if is_trusted:
             headers = self._headers.copy()
             options |= self._private_options
@@ -142,7 +140,7 @@ class Client:
         headers["Accept-Encoding"] = "identity"
         if self._trusts_environment:
             if "proxy" not in options and "proxy" not in self._session_options:
-                options["proxy"] = _proxy_for(origin)
+                options["proxy"] = proxy_for(origin)
             is_encrypted = "https:" in f"{origin} {options.get('proxy')}"
             if is_encrypted and self._owns_connections and options.keys().isdisjoint(SSL_OPTIONS):
                 bundle = next(filter(None, map(os.environ.get, BUNDLE_VARIABLES)), None)
@@ -259,31 +257,6 @@ def _close_connections() -> None:
         connector, loop = _connectors[os.getpid()]
         with suppress(Exception):  # the process is ending, and so will its connections
             asyncio.run_coroutine_threadsafe(close(connector), loop).result(timeout=0.5)
-
-
-def _proxy_for(url: URL) -> str | None:
-    """The HTTP proxy that the environment sets for ``url``. ``no_proxy`` may list networks."""
-    proxies = getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy.lower().startswith("socks") or proxy_bypass(f"{url.host}:{url.port}"):
-        return None
-    for entry in proxies.get("no", "").split(","):
-        with suppress(ValueError):  # the host or the entry is a name, and no address
-            if ip_address(url.host or "") in ip_network(entry.strip(), strict=False):
-                return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def _netrc_login(url: URL) -> tuple[str | None, str | None] | None:
-    """The user and the password that the netrc file has for the host of ``url``.
-
-    Its default entry is ignored, as that would go wherever a redirect leads.
-    """
-    try:
-        entry = netrc.netrc(os.environ.get("NETRC")).hosts.get(url.host or "")
-    except (OSError, netrc.NetrcParseError):
-        return None
-    return None if entry is None else (entry[0], entry[2])
 
 
 @cache

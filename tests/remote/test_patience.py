@@ -174,17 +174,17 @@ def test_a_block_that_blockcache_failed_to_fetch_is_fetched_again(plain, serve, 
         assert not server.faults
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_ctrl_c_ends_the_wait(plain):
     run_python(
         """
         import signal
         from tests.support import tuning
+        from tests.support.process import press_ctrl_c
         from tests.support.server import RangeServer
 
         def interrupt(handler):
             handler.reply(503)
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            press_ctrl_c()
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         server = RangeServer(path)

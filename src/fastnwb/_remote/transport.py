@@ -3,6 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import wait
 from functools import partial
 
 import fsspec.asyn
@@ -13,6 +14,8 @@ from fastnwb._settings import settings
 from fastnwb._urls import display_name
 
 FILE_CHANGED = "the file has changed since it was opened"
+# On Windows, Ctrl-C takes effect only once a wait is over. So none lasts longer than this.
+WAIT_SECONDS = 0.1
 
 
 class Transport(ABC):
@@ -61,6 +64,8 @@ class Transport(ABC):
         """Fetch a batch of ranges. Only the end of the file cuts a range short."""
         batch = asyncio.run_coroutine_threadsafe(self._fetch_batch(starts, stops), self._loop)
         try:
+            while not batch.done():
+                wait([batch], WAIT_SECONDS)
             return batch.result()
         finally:
             batch.cancel()

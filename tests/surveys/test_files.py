@@ -60,7 +60,7 @@ def test_ways_to_name_files(files, monkeypatch):
     assert read_sessions("**/ses[13].nwb").session_id.tolist() == ["s1", "s3"]
     with pytest.raises(FileNotFoundError, match=r"no NWB file was found for \*\.h5"):
         read_sessions("*.h5")
-    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", str(folder))
     assert read_sessions(["~/" + os.path.relpath(files[1])]).session_id.tolist() == ["s1"]
     with pytest.raises(TypeError, match="paths or URLs"):
         read_sessions([3])

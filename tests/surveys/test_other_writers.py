@@ -22,6 +22,7 @@ from tests import fuzz_surveys
 from tests.support import surveys, tables
 from tests.support.by_hand import TableWriter, empty_file, mark, texts
 from tests.support.long_run import failures_of
+from tests.support.process import run_python
 
 
 def without_pynwb():
@@ -90,6 +91,45 @@ def test_dates_without_a_zone(path, monkeypatch, zone):
     finally:
         monkeypatch.undo()
         time.tzset()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("zone", ["EST5EDT", "UTC0"])
+def test_dates_before_1970(path, monkeypatch, zone):
+    """Windows has no rules of summer time for those, and raises if it is asked."""
+    with empty_file(path) as file:
+        del file["session_start_time"]
+        file["session_start_time"] = "1965-01-02T03:04:05Z"
+        subject = mark(file.create_group("general/subject"), "Subject", "core")
+        subject["date_of_birth"] = "1960-01-02T03:04:05"
+        TableWriter(file, "acquisition/t", np.arange(4))
+    monkeypatch.setenv("TZ", zone)
+    run_python(
+        """
+        from datetime import datetime
+        from unittest import mock
+        from fastnwb._surveys.fields import FieldReader, NeedsPynwb
+
+        assert bool(time.daylight) == (zone == "EST5EDT")
+        offset = "-05:00" if time.daylight else "+00:00"
+        with fastnwb.FastNWBHDF5IO(path) as io:
+            born = io.read().subject.date_of_birth
+        assert born.replace(tzinfo=None) == datetime(1960, 1, 2, 3, 4, 5)
+
+        def check():
+            session = fastnwb.read_sessions(path).iloc[0]
+            assert session["session_start_time"].isoformat() == "1965-01-02T03:04:05+00:00"
+            assert session["subject.date_of_birth"].isoformat() == "1960-01-02T03:04:05" + offset
+            where = "subject.date_of_birth < '1961-01-01T00:00Z'"
+            assert len(fastnwb.read_table(path, "acquisition/t", columns=["id"], where=where)) == 4
+
+        check()
+        with mock.patch.object(FieldReader, "field", side_effect=NeedsPynwb):
+            check()
+        """,
+        path=path,
+        zone=zone,
+    )
 
 
 def test_keywords_that_are_not_utf_8_stay_bytes(path):

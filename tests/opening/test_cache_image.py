@@ -1,7 +1,6 @@
 """A metadata cache image supersedes the object headers in the file."""
 
 import ctypes
-from pathlib import Path
 
 import h5py
 import pytest
@@ -10,8 +9,7 @@ from pynwb import NWBHDF5IO
 from fastnwb import FastNWBHDF5IO
 from fastnwb._hdf5.metadata.indexes import has_headers_in_place
 from tests.opening.conftest import write_session
-
-LIBRARIES = list(Path(h5py.__file__).parents[1].glob("h5py.libs/libhdf5-*"))
+from tests.support.hdf5 import LIBRARIES
 
 
 def conversion(kind, path):

@@ -127,13 +127,13 @@ def test_refusals(session, path):
 
 
 def test_a_part_does_not_pass_for_the_whole(session, tmp_path):
-    with FastNWBHDF5IO(shutil.copy(session, tmp_path / "<i>.nwb")) as io:
+    with FastNWBHDF5IO(shutil.copy(session, tmp_path / "a&b.nwb")) as io:
         nwb = io.read(only="trials")
         for whole in (io.read_builder, lambda: pynwb.validate(io=io)):
             with pytest.raises(ValueError, match="taken for the whole"):
                 whole()
-        assert "<i>.nwb, read with only=['trials']" in repr(nwb)
-        assert "&lt;i&gt;.nwb, read with only" in nwb._repr_html_()
+        assert "a&b.nwb, read with only=['trials']" in repr(nwb)
+        assert "a&amp;b.nwb, read with only" in nwb._repr_html_()
     with FastNWBHDF5IO(session) as io:
         assert repr(io.read()).startswith("root pynwb.file.NWBFile")
 

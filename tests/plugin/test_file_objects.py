@@ -42,7 +42,8 @@ def test_datasets_are_copied(session, path, wrap):
         assert io.read().acquisition["s"].data[:].tolist() == [1, 2, 3]
 
 
-def test_a_file_that_only_stock_read_stays_as_in_stock(session, path):
+def test_a_file_that_only_stock_read_stays_as_in_stock(session, path, monkeypatch):
+    monkeypatch.chdir(path.parent)  # on Windows, hdmf links only within one drive
     with opened(FastNWBHDF5IO, session, "<x>") as fast, opened(NWBHDF5IO, session, "<x>") as io:
         fast.read()
         assert write_series(io.read().acquisition["z_clock"].data, path) is h5py.ExternalLink

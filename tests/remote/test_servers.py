@@ -116,7 +116,8 @@ def login_page(handler):
 @pytest.mark.parametrize("fault", [404, 400, 500, 503, "reset", "stall", login_page])
 def test_a_link_that_stops_working_is_replaced(archive, serve, plain, fault):
     api, storage = archive
-    with hdf5.opened(f"{api.root}/download") as data, tuning.costs(silence_seconds=(0.2, 9)):
+    timeouts = (0.2 if fault == "stall" else 9, 9)  # a slow machine must not look like a stall
+    with hdf5.opened(f"{api.root}/download") as data, tuning.costs(silence_seconds=timeouts):
         storage.fault, api.link_root = fault, serve(plain).root
         assert_same(data[ROWS], VALUES[ROWS])
     assert api.requests == 2

@@ -76,6 +76,9 @@ class Costs:
     read_ahead_bytes: int = 256 * KIB
     # A longer range goes as several requests, since each connection to an object store is slow.
     request_bytes: int = 2 * MIB
+    # How much a large read requests beyond what it has used. This fills a line of 200 MB/s even if
+    # each request takes 80 ms, and leaves half of a read's memory for the rest.
+    fetch_ahead_bytes: int = 16 * MIB
     # This many requests at once hide an object store's latency without tripping its rate limits.
     requests_in_flight: int = 64
     # The pause before the first retry. It doubles with each attempt, so that the pauses of one

@@ -32,6 +32,10 @@ class ClosedFileError(ValueError, RuntimeError, OSError):
     """The file is closed. h5py raises any of the three, depending on its version and the key."""
 
 
+class FileChangedError(OSError):
+    """The server reports another version of a file than it did when the file was opened."""
+
+
 class OutOfRangeError(IndexError):
     """An index lies beyond its axis."""
 

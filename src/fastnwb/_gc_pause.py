@@ -64,9 +64,9 @@ class _Pauses:
             if not self._depth_by_thread:
                 _restore_threshold()
                 return
-        self._collect_if_due()
+        self.collect_if_due()
 
-    def _collect_if_due(self) -> None:
+    def collect_if_due(self) -> None:
         """Run the collection that Python would have started but for the pauses."""
         new_objects, _, young_collections = gc.get_count()
         if not (gc.isenabled() and 0 < _programs_threshold() < new_objects):
@@ -97,6 +97,11 @@ def collection_paused() -> Iterator[None]:
     finally:
         if pauses is _pauses:  # not in a child that was forked meanwhile
             pauses.end(thread)
+
+
+def collect_if_due() -> None:
+    """Run the collection that is due on this thread, so that a long pause piles up no garbage."""
+    _pauses.collect_if_due()
 
 
 def _resume_in_child() -> None:

@@ -4,10 +4,7 @@ import gc
 import threading
 import tracemalloc
 import zlib
-from contextlib import contextmanager
-from unittest import mock
 
-import deflate
 import h5py
 import numpy as np
 import pytest
@@ -19,6 +16,7 @@ from fastnwb._arrays.chunk_cache import chunk_cache
 from fastnwb._hdf5.filters import fletcher32
 from tests.support import hdf5
 from tests.support.checks import assert_fresh, assert_same, numpy_answer
+from tests.support.hdf5 import inflations
 
 RNG = np.random.default_rng(0)
 SIGNAL = RNG.integers(-500, 500, (40_500, 32), "i2")
@@ -34,19 +32,6 @@ KEYS = [
 @pytest.fixture(scope="module")
 def gzip_file(tmp_path_factory):
     return hdf5.write(tmp_path_factory.mktemp("gzip") / "gzip.h5", SIGNAL, **GZIP, shuffle=True)
-
-
-@contextmanager
-def inflations():
-    """The threads on which chunks were inflated, one entry for each."""
-    threads, inflate = [], deflate.zlib_decompress
-
-    def spy(*arguments):
-        threads.append(threading.current_thread())
-        return inflate(*arguments)
-
-    with mock.patch("deflate.zlib_decompress", spy):
-        yield threads
 
 
 def chunks_touched(key):

@@ -27,5 +27,6 @@ def archive(plain, serve):
 @pytest.fixture
 def round_trips():
     """Counts the batches of requests."""
-    with mock.patch.object(Transport, "fetch", autospec=True, side_effect=Transport.fetch) as spy:
+    fetching = Transport.fetching
+    with mock.patch.object(Transport, "fetching", autospec=True, side_effect=fetching) as spy:
         yield spy

@@ -1,9 +1,12 @@
 """Plain HDF5 datasets, opened through fastnwb."""
 
 import io
+import threading
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest import mock
 
+import deflate
 import h5py
 
 import fastnwb
@@ -56,6 +59,19 @@ def opened(path, how="r", name="x", **options):
         root = stack.enter_context(fastnwb.FastHDF5IO(**arguments)).read_builder()
         builder = root[name]
         yield unwrap(getattr(builder, "builder", builder).data)
+
+
+@contextmanager
+def inflations():
+    """The threads on which chunks were inflated, one entry for each."""
+    threads, inflate = [], deflate.zlib_decompress
+
+    def spy(*arguments):
+        threads.append(threading.current_thread())
+        return inflate(*arguments)
+
+    with mock.patch("deflate.zlib_decompress", spy):
+        yield threads
 
 
 def counted(dataset, key):

@@ -37,6 +37,7 @@ SMALL = {
     "block_cache_bytes": 2**15,
     "read_ahead_bytes": 1024,
     "request_bytes": 2048,
+    "fetch_ahead_bytes": 4096,
     "BOX_ELEMENTS": 8,
     "H5PY_LISTED_INDICES": 4,
     "PREAD_GAP_BYTES": 32,

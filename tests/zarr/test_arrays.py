@@ -1,5 +1,6 @@
 """Any key on any Zarr array gives NumPy's answer."""
 
+import gc
 from unittest.mock import patch
 
 import numpy as np
@@ -97,6 +98,7 @@ def test_a_refusal_to_unpickle_stays_as_it_is(tmp_path):
 def test_text_counts_with_its_length_in_the_cache(tmp_path):
     array = zarr.open(str(tmp_path), mode="w", shape=(40,), chunks=(10,), dtype=str)
     array[:] = np.array([f"{i:10000}" for i in range(40)], object)
+    gc.collect()  # or the chunks of earlier tests could go in the middle of this one
     fast, before = proxy_for(zarr.open(str(tmp_path), mode="r")), chunk_cache.nbytes
     with fastnwb.configure(cache_bytes=before + 2**20):
         assert [int(text) for text in fast[[0, 39]]] == [0, 39]
@@ -119,6 +121,22 @@ def test_a_sweep_leaves_its_chunks_only_if_it_is_not_the_first_read(tmp_path, ke
             assert_same(fast[key], values[key])
         loads.append(loaded.total())
     assert loads == [5, 5, 0]
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("length", [330, 1700])
+@pytest.mark.parametrize("by_url", [False, True])
+def test_a_loop_loads_each_chunk_once_if_a_row_fits(tmp_path, by_url, length, direction):
+    values = np.arange(1, 1 + 4500 * 12).reshape(-1, 12)
+    options = {"shape": values.shape, "chunks": (1000, 2), "dtype": "i8"}
+    zarr.open(str(tmp_path / "a"), mode="w", **options)[:] = values
+    with stores.FolderServer(tmp_path) as server, fastnwb.configure(cache_bytes=120_000):
+        location = f"{server.root}/a" if by_url else str(tmp_path / "a")
+        fast = proxy_for(zarr.open_array(location, mode="r"))
+        with fastnwb.count_reads() as reads:
+            for start in range(0, len(values), length)[::direction]:
+                assert_same(fast[start : start + length], values[start : start + length])
+    assert (reads.total.ways, reads.total.reads) == ({"chunks"}, 30)
 
 
 @pytest.mark.skipif(stores.ZARR_2, reason="a call of zarr 2 is cheap, and it has no shards")

@@ -4,97 +4,173 @@ A chunk comes from the cache if it is there. Otherwise the storage loads it on t
 and a job decodes it on any thread.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
-from itertools import islice
-from math import prod
+from itertools import chain, islice
 
-from fastnwb._arrays.chunk_cache import ChunkOrigin, chunk_cache
+from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk, NewChunk, chunk_cache
+from fastnwb._arrays.chunk_keeper import ChunkKeeper, FrontKeeper, is_small_read
 from fastnwb._arrays.protocols import Job, ReadCost, Step, Storage
 from fastnwb._arrays.threads import run_jobs
-from fastnwb._planning.chunk_rules import decoding_threads, group_sizes
+from fastnwb._planning.chunk_rules import chunks_per_step, decoding_threads, group_sizes
 from fastnwb._planning.planner import Plan
 from fastnwb._selection.axes import Array, Axis
+from fastnwb._selection.boxes import Box, box_axes
 from fastnwb._selection.gather import gather
-from fastnwb._selection.grid import count_tiles, extent_at, tiles
+from fastnwb._selection.grid import Tile, count_tiles, tiles
 from fastnwb._settings import settings
 
 # What is selected within each of some chunks.
 SelectionByChunk = dict[ChunkOrigin, tuple[Axis, ...]]
 # Takes what it needs from a decoded chunk, on any thread. Returns whether to cache the chunk.
 UseChunk = Callable[[ChunkOrigin, Array], bool]
+# The origin of a chunk, the version that it had before it was loaded, and the chunk.
+Loaded = tuple[ChunkOrigin, Hashable, LoadedChunk]
 
 
 def chunk_steps(storage: Storage, plan: Plan) -> Iterator[Step]:
     """List one step for each group of the chunks that the plan touches."""
     layout = plan.layout
-    touched_bytes = count_tiles(plan.axes, layout.chunk_shape) * layout.chunk_bytes
-    all_tiles = tiles(plan.axes, layout.chunk_shape)
-    while selected := dict(islice(all_tiles, settings.costs.chunks_per_step)):
-        cached = len(selected.keys() & storage.cache.entries.keys()) if settings.direct else 0
+    reading = _ChunkReading(storage, plan)
+    all_tiles = reading.tiles()
+    while selected := dict(islice(all_tiles, chunks_per_step(layout, settings.costs))):
+        cached = _count_cached(storage.cache, selected) if settings.direct else 0
         cost = ReadCost(len(selected), len(selected) * layout.chunk_bytes, cached)
-        yield Step(cost, partial(_start_step, storage, selected, touched_bytes, plan.threads))
+        yield Step(cost, partial(reading.start_step, selected))
 
 
-def _start_step(
-    storage: Storage, selected: SelectionByChunk, touched_bytes: int, threads: int, out: Array
-) -> Iterator[Job]:
-    """Gather from the cached chunks now, and return the jobs that decode and gather the others.
-
-    ``touched_bytes`` is the size of the chunks of the whole plan, not just of this step.
-    """
-    layout, costs = storage.layout, settings.costs
-    uses_cache = layout.cached and settings.direct
-    # A scan uses only free room, and does not keep chunks that it has copied out whole.
-    may_evict = 2 * touched_bytes <= settings.cache_bytes
-    keeps_all = 8 * touched_bytes <= settings.cache_bytes
-
-    def use(origin: ChunkOrigin, chunk: Array) -> bool:
-        gather(chunk, selected[origin], out, costs)
-        size = prod(extent_at(origin, layout.chunk_shape, layout.shape))
-        return uses_cache and (keeps_all or prod(axis.count for axis in selected[origin]) < size)
-
-    found = chunk_cache.look_up(storage.cache, selected) if uses_cache else {}
-    missing = [origin for origin in selected if origin not in found]
-    while found:
-        origin, chunk = found.popitem()
-        gather(chunk, selected[origin], out, costs)
-    return _decoding_jobs(storage, missing, threads, use, may_evict)
+def _count_cached(cache: ArrayCache, selected: SelectionByChunk) -> int:
+    present = selected.keys() & cache.entries.keys()
+    remnants = [origin for origin in present if cache.remnant_with(origin, selected[origin][0])]
+    return cache.count_decoded(present) + len(remnants)
 
 
-def decode_and_keep(storage: Storage, origins: list[ChunkOrigin]) -> dict[ChunkOrigin, Array]:
-    """Decode the chunks of a small read, which all fit the cache, and cache them."""
-    found = {}
+class _ChunkReading:
+    """What the steps of one plan share."""
+
+    def __init__(self, storage: Storage, plan: Plan) -> None:
+        self._storage, self._plan = storage, plan
+        self._chunk_count = count_tiles(plan.axes, plan.layout.chunk_shape)
+        self._has_steps = self._chunk_count > chunks_per_step(plan.layout, settings.costs)
+        # Made by the first step that starts, so that `explain` leaves no trace.
+        self._keeper: ChunkKeeper | None = None
+
+    def tiles(self) -> Iterator[Tile]:
+        """List the tiles. Cached ones come first if an earlier step could evict their chunks."""
+        layout = self._plan.layout
+        in_order = partial(tiles, self._plan.axes, layout.chunk_shape)
+        free_bytes = settings.cache_bytes - chunk_cache.nbytes
+        may_lose = self._has_steps and self._chunk_count * layout.chunk_bytes > free_bytes
+        cached = set(self._storage.cache.entries) if may_lose else None
+        if not cached:
+            return in_order()
+        others = (tile for tile in in_order() if tile[0] not in cached)
+        return chain((tile for tile in in_order() if tile[0] in cached), others)
+
+    def _new_keeper(self, found_count: int) -> ChunkKeeper:
+        storage, plan, count = self._storage, self._plan, self._chunk_count
+        if found_count == count or is_small_read(plan.layout, count):
+            keeper = ChunkKeeper(storage, count)
+        else:
+            keeper = FrontKeeper(storage, count, plan.axes, plan.batched_dim)
+        storage.cache.latest_box = tuple([range(axis.first, axis.stop) for axis in plan.axes])
+        return keeper
+
+    def _gather_remnant(self, origin: ChunkOrigin, axes: Sequence[Axis], out: Array) -> bool:
+        """Gather from what is left of a chunk, and return whether that had all its rows."""
+        remnant = self._storage.cache.remnant_with(origin, axes[0])
+        if remnant is not None:
+            rows = next(axes[0].cut([remnant.first_row]))
+            gather(remnant.values, (rows, *axes[1:]), out, settings.costs)
+        return remnant is not None
+
+    def start_step(self, selected: SelectionByChunk, out: Array) -> Iterator[Job] | None:
+        """Gather from the cached chunks now, and return the jobs that decode and gather others."""
+        storage, plan, costs = self._storage, self._plan, settings.costs
+        found = {}
+        if plan.layout.cached and settings.direct:
+            found = chunk_cache.look_up(storage.cache, selected, is_new_read=self._keeper is None)
+            self._keeper = self._keeper or self._new_keeper(len(found))
+        keeper = self._keeper
+        missing = [origin for origin in selected if origin not in found]
+        if keeper is not None:
+            missing = [o for o in missing if not self._gather_remnant(o, selected[o], out)]
+            keeper.note_step(selected, missing)
+            while found:
+                origin, chunk = found.popitem()
+                gather(chunk, selected[origin], out, costs)
+                keeper.leave(origin, selected[origin][0])
+
+        def use(origin: ChunkOrigin, chunk: Array) -> bool:
+            gather(chunk, selected[origin], out, costs)
+            return keeper is not None and keeper.wants(origin, selected[origin])
+
+        return _decoding_jobs(storage, missing, plan.threads, use, keeper) if missing else None
+
+
+def decode_and_keep(
+    storage: Storage, box: Box, origins: list[ChunkOrigin], found: dict[ChunkOrigin, Array]
+) -> None:
+    """Decode and cache those chunks of a small read that are not in ``found``, and add them."""
 
     def use(origin: ChunkOrigin, chunk: Array) -> bool:
         found[origin] = chunk
         return True
 
-    threads = decoding_threads(len(origins), storage.layout, settings)
-    run_jobs(_decoding_jobs(storage, origins, threads, use, may_evict=True), threads)
+    missing = [origin for origin in origins if origin not in found]
+    if is_small_read(storage.layout, len(origins)):
+        keeper = ChunkKeeper(storage, len(origins))
+    else:
+        keeper = FrontKeeper(storage, len(origins), box_axes(box))
+    threads = decoding_threads(len(missing), storage.layout, settings)
+    with closing(_decoding_jobs(storage, missing, threads, use, keeper)) as jobs:
+        run_jobs(jobs, threads)
     storage.check_open()
-    return found
 
 
 def _decoding_jobs(
-    storage: Storage, origins: list[ChunkOrigin], threads: int, use: UseChunk, may_evict: bool
-) -> Iterator[Job]:
+    storage: Storage,
+    origins: list[ChunkOrigin],
+    threads: int,
+    use: UseChunk,
+    keeper: ChunkKeeper | None,
+) -> Generator[Job]:
     """Yield jobs that decode the chunks, pass each to ``use``, and cache those that it says to.
 
     The chunks are loaded on the calling thread, each just before its job is wanted.
     """
 
-    def decode(loaded: list[tuple[ChunkOrigin, Hashable, Callable[[], Array]]]) -> None:
-        chunks = ((origin, decoder(), version) for origin, version, decoder in loaded)
-        kept = [(origin, chunk, version) for origin, chunk, version in chunks if use(origin, chunk)]
-        chunk_cache.keep(storage.cache, kept, may_evict)
+    def decode(group: list[Loaded]) -> None:
+        kept = []
+        for origin, version, loaded in group:
+            values = loaded.decode()
+            if use(origin, values):
+                kept.append((loaded, NewChunk(origin, values, version)))
+        if keeper is not None:
+            keeper.keep(kept)
 
-    version_of = storage.cache.version_of
     per_job, per_load = group_sizes(len(origins), threads, storage.layout, settings)
-    for first in range(0, len(origins), per_load):
-        wanted = origins[first : first + per_load]
+    with closing(_load(storage, origins, per_load, keeper is not None)) as all_loaded:
+        while group := list(islice(all_loaded, per_job)):
+            yield partial(decode, group)
+
+
+def _load(
+    storage: Storage, origins: list[ChunkOrigin], per_load: int, uses_cache: bool
+) -> Generator[Loaded]:
+    """Yield first the chunks that the cache has as they are stored, and then load the others."""
+    absent = []
+    for origin in origins:
+        entry = storage.cache.entries.get(origin) if uses_cache else None
+        if entry is not None and entry.stored is not None:
+            yield origin, entry.version, entry.stored
+        else:
+            absent.append(origin)
+    version_of = storage.cache.version_of
+    for first in range(0, len(absent), per_load):
+        wanted = absent[first : first + per_load]
         # Versions come first, so that a chunk that changes meanwhile is found stale later.
         versions = [None if version_of is None else version_of(origin) for origin in wanted]
-        loaded = list(zip(wanted, versions, storage.load_chunks(wanted), strict=True))
-        for start in range(0, len(loaded), per_job):
-            yield partial(decode, loaded[start : start + per_job])
+        with closing(storage.load_chunks(wanted)) as loaded:
+            yield from zip(wanted, versions, loaded, strict=True)

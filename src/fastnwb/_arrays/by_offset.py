@@ -19,13 +19,15 @@ from fastnwb._arrays.local_bytes import LocalBytes
 from fastnwb._arrays.protocols import ByteSource, ReadCost, Step, Storage
 from fastnwb._planning import covers
 from fastnwb._planning.planner import Plan
-from fastnwb._selection.axes import Array, Axis, Indices
+from fastnwb._selection.axes import Array, Axis, Indices, Stride
 from fastnwb._selection.gather import gather
 from fastnwb._selection.grid import bounded_cell, byte_strides, extent_at, tiles
 from fastnwb._settings import settings
 
 # Bounds the lists of offsets and sizes of a step, whose ranges may be a few bytes each.
 RANGES_PER_STEP = 8192
+# The line is idle between steps. Slices that need no buffer are fetched this many steps at a time.
+FETCHED_IN_PLACE_STEPS = 32
 
 
 class _RangeStage(NamedTuple):
@@ -74,6 +76,8 @@ def _range_stages(plan: Plan, addresses: Indices) -> Iterator[_RangeStage]:
         exact = covers.is_exact(axes, cover)
         in_place = exact and plan.into_contiguous and layout.row_major
         max_bytes = costs.step_bytes if in_place or plan.way == "fetch" else costs.buffer_bytes
+        if in_place and plan.way == "fetch" and all(isinstance(axis, Stride) for axis in axes):
+            max_bytes = costs.step_bytes * FETCHED_IN_PLACE_STEPS
         # Their number is bounded too, as a list of tiny ranges takes more memory than their bytes.
         cover_bytes = prod(axis.count for axis in cover) * itemsize
         range_bytes = cover_bytes // covers.count_stretches(cover, shape)

@@ -1,8 +1,10 @@
-"""The cache of decoded chunks, which has one bound for the whole process.
+"""The cache of chunks, which has one bound for the whole process.
 
-A chunk starts on probation, and is protected once a later, separate read wants it again. Room is
-made on probation first, so a scan of any length does not evict the chunks that are in repeated
-use. Protected chunks may fill half the cache. Beyond that, the oldest goes back on probation.
+Each chunk has a `Rank`. Room is made from the lowest rank up, and within a rank oldest first. So a
+scan of any length does not evict the chunks that are in repeated use. The ranks above probation may
+fill half the cache together, so that the other half is there for a new working set.
+
+`chunk_keeper` decides up to which rank the chunks of a read may evict.
 """
 
 import os
@@ -10,13 +12,15 @@ import sys
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from math import ceil
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
-from fastnwb._selection.axes import Array
+from fastnwb._selection.axes import Array, Axis
+from fastnwb._selection.boxes import Box
 from fastnwb._settings import on_change, settings
 
 # What Python needs to hold one entry, counted so that tiny chunks cannot outgrow the bound.
@@ -29,24 +33,76 @@ ChunkOrigin: TypeAlias = tuple[int, ...]
 CacheKey: TypeAlias = tuple["ArrayCache", ChunkOrigin]
 # Returns the version of a stored chunk: a value that changes whenever the chunk does.
 VersionOf: TypeAlias = Callable[[ChunkOrigin], Hashable]
-# The origin of a chunk, its values, and the version that it had before it was loaded.
-DecodedChunk: TypeAlias = tuple[ChunkOrigin, Array, Hashable]
+# Tells whether a cached chunk of the array that is being read must stay.
+IsPinned: TypeAlias = Callable[[ChunkOrigin, "CacheEntry"], bool]
+
+
+class LoadedChunk(NamedTuple):
+    """A chunk that has been read from storage, but perhaps not decoded."""
+
+    # Returns the values, on any thread.
+    decode: Callable[[], Array]
+    # The size of the bytes that ``decode`` holds, if they took long to get and it may be called
+    # again. Otherwise 0.
+    stored_bytes: int = 0
+
+
+class Remnant(NamedTuple):
+    """Some rows of a decoded chunk that had to make room."""
+
+    # Counted from the origin of the chunk.
+    first_row: int
+    values: Array
+
+
+class NewChunk(NamedTuple):
+    """A chunk to be cached."""
+
+    origin: ChunkOrigin
+    content: Array | LoadedChunk
+    # The version that it had before it was loaded.
+    version: Hashable
+
+
+class Rank(IntEnum):
+    """How firmly a chunk holds its place."""
+
+    # Every chunk starts here.
+    PROBATION = 0
+    # Its turn to be evicted came while the reads of its array were still going on in it.
+    CURRENT = 1
+    # A later, separate read came back to it.
+    PROTECTED = 2
+
+
+# Each small read compares with this, and an enum's attribute is slow to get.
+_PROTECTED = Rank.PROTECTED
 
 
 @dataclass(slots=True)
 class CacheEntry:
-    """A chunk in the cache."""
+    """A chunk in the cache. It has one of ``values``, ``stored`` and ``remnant``."""
 
-    chunk: Array
+    values: Array | None
+    stored: LoadedChunk | None
     # The memory that it takes, with its Python objects and this record.
     nbytes: int
     # The number of the latest read of its array that wanted it.
     last_read: int
     version: Hashable
-    # False while it is on probation.
-    protected: bool = False
-    # Whether it was wanted again since it was protected, or since it last came up for demotion.
+    rank: Rank = Rank.PROBATION
+    # Whether a read has found it since it came in, or since it was last about to lose its place.
     used: bool = False
+    remnant: Remnant | None = None
+
+
+def entry_bytes(chunk_bytes: int) -> int:
+    """Return the room that a chunk of numbers takes in the cache."""
+    return chunk_bytes + ENTRY_OVERHEAD_BYTES
+
+
+def chunks_that_fit(chunk_bytes: int) -> int:
+    return settings.cache_bytes // entry_bytes(chunk_bytes)
 
 
 class CacheOwner(Protocol):
@@ -73,12 +129,30 @@ class ArrayCache:
         self.entries: dict[ChunkOrigin, CacheEntry] = {}
         # The number of reads that have looked up chunks of this array.
         self.reads = 0
+        # The room that a whole row of chunks would take, and the chunks of a recent read.
+        self.chunk_row_bytes = self.read_bytes = 0
+        # The rows of chunks of the latest read, if two such rows are more than the cache holds.
+        self.large_rows: Container[int] = ()
+        # The key of the latest read, or the box around it. It tells which way a loop moves.
+        self.latest_box: Box | None = None
         self._owner = weakref.ref(owner, lambda _: chunk_cache.sweep(wait=False))
 
     @property
     def abandoned(self) -> bool:
         owner = self._owner()
         return owner is None or not owner.is_open()
+
+    def remnant_with(self, origin: ChunkOrigin, rows: Axis) -> Remnant | None:
+        """Return what is left of a chunk, if that has all these rows of it."""
+        entry = self.entries.get(origin)
+        remnant = None if entry is None else entry.remnant
+        if remnant is None or rows.first < remnant.first_row:
+            return None
+        return remnant if rows.stop <= remnant.first_row + len(remnant.values) else None
+
+    def count_decoded(self, origins: Iterable[ChunkOrigin]) -> int:
+        entries = map(self.entries.get, origins)
+        return len([entry for entry in entries if entry is not None and entry.values is not None])
 
 
 class ChunkCache:
@@ -93,10 +167,13 @@ class ChunkCache:
         self._clear()
 
     def look_up(
-        self, array: ArrayCache, origins: Iterable[ChunkOrigin]
+        self, array: ArrayCache, origins: Collection[ChunkOrigin], is_new_read: bool = True
     ) -> dict[ChunkOrigin, Array]:
-        """Return those of the chunks that are cached. Each call counts as one read of the array."""
-        array.reads = read = array.reads + 1
+        """Return those of the chunks that are cached and decoded."""
+        array.reads = read = array.reads + is_new_read
+        earlier_rows = array.large_rows
+        is_large = 2 * array.chunk_row_bytes > settings.cache_bytes
+        array.large_rows = {origin[0] for origin in origins} if is_large else ()
         found = {}
         for origin in origins:
             entry = array.entries.get(origin)
@@ -107,39 +184,66 @@ class ChunkCache:
                     if array.entries.get(origin) is entry:
                         self._drop(array, origin)
                 continue
-            # Reads in direct succession are how a scan moves through a chunk, and count as one.
-            if read - entry.last_read > 1:
-                if entry.protected:
-                    entry.used = True
-                else:
-                    with self._changing():
-                        self._protect((array, origin), entry)
+            # Reads in direct succession are how a scan moves through a chunk, and count as one. So
+            # do all reads in a large row, whose chunks must make way for the next row.
+            is_back = read - entry.last_read > 1
+            if is_back and entry.rank is not _PROTECTED and origin[0] not in earlier_rows:
+                with self._changing():
+                    self._protect((array, origin), entry)
             entry.last_read = read
-            found[origin] = entry.chunk
+            entry.used = True
+            if entry.values is not None:
+                found[origin] = entry.values
         return found
 
-    def keep(self, array: ArrayCache, chunks: Sequence[DecodedChunk], may_evict: bool) -> None:
-        """Put the chunks on probation. Without ``may_evict``, they get only the free room."""
-        if array.is_uncacheable is not None:
-            chunks = [decoded for decoded in chunks if not array.is_uncacheable(decoded[1])]
+    def keep(
+        self,
+        array: ArrayCache,
+        chunks: Sequence[NewChunk],
+        evicts: Rank | None,
+        is_pinned: IsPinned,
+    ) -> None:
+        """Put chunks on probation, until one finds no room. They replace any but decoded ones.
+
+        They evict chunks up to the rank ``evicts``. With None they take only free room, and are
+        the first to go.
+        """
+        entries = [(new.origin, _new_entry(array, new)) for new in chunks]
         with self._changing():
-            for origin, chunk, version in chunks:
-                nbytes = chunk.nbytes + _object_bytes(chunk) + ENTRY_OVERHEAD_BYTES
-                room = settings.cache_bytes if may_evict else settings.cache_bytes - self.nbytes
-                if nbytes > room or origin in array.entries:
+            for origin, entry in entries:
+                old = array.entries.get(origin)
+                if entry is None or (old is not None and old.values is not None):
                     continue
-                self._shrink_to(settings.cache_bytes - nbytes)
-                self._arrays.add(array)
-                # A view of a larger array would keep all of that alive.
-                own = chunk if getattr(chunk.base, "nbytes", 0) <= chunk.nbytes else chunk.copy()
-                entry = array.entries[origin] = CacheEntry(own, nbytes, array.reads, version)
-                self._probation[array, origin] = entry
-                self.nbytes += nbytes
+                most_bytes = settings.cache_bytes - entry.nbytes + (old.nbytes if old else 0)
+                if evicts is not None and 0 <= most_bytes < self.nbytes:
+                    self._shrink_to(most_bytes, evicts, array, is_pinned)
+                # Making the room may have evicted the old entry too.
+                replaced_bytes = old.nbytes if old and origin in array.entries else 0
+                if self.nbytes - replaced_bytes + entry.nbytes > settings.cache_bytes:
+                    break
+                if replaced_bytes:
+                    self._drop(array, origin)
+                self._add(array, origin, entry)
+                if evicts is None:
+                    self._queues[Rank.PROBATION].move_to_end((array, origin), last=False)
+
+    def crop(self, array: ArrayCache, origin: ChunkOrigin, rows: range) -> None:
+        """Replace a decoded chunk that is on probation with a remnant of these rows."""
+        with self._changing():
+            entry = array.entries.get(origin)
+            if entry is None or entry.values is None or entry.rank is not Rank.PROBATION:
+                return
+            remnant = Remnant(rows.start, entry.values[rows.start : rows.stop].copy())
+            nbytes = entry.nbytes - entry.values.nbytes + remnant.values.nbytes
+            self._drop(array, origin)
+            self._add(array, origin, replace(entry, values=None, remnant=remnant, nbytes=nbytes))
 
     def fit(self) -> None:
         """Evict chunks until the cache is within its bound, which may have been lowered."""
         with self._changing():
-            self._shrink_to(settings.cache_bytes)
+            self._limit_upper_ranks()
+            while self.nbytes > settings.cache_bytes:
+                self._drop(*next(iter(self._queues[Rank.PROBATION])))
 
     def sweep(self, wait: bool = True) -> None:
         """Drop the chunks of arrays that are closed or gone.
@@ -171,49 +275,82 @@ class ChunkCache:
             self._half_changed = False
 
     def _clear(self) -> None:
-        # Both have the oldest entry first.
-        self._probation: OrderedDict[CacheKey, CacheEntry] = OrderedDict()
-        self._protected: OrderedDict[CacheKey, CacheEntry] = OrderedDict()
-        self._protected_bytes = self.nbytes = 0
+        # One for each rank, with the oldest entry first.
+        self._queues: list[OrderedDict[CacheKey, CacheEntry]] = [OrderedDict() for _ in Rank]
+        # The size of all entries, and of those above probation.
+        self.nbytes = self._upper_bytes = 0
         for array in self._arrays:
             array.entries.clear()
         self._arrays = set()
 
     def _protect(self, key: CacheKey, entry: CacheEntry) -> None:
-        if self._probation.get(key) is entry:  # else another thread has moved or dropped it
-            self._protected[key] = self._probation.pop(key)
-            entry.protected = True
-            self._protected_bytes += entry.nbytes
-            # The other half is always there for a new working set to prove itself in.
-            while 2 * self._protected_bytes > settings.cache_bytes:
-                self._demote_oldest()
+        if self._queues[entry.rank].get(key) is entry:  # else another thread has dropped it
+            self._move(key, entry, Rank.PROTECTED)
+            self._limit_upper_ranks()
 
-    def _demote_oldest(self) -> None:
-        """Put the oldest protected chunk that has not been used lately back on probation."""
-        key, entry = self._protected.popitem(last=False)
-        # Reordering at each hit would take the lock, so a hit only marks the entry as used.
-        while entry.used:
-            entry.used = False
-            self._protected[key] = entry
-            key, entry = self._protected.popitem(last=False)
-        entry.protected = False
-        self._protected_bytes -= entry.nbytes
-        self._probation[key] = entry
+    def _limit_upper_ranks(self) -> None:
+        """Put the oldest chunks that were not used lately back on probation, down to half."""
+        while 2 * self._upper_bytes > settings.cache_bytes:
+            queue = self._queues[Rank.CURRENT] or self._queues[Rank.PROTECTED]
+            key, entry = next(iter(queue.items()))
+            # Reordering at each hit would take the lock, so a hit only marks the entry as used.
+            was_used, entry.used = entry.used, False
+            self._move(key, entry, entry.rank if was_used else Rank.PROBATION)
 
-    def _shrink_to(self, nbytes: int) -> None:
-        while self.nbytes > nbytes:
-            if not self._probation:
-                self._demote_oldest()
-            self._drop(*next(iter(self._probation)))
+    def _shrink_to(self, nbytes: int, up_to: Rank, reader: ArrayCache, is_pinned: IsPinned) -> None:
+        """Evict for a chunk of the array ``reader``, until ``nbytes`` are left or none may go."""
+        # Probation comes twice, as the first round may put chunks back there.
+        for queue in (self._queues[Rank.PROBATION], *self._queues[: up_to + 1]):
+            for _ in range(len(queue)):
+                if self.nbytes <= nbytes:
+                    return
+                key, entry = next(iter(queue.items()))
+                array, origin = key
+                is_current = array is not reader and entry.used and entry.last_read == array.reads
+                if array is reader and is_pinned(origin, entry):
+                    queue.move_to_end(key)
+                elif is_current and entry.rank is Rank.PROBATION:
+                    entry.used = False
+                    has_room = 2 * (self._upper_bytes + entry.nbytes) <= settings.cache_bytes
+                    # A large read would crowd out all others, and gets only one more round.
+                    is_promoted = has_room and 2 * array.read_bytes <= settings.cache_bytes
+                    self._move(key, entry, Rank.CURRENT if is_promoted else Rank.PROBATION)
+                else:
+                    self._drop(array, origin)
+
+    def _add(self, array: ArrayCache, origin: ChunkOrigin, entry: CacheEntry) -> None:
+        values = entry.values
+        # A view of a larger array would keep all of that alive.
+        if values is not None and getattr(values.base, "nbytes", 0) > values.nbytes:
+            entry.values = values.copy()
+        self._arrays.add(array)
+        array.entries[origin] = self._queues[Rank.PROBATION][array, origin] = entry
+        self.nbytes += entry.nbytes
+
+    def _move(self, key: CacheKey, entry: CacheEntry, rank: Rank) -> None:
+        """Make an entry the newest of a rank."""
+        self._queues[rank][key] = self._queues[entry.rank].pop(key)
+        self._upper_bytes -= entry.nbytes if entry.rank > Rank.PROBATION else 0
+        self._upper_bytes += entry.nbytes if rank > Rank.PROBATION else 0
+        entry.rank = rank
 
     def _drop(self, array: ArrayCache, origin: ChunkOrigin) -> None:
         entry = array.entries.pop(origin)
-        if entry.protected:
-            del self._protected[array, origin]
-            self._protected_bytes -= entry.nbytes
-        else:
-            del self._probation[array, origin]
+        del self._queues[entry.rank][array, origin]
+        self._upper_bytes -= entry.nbytes if entry.rank > Rank.PROBATION else 0
         self.nbytes -= entry.nbytes
+
+
+def _new_entry(array: ArrayCache, new: NewChunk) -> CacheEntry | None:
+    """Make the entry for a chunk, or return None if it must not be cached."""
+    content = new.content
+    if isinstance(content, LoadedChunk):
+        nbytes = entry_bytes(content.stored_bytes)
+        return CacheEntry(None, content, nbytes, array.reads, new.version)
+    if array.is_uncacheable is not None and array.is_uncacheable(content):
+        return None
+    nbytes = entry_bytes(content.nbytes + _object_bytes(content))
+    return CacheEntry(content, None, nbytes, array.reads, new.version)
 
 
 def _object_bytes(chunk: Array) -> int:

@@ -6,13 +6,13 @@ Tables and analysis know an array only as an `ArrayReader`, which `reader_of` fi
 supplies a `Storage`, and `reading.py` reads keys from that.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias, overload
 
 import numpy as np
 
-from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin
+from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk
 from fastnwb._planning.layout import Layout
 from fastnwb._planning.planner import Plan, Way
 from fastnwb._selection.axes import Array, Axis, Indices
@@ -268,5 +268,5 @@ class Storage(Protocol):
     def steps(self, plan: Plan) -> Iterator[Step]:
         """List the steps of a way through the format's library: hyperslabs, spans or points."""
 
-    def load_chunks(self, origins: Sequence[ChunkOrigin]) -> list[Callable[[], Array]]:
-        """Read the chunks, and return for each a function that decodes it on any thread."""
+    def load_chunks(self, origins: Sequence[ChunkOrigin]) -> Generator[LoadedChunk]:
+        """Read the chunks in turn. Later ones may be on their way until the generator is closed."""

@@ -28,7 +28,8 @@ A planned read, ``data[[900_000, 5, 6]]``, is no box, since its indices do not a
 `explain` takes the same path and adds up the costs of the steps, but starts none.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from copy import copy
 from itertools import islice
 from math import prod
@@ -38,12 +39,14 @@ import numpy as np
 
 from fastnwb._arrays.by_chunk import chunk_steps
 from fastnwb._arrays.by_offset import map_steps, range_steps
+from fastnwb._arrays.chunk_cache import chunks_that_fit
 from fastnwb._arrays.memory import allocate
 from fastnwb._arrays.protocols import Explanation, Job, ReadCost, Step, Storage
 from fastnwb._arrays.read_errors import raise_with_name
 from fastnwb._arrays.small_reads import BOX_READERS, cost_of_box
 from fastnwb._arrays.threads import run_jobs
 from fastnwb._counting import active_counters, record
+from fastnwb._planning.chunk_rules import strip_shape
 from fastnwb._planning.pairs import Elements, Product, split_pairs
 from fastnwb._planning.planner import Plan, Way, plan_read, way_for_box
 from fastnwb._selection.axes import Array, Stride
@@ -159,9 +162,16 @@ class _Reading:
         if isinstance(selection, Pairs):
             self._read_pairs(selection, out)
             return
-        for axes in selection.batches(settings.costs):
+        layout = self._storage.layout
+        uses_cache = layout.cached and settings.direct and not layout.addressable
+        dim = selection.batched_dim(settings.costs) if uses_cache else None
+        strip = (
+            None if dim is None else strip_shape(layout, dim, chunks_that_fit(layout.chunk_bytes))
+        )
+        for axes in selection.batches(settings.costs, strip):
             plan = plan_read(axes, self._storage.layout_for(axes), settings, selection.exact)
             plan.into_contiguous = selection.is_contiguous
+            plan.batched_dim = dim
             self._follow(plan, out)
 
     def _read_pairs(self, pairs: Pairs, out: Array | None) -> None:
@@ -201,11 +211,12 @@ class _Reading:
             out[piece.members[some]] = buffer[tuple(inner[some] for inner in piece.inner)]
 
     def _follow(self, plan: Plan, out: Array | None) -> None:
-        run_jobs(self._jobs(plan, out), plan.threads)
+        with closing(self._jobs(plan, out)) as jobs:
+            run_jobs(jobs, plan.threads)
         if self._storage.watches_reads:
             self._storage.note_read(plan.axes[0].first)
 
-    def _jobs(self, plan: Plan, out: Array | None) -> Iterator[Job]:
+    def _jobs(self, plan: Plan, out: Array | None) -> Generator[Job]:
         """Count and start each step only once its jobs are wanted, which bounds the memory."""
         steps_of = STEPS_BY_WAY.get(plan.way, type(self._storage).steps)
         for step in steps_of(self._storage, plan):

@@ -105,7 +105,8 @@ def _read_from_chunks(storage: Storage, box: Box) -> Any:
         else:
             return _read_from_several_chunks(storage, box)
         origin.append(edge)
-    return boxes.index_like_h5py(_decoded_chunks(storage, [tuple(origin)])[0], tuple(key_in_chunk))
+    chunk = _decoded_chunks(storage, box, [tuple(origin)])[0]
+    return boxes.index_like_h5py(chunk, tuple(key_in_chunk))
 
 
 def _read_from_several_chunks(storage: Storage, box: Box) -> Array:
@@ -115,19 +116,20 @@ def _read_from_several_chunks(storage: Storage, box: Box) -> Array:
     result = np.empty(boxes.box_shape(box), storage.dtype)
     # This view keeps the axes that an integer drops from the result.
     out = result.reshape([slices[-1].stop for slices in targets])
-    chunks = _decoded_chunks(storage, list(product(*origins)))
+    chunks = _decoded_chunks(storage, box, list(product(*origins)))
     for chunk, source, target in zip(chunks, product(*sources), product(*targets), strict=True):
         out[target] = chunk[source]
     return result
 
 
-def _decoded_chunks(storage: Storage, origins: list[ChunkOrigin]) -> list[Array]:
+def _decoded_chunks(storage: Storage, box: Box, origins: list[ChunkOrigin]) -> list[Array]:
     """Return the chunks in the order of ``origins``, from the cache as far as it has them."""
     storage.check_open()
     found = chunk_cache.look_up(storage.cache, origins)
     if len(found) < len(origins):
-        found |= decode_and_keep(storage, [origin for origin in origins if origin not in found])
-        return [found[origin] for origin in origins]
+        decode_and_keep(storage, box, origins, found)
+        found = {origin: found[origin] for origin in origins}
+    storage.cache.latest_box = box
     return [*found.values()]
 
 
@@ -147,7 +149,7 @@ def cost_of_box(storage: Storage, box: Box, way: Way) -> ReadCost:
     if way == "chunks":
         cuts = map(boxes.cut_into_chunks, box, layout.chunk_shape)
         origins = list(product(*(edges for edges, _, _ in cuts)))
-        cached = len(storage.cache.entries.keys() & origins)
+        cached = storage.cache.count_decoded(origins)
         return ReadCost(len(origins), len(origins) * layout.chunk_bytes, cached)
     if way == "hyperslabs":
         return ReadCost(1, boxes.box_size(box) * layout.itemsize)

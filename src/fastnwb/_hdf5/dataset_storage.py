@@ -1,6 +1,7 @@
 """An HDF5 dataset as a `Storage`: its layout, and the reads that go through HDF5."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -11,7 +12,7 @@ import h5py.h5i as h5i
 import numpy as np
 from h5py import h5d, h5f, h5l, h5o, h5p, h5t
 
-from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin
+from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk
 from fastnwb._arrays.protocols import ByteSource, Step
 from fastnwb._arrays.read_errors import closed_error
 from fastnwb._hdf5 import h5dread, stored_chunks
@@ -326,7 +327,7 @@ class DatasetStorage:
 
     # ---- Whole chunks ----
 
-    def load_chunks(self, origins: Sequence[ChunkOrigin]) -> list[Callable[[], Array]]:
+    def load_chunks(self, origins: Sequence[ChunkOrigin]) -> Generator[LoadedChunk]:
         self.check_not_truncated()
         layout, remote = self.layout, self.file.remote
         if remote is not None:
@@ -334,26 +335,35 @@ class DatasetStorage:
             # Without chunk_iter, `has_any_chunk` makes HDF5 go through the whole index.
             if layout.decodable and not (self._has_any_chunk or hasattr(self.id, "chunk_iter")):
                 self.prefetcher.prefetch_index()
-            if self._index is None and len(origins) > 1:
+            if not layout.decodable and len(origins) > 1:
                 self.prefetcher.prefetch_chunks(origins)
+        ranges = {}
+        if remote is not None and layout.decodable and self._index is None and len(origins) > 1:
+            ranges = self.prefetcher.locate_chunks(origins)
         # Without any chunk, HDF5 would report a garbage size for the one we ask for.
         if layout.decodable and not self._has_any_chunk:
             self._has_any_chunk = stored_chunks.has_any_chunk(self.id)
-        stored: Sequence[StoredChunk | None] = [None] * len(origins)
-        if self._index is not None and remote is not None:
-            stored = stored_chunks.fetch_stored(remote, self._index, origins, layout)
-        elif self._has_any_chunk:
-            stored = [stored_chunks.read_stored(self.id, origin) for origin in origins]
-        return list(map(self._decoder, origins, stored))
+        stored: Generator[StoredChunk | None]
+        if not self._has_any_chunk:
+            stored = (None for _ in origins)
+        elif remote is None:
+            stored = (stored_chunks.read_stored(self.id, origin) for origin in origins)
+        elif self._index is not None:
+            stored = stored_chunks.fetch_listed(remote, self._index, origins, layout)
+        else:
+            stored = stored_chunks.fetch_unlisted(remote, self.id, origins, ranges)
+        with closing(stored):
+            yield from map(self._loaded, origins, stored)
 
-    def _decoder(self, origin: ChunkOrigin, chunk: StoredChunk | None) -> Callable[[], Array]:
-        """Return a function that decodes the chunk. If only HDF5 can, it does so right now."""
+    def _loaded(self, origin: ChunkOrigin, chunk: StoredChunk | None) -> LoadedChunk:
+        """Make a chunk ready for decoding on any thread. If only HDF5 can, it decodes it now."""
         layout = self.layout
         if chunk is not None and not stored_chunks.may_be_raw(chunk, layout):
-            return partial(stored_chunks.decode_stored, chunk, self._filters, layout, self.dtype)
+            decode = partial(stored_chunks.decode_stored, chunk, self._filters, layout, self.dtype)
+            return LoadedChunk(decode, 0 if layout.medium == "local" else len(chunk.data))
         extent = extent_at(origin, layout.chunk_shape, layout.shape)
         values = h5dread.read_chunk(self.id, origin, extent, self.memory_type)
-        return lambda: values
+        return LoadedChunk(lambda: values)
 
 
 def _names_other_files(creation: h5p.PropDCID) -> bool:

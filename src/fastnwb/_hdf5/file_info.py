@@ -1,8 +1,8 @@
 """The facts about an open HDF5 file that decide how its datasets may be read."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import Protocol, TypeGuard
 
 import h5py
@@ -29,6 +29,14 @@ class RemoteSource(ByteSource, Protocol):
 
     def prefetch(self, ranges: Iterable[tuple[int, int]], guess: bool, most_bytes: int) -> int:
         """Fetch ranges of (offset, size) together, to be read later. Returns the bytes spent."""
+
+    def stream(
+        self, offsets: Sequence[int], sizes: Sequence[int], ahead_bytes: int
+    ) -> Generator[memoryview]:
+        """Yield the ranges in turn, each in one or more pieces, while later ones are fetched."""
+
+    def holding(self, offset: int, data: bytes) -> AbstractContextManager[None]:
+        """Within the block, answer HDF5's read of exactly these bytes without a request."""
 
 
 def is_hdf5(file: object) -> TypeGuard[h5py.File]:

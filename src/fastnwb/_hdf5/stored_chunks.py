@@ -2,9 +2,9 @@
 
 import zlib
 from array import array
-from collections.abc import Sequence
-from contextlib import suppress
-from itertools import pairwise, product
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing, suppress
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -13,13 +13,14 @@ import numpy as np
 from h5py.h5d import DatasetID, StoreInfo
 
 from fastnwb._arrays.chunk_cache import ChunkOrigin
-from fastnwb._arrays.protocols import ByteSource
 from fastnwb._arrays.read_errors import DamagedChunkError
+from fastnwb._hdf5.file_info import RemoteSource
 from fastnwb._hdf5.filters import Bytes, DecodingError, decode
 from fastnwb._hdf5.h5py_private import lock
 from fastnwb._planning.layout import Layout
-from fastnwb._selection.axes import Array, Indices, offsets_of
+from fastnwb._selection.axes import Array, Indices
 from fastnwb._selection.grid import extent_at, grid_shape
+from fastnwb._settings import settings
 
 # Without chunk_iter, listing takes quadratic time.
 MAX_CHUNKS_WITHOUT_ITER = 256
@@ -105,18 +106,46 @@ def read_stored(dataset: DatasetID, origin: ChunkOrigin) -> StoredChunk | None:
         raise DamagedChunkError(origin, error) from error
 
 
-def fetch_stored(
-    source: ByteSource, index: ChunkIndex, origins: Sequence[ChunkOrigin], layout: Layout
-) -> list[StoredChunk]:
-    """Read the stored bytes of chunks from their addresses, with all requests sent together."""
+def fetch_listed(
+    remote: RemoteSource, index: ChunkIndex, origins: Sequence[ChunkOrigin], layout: Layout
+) -> Generator[StoredChunk]:
+    """Fetch the stored bytes of chunks from their addresses, and yield each as it arrives."""
     cells = tuple((np.array(origins) // layout.chunk_shape).T)
-    sizes = index.sizes[cells]
-    bounds = offsets_of(sizes).tolist()
-    buffer = np.empty(bounds[-1], np.uint8)
-    source.read_ranges(buffer, index.addresses[cells].tolist(), sizes.tolist())
-    # These are copies, since a view in the cache would keep all the chunks that came with it.
-    stored = [buffer[start:stop].tobytes() for start, stop in pairwise(bounds)]
-    return list(map(StoredChunk, origins, index.masks[cells].tolist(), stored))
+    addresses, sizes = index.addresses[cells].tolist(), index.sizes[cells].tolist()
+    with closing(_stream(remote, addresses, sizes)) as arriving:
+        yield from map(StoredChunk, origins, index.masks[cells].tolist(), arriving)
+
+
+def fetch_unlisted(
+    remote: RemoteSource,
+    dataset: DatasetID,
+    origins: Sequence[ChunkOrigin],
+    ranges: Mapping[ChunkOrigin, tuple[int, int]],
+) -> Generator[StoredChunk | None]:
+    """Have HDF5 read the stored bytes of chunks, which are fetched ahead of it.
+
+    ``ranges`` has the offset and size at which some of them are expected. No result depends on it.
+    """
+    expected = [ranges[origin] for origin in origins if origin in ranges]
+    offsets, sizes = [offset for offset, _ in expected], [size for _, size in expected]
+    with closing(_stream(remote, offsets, sizes)) as arriving:
+        for origin in origins:
+            offset, data = (ranges[origin][0], next(arriving)) if origin in ranges else (0, b"")
+            with remote.holding(offset, data):
+                chunk = read_stored(dataset, origin)
+            yield chunk
+
+
+def _stream(remote: RemoteSource, offsets: list[int], sizes: list[int]) -> Generator[bytes]:
+    """Yield the bytes of each range. At least one for each thread is requested ahead."""
+    with closing(remote.stream(offsets, sizes, settings.threads * max(sizes))) as pieces:
+        for size in sizes:
+            parts = []
+            while size:
+                parts.append(next(pieces))
+                size -= len(parts[-1])
+            # This is a copy, since a view in the cache would keep all the chunks that came with it.
+            yield b"".join(parts)
 
 
 def may_be_raw(chunk: StoredChunk, layout: Layout) -> bool:

@@ -5,17 +5,21 @@ A *stream* is a file object or a URL, where each call for bytes is slow.
 
 from collections.abc import Sequence
 from math import prod
+from operator import mul
 
 from fastnwb._costs import KIB, MIB, Costs
 from fastnwb._planning.covers import count_stretches
 from fastnwb._planning.layout import Layout
 from fastnwb._selection.axes import Axis
-from fastnwb._selection.grid import count_tiles
+from fastnwb._selection.grid import bounded_cell, count_tiles, grid_shape
 from fastnwb._settings import Settings
 
 # ---- Caching and streams ----
 # HDF5's own cache serves a loop well if it holds this many rows of chunks.
 LOOP_CHUNK_ROWS = 4
+# A slice of more rows of chunks shares so small a part with its neighbours that the copy out of the
+# library would cost more than a loop could save.
+LOOP_SLICE_CHUNK_ROWS = 8
 # From this size on, it pays to fetch only the wanted bytes of an unfiltered chunk.
 PARTLY_FETCHED_CHUNK_BYTES = 256 * KIB
 # This many strings in a row mostly lie in one heap, or within the read-ahead from it.
@@ -42,6 +46,9 @@ THREADED_CHUNK_BYTES = 8 * KIB
 JOB_BYTES = 2 * MIB
 # However large they are, zarr 3 fetches and decodes this many chunks of a call side by side.
 ZARR_CHUNKS_PER_CALL = 10
+# The line is idle between two steps, so a step that fetches its chunks ahead has this many times
+# the usual number.
+FETCHED_STEP_FACTOR = 4
 
 
 def is_worth_caching(layout: Layout, costs: Costs) -> bool:
@@ -61,6 +68,27 @@ def _is_left_to_hdf5(layout: Layout, costs: Costs) -> bool:
     """HDF5 loops over many tiny chunks faster than Python does, unless each is a request."""
     are_tiny = layout.chunk_bytes < costs.tiny_chunk_bytes
     return are_tiny and layout.medium != "url" and layout.chunk_count > costs.box_chunks
+
+
+def shares_chunks_with_loop(first: int, stop: int, layout: Layout, settings: Settings) -> bool:
+    """Tell whether a read of these rows would leave chunks worth caching to the next of a loop."""
+    length = layout.chunk_shape[0]
+    ends_within_chunk = first % length > 0 or (stop % length > 0 and stop < layout.shape[0])
+    is_short = stop - first <= LOOP_SLICE_CHUNK_ROWS * length
+    return ends_within_chunk and is_short and layout.chunk_bytes < settings.cache_bytes
+
+
+def strip_shape(layout: Layout, dim: int, cache_chunks: int) -> tuple[int, ...] | None:
+    """Choose the strips in which to read a key that has batches along ``dim``, or None for none.
+
+    A batch leaves to the next the chunks in which it ends. A strip is so narrow that those fill
+    at most half of a cache of ``cache_chunks``, which is the half that is never protected.
+    """
+    grid = list(grid_shape(layout.shape, layout.chunk_shape))
+    grid[dim] = 1
+    if not cache_chunks or 2 * prod(grid) <= cache_chunks:
+        return None
+    return tuple(map(mul, bounded_cell(grid, 1, cache_chunks // 2), layout.chunk_shape))
 
 
 def is_fetched_in_parts(layout: Layout, costs: Costs) -> bool:
@@ -117,6 +145,15 @@ def decoding_threads(chunks: int, layout: Layout, settings: Settings) -> int:
     return settings.threads if layout.decodable and are_large and is_enough else 1
 
 
+def is_fetched_ahead(layout: Layout) -> bool:
+    """Tell whether later chunks are fetched while fastnwb's threads decode earlier ones."""
+    return layout.medium == "url" and layout.decodable
+
+
+def chunks_per_step(layout: Layout, costs: Costs) -> int:
+    return costs.chunks_per_step * (FETCHED_STEP_FACTOR if is_fetched_ahead(layout) else 1)
+
+
 def group_sizes(chunks: int, threads: int, layout: Layout, settings: Settings) -> tuple[int, int]:
     """Choose how many chunks make one job for a thread, and how many are loaded together."""
     costs = settings.costs
@@ -124,6 +161,8 @@ def group_sizes(chunks: int, threads: int, layout: Layout, settings: Settings) -
     if layout.is_zarr and not layout.decodable:
         nbytes = costs.decoded_bytes_per_read if layout.medium == "url" else costs.step_bytes
         return per_job, max(ZARR_CHUNKS_PER_CALL, nbytes // layout.chunk_bytes)
+    if is_fetched_ahead(layout):
+        return per_job, max(1, chunks)
     if layout.medium == "url":
         return per_job, max(settings.threads, costs.step_bytes // layout.chunk_bytes)
     return per_job, per_job

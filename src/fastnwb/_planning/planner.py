@@ -22,7 +22,12 @@ from math import prod
 from typing import Literal, TypeAlias
 
 from fastnwb._costs import KIB, Costs
-from fastnwb._planning.chunk_rules import copy_threads, decoding_threads, is_fetched_in_parts
+from fastnwb._planning.chunk_rules import (
+    copy_threads,
+    decoding_threads,
+    is_fetched_in_parts,
+    shares_chunks_with_loop,
+)
 from fastnwb._planning.covers import byte_cover, chunk_cover, count_stretches, hyperslab_cover
 from fastnwb._planning.layout import Layout
 from fastnwb._selection.axes import Axis, Cover, Indices, Points, Stride
@@ -79,6 +84,8 @@ class Plan:
     gap_bytes: int = 0
     # Whether the array to fill is C-contiguous, so that storage can write straight into it.
     into_contiguous: bool = True
+    # For "chunks": the axis along which other batches of the same key follow this one, if any do.
+    batched_dim: int | None = None
 
 
 def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
@@ -174,6 +181,13 @@ def _way_for_zarr_box(box: Box, nbytes: int, layout: Layout, settings: Settings)
         if nbytes <= settings.costs.box_bytes and chunks <= settings.costs.box_chunks:
             return "chunks"
         return "hyperslabs" if box == layout.extents else None
+    first, last = (rows, rows) if isinstance(rows, int) else (rows[0], rows[-1])
+    if (
+        layout.cached
+        and settings.direct
+        and shares_chunks_with_loop(first, last + 1, layout, settings)
+    ):
+        return None
     # zarr gets a list only of local rows. From a server, a plan sends its calls together.
     lists_local_rows = layout.medium == "local" and isinstance(rows, IndexList)
     return "hyperslabs" if lists_local_rows or not has_list else None
@@ -278,7 +292,8 @@ def _plan_whole_chunks(axes: tuple[Axis, ...], layout: Layout, settings: Setting
         max_elements = settings.cache_bytes // (8 * layout.itemsize)
         is_scan = _all_strides(axes) and _count_elements(axes) > max_elements
         fits_half_the_cache = 2 * chunks * layout.chunk_bytes <= settings.cache_bytes
-        if layout.decodable or (fits_half_the_cache and not is_scan):
+        in_loop = shares_chunks_with_loop(axes[0].first, axes[0].stop, layout, settings)
+        if layout.decodable or in_loop or (fits_half_the_cache and not is_scan):
             return Plan("chunks", axes, layout, decoding_threads(chunks, layout, settings))
     # One H5Dread decodes each chunk once, whatever its selection.
     plan = _plan_cover(axes, layout, tuple(axis.cover(0) for axis in axes), settings.costs)

@@ -4,10 +4,13 @@ A read passes through these modules, in this order:
 
     remote_file                 the file object that HDF5 and fastnwb's readers use
     block_cache                 keeps small reads in memory, and reads ahead
+    ranges                      joins ranges into requests, and fetches ahead of a large read
     disk_cache                  keeps fetched bytes for later processes, if the user asks for it
     transport, retrying         send a batch of requests, and repeat those that fail
     http, s3 or file_systems    make one attempt at one byte range
     client, replies             send an HTTP request, and interpret the reply
+
+stand_in and user_streams put a remote_file in the place of a user's own file object.
 
 fsspec and aiohttp are imported only when a URL is opened.
 """

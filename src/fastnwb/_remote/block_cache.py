@@ -4,48 +4,19 @@ A block is ``Costs.block_bytes`` of the file. Blocks are numbered from its start
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
 
 from fastnwb._costs import Costs
-from fastnwb._planning.covers import split_runs
-from fastnwb._selection.axes import offsets_of
-from fastnwb._settings import settings
+from fastnwb._remote.ranges import Fetch, fetch_into
 
 # Fetched before a miss, as HDF5 often comes to the middle of a cluster of metadata first.
 READ_BEHIND_BYTES = 192 * 2**10
 # However many objects are missed at once, the rest of each mostly follows within this much.
 LEAST_READ_AHEAD_BYTES = 4 * 2**10
-
-# Takes the starts and the stops of byte ranges, and fetches them all in one round trip.
-Fetch = Callable[[Sequence[int], Sequence[int]], list[bytes]]
-
-
-def fetch_into(
-    fetch: Fetch, buffer: memoryview, offsets: Sequence[int], sizes: Sequence[int], gap_bytes: int
-) -> None:
-    """Fill ``buffer`` with byte ranges, end to end, by few requests of bounded size.
-
-    The ranges must not overlap. Long ones are split into pieces, and pieces that are at most
-    ``gap_bytes`` apart share a request.
-    """
-    max_bytes = settings.costs.request_bytes
-    starts, lengths = split_runs(np.array(offsets, np.int64), np.array(sizes, np.int64), max_bytes)
-    order = starts.argsort()
-    targets, starts, lengths = offsets_of(lengths)[order], starts[order], lengths[order]
-    stops = starts + lengths
-    # A piece is the first of a request if it follows a wide gap, or a multiple of max_bytes.
-    is_first = np.ones(len(starts), bool)
-    is_first[1:] = (starts[1:] - stops[:-1] > gap_bytes) | (np.diff(starts // max_bytes) > 0)
-    request_starts, request_stops = starts[is_first], stops[np.roll(is_first, -1)]
-    bodies = fetch(request_starts.tolist(), request_stops.tolist())
-    requests = is_first.cumsum() - 1
-    pieces = (requests, starts - request_starts[requests], lengths, targets)
-    for i, start, length, target in zip(*(column.tolist() for column in pieces), strict=True):
-        buffer[target : target + length] = memoryview(bodies[i])[start : start + length]
 
 
 class BlockCache:
@@ -113,7 +84,7 @@ class BlockCache:
         offsets = [i * self._block_bytes for i in numbers]
         sizes = [min(self._block_bytes, self._file_size - offset) for offset in offsets]
         fetched = np.empty(sum(sizes), np.uint8).data
-        fetch_into(self._fetch, fetched, offsets, sizes, 0)
+        fetch_into(self._fetch, fetched, offsets, sizes)
         return self._keep(numbers, fetched)
 
     def _keep(self, numbers: Iterable[int], data: memoryview) -> dict[int, bytes]:

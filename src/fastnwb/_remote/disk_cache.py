@@ -22,7 +22,7 @@ from uuid import uuid4
 
 import deflate
 
-from fastnwb._remote.block_cache import Fetch
+from fastnwb._remote.ranges import Arrival, StartFetch
 
 # Entries in any other layout have a folder of another name, and so are ignored.
 LAYOUT = "fastnwb-1"
@@ -52,7 +52,7 @@ class DiskCache:
         self._max_units = max_bytes // UNIT_BYTES
         digests = b"".join(hashlib.sha256(item).digest() for item in identity)
         self._folder = self._root / hashlib.sha256(digests).hexdigest()[:40]
-        self._is_writable = True
+        self.is_writable = True
         names: list[str] = []
         with suppress(OSError):  # writing will tell what is wrong
             names = os.listdir(self._folder)
@@ -60,16 +60,20 @@ class DiskCache:
         self._entries = sorted((int(match[1]), int(match[2])) for match in matches if match)
         self._longest_bytes = max((stop - start for start, stop in self._entries), default=0)
 
-    def fetch(self, download: Fetch, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
-        """Return byte ranges. What no sound entry holds is downloaded, and then stored."""
+    def start(self, download: StartFetch, starts: Sequence[int], stops: Sequence[int]) -> Arrival:
+        """Start to fetch byte ranges. What no sound entry holds is downloaded, and then stored."""
         loaded: dict[ByteRange, bytes] = {}
         ranges = [self._split(*wanted, loaded) for wanted in zip(starts, stops, strict=True)]
         gaps = [piece for pieces in ranges for piece in pieces if isinstance(piece, tuple)]
-        bodies = download(*zip(*gaps, strict=True)) if gaps else []
-        fetched = dict(zip(gaps, bodies, strict=True))
-        if self._is_writable:
-            self._keep(fetched)
-        return [b"".join(fetched[p] if isinstance(p, tuple) else p for p in r) for r in ranges]
+        bodies: Arrival = download(*zip(*gaps, strict=True)) if gaps else list
+
+        def finish() -> list[bytes]:
+            fetched = dict(zip(gaps, bodies(), strict=True))
+            if self.is_writable:
+                self._keep(fetched)
+            return [b"".join(fetched[p] if isinstance(p, tuple) else p for p in r) for r in ranges]
+
+        return finish
 
     def _split(self, start: int, stop: int, loaded: dict[ByteRange, bytes]) -> list[Piece]:
         """Split a range into pieces. ``loaded`` collects entries, so that each is read once."""
@@ -114,7 +118,7 @@ class DiskCache:
                 if _units(len(data) + CHECKSUM_BYTES) <= self._max_units * (1 - SHARE_LEFT):
                     self._store(entry, data)
         except OSError as error:
-            self._is_writable = False
+            self.is_writable = False
             message = f"fastnwb goes on without adding to its cache in {self._root}: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 

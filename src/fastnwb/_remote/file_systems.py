@@ -36,6 +36,8 @@ class FileSystemTransport(Transport):
     the first batch and after each.
     """
 
+    confirms_batches = True
+
     def __init__(self, url: str, options: Mapping[str, Any], version: RemoteVersion | None) -> None:
         super().__init__(url, version)
         self._system, self._path = fsspec.core.url_to_fs(url, **options)

@@ -17,7 +17,7 @@ from fastnwb._identity import RemoteVersion
 from fastnwb._remote import replies
 from fastnwb._remote.client import Client
 from fastnwb._remote.retrying import StalledError, TransientError
-from fastnwb._remote.transport import FILE_CHANGED, Transport
+from fastnwb._remote.transport import Transport
 
 # If this many links in a row are refused as soon as they are given, each is good for one request.
 MAX_USELESS_LINKS = 2
@@ -120,7 +120,7 @@ class HTTPTransport(Transport):
             async with self._client.get(link, (start, stop), silence_seconds) as (reply, new_link):
                 if reply.status == replies.RANGE_NOT_SATISFIABLE:
                     if self.version is not None:
-                        raise self.read_error(FILE_CHANGED)
+                        raise self.changed_error()
                     # Some servers refuse a range that reaches past the end. With the size known,
                     # the next request will not.
                     self._check_headers(await self._ask_size(link, silence_seconds), {})

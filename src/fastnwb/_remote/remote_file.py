@@ -5,8 +5,10 @@ import io
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
@@ -15,10 +17,11 @@ import h5py.h5i as h5i
 
 from fastnwb._arrays.local_bytes import as_bytes
 from fastnwb._errors import ClosedFileError
-from fastnwb._gc_pause import collection_paused
+from fastnwb._gc_pause import collect_if_due, collection_paused
 from fastnwb._identity import FileIdentity, RemoteVersion, Version
-from fastnwb._remote.block_cache import BlockCache, fetch_into
+from fastnwb._remote.block_cache import BlockCache
 from fastnwb._remote.disk_cache import DiskCache
+from fastnwb._remote.ranges import StartFetch, batches_of, fetch_ahead, fill
 from fastnwb._selection.axes import Array
 from fastnwb._settings import settings
 from fastnwb._urls import display_name, without_signature
@@ -31,6 +34,11 @@ if TYPE_CHECKING:
 
 # Those that were given to HDF5, which keeps each alive for as long as it has the file open.
 _open_files: "weakref.WeakSet[RemoteFile]" = weakref.WeakSet()
+
+
+def close_at_exit(remote: "RemoteFile") -> None:
+    """Note that HDF5 has opened this file object."""
+    _open_files.add(remote)
 
 
 @atexit.register
@@ -74,6 +82,8 @@ class RemoteFile(io.RawIOBase):
         self._options = {name: _copy_containers(value) for name, value in options.items()}
         self._position = 0
         self._faults = threading.local()
+        # The bytes of `holding`, by their offset and size.
+        self._held: dict[tuple[int, int], bytes] = {}
         self._disk: DiskCache | None = None
         self._blocks: BlockCache | None = None
         self._transport = _connect(url, self._options, version)
@@ -103,26 +113,30 @@ class RemoteFile(io.RawIOBase):
         return self._blocks
 
     def _fetch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
+        with self._fetching() as start:
+            return start(starts, stops)()
+
+    @contextmanager
+    def _fetching(self) -> Iterator[StartFetch]:
+        """Give a function that starts to fetch ranges, from the disk cache or from the server."""
         if self.closed:
             raise ClosedFileError(f"cannot read from {self.name}: the file is closed")
-        if self._disk is not None:
-            return self._disk.fetch(self._download, starts, stops)
-        return self._download(starts, stops)
+        try:
+            # A collection on fsspec's thread may free an h5py object, which takes h5py's lock.
+            # HDF5 holds that while it waits for these bytes, so each would wait for the other.
+            with collection_paused(), self._downloading() as start:
+                yield start if self._disk is None else partial(self._disk.start, start)
+        except OSError as error:
+            self._faults.latest = error
+            raise
 
-    def _download(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
+    def _downloading(self) -> AbstractContextManager[StartFetch]:
         if self._pid != os.getpid():
             # After a fork the connections are the parent's. This reference keeps them open.
             self._parent_transport = self._transport
             self._transport = _connect(self._url, self._options, self.identity.version)
             self._pid = os.getpid()
-        try:
-            # A collection on fsspec's thread may free an h5py object, which takes h5py's lock.
-            # HDF5 holds that while it waits for these bytes, so each would wait for the other.
-            with collection_paused():
-                return self._transport.fetch(starts, stops)
-        except OSError as error:
-            self._faults.latest = error
-            raise
+        return self._transport.fetching()
 
     @contextmanager
     def reporting_faults(self) -> Iterator[None]:
@@ -142,7 +156,7 @@ class RemoteFile(io.RawIOBase):
             file = h5py.File(self, "r")
         except OSError as error:
             raise NotHDF5Error(f"cannot open {self.name} as an HDF5 file: {error}") from None
-        _open_files.add(self)
+        close_at_exit(self)
         return file
 
     def peek(self, offset: int, size: int) -> bytes | None:
@@ -164,27 +178,70 @@ class RemoteFile(io.RawIOBase):
 
     def read_ranges(self, block: Array, offsets: Sequence[int], sizes: Sequence[int]) -> None:
         """Fill a C-contiguous array with byte ranges, end to end."""
+        self._read_ranges(as_bytes(block), offsets, sizes)
+
+    def _read_ranges(self, out: memoryview, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+        self._check_within_file(offsets, sizes)
+        if self._suits_block_cache(sizes):
+            self.blocks.read_into(out, offsets, sizes, guess=len(sizes) == 1)
+        else:
+            with closing(self.stream(offsets, sizes, 0)) as pieces:
+                fill(out, pieces)
+
+    def _check_within_file(self, offsets: Sequence[int], sizes: Sequence[int]) -> None:
         if max(map(int.__add__, offsets, sizes)) > self.size:
             raise OSError(f"cannot read {self.name}: the file is truncated")
-        buffer = as_bytes(block)
-        if settings.max_gap_bytes is not None:  # the user limits what else is fetched
-            fetch_into(self._fetch, buffer, offsets, sizes, 0)
-        elif len(buffer) + len(sizes) * self._costs.block_bytes <= self._costs.step_bytes:
-            self.blocks.read_into(buffer, offsets, sizes, guess=len(sizes) == 1)
-        else:
-            # The plan has already taken in the gaps that pay; these are headers between chunks.
-            fetch_into(self._fetch, buffer, offsets, sizes, self._costs.block_bytes)
+
+    def _suits_block_cache(self, sizes: Sequence[int]) -> bool:
+        """Whether a read is small, and the user does not limit what is fetched along with it."""
+        nbytes = sum(sizes) + len(sizes) * self._costs.block_bytes
+        return nbytes <= self._costs.step_bytes and settings.max_gap_bytes is None
+
+    def stream(
+        self, offsets: Sequence[int], sizes: Sequence[int], ahead_bytes: int
+    ) -> Generator[memoryview]:
+        """Yield the ranges in turn, each in one or more pieces, while later ones are fetched.
+
+        ``ahead_bytes`` raises the limit on what is requested and not yet taken. Closing the
+        generator cancels those requests.
+        """
+        costs = self._costs
+        self._check_within_file(offsets, sizes)
+        if self._suits_block_cache(sizes):
+            buffer = memoryview(bytearray(sum(sizes)))
+            self._read_ranges(buffer, offsets, sizes)
+            bounds = pairwise(accumulate(sizes, initial=0))
+            yield from (buffer[start:stop] for start, stop in bounds if start < stop)
+            return
+        # The plan has already taken in the gaps that pay; these are headers between chunks.
+        gap_bytes = costs.block_bytes if settings.max_gap_bytes is None else 0
+        batch_bytes = costs.step_bytes if self._transport.confirms_batches else costs.request_bytes
+        batches = batches_of(offsets, sizes, gap_bytes, batch_bytes)
+        with self._fetching() as start:
+            for pieces in fetch_ahead(start, batches, max(ahead_bytes, costs.fetch_ahead_bytes)):
+                yield from pieces
+                collect_if_due()
+
+    @contextmanager
+    def holding(self, offset: int, data: bytes) -> Iterator[None]:
+        """Within the block, answer HDF5's read of exactly these bytes without a request."""
+        self._held[offset, len(data)] = data
+        try:
+            yield
+        finally:
+            self._held.pop((offset, len(data)), None)
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
         """Read from the current position, as a file object does. HDF5 calls this."""
-        view = memoryview(buffer).cast("B")[: max(0, self.size - self._position)]
-        step_bytes = self._costs.step_bytes
-        if len(view) > step_bytes and self.peek(self._position, len(view)) is None:
-            for start in range(0, len(view), 2 * step_bytes):
-                piece = view[start : start + 2 * step_bytes]
-                fetch_into(self._fetch, piece, [self._position + start], [len(piece)], 0)
+        position = self._position
+        view = memoryview(buffer).cast("B")[: max(0, self.size - position)]
+        held = self._held.get((position, len(view)))
+        if held is not None:
+            view[:] = held
+        elif len(view) > self._costs.step_bytes and self.peek(position, len(view)) is None:
+            self._read_ranges(view, [position], [len(view)])
         else:
-            view[:] = self.read_bytes(self._position, len(view))
+            view[:] = self.read_bytes(position, len(view))
         self._position += len(view)
         return len(view)
 

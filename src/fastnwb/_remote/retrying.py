@@ -46,10 +46,10 @@ class StalledError(TransientError):
 
 
 class Throttle:
-    """The limit on how many requests of one batch may be in flight.
+    """The limit on how many requests of one fetch may be in flight.
 
     Each busy reply halves the limit. Each good reply adds one, which doubles the limit with each
-    round trip. A file keeps its throttle from batch to batch.
+    round trip. A file keeps its throttle from fetch to fetch.
     """
 
     def __init__(self) -> None:
@@ -63,9 +63,9 @@ class Throttle:
 
 
 class Slots:
-    """A semaphore for the requests of one batch, whose size follows the throttle.
+    """A semaphore for the requests of one fetch, whose size follows the throttle.
 
-    Batches do not share one, or each thread would wait out the attempts of all those before it.
+    Fetches do not share one, or each thread would wait out the attempts of all those before it.
     """
 
     def __init__(self, throttle: Throttle) -> None:

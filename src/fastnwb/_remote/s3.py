@@ -17,7 +17,6 @@ from fastnwb._remote import replies
 from fastnwb._remote.client import Client, as_written
 from fastnwb._remote.http import BodyAndLink, HTTPTransport
 from fastnwb._remote.retrying import StalledError, TransientError
-from fastnwb._remote.transport import FILE_CHANGED
 from fastnwb._settings import settings
 
 CONNECTION_ERRORS = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError)
@@ -95,5 +94,5 @@ class S3Transport(HTTPTransport):
             details = error.__cause__.response["ResponseMetadata"]
             status, headers = details["HTTPStatusCode"], CIMultiDict(details["HTTPHeaders"])
             if status == replies.RANGE_NOT_SATISFIABLE and self.version is not None:
-                raise self.read_error(FILE_CHANGED) from None
+                raise self.changed_error() from None
             raise replies.error_for(self.name, status, headers) from None

@@ -2,18 +2,20 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from concurrent.futures import wait
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from functools import partial
 
 import fsspec.asyn
 
+from fastnwb._errors import FileChangedError
 from fastnwb._identity import RemoteVersion
+from fastnwb._remote.ranges import Arrival, StartFetch
 from fastnwb._remote.retrying import Slots, Throttle, retrying
 from fastnwb._settings import settings
 from fastnwb._urls import display_name
 
-FILE_CHANGED = "the file has changed since it was opened"
 # On Windows, Ctrl-C takes effect only once a wait is over. So none lasts longer than this.
 WAIT_SECONDS = 0.1
 
@@ -25,6 +27,9 @@ class Transport(ABC):
     ``validator`` is the part of the version that promises the very same bytes, also to a later
     process. It is None if the server makes no such promise.
     """
+
+    # Whether each batch ends with a round trip of its own, in `confirm_version`.
+    confirms_batches = False
 
     def __init__(self, url: str, version: RemoteVersion | None) -> None:
         self.name = display_name(url)
@@ -55,25 +60,49 @@ class Transport(ABC):
         if self.version is None:
             self.version = seen
         if self.version.contradicts(seen):
-            raise self.read_error(FILE_CHANGED)
+            raise self.changed_error()
+
+    def changed_error(self) -> FileChangedError:
+        return FileChangedError(
+            f"cannot read {self.name}: the file has changed since it was opened"
+        )
 
     def read_error(self, cause: str) -> OSError:
         return OSError(f"cannot read {self.name}: {cause}")
 
-    def fetch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
-        """Fetch a batch of ranges. Only the end of the file cuts a range short."""
-        batch = asyncio.run_coroutine_threadsafe(self._fetch_batch(starts, stops), self._loop)
-        try:
+    @contextmanager
+    def fetching(self) -> Iterator[StartFetch]:
+        """Give a function that starts batches of ranges. Those not done by the end are cancelled.
+
+        Only the end of the file cuts a range short. The batches share one limit on requests.
+        """
+        slots = Slots(self._throttle)
+        pending: set[Future[list[bytes]]] = set()
+
+        def start(starts: Sequence[int], stops: Sequence[int]) -> Arrival:
+            coroutine = self._fetch_batch(starts, stops, slots)
+            batch = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+            pending.add(batch)
+            return partial(wait_for, batch)
+
+        def wait_for(batch: Future[list[bytes]]) -> list[bytes]:
             while not batch.done():
                 wait([batch], WAIT_SECONDS)
-            return batch.result()
-        finally:
-            batch.cancel()
+            bodies = batch.result()
+            pending.remove(batch)
+            return bodies
 
-    async def _fetch_batch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
+        try:
+            yield start
+        finally:
+            for batch in pending:
+                batch.cancel()
+
+    async def _fetch_batch(
+        self, starts: Sequence[int], stops: Sequence[int], slots: Slots
+    ) -> list[bytes]:
         bodies = [b""] * len(starts)
         unclaimed = iter(range(len(starts)))  # shared by the workers
-        slots = Slots(self._throttle)
 
         async def work() -> None:
             for i in unclaimed:

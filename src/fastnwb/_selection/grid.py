@@ -34,6 +34,13 @@ def tiles(axes: Sequence[Axis], cell_shape: Sequence[int]) -> Iterator[Tile]:
             yield (edge, *other_edges), (rows, *other_axes)
 
 
+def sections(axes: Sequence[Axis], cell_shape: Sequence[int]) -> Iterator[tuple[Axis, ...]]:
+    """Yield the axes of each tile, with their indices counted from the start of the array."""
+    for origin, in_cell in tiles(axes, cell_shape):
+        # Seen from the cell, the array starts at -edge.
+        yield tuple(next(axis.cut([-edge])) for axis, edge in zip(in_cell, origin, strict=True))
+
+
 def count_tiles(axes: Sequence[Axis], cell_shape: Sequence[int]) -> int:
     return prod(len(_touched_edges(axis, n)) for axis, n in zip(axes, cell_shape, strict=True))
 

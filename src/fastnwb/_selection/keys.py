@@ -13,10 +13,10 @@ An *item* is what a key has between two commas.
 import inspect
 import operator
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from types import EllipsisType
+from types import EllipsisType, FrameType
 from typing import SupportsIndex, TypeAlias, TypeGuard, cast
 
 import numpy as np
@@ -25,6 +25,7 @@ from fastnwb._costs import Costs
 from fastnwb._errors import KeyShapeError, MaskLengthError, OutOfRangeError
 from fastnwb._selection import axes
 from fastnwb._selection.axes import Array, Axis, Indices, Points, Runs, Stride
+from fastnwb._selection.grid import sections
 
 # On a shorter axis, a key such as [0, 1, 1] may well mean what it says, so it gets no warning.
 FEWEST_FLAGS = 4
@@ -108,14 +109,32 @@ class Selection:
         order = [dim for dim in self.order or () if self.axes[dim].count > 1]
         return order == sorted(order) and all(self.axes[dim].count < 2 for dim in self.flipped)
 
-    def batches(self, costs: Costs) -> Iterator[tuple[Axis, ...]]:
-        """Yield the axes of each batch. In turn, the batches go through storage once."""
+    def _longest_dim(self) -> int:
         sizes = [0 if type(axis) is Stride else axis.count for axis in self.axes]
+        return sizes.index(max(sizes))
+
+    def batched_dim(self, costs: Costs) -> int | None:
+        """Return the axis that is cut into batches, or None if there is only one batch."""
+        dim = self._longest_dim()
+        return dim if _is_long(self.axes[dim], costs) else None
+
+    def batches(
+        self, costs: Costs, strip_shape: Sequence[int] | None = None
+    ) -> Iterator[tuple[Axis, ...]]:
+        """Yield the axes of each batch. In turn, the batches go through storage once.
+
+        With ``strip_shape``, they go through one cell of that grid after another. Its length on
+        the axis that is cut is ignored.
+        """
         # Only the longest axis is cut. The result holds the product of all, so the rest are short.
-        dim = sizes.index(max(sizes))
-        before, after = [*map(as_axis, self.axes[:dim])], [*map(as_axis, self.axes[dim + 1 :])]
-        for batch in _batches_of(self.axes[dim], costs):
-            yield (*before, batch, *after)
+        dim = self._longest_dim()
+        others = tuple(map(as_axis, self.axes[:dim] + self.axes[dim + 1 :]))
+        strips: Iterable[tuple[Axis, ...]] = [others]
+        if strip_shape is not None:
+            strips = sections(others, [*strip_shape[:dim], *strip_shape[dim + 1 :]])
+        for strip in strips:
+            for batch in _batches_of(self.axes[dim], costs):
+                yield (*strip[:dim], batch, *strip[dim:])
 
 
 @dataclass(slots=True)
@@ -164,23 +183,30 @@ def as_axis(axis: Axis | UnsortedIndices) -> Axis:
     return axis.axis() if isinstance(axis, UnsortedIndices) else axis
 
 
+def _is_long(axis: Axis | UnsortedIndices, costs: Costs) -> bool:
+    """Tell whether an axis is too long for one batch."""
+    if isinstance(axis, Runs):
+        return axis.run_count > costs.batch_indices // costs.indices_per_run
+    return type(axis) is not Stride and axis.count > costs.batch_indices
+
+
 def _batches_of(axis: Axis | UnsortedIndices, costs: Costs) -> Iterator[Axis]:
     max_indices = costs.batch_indices
     max_runs = max_indices // costs.indices_per_run
     if isinstance(axis, UnsortedIndices):
         yield from map(axis.axis, _ascending_batches(axis.indices, max_indices))
-    elif isinstance(axis, Points) and axis.count > max_indices:
+    elif isinstance(axis, Stride) or not _is_long(axis, costs):
+        yield axis
+    elif isinstance(axis, Points):
         for start in range(0, axis.count, max_indices):
             batch = slice(start, start + max_indices)
             targets = None if axis.targets is None else axis.targets[batch]
             yield Points(axis.source[batch], targets, axis.base + start)
-    elif isinstance(axis, Runs) and axis.run_count > max_runs:
+    else:
         for start in range(0, axis.run_count, max_runs):
             batch = slice(start, start + max_runs)
             starts, lengths = axis.starts[batch], axis.lengths[batch]
             yield Runs(starts, lengths, axis.targets[batch], int(lengths.sum()), axis.ordered)
-    else:
-        yield axis
 
 
 def _ascending_batches(indices: Array, size: int) -> Iterator[slice | Indices]:
@@ -434,11 +460,7 @@ def warn_of_flags(key: object) -> None:
     Regions, enums and ragged columns make such keys of their own, and these come through the
     same methods as the user's. Only the arguments of the outermost call tell them apart.
     """
-    frame = inspect.currentframe()
-    level = 2
-    while frame and frame.f_back and _is_library(frame.f_back.f_globals.get("__name__")):
-        frame = frame.f_back
-        level += 1
+    frame, level = _outermost_call()
     if frame is None:
         return
     names, positional, keywords, values = inspect.getargvalues(frame)
@@ -448,6 +470,21 @@ def warn_of_flags(key: object) -> None:
             "elements 0 and 1 over and over; if it holds flags, write np.asarray(key).astype(bool)",
             stacklevel=level,
         )
+
+
+def user_stacklevel() -> int:
+    """Return the ``stacklevel`` with which a warning of the caller names the user's own line."""
+    return _outermost_call()[1] - 1
+
+
+def _outermost_call() -> tuple[FrameType | None, int]:
+    """Return the frame that the user called, and the ``stacklevel`` of the user for our caller."""
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_back and _is_library(frame.f_back.f_globals.get("__name__")):
+        frame = frame.f_back
+        level += 1
+    return frame, level
 
 
 def _is_library(module_name: object) -> bool:

@@ -1,6 +1,6 @@
 """A Zarr array as a `Storage`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastnwb._arrays.by_chunk import chunk_steps
-from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin
+from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk
 from fastnwb._arrays.memory import check_fits
 from fastnwb._arrays.protocols import ByteSource, Job
 from fastnwb._arrays.read_errors import DamagedChunkError
@@ -88,7 +88,10 @@ class ZarrStorage:
         # zarr 3 gives a single element as an array without axes.
         return values[()] if isinstance(values, np.ndarray) and not values.ndim else values
 
-    def load_chunks(self, origins: Sequence[ChunkOrigin]) -> list[Callable[[], Array]]:
+    def load_chunks(self, origins: Sequence[ChunkOrigin]) -> Generator[LoadedChunk]:
+        yield from map(LoadedChunk, self._loaders(origins))
+
+    def _loaders(self, origins: Sequence[ChunkOrigin]) -> list[Callable[[], Array]]:
         """Return a function for each chunk, and let chunks share calls of zarr where that pays.
 
         Neighbouring chunks are joined into one slice. For zarr 3, several such slices with the

@@ -1,6 +1,6 @@
 """Prefetch the bytes behind a selection that HDF5 is to read: index nodes, chunks and strings."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from math import inf, prod
 
@@ -13,7 +13,7 @@ from fastnwb._hdf5.filters import DecodingError, decode
 from fastnwb._hdf5.metadata import indexes, parsing
 from fastnwb._hdf5.metadata.decoding import STRING
 from fastnwb._hdf5.metadata.handles import address_of
-from fastnwb._hdf5.prefetch.walk import Walk, find_chunks
+from fastnwb._hdf5.prefetch.walk import OnChunk, Walk, find_chunks
 from fastnwb._hdf5.stored_chunks import ChunkIndex, list_chunks
 from fastnwb._planning.chunk_rules import index_price, is_fetched_in_parts, waste_without_index
 from fastnwb._planning.covers import byte_cover, byte_ranges
@@ -88,6 +88,21 @@ class ValuePrefetcher:
     def prefetch_chunks(self, origins: Sequence[ChunkOrigin]) -> None:
         self._prefetch_tiles([dict.fromkeys(origins, ())])
 
+    def locate_chunks(self, origins: Sequence[ChunkOrigin]) -> dict[ChunkOrigin, tuple[int, int]]:
+        """Prefetch the index nodes of some chunks. Return the offset and size of those found."""
+        remote, ranges = self._file.remote, {}
+        assert remote is not None
+
+        def on_chunk(origin: ChunkOrigin, address: int, size: int, mask: int) -> None:
+            offset = self._file.user_block_bytes + address
+            if offset + size <= remote.size:  # else HDF5 will report the damage
+                ranges[origin] = offset, size
+
+        walk = walk_in(self._file)
+        self._find_chunks(walk, origins, on_chunk)
+        walk.run()
+        return ranges
+
     def prefetch_points(self, coordinates: Indices) -> None:
         """Prefetch single elements. ``coordinates`` has a row for each."""
         cells, within = np.divmod(coordinates.astype(np.int64), self._chunk_shape)
@@ -133,16 +148,19 @@ class ValuePrefetcher:
             else:
                 walk.want(address, size)
 
+        self._find_chunks(walk, selected, on_chunk)
+
+    def _find_chunks(self, walk: Walk, origins: Collection[ChunkOrigin], on_chunk: OnChunk) -> None:
         data_layout = self._data_layout
         if data_layout.address == indexes.UNDEFINED:
             return
         if data_layout.layout_class == indexes.CONTIGUOUS:
-            on_chunk(next(iter(selected)), data_layout.address, data_layout.nbytes, 0)
+            on_chunk(next(iter(origins)), data_layout.address, data_layout.nbytes, 0)
         elif data_layout.has_btree_v1:
-            find_chunks(walk, data_layout, sorted(selected), on_chunk)
-        elif index := self._listed_index(len(selected)):
+            find_chunks(walk, data_layout, sorted(origins), on_chunk)
+        elif index := self._listed_index(len(origins)):
             grids = index.addresses, index.sizes, index.masks
-            for origin in selected:
+            for origin in origins:
                 cell = tuple(np.floor_divide(origin, self._chunk_shape))
                 on_chunk(origin, *(int(grid[cell]) for grid in grids))
 

@@ -31,9 +31,9 @@ def _default_threads() -> int:
 
 @dataclass(slots=True)
 class Settings:
-    """The values that `configure` sets and describes, and two more.
+    """The values that `configure` sets and describes, and three more.
 
-    ``enabled`` is set by `enable` and `disable`. ``costs`` is changed only by tests.
+    `enable` and `disable` set ``enabled`` and ``streams``. Only tests change ``costs``.
     """
 
     direct: bool = True
@@ -45,6 +45,7 @@ class Settings:
     cache_dir_bytes: int = DEFAULT_CACHE_DIR_BYTES
     max_checked_times: int | None = None
     enabled: bool = field(default=False, repr=False)
+    streams: bool = field(default=False, repr=False)
     costs: Costs = field(default_factory=Costs, repr=False)
 
 
@@ -126,8 +127,8 @@ def configure(
         How many threads may inflate and copy. ``None``, the initial value, is the number of CPUs
         that the process may use, up to 8.
     cache_bytes : int
-        The bound on the decoded chunks that are kept, over all files. ``0`` keeps none. A loop
-        over chunks that do not fit inflates them at each read. Initially 256 MiB.
+        The bound on the chunks that are kept, over all files. ``0`` keeps none. A loop decodes
+        each chunk once if a row of chunks fits (see :doc:`/errors-and-limits`). Initially 256 MiB.
     cache_dir : str, os.PathLike or None
         A folder in which files that are opened by URL from now on keep what they fetch, for later
         processes (see :doc:`/streaming`). ``None``, the initial value, keeps nothing on disk.

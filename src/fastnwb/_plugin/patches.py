@@ -28,7 +28,7 @@ def hdf5io_close(
         chunk_cache.sweep()
         remote = state_of(io, attach=False).remote
         if remote is not None:
-            remote.close()
+            remote.release()
 
 
 def _prepare_classes() -> None:

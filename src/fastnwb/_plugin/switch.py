@@ -1,9 +1,12 @@
 """The switch that makes every IO of HDF5 and of Zarr in the process read through fastnwb."""
 
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from importlib.util import find_spec
 
 from fastnwb._plugin import hdf5_opening, part_guards, url_opening, zarr_patches
 from fastnwb._plugin.patching import Patch
+from fastnwb._plugin.streams import file_init
 from fastnwb._settings import SettingsChange, on_change, settings
 
 SWITCHED_PATCHES = (
@@ -15,20 +18,41 @@ SWITCHED_PATCHES = (
     Patch("pynwb:NWBHDF5IO.can_read", url_opening.nwbhdf5io_can_read),
     Patch("pynwb:NWBHDF5IO.read_nwb", url_opening.nwbhdf5io_read_nwb),
 )
+# These come on top for ``enable(streams=True)``.
+STREAM_PATCHES = (
+    Patch("h5py:File.__init__", file_init),
+    Patch("hdmf.backends.hdf5:HDF5IO.__init__", url_opening.hdf5io_init),
+)
 
-_was_enabled = False
+# The patches that the settings asked for when they last changed.
+_wanted: set[Patch] = set()
 
 
-def enable() -> AbstractContextManager[None]:
+def enable(*, streams: bool | None = None) -> AbstractContextManager[None]:
     """Read every HDF5 file and Zarr store through fastnwb from now on, whichever IO opens it.
 
     Call it once above existing code. It takes effect at once, for the whole process, and lasts
-    until `disable`. Calling it again changes nothing.
+    until `disable`. Calling it again changes nothing, unless ``streams`` is given.
+
+    Parameters
+    ----------
+    streams : bool, optional
+        ``True`` also takes over the file objects of remfile, and those of fsspec over HTTP or S3,
+        that ``h5py.File`` opens for reading from now on. Their files are then read as if by URL,
+        with the objects' headers and credentials (see :doc:`/streaming`). This needs the extra
+        ``remote``. ``False`` ends that. By default it stays as it is, which at first is off.
 
     Returns
     -------
     context manager
         It may be ignored. In a ``with`` block, it restores the earlier state on exit.
+
+    Raises
+    ------
+    TypeError
+        If ``streams`` is not a bool.
+    ImportError
+        If ``streams`` is true, and fsspec or aiohttp is missing.
 
     Notes
     -----
@@ -48,7 +72,15 @@ def enable() -> AbstractContextManager[None]:
     ...     io.read().trials[[2, 0]].index.tolist()
     [2, 0]
     """
-    return SettingsChange("<fastnwb enabled>", enabled=True)
+    if streams is not None and not isinstance(streams, bool):
+        raise TypeError(f"streams must be True or False, not {streams!r}")
+    if streams and not (find_spec("fsspec") and find_spec("aiohttp")):
+        raise ImportError(
+            "streams=True needs the extra fastnwb[remote]; "
+            "install that, or run: pip install fsspec aiohttp"
+        )
+    streams = settings.streams if streams is None else streams
+    return SettingsChange("<fastnwb enabled>", enabled=True, streams=streams)
 
 
 def disable() -> None:
@@ -65,7 +97,7 @@ def disable() -> None:
     >>> fastnwb.is_enabled()
     False
     """
-    SettingsChange(enabled=False)
+    SettingsChange(enabled=False, streams=False)
 
 
 def is_enabled() -> bool:
@@ -88,15 +120,22 @@ def is_enabled() -> bool:
 
 def _follow_the_setting() -> None:
     """Install or remove the patches. This runs after any setting has changed."""
-    global _was_enabled
-    for patch in SWITCHED_PATCHES:
-        if settings.enabled and not _was_enabled and not patch.is_outermost():
-            patch.install(condition=is_enabled)
-        # If someone has wrapped the patch since, it has to stay, and its condition turns it off.
-        elif not settings.enabled and patch.is_outermost():
-            patch.remove()
+    _switch(SWITCHED_PATCHES, is_enabled)
+    _switch(STREAM_PATCHES, lambda: settings.streams)
     part_guards.explain_only_in_read_nwb(settings.enabled)
-    _was_enabled = settings.enabled
+
+
+def _switch(patches: Iterable[Patch], is_on: Callable[[], bool]) -> None:
+    for patch in patches:
+        if is_on():
+            if patch not in _wanted and not patch.is_outermost():
+                patch.install(condition=is_on)
+            _wanted.add(patch)
+        else:
+            # A patch that someone has wrapped since must stay, and its condition turns it off.
+            if patch.is_outermost():
+                patch.remove()
+            _wanted.discard(patch)
 
 
 on_change.append(_follow_the_setting)

@@ -12,14 +12,16 @@ from hdmf.backends.hdf5 import HDF5IO
 from hdmf.backends.warnings import BrokenLinkWarning
 from hdmf.build import GroupBuilder
 
+from fastnwb._checks.signatures import arguments_by_name
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._opening.parts import METADATA_PATTERNS
 from fastnwb._opening.type_maps import may_share_schemas
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.part_guards import refuse_only
 from fastnwb._plugin.patches import install_patches
+from fastnwb._plugin.streams import stand_in_of
 from fastnwb._remote.remote_file import NotHDF5Error, RemoteFile
-from fastnwb._tables.originals import P
+from fastnwb._tables.originals import DocvalMethod, P
 from fastnwb._urls import display_name, is_url
 from fastnwb._zarr.detection import NO_HDF5_FILE_ERRORS, has_remote_store, is_store
 
@@ -38,7 +40,7 @@ def opening_url(
     if not is_url(path) or arguments.get("file") is not None or arguments.get("driver") is not None:
         if options is not None:
             raise ValueError("storage_options needs a URL for path, and no file or driver")
-        with _explaining_stores(path, {}):
+        with _explaining_stores(path, {}), _opening_stream(io, arguments.get("file")):
             yield
         return
     if mode != "r":
@@ -49,14 +51,43 @@ def opening_url(
         remote = state_of(io).remote = RemoteFile(str(path), options)
         on_failure.callback(remote.close)
         with remote.reporting_faults():
-            # Stock's way to the schema has HDF5 search the whole file.
-            needed = METADATA_PATTERNS if may_share_schemas() else ["**"]
-            prefetch_objects(remote, needed, likely=["**"])
+            _prefetch_schema(remote)
             file = arguments["file"] = remote.open_hdf5()
             on_failure.callback(file.close)
             arguments["path"] = file.filename
             yield
         on_failure.pop_all()
+
+
+@contextmanager
+def _opening_stream(io: HDF5IO, file: object) -> Iterator[None]:
+    """If ``file`` reads through a stand-in, have the IO treat that as the connection to a URL."""
+    remote = stand_in_of(file)
+    if remote is None or state_of(io).remote is remote:
+        yield
+        return
+    install_patches()  # so that closing the IO closes the connection
+    state_of(io).remote = remote
+    try:
+        with remote.reporting_faults():
+            _prefetch_schema(remote)
+            yield
+    except BaseException:
+        state_of(io).remote = None  # the file is still the user's, and stays open
+        raise
+
+
+def _prefetch_schema(remote: RemoteFile) -> None:
+    # Stock's way to the schema has HDF5 search the whole file.
+    needed = METADATA_PATTERNS if may_share_schemas() else ["**"]
+    prefetch_objects(remote, needed, likely=["**"])
+
+
+def hdf5io_init(
+    original: DocvalMethod[HDF5IO, None], io: HDF5IO, *args: Any, **kwargs: Any
+) -> None:
+    with _opening_stream(io, arguments_by_name(original, args, kwargs).get("file")):
+        original(io, *args, **kwargs)
 
 
 @contextmanager

@@ -255,6 +255,10 @@ class RemoteFile(io.RawIOBase):
     def seekable(self) -> bool:
         return True
 
+    def release(self) -> None:
+        """Note that an IO has closed its handle of the file, which was the only one."""
+        self.close()
+
     def close(self) -> None:
         # This also runs when an object whose `_connect` failed is collected.
         if not self.closed and getattr(self, "_pid", None) == os.getpid():

@@ -20,8 +20,19 @@ from benchmarks.measure import Options
 from benchmarks.report import Table, mib, ms, require_same, times
 from tests.support.server import RangeServer
 
+
+class Network(NamedTuple):
+    delay_seconds: float
+    # The limits on all requests together, and on each.
+    bytes_per_second: float | None = None
+    request_bytes_per_second: float | None = None
+
+
+# Returns the requests and the bytes since its last call.
+Traffic = Callable[[], tuple[int, int]]
+
 # A round trip to an object store from nearby, and a line from another continent.
-NETWORKS = {"30 ms a request": (0.03, None), "100 ms a request and 10 MB/s": (0.1, 10e6)}
+NETWORKS = {"30 ms a request": Network(0.03), "100 ms a request and 10 MB/s": Network(0.1, 10e6)}
 REPEATS = 3
 # A side that takes this long is not repeated.
 LONG_SECONDS = 1.5
@@ -33,6 +44,7 @@ class Job(NamedTuple):
     read: Callable[[Any], object]
     only: str | None = None
     from_disk: bool = False
+    through_remfile: bool = False
 
 
 class Outcome(NamedTuple):
@@ -42,9 +54,8 @@ class Outcome(NamedTuple):
     result: object
 
 
-def _serve(path: Path, network: str, pipe: Any) -> None:
-    delay_seconds, bytes_per_second = NETWORKS[network]
-    server = RangeServer(path, delay_seconds, bytes_per_second=bytes_per_second)
+def _serve(path: Path, network: Network, pipe: Any) -> None:
+    server = RangeServer(path, **network._asdict())
     pipe.send(server.url)
     while pipe.recv():
         pipe.send((server.requests, server.nbytes))
@@ -52,7 +63,7 @@ def _serve(path: Path, network: str, pipe: Any) -> None:
 
 
 @contextmanager
-def _server(path: Path, network: str) -> Iterator[tuple[str, Callable[[], tuple[int, int]]]]:
+def server_process(path: Path, network: Network) -> Iterator[tuple[str, Traffic]]:
     """In a process of its own, so that it does not compete for the GIL."""
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(
@@ -77,11 +88,14 @@ def _stock(job: Job, url: str) -> object:
 
 
 def _fast(job: Job, url: str) -> object:
+    if job.through_remfile:
+        with fastnwb.enable(streams=True):
+            return _stock(job, url)
     with fastnwb.FastNWBHDF5IO(url) as io:
         return job.read(io.read(only=job.only))
 
 
-def _best(run: Callable[[], object], traffic: Callable[[], tuple[int, int]]) -> Outcome:
+def _best(run: Callable[[], object], traffic: Traffic) -> Outcome:
     turns: list[Outcome] = []
     while len(turns) < REPEATS and not (turns and turns[-1].seconds > LONG_SECONDS):
         traffic()
@@ -106,6 +120,7 @@ def _jobs(scale: int) -> list[Job]:
     return [
         Job("open a session", "neuropixels", members),
         Job("open 600 series", "many_series", members),
+        Job("the same, remfile with streams=True", "many_series", members, through_remfile=True),
         Job("open 200 sweeps", "sweeps", members),
         Job("one of the 600 series", "many_series", Keys("s300", [np.s_[:]]), "acquisition/s300"),
         Job("spike times of two units", "neuropixels", two_trains),
@@ -122,7 +137,7 @@ def streaming(options: Options) -> None:
         table, by_stock = Table(f"streaming, at {network}", "job", *headings), {}
         for job in _jobs(options.scale):
             with (
-                _server(options.path(job.file), network) as (url, traffic),
+                server_process(options.path(job.file), NETWORKS[network]) as (url, traffic),
                 tempfile.TemporaryDirectory() as folder,
                 fastnwb.configure(cache_dir=folder if job.from_disk else None),
             ):

@@ -197,6 +197,23 @@ def stamped(nwb: NWBFile, rng: Rng, scale: int) -> None:
     )
 
 
+def probe_gzip(nwb: NWBFile, rng: Rng, scale: int) -> None:
+    """26 s of a 384-channel probe, chunked like the ecephys file of NWB's own benchmark suite."""
+    blocks = (8 * rng.standard_normal((262_144, 384), dtype="f4") for _ in range(3 * scale))
+    signal = np.concatenate([block.astype("i2") for block in blocks])
+    data = H5DataIO(signal, chunks=(262_144, 32), compression="gzip", compression_opts=1)
+    nwb.add_acquisition(TimeSeries(name="raw", data=data, unit="volts", rate=30_000.0))
+
+
+def movie_gzip(nwb: NWBFile, rng: Rng, scale: int) -> None:
+    """200 noisy frames, chunked like the ophys file of NWB's own benchmark suite."""
+    image = (100 + 60 * rng.gamma(2, 1, (796, 512))).astype("f4")
+    noise = rng.standard_normal((200 * scale, 796, 512), dtype="f4")
+    frames = (image + 3 * np.sqrt(image) * noise).astype("i2")
+    data = H5DataIO(frames, chunks=(20, 796, 512), compression="gzip", compression_opts=1)
+    nwb.add_acquisition(TimeSeries(name="raw", data=data, unit="counts", rate=30.0))
+
+
 BUILDERS: list[Callable[[NWBFile, Rng, int], None]] = [
     lfp,
     lfp_gzip,
@@ -207,6 +224,8 @@ BUILDERS: list[Callable[[NWBFile, Rng, int], None]] = [
     many_series,
     sweeps,
     stamped,
+    probe_gzip,
+    movie_gzip,
 ]
 
 

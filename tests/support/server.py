@@ -18,7 +18,14 @@ class RangeServer(ThreadingHTTPServer):
 
     request_queue_size = 512
 
-    def __init__(self, path, delay_seconds=0.0, tls=None, bytes_per_second=None):
+    def __init__(
+        self,
+        path,
+        delay_seconds=0.0,
+        tls=None,
+        bytes_per_second=None,
+        request_bytes_per_second=None,
+    ):
         super().__init__(("127.0.0.1", 0), Handler)
         self.path, self.delay_seconds = path, delay_seconds
         self.faults, self.fault, self.signature = [], None, "1"
@@ -27,6 +34,7 @@ class RangeServer(ThreadingHTTPServer):
         self.in_flight = 0
         self.reset()
         self.bytes_per_second, self.line_free_at = bytes_per_second, 0.0
+        self.request_bytes_per_second = request_bytes_per_second
         if tls is not None:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.root = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
@@ -114,6 +122,9 @@ class Handler(BaseHTTPRequestHandler):
             if fault == "short":
                 stop, self.close_connection = (start + stop) // 2, True
             file.seek(start)
+            began, rate = time.monotonic(), self.server.request_bytes_per_second
             while self.command == "GET" and (block := file.read(min(stop - file.tell(), 2**18))):
                 self.server.transmit(len(block))
+                if rate:
+                    time.sleep(max(0, began + (file.tell() - start) / rate - time.monotonic()))
                 self.wfile.write(block)

@@ -1,6 +1,14 @@
 """Errors for bad input. Each also derives from what stock raises, so old handlers still work."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+
 from hdmf.build import ConstructError
+
+# A message names this many paths that came close, which can still be taken in at a glance.
+MAX_CLOSE_PATHS = 5
+# The least similarity, by difflib, of a close name. A slip in a name of four letters has this much.
+CLOSE_RATIO = 0.75
 
 
 class MaskLengthError(IndexError, TypeError):
@@ -52,3 +60,25 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, ConstructError):
         return str(error.args[-1])
     return error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+
+
+def close_paths(wanted: str, paths: Iterable[str]) -> list[str]:
+    """The paths that may have been meant by one that is not among them, the likeliest first.
+
+    These have the same last name elsewhere, a similar last name, or one that contains it. Case is
+    ignored. Whole paths only rank them, as all that share a long parent would pass for close.
+    """
+
+    def last_name(path: str) -> str:
+        return path.rstrip("/").rpartition("/")[2].lower()
+
+    by_name: dict[str, list[str]] = {}
+    for path in dict.fromkeys(paths):
+        by_name.setdefault(last_name(path), []).append(path)
+    name = last_name(wanted)
+    similar = get_close_matches(name, by_name, MAX_CLOSE_PATHS, CLOSE_RATIO)
+    containing = [other for other in by_name if name and name in other][:MAX_CLOSE_PATHS]
+    close: list[str] = []
+    for other in dict.fromkeys(similar + containing):
+        close += get_close_matches(wanted, by_name[other], MAX_CLOSE_PATHS, cutoff=0)
+    return close[:MAX_CLOSE_PATHS]

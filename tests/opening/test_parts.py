@@ -119,7 +119,7 @@ def test_refusals(session, path):
         nwb = io.read(only=["units"])
         assert io.read(only="units") is nwb
         for only in (None, ["trials"]):
-            with pytest.raises(ValueError, match="already read only"):
+            with pytest.raises(ValueError, match="already read only="):
                 io.read(only=only)
         for arguments in ({}, {"nwbfile": nwb}, {"write_args": {"link_data": False}}):
             with NWBHDF5IO(path, "w") as target, pytest.raises(ValueError, match="would be lost"):

@@ -30,7 +30,7 @@ def _probe() -> Iterator[Calls]:
             with HDF5IO(file=handle, mode="r", manager=manager) as io:
                 if BUILDERS.is_on():
                     metadata = MetadataReader(handle.id, FileInfo(handle), b"/", lambda: None)
-                    root = BuilderReader(io, metadata, None).read()
+                    root = BuilderReader(io, metadata).read()
                 else:
                     root = inspect.unwrap(HDF5IO.read_builder)(io)  # not under enable()
                 found = io.get_builder(handle["group/numbers"])

@@ -7,7 +7,7 @@ whatever is rare: compound datasets, named types and the objects of other files.
 import os
 import posixpath
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -21,9 +21,10 @@ from hdmf.backends.warnings import BrokenLinkWarning
 from hdmf.build import Builder, DatasetBuilder, GroupBuilder, LinkBuilder
 
 from fastnwb._hdf5.metadata.decoding import Address, MetadataReader, read_scalar
-from fastnwb._hdf5.metadata.handles import ObjectID, address_of, high_level, links_of
+from fastnwb._hdf5.metadata.handles import Link, ObjectID, address_of, high_level, links_of
 from fastnwb._hdf5.metadata.parsing import ObjectHeader
 from fastnwb._opening.cached_schema import schema_group
+from fastnwb._opening.faults import cause_in_a_line
 from fastnwb._opening.hdmf_private import ReaderState
 
 BuilderT = TypeVar("BuilderT", GroupBuilder, DatasetBuilder, LinkBuilder)
@@ -43,6 +44,14 @@ class Route(NamedTuple):
     ignored: set[str]
     # Whether a reference led here, or to a group above. HDF5 then chooses each object's path.
     by_reference: bool
+
+
+class Members(NamedTuple):
+    """What a group holds, as ``GroupBuilder`` takes it. A broken link is a dataset of None."""
+
+    groups: dict[str, Builder]
+    datasets: dict[str, Builder | None]
+    links: dict[str, LinkBuilder]
 
 
 class BuildersByAddress:
@@ -68,10 +77,19 @@ class BuildersByAddress:
 class BuilderReader:
     """Reads the builders of one file, once, and records them in its IO as hdmf would.
 
-    With ``names_in``, it reads only a part of the file.
+    With ``names_in``, it reads only a part of the file. The paths in ``skipped`` are not read where
+    they are stored. With ``faults``, an entry that cannot be read is left out, and noted there.
     """
 
-    def __init__(self, io: HDF5IO, metadata: MetadataReader, names_in: NamesIn | None) -> None:
+    def __init__(
+        self,
+        io: HDF5IO,
+        metadata: MetadataReader,
+        names_in: NamesIn | None = None,
+        skipped: Container[str] = (),
+        faults: dict[str, str] | None = None,
+    ) -> None:
+        self.skipped, self.faults = skipped, faults
         self.io = io
         self.metadata = metadata
         self.names_in = names_in
@@ -111,41 +129,50 @@ class BuilderReader:
 
     def _group(self, handle: h5g.GroupID, header: Header, route: Route, name: str) -> GroupBuilder:
         attributes = self._attributes(header, lambda: handle)
-        groups: dict[str, Builder] = {}
-        datasets: dict[str, Builder | None] = {}
-        links: dict[str, LinkBuilder] = {}
-        path, ignored, by_reference = route
-        for raw_name, address in links_of(handle, self.names_in(path) if self.names_in else None):
-            entry = raw_name.decode()
-            child_path = f"{path.rstrip('/')}/{entry}"
-            open_child = partial(h5py.h5o.open, handle, raw_name)
-            child_header = None if address is None else self.metadata.header(address)
-            if address is not None and address not in self.built.by_address and not by_reference:
-                # Most datasets are scalars, and need not be opened at all.
-                scalar = self.metadata.known_scalar(child_header)
-                if scalar is not None:
-                    builder: Builder = self._scalar(child_header, open_child, child_path, *scalar)
-                    datasets[entry] = self.built.by_address.setdefault(address, builder)
-                    continue
+        members = Members({}, {}, {})
+        names = self.names_in(route.path) if self.names_in else None
+        for link in links_of(handle, names):
             try:
-                child = open_child()
-            except KeyError:
-                message = "Path to Group altered/broken at " + os.path.join(path, entry)
-                warnings.warn(message, BrokenLinkWarning, stacklevel=1)
-                datasets[entry] = None
-                continue
-            if address is None:
-                links |= self._link(handle, route, entry, child)
-                continue
-            if by_reference:
-                child_path = self.metadata.paths.of(child).decode()
-            if child_path not in ignored:
-                child_route = Route(child_path, ignored, by_reference)
-                builder = self._object(child, address, child_header, child_route)
-                members = datasets if isinstance(child, h5d.DatasetID) else groups
-                members[builder.name] = builder
-        group = _new_group(name, self.source, attributes, groups, datasets, links)
-        return self._finished(group, posixpath.dirname(path))
+                self._add_member(members, handle, route, link)
+            except Exception as error:
+                if self.faults is None:
+                    raise
+                path = posixpath.join(route.path, link.name.decode(errors="replace"))
+                self.faults[path] = cause_in_a_line(error)
+        group = _new_group(name, self.source, attributes, members)
+        return self._finished(group, posixpath.dirname(route.path))
+
+    def _add_member(self, members: Members, group: h5g.GroupID, route: Route, link: Link) -> None:
+        (path, ignored, by_reference), (raw_name, address) = route, link
+        entry = raw_name.decode()
+        child_path = f"{path.rstrip('/')}/{entry}"
+        if child_path in self.skipped:
+            return
+        open_child = partial(h5py.h5o.open, group, raw_name)
+        header = None if address is None else self.metadata.header(address)
+        if address is not None and address not in self.built.by_address and not by_reference:
+            # Most datasets are scalars, and need not be opened at all.
+            scalar = self.metadata.known_scalar(header)
+            if scalar is not None:
+                builder: Builder = self._scalar(header, open_child, child_path, *scalar)
+                members.datasets[entry] = self.built.by_address.setdefault(address, builder)
+                return
+        try:
+            child = open_child()
+        except KeyError:
+            message = "Path to Group altered/broken at " + os.path.join(path, entry)
+            warnings.warn(message, BrokenLinkWarning, stacklevel=1)
+            members.datasets[entry] = None
+            return
+        if address is None:
+            members.links.update(self._link(group, route, entry, child))
+            return
+        if by_reference:
+            child_path = self.metadata.paths.of(child).decode()
+        if child_path not in ignored:
+            builder = self._object(child, address, header, Route(child_path, ignored, by_reference))
+            kind = members.datasets if isinstance(child, h5d.DatasetID) else members.groups
+            kind[builder.name] = builder
 
     def _link(
         self, group: h5g.GroupID, route: Route, entry: str, target: ObjectID
@@ -254,14 +281,10 @@ class BuilderReader:
 
 
 def _new_group(
-    name: str,
-    source: str,
-    attributes: dict[str, object],
-    groups: dict[str, Builder],
-    datasets: dict[str, Builder | None],
-    links: dict[str, LinkBuilder],
+    name: str, source: str, attributes: dict[str, object], members: Members
 ) -> GroupBuilder:
     """Make a ``GroupBuilder``. Adding its attributes in one go saves two calls for each."""
+    groups, datasets, links = members
     make = partial(
         GroupBuilder, name=name, groups=groups, datasets=datasets, links=links, source=source
     )

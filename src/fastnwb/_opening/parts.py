@@ -2,33 +2,21 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import h5py.h5l as h5l
-import h5py.h5o as h5o
 from h5py import Reference, h5d, h5g
 from hdmf.build import GroupBuilder
-from hdmf.spec import GroupSpec, NamespaceCatalog
+from hdmf.spec import GroupSpec
 
 from fastnwb._hdf5.dataset_references import referred_addresses
-from fastnwb._hdf5.metadata.decoding import Address, MetadataReader
+from fastnwb._hdf5.metadata.decoding import Address
 from fastnwb._hdf5.metadata.handles import ObjectID, address_of, high_level, links_of
+from fastnwb._opening.faults import is_fault_of_medium
+from fastnwb._opening.stored_types import StoredTypes, try_open
 
-# The entries that ``only=`` takes in place of a path.
-SHORT_NAMES = {
-    "trials": "intervals/trials",
-    "epochs": "intervals/epochs",
-    "electrodes": "general/extracellular_ephys/electrodes",
-}
 # What every part of a file needs, for a URL to fetch ahead.
 METADATA_PATTERNS = ("*", "stimulus/*", "intervals/*", "general/**", "specifications/**")
-# An error lists this many entries of a group, which is enough to recognise a slip by.
-MAX_LISTED_NAMES = 30
-
-
-def paths_of(only: Sequence[str]) -> list[str]:
-    """The absolute paths that the entries of ``only=`` stand for."""
-    return ["/" + SHORT_NAMES.get(entry, entry) for entry in only]
 
 
 class FilePart:
@@ -43,14 +31,15 @@ class FilePart:
         /general/extracellular_ephys/electrodes    whole, as "low" refers to it
         /identifier, /general/subject, ...         the metadata, which is in every part
 
+    ``only`` and ``skipped`` are absolute paths. Nothing is taken for the sake of a skipped object.
     ``datasets`` lists the paths of the part's datasets.
     """
 
     def __init__(
-        self, only: Sequence[str], metadata: MetadataReader, catalog: NamespaceCatalog
+        self, only: Sequence[str], skipped: Container[str], types: StoredTypes, with_metadata: bool
     ) -> None:
-        self._metadata = metadata
-        self._catalog = catalog
+        self._metadata = metadata = types.metadata
+        self._types, self._skipped = types, skipped
         self.datasets: list[bytes] = []
         # By absolute path: the groups that are read in part, and the entries that are read of each.
         self._collections = {"/"}
@@ -58,12 +47,10 @@ class FilePart:
         # The addresses of the objects that have been taken whole.
         self._scanned: set[int] = set()
         # What is still to be added: paths, and the addresses that references lead to.
-        self._wanted = paths_of(only)
+        self._wanted = list(only)
         self._referred: list[int] = []
-        for path in self._wanted:
-            self._check_exists(path)
-        root_spec = self._spec_of(metadata.root)
-        if root_spec is not None:
+        root_spec = types.group_spec(metadata.root)
+        if root_spec is not None and with_metadata:
             self._add_metadata(metadata.root, "/", root_spec)
         while self._wanted or self._referred:
             if self._wanted:
@@ -89,17 +76,6 @@ class FilePart:
                 elif child in self._collections and isinstance(builder, GroupBuilder):
                     self.prune(builder, child)
 
-    def _check_exists(self, path: str) -> None:
-        """Raise a KeyError that lists what is there, unless the file has this path."""
-        here = self._metadata.root
-        walked = ""
-        for name in filter(None, path.split("/")):
-            may_exist = isinstance(here, h5g.GroupID) and name not in (".", "..")
-            if not may_exist or name.encode() not in here:
-                raise KeyError(_not_found(path, walked or "/", here))
-            here = h5o.open(here, name.encode())
-            walked += f"/{name}"
-
     def _add_metadata(self, group: h5g.GroupID, path: str, spec: GroupSpec) -> None:
         """Add what the schema gives a name and no type, and all of /general but its tables."""
         self._collections.add(path)
@@ -111,12 +87,12 @@ class FilePart:
             child_spec = specs.get(name)
             if child_spec is not None and child_spec.data_type is None:
                 self._kept[path].add(name)
-                handle = None if address is None else _try_open(group, name)
+                handle = None if address is None else try_open(group, name)
                 if isinstance(handle, h5g.GroupID) and isinstance(child_spec, GroupSpec):
                     self._add_metadata(handle, child, child_spec)
                 else:
                     self._wanted.append(child)
-            elif is_general and not self._is_table(_try_open(group, name)):
+            elif is_general and not self._types.is_table(try_open(group, name)):
                 self._wanted.append(child)
 
     def _add(self, path: str) -> None:
@@ -124,15 +100,17 @@ class FilePart:
         here = self._metadata.root
         walked = "/"
         for name in filter(None, path.split("/")):
-            if walked not in self._collections and not self._is_collection(here):
+            if walked not in self._collections and not self._types.is_collection(here):
                 break
             self._collections.add(walked)
             self._kept[walked].add(name.encode())
             walked = posixpath.join(walked, name)
+            if walked in self._skipped:
+                return
             if _link_type(here, name.encode()) != h5l.TYPE_HARD:
                 self._follow_link(here, name.encode())
                 return
-            here = _try_open(here, name.encode())
+            here = try_open(here, name.encode())
             if here is None or address_of(here) in self._scanned:
                 return
         self._scan(here, address_of(here), walked)
@@ -140,87 +118,44 @@ class FilePart:
     def _scan(self, handle: ObjectID, address: int, path: str) -> None:
         """Take an object whole, and note all that it and its members link or refer to."""
         self._collections.discard(path)
-        if address in self._scanned:
+        if address in self._scanned or path in self._skipped:
             return
         self._scanned.add(address)
         self._metadata.paths.known.setdefault(address, path.encode())
-        for name, value in self._attributes(handle, address).items():
-            if isinstance(value, Address) and not name.startswith("."):
-                self._referred.append(value)
-            elif isinstance(value, Reference) and value and not name.startswith("."):
-                self._referred.append(address_of(high_level(handle).file[value].id))
+        try:
+            self._note_references(handle, address)
+        except (KeyError, ValueError) as error:  # the builders meet it too, and may pass over it
+            if is_fault_of_medium(error):
+                raise
         if isinstance(handle, h5d.DatasetID):
             self.datasets.append(path.encode())
-            self._referred += referred_addresses(handle)
         elif isinstance(handle, h5g.GroupID):
             for entry, child_address in links_of(handle):
                 if child_address is None:
                     self._follow_link(handle, entry)
                     continue
-                child = _try_open(handle, entry)
+                child = try_open(handle, entry)
                 if child is not None:
                     self._scan(child, child_address, posixpath.join(path, entry.decode()))
+
+    def _note_references(self, handle: ObjectID, address: int) -> None:
+        attributes = self._metadata.attributes(self._metadata.header(address), lambda: handle)
+        for name, value in attributes.items():
+            if isinstance(value, Address) and not name.startswith("."):
+                self._referred.append(value)
+            elif isinstance(value, Reference) and value and not name.startswith("."):
+                self._referred.append(address_of(high_level(handle).file[value].id))
+        if isinstance(handle, h5d.DatasetID):
+            self._referred += referred_addresses(handle)
 
     def _follow_link(self, group: h5g.GroupID, name: bytes) -> None:
         """Note the target of a soft link. An external link needs nothing more of this file."""
         if _link_type(group, name) == h5l.TYPE_SOFT:
             target = group.links.get_val(name).decode()
-            if _try_open(self._metadata.root, target.encode()) is not None:
+            if try_open(self._metadata.root, target.encode()) is not None:
                 self._wanted.append(posixpath.normpath("/" + target))
-
-    def _attributes(self, handle: ObjectID, address: int) -> dict[str, object]:
-        return self._metadata.attributes(self._metadata.header(address), lambda: handle)
-
-    def _type_of(self, handle: ObjectID | None) -> tuple[str, str] | None:
-        """The namespace and the name of an object's type, or None if the schema lacks it."""
-        if handle is None or handle.fileno != self._metadata.root.fileno:
-            return None
-        attributes = self._attributes(handle, address_of(handle))
-        namespace, name = (_text(attributes.get(key)) for key in ("namespace", "neurodata_type"))
-        if namespace not in self._catalog.namespaces:
-            return None
-        spec = self._catalog.get_namespace(namespace).catalog.get_spec(name)
-        return None if spec is None else (namespace, name)
-
-    def _spec_of(self, handle: ObjectID) -> GroupSpec | None:
-        found = self._type_of(handle)
-        spec = self._catalog.get_spec(*found) if found else None
-        return spec if isinstance(spec, GroupSpec) else None
-
-    def _is_table(self, handle: ObjectID | None) -> bool:
-        found = self._type_of(handle)
-        return found is not None and "DynamicTable" in self._catalog.get_hierarchy(*found)
-
-    def _is_collection(self, handle: ObjectID) -> bool:
-        """Whether an object's type holds any number of objects and nothing else."""
-        spec = self._spec_of(handle)
-        if spec is None or spec.datasets or spec.links:
-            return False
-        any_number = all(inner.name is None and inner.is_many() for inner in spec.groups)
-        return any_number and (len(spec.groups) == 1 or not any(g.required for g in spec.groups))
 
 
 def _link_type(group: h5g.GroupID, name: bytes) -> int | None:
     """Whether an entry is a hard, soft or external link, or None if the group lacks it."""
     return group.links.get_info(name).type if group.links.exists(name) else None
-
-
-def _try_open(group: h5g.GroupID, name: bytes) -> ObjectID | None:
-    """Open an entry of a group. Returns None for a broken link, which the builders warn of."""
-    try:
-        return h5o.open(group, name)
-    except (KeyError, RuntimeError):
-        return None
-
-
-def _text(value: object) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-def _not_found(path: str, walked: str, here: ObjectID) -> str:
-    """The message for a path that leads only as far as ``walked``, whose handle is ``here``."""
-    links = links_of(here) if isinstance(here, h5g.GroupID) else []
-    names = sorted(link.name.decode() for link in links)
-    shown = ", ".join(names[:MAX_LISTED_NAMES]) if names else "nothing"
-    more = f", and {len(names) - MAX_LISTED_NAMES} more" if len(names) > MAX_LISTED_NAMES else ""
-    return f"the file has no '{path.lstrip('/')}'; '{walked}' holds: {shown}{more}"

@@ -5,7 +5,7 @@
 3. ``read`` calls ``read_builder``, and constructs the containers.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial
@@ -25,8 +25,11 @@ from fastnwb._hdf5.metadata.decoding import MetadataReader
 from fastnwb._hdf5.prefetch.objects import prefetch_all, prefetch_objects
 from fastnwb._opening.builder_probe import BUILDERS
 from fastnwb._opening.builders import BuilderReader
+from fastnwb._opening.choice import EntryFinder, paths_of
 from fastnwb._opening.hdmf_private import ReaderState, file_of
-from fastnwb._opening.parts import FilePart, paths_of
+from fastnwb._opening.parts import FilePart
+from fastnwb._opening.pruning import Pruning
+from fastnwb._opening.stored_types import StoredTypes
 from fastnwb._opening.type_maps import Schema, may_share_schemas, schema_of
 from fastnwb._plugin import url_opening, writing
 from fastnwb._plugin.adoption import adopt_builders
@@ -39,8 +42,8 @@ from fastnwb._tables.originals import DocvalMethod, Method, P, R
 # The arguments of ``NWBHDF5IO`` that may be given if it is to use a shared schema.
 USUAL_ARGUMENTS = ("path", "mode", "load_namespaces", "file", "herd_path")
 
-# The IO whose `read` is under way. No other caller gets the builders of a part.
-_reading: ContextVar[HDF5IO | None] = ContextVar("reading", default=None)
+# The IO whose `read` is under way, and whether that has errors="skip".
+_reading: ContextVar[tuple[HDF5IO | None, bool]] = ContextVar("reading", default=(None, False))
 
 
 def nwbhdf5io_init(
@@ -84,25 +87,31 @@ def _shared_schema(given: dict[str, object], open_files: ExitStack) -> Schema | 
 def hdf5io_read(
     original: Method[HDF5IO, P, R], io: HDF5IO, /, *args: P.args, **kwargs: P.kwargs
 ) -> R:
-    """Construct the containers, with the classes and mappers of the shared schema."""
+    with constructing(io):
+        return original(io, *args, **kwargs)
+
+
+@contextmanager
+def constructing(io: HDF5IO) -> Iterator[None]:
+    """Have the block construct containers with the classes and mappers of the shared schema."""
     state = state_of(io)
     schema = state.schema if may_share_schemas() else None
     state.schema = None
     sharing = schema.sharing_with(io.manager.type_map) if schema else nullcontext()
     naming_dates = naming_bad_dates(lambda: state.root)
     with url_opening.reporting_faults(io), building(), sharing, naming_dates:
-        return original(io, *args, **kwargs)
+        yield
 
 
 def hdf5io_read_builder(
     original: DocvalMethod[HDF5IO, GroupBuilder], io: HDF5IO, *args: Any, **kwargs: Any
 ) -> GroupBuilder:
-    """Read the builders of the file, or of the part from `choosing_part`, and adopt the data."""
+    """Read the builders of the file, or of the chosen part, and adopt the data."""
     state = state_of(io)
-    if state.only is not None and _reading.get() is not io:
+    if state.part is not None and _reading.get()[0] is not io:
         raise ValueError(
-            f"this IO has read only {state.only}, which must not be taken for the whole file; "
-            "open the file again to validate it, or to get its builders"
+            f"this IO has read only a part, with {state.part}, which must not be taken for the "
+            "whole file; open the file again to validate it, or to get its builders"
         )
     if args or kwargs:
         return original(io, *args, **kwargs)
@@ -110,7 +119,7 @@ def hdf5io_read_builder(
     if state.root is not None:
         # Stock keeps its builders too, but first has HDF5 search the file for the schema.
         return state.root if file and file is state.file and _is_hdmfs(original) else original(io)
-    if not _can_adopt(file):
+    if not can_adopt(file):
         return original(io)
     info = FileInfo(file, state.remote)
     with url_opening.reporting_faults(io), building(), naming_missing_filters(file, info.name):
@@ -126,22 +135,34 @@ def _read_builders(
     original: Callable[[HDF5IO], GroupBuilder], io: HDF5IO, file: h5py.File, info: FileInfo
 ) -> GroupBuilder:
     """Read the builders with fastnwb's own reader where that is safe, and else with hdmf's."""
-    only = state_of(io).only
+    state = state_of(io)
+    choice = state.choice
     # A subclass of File may hand out objects of its own.
     is_own = type(file) is h5py.File and BUILDERS.is_on() and file not in ReaderState(io).roots
     prefetch_all_once = cache(partial(prefetch_all, info.remote))
-    if only is None or not is_own:
+    if choice.only is None or not is_own:
         prefetch_all_once()
     elif info.remote is not None:
-        prefetch_objects(info.remote, [f"{path}/**" for path in paths_of(only)])
+        named = paths_of(entry for entry in choice.only if isinstance(entry, str))
+        prefetch_objects(info.remote, [f"{path}/**" for path in named])
     metadata = MetadataReader(file.id, info, b"/general", before_search=prefetch_all_once)
-    part = None if only is None else FilePart(only, metadata, io.manager.namespace_catalog)
+    types = StoredTypes(metadata, io.manager.namespace_catalog)
+    finder = EntryFinder(types, before_listing=prefetch_all_once)
+    skipped = set(finder.paths(choice.skip))
+    part = None
+    if choice.only is not None:
+        part = FilePart(finder.paths(choice.only), skipped, types, choice.metadata)
     is_streamed = info.immutable and info.medium != "local"
     names = None if part is None else part.datasets
     # The first handle of a dataset sets its cache, so these must live until hdmf has its own.
     handles = open_without_chunk_cache(file.id, info.medium, names) if is_streamed else []
+    faults: dict[str, str] = {}
     if is_own:
-        root = BuilderReader(io, metadata, part.names_in if part else None).read()
+        names_in = part.names_in if part else None
+        skips_faults = _reading.get() == (io, True)
+        root = BuilderReader(
+            io, metadata, names_in, skipped, faults if skips_faults else None
+        ).read()
         # Whoever else has wrapped the method still gets to see the result.
         root = root if _is_hdmfs(original) else original(io)
     else:
@@ -151,6 +172,10 @@ def _read_builders(
     del handles
     if info.remote is not None:
         url_opening.drop_external_links(root, metadata.root)
+    pruning = Pruning(root, io.manager, metadata.paths.at)
+    pruning.leave_out(dict.fromkeys(sorted(skipped)) | faults)
+    state.pruning = pruning
+    state.has_faults |= bool(faults)
     return root
 
 
@@ -158,7 +183,7 @@ def _is_hdmfs(method: object) -> bool:
     return method.__module__.startswith("hdmf.")
 
 
-def _can_adopt(file: object) -> TypeGuard[h5py.File]:
+def can_adopt(file: object) -> TypeGuard[h5py.File]:
     """Whether fastnwb reads this file. If so, the patches are installed by then."""
     if not is_hdf5(file) or not file.id.valid or not install_patches():
         return False
@@ -167,37 +192,10 @@ def _can_adopt(file: object) -> TypeGuard[h5py.File]:
 
 
 @contextmanager
-def choosing_part(io: HDF5IO, only: str | Sequence[str] | None) -> Iterator[None]:
-    """Have a ``read`` within the block give that part. One that fails leaves the choice open.
-
-    An IO has one set of containers, so it can read only one part.
-    """
-    entries = None if only is None else _sorted_entries(only)
-    state = state_of(io)
-    file = file_of(io)
-    if state.root is not None:
-        if entries != state.only:
-            what = "the whole file" if state.only is None else f"only {state.only}"
-            raise ValueError(
-                f"this IO has already read {what}; open the file again for another part"
-            )
-    elif entries is not None and file:
-        if io.mode != "r" or (is_hdf5(file) and file.mode != "r"):
-            raise ValueError("only= needs mode 'r', since writing a part would lose the rest")
-        if not _can_adopt(file):
-            raise ValueError("only= needs a file that fastnwb reads, and this one is left to stock")
-        state.only = entries
-    token = _reading.set(io)
+def reading_part(io: HDF5IO, skips_faults: bool) -> Iterator[None]:
+    """Let the block have the builders of the IO's `Choice`, which no other caller gets."""
+    token = _reading.set((io, skips_faults))
     try:
         yield
     finally:
         _reading.reset(token)
-        if state.root is None:
-            state.only = None
-
-
-def _sorted_entries(only: str | Sequence[str]) -> list[str]:
-    entries = [only] if isinstance(only, str) else list(only)
-    if not all(isinstance(entry, str) for entry in entries):
-        raise TypeError(f"only must be a list of paths in the file, not {only!r}")
-    return sorted({entry.strip("/") for entry in entries})

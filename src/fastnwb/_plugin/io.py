@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -12,8 +12,9 @@ from hdmf.build import GroupBuilder
 from hdmf.container import Container
 from pynwb import NWBHDF5IO, NWBFile
 
-from fastnwb._checks.signatures import BY_POSITION, docval_of, parameters_of
-from fastnwb._plugin import hdf5_opening, url_opening
+from fastnwb._checks.signatures import BY_POSITION, arguments_by_name, docval_of, parameters_of
+from fastnwb._opening.choice import Choice, Entries, Errors
+from fastnwb._plugin import choosing, hdf5_opening, url_opening
 from fastnwb._tables.originals import R
 from fastnwb._urls import is_url
 
@@ -23,12 +24,13 @@ _STORAGE_OPTIONS = {
     "doc": "a dict of options for the fsspec file system, if path is a URL",
     "default": None,
 }
-_ONLY = {
-    "name": "only",
-    "type": (list, tuple, set, str),
-    "doc": "a list of paths to read, or of 'units', 'trials', 'epochs' and 'electrodes'",
-    "default": None,
-}
+_ENTRIES = (list, tuple, set, str, type)
+_KINDS = "a list of paths, patterns or classes"
+_CHOICE = (
+    {"name": "only", "type": _ENTRIES, "doc": f"{_KINDS} to read", "default": None},
+    {"name": "skip", "type": _ENTRIES, "doc": f"{_KINDS} to leave out", "default": None},
+    {"name": "errors", "type": str, "doc": "'raise' or 'skip'", "default": "raise"},
+)
 
 
 def _extending(
@@ -50,7 +52,7 @@ def _extending(
                 )
             given = dict(zip(names, args, strict=False), **kwargs)
             for entry in added:
-                value = given.setdefault(entry["name"], None)
+                value = given.setdefault(entry["name"], entry["default"])
                 if value is not None and not isinstance(value, entry["type"]):
                     raise TypeError(
                         f"{method.__qualname__}: incorrect type for '{entry['name']}' "
@@ -59,7 +61,7 @@ def _extending(
             return method(self, **given)
 
         inherited = [p for p in parameters_of(stock) if p.kind in BY_POSITION]
-        own = [Parameter(entry["name"], BY_POSITION[1], default=None) for entry in added]
+        own = [Parameter(e["name"], BY_POSITION[1], default=e["default"]) for e in added]
         names = [parameter.name for parameter in (*inherited, *own)]
         described = docval_of(stock)
         if described or (hasattr(hdmf.utils, "docval") and not inherited):
@@ -258,7 +260,7 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
             return url_opening.can_open(path, storage_options, url_opening.is_nwb)
         return NWBHDF5IO.can_read(path)
 
-    @_extending(NWBHDF5IO.read, _ONLY)
+    @_extending(NWBHDF5IO.read, *_CHOICE)
     def read(self, **kwargs: Any) -> NWBFile:
         """Read the file, or only a part of it.
 
@@ -266,10 +268,20 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         ----------
         skip_version_check : bool, default False
             As in pynwb.
-        only : str or list of str, optional
-            What to read; the whole file by default. An entry is the path of an object or a group,
-            such as ``"acquisition/lfp"``, or one of ``"units"``, ``"trials"``, ``"epochs"`` and
-            ``"electrodes"``.
+        only : str, class, or list of those, optional
+            What to read; the whole file by default. An entry is one of these:
+
+            - the path of an object or a group, such as ``"acquisition/lfp"``;
+            - ``"units"``, ``"trials"``, ``"epochs"`` or ``"electrodes"``;
+            - a class such as ``TimeSeries``, for all objects of its type or of a subtype;
+            - a pattern such as ``"*/gratings"``, as `fnmatch` reads it, so ``*`` also matches
+              ``/``. It takes columns and fields only if it matches no object or group. A path
+              that exists is never taken for a pattern.
+        skip : str, class, or list of those, optional
+            What to leave out, with entries as for ``only``. It wins over ``only``.
+        errors : {"raise", "skip"}, default "raise"
+            With ``"skip"``, each object that pynwb cannot build is left out too. A fault of the
+            disk or the network is raised all the same, and so is one of the file's own fields.
 
         Returns
         -------
@@ -279,15 +291,21 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         Raises
         ------
         KeyError
-            If a path in ``only`` is not in the file. The message lists what is there.
+            If an entry matches nothing. The message has the paths that come close.
         ValueError
-            If ``only`` is given in a mode that can write, or this IO has already read another
-            part or the whole. Also if a date of the session or subject cannot be parsed, and the
-            message then names the field.
+            If a part is asked for in a mode that can write, this IO has already read another
+            part or the whole, or ``skip`` names a field that every file must have. Also if a date
+            of the session or subject cannot be parsed, and the message then names the field.
+
+        Warns
+        -----
+        UserWarning
+            Once, if anything is left out that ``skip`` does not name. Each path is given with
+            its cause.
 
         Notes
         -----
-        A part holds:
+        With ``only``, a part holds:
 
         - the file's own fields, and all of ``/general`` but its tables. So the subject, the
           devices and the electrode groups are always there;
@@ -297,7 +315,15 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         - each processing module, ``LFP`` or other collection on the way to these, with nothing
           else in it.
 
-        A part cannot pass for the whole file:
+        What cannot do without an object that is left out goes too:
+
+        - each link to it, and each dataset that refers to it, also from a single cell;
+        - an object that so loses its data, its timestamps, or anything that the schema requires.
+          A table loses only that column, unless the column is required.
+
+        Finding what pynwb cannot build empties the IO's manager, so give it one of its own.
+
+        A result that lacks anything is a part, and cannot pass for the whole file:
 
         - Its repr says that it is a part, and of which file. So does that of its ``copy()``.
         - Exporting it is a ``ValueError``, since the rest would be lost.
@@ -315,14 +341,16 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         >>> list(part.acquisition), part.trials
         (['lfp'], None)
         """
-        with hdf5_opening.choosing_part(self, kwargs.pop("only")):
-            return super().read(**kwargs)
+        choice, errors = Choice.of(kwargs.pop("only"), kwargs.pop("skip")), kwargs.pop("errors")
+        return choosing.read_chosen(self, choice, errors, functools.partial(super().read, **kwargs))
 
     @staticmethod
     def read_nwb(
         path: str | os.PathLike[str] | None = None,
         *args: Any,
-        only: str | Sequence[str] | None = None,
+        only: Entries | None = None,
+        skip: Entries | None = None,
+        errors: Errors = "raise",
         **kwargs: Any,
     ) -> NWBFile:
         """Open a file and read it, in one call.
@@ -334,8 +362,10 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         *args
             Either ``file``, an open ``h5py.File``, as in pynwb's ``read_nwb(path, file)``; or the
             arguments of the class, from ``mode`` on.
-        only : str or list of str, optional
-            The part to read, as in `read`; the whole file by default.
+        only, skip : str, class, or list of those, optional
+            What to read and what to leave out, as in `read`; the whole file by default.
+        errors : {"raise", "skip"}, default "raise"
+            As in `read`. ``"skip"`` also passes over a cached extension that cannot be loaded.
         **kwargs
             Arguments of the class, such as ``file`` or ``storage_options``.
 
@@ -370,9 +400,13 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
                 f"read_nwb only reads, and mode {mode!r} would create or overwrite the file; "
                 "use FastNWBHDF5IO(path, mode) to write"
             )
-        io = FastNWBHDF5IO(path, *args, **kwargs)
+        if errors == "skip" and mode == "r":
+            given = arguments_by_name(FastNWBHDF5IO.__init__, (path, *args), kwargs)
+            io = choosing.open_without_faulty_extensions(FastNWBHDF5IO, **given)
+        else:
+            io = FastNWBHDF5IO(path, *args, **kwargs)
         try:
-            return io.read(only=only)
+            return io.read(only=only, skip=skip, errors=errors)
         except BaseException:
             if kwargs.get("file") is None:
                 io.close()

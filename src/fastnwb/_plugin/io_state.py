@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import h5py
 from hdmf.build import GroupBuilder
 
+from fastnwb._opening.choice import Choice
+from fastnwb._opening.pruning import Pruning
 from fastnwb._opening.type_maps import Schema
 from fastnwb._remote.remote_file import RemoteFile
 from fastnwb._zarr.zarr_reader import ZarrReader
@@ -18,13 +20,29 @@ class IOState:
     remote: RemoteFile | None = None
     # The shared schema that the IO's type map came from, between `__init__` and the first `read`.
     schema: Schema | None = None
-    # The sorted entries of `read(only=...)`, or None for the whole file.
-    only: list[str] | None = None
+    # What `read` was asked for, and what has been taken out of the builders since.
+    choice: Choice = field(default_factory=Choice)
+    pruning: Pruning | None = None
+    # The cached extensions that were passed over, by path, with the causes.
+    unloaded: dict[str, str] = field(default_factory=dict)
+    # Whether anything is left out by its own fault, and whether the user has been told what.
+    has_faults: bool = False
+    has_warned: bool = False
     # The builders, once their datasets are adopted, and the HDF5 file that they were read from.
     root: GroupBuilder | None = None
     file: h5py.File | None = None
     # The readers of a store's adopted arrays. They are released when the IO is closed.
     zarr_readers: list[ZarrReader] = field(default_factory=list)
+
+    @property
+    def part(self) -> str | None:
+        """The arguments with which only a part was read, or None for the whole file."""
+        return ", ".join(self.choice.arguments() + ["errors='skip'"] * self.has_faults) or None
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The paths that are left out though the user did not name them, with the causes."""
+        return self.unloaded | (self.pruning.causes if self.pruning else {})
 
 
 def state_of(io: object, *, attach: bool = True) -> IOState:

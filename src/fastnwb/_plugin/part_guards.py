@@ -1,7 +1,8 @@
 """Patches that keep a part of a file from passing for the whole, and that say who takes ``only``.
 
-A part is what ``FastNWBHDF5IO.read(only=...)`` returns. It cannot be exported, and its repr says
-what it is. Under ``enable()``, pynwb's own calls refuse ``only`` and name the call that takes it.
+A part is what ``FastNWBHDF5IO.read`` returns if it leaves anything out. It cannot be exported, and
+its repr says what it is. Under ``enable()``, pynwb's own calls refuse ``only``, ``skip`` and
+``errors``, and name the call that takes them.
 """
 
 import html
@@ -15,22 +16,25 @@ from fastnwb._plugin.io_state import state_of
 from fastnwb._tables.originals import Method, P, R
 from fastnwb._urls import redact
 
-# An entry for docval that no value satisfies, so that its complaint tells where to turn.
-_REFUSED_ONLY = {
-    "name": "only",
-    "type": "none here; for a part, call fastnwb.FastNWBHDF5IO.read_nwb(path, only=...)",
-    "doc": "an argument of fastnwb's FastNWBHDF5IO.read_nwb",
-    "default": None,
-}
+# Entries for docval that no value satisfies, so that its complaint tells where to turn.
+_REFUSED = [
+    {
+        "name": name,
+        "type": f"none here; for a part, call fastnwb.FastNWBHDF5IO.read_nwb(path, {name}=...)",
+        "doc": "an argument of fastnwb's FastNWBHDF5IO.read_nwb",
+        "default": None,
+    }
+    for name in ("only", "skip", "errors")
+]
 # The attribute in which the copy of a part keeps its notice.
 _COPIED_NOTICE = "_fastnwb_notice"
 
 
 def refuse_only(arguments: Mapping[str, object]) -> None:
-    if "only" in arguments:
+    for name in (entry["name"] for entry in _REFUSED if entry["name"] in arguments):
         raise TypeError(
-            "unrecognized argument: 'only'. enable() adds no arguments to pynwb's calls; for a "
-            "part of a file, use fastnwb.FastNWBHDF5IO(path).read(only=...)"
+            f"unrecognized argument: '{name}'. enable() adds no arguments to pynwb's calls; for a "
+            f"part of a file, use fastnwb.FastNWBHDF5IO(path).read({name}=...)"
         )
 
 
@@ -46,18 +50,18 @@ def explain_only_in_read_nwb(enabled: bool) -> None:
     """
     description = getattr(getattr(pynwb, "read_nwb", None), "__docval__", {})
     if arguments := description.get("args"):
-        others = [argument for argument in arguments if argument is not _REFUSED_ONLY]
-        arguments[:] = [*others, _REFUSED_ONLY] if enabled else others
+        others = [argument for argument in arguments if argument not in _REFUSED]
+        arguments[:] = others + _REFUSED if enabled else others
 
 
 def hdmfio_export(
     original: Method[HDMFIO, P, R], io: HDMFIO, /, *args: P.args, **kwargs: P.kwargs
 ) -> R:
     """Refuse to export a part."""
-    only = state_of(args[0] if args else kwargs.get("src_io"), attach=False).only
-    if only is not None:
+    part = state_of(args[0] if args else kwargs.get("src_io"), attach=False).part
+    if part is not None:
         raise ValueError(
-            f"cannot export a file of which only {only} was read, since the rest would be lost; "
+            f"cannot export a file that was read with {part}, since the rest would be lost; "
             "open it again, and read all of it"
         )
     return original(io, *args, **kwargs)
@@ -91,7 +95,7 @@ def nwbfile_copy(
 def _notice(nwb: NWBFile) -> str | None:
     """Return the line that heads the repr of a part, or None for a whole file."""
     io = getattr(nwb, "read_io", None)
-    only = state_of(io, attach=False).only
-    if io is None or only is None:
+    part = state_of(io, attach=False).part
+    if io is None or part is None:
         return getattr(nwb, _COPIED_NOTICE, None)
-    return f"A part of {redact(str(io.source))}, read with only={only}"
+    return f"A part of {redact(str(io.source))}, read with {part}"

@@ -11,7 +11,7 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 
-from fastnwb._opening.parts import paths_of
+from fastnwb._opening.choice import paths_of
 from fastnwb._selection.axes import Indices
 from fastnwb._surveys.fields import FIELD_PATTERNS, FIELDS
 from fastnwb._surveys.listing import Files, list_files

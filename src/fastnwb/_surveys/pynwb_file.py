@@ -36,15 +36,20 @@ class PynwbFile:
 
     def table(self, path: str) -> "PynwbTable | None":
         """The table at an absolute path, or None if no table is there."""
-        group = self._manager.get_builder(self._nwb)
-        for name in filter(None, path.split("/")):
-            group = group.links[name].builder if name in group.links else group.groups.get(name)
-            if not isinstance(group, GroupBuilder):
-                return None
-        if self._manager.get_builder_dt(group) is None:
+        return build_table(self._manager, self._manager.get_builder(self._nwb), path)
+
+
+def build_table(manager: BuildManager, root: GroupBuilder, path: str) -> "PynwbTable | None":
+    """The table at an absolute path, or None. Only it and what it refers to are constructed."""
+    group = root
+    for name in filter(None, path.split("/")):
+        group = group.links[name].builder if name in group.links else group.groups.get(name)
+        if not isinstance(group, GroupBuilder):
             return None
-        table = self._manager.construct(group)
-        return PynwbTable(table, self._manager) if isinstance(table, DynamicTable) else None
+    if manager.get_builder_dt(group) is None:
+        return None
+    table = manager.construct(group)
+    return PynwbTable(table, manager) if isinstance(table, DynamicTable) else None
 
 
 class PynwbTable:

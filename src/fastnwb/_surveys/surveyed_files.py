@@ -1,13 +1,16 @@
 """Open an HDF5 file or a Zarr store for a survey, and choose whether pynwb has to read it."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import TypeAlias
 
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
+from fastnwb._opening.choice import Choice
 from fastnwb._opening.parts import METADATA_PATTERNS
+from fastnwb._plugin.choosing import choosing, open_without_faulty_extensions
+from fastnwb._plugin.hdf5_opening import constructing
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.url_opening import is_nwb
@@ -15,7 +18,7 @@ from fastnwb._reopening.read_only import ReadOnlyFile, open_store, read_fast
 from fastnwb._surveys.fields import FieldReader
 from fastnwb._surveys.hdf5_objects import HDF5Objects, NeedsPynwb, NeedsWholeFile
 from fastnwb._surveys.hdf5_table import HDF5Table
-from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable
+from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable, build_table
 from fastnwb._zarr.detection import NO_HDF5_FILE_ERRORS, has_remote_store, is_store
 
 # The two classes of each pair have the same methods, which the pynwb one documents.
@@ -77,7 +80,7 @@ class HDF5File:
         group = self._objects.group(self._objects.root, path)
         if group is None:
             return None
-        pynwb_table = cache(lambda: self._build([path]).table(path))
+        pynwb_table = cache(lambda: self._build_table(path))
         try:
             return HDF5Table(self._objects, group, path, pynwb_table)
         except NeedsWholeFile:
@@ -88,10 +91,22 @@ class HDF5File:
 
     def _build(self, only: list[str] | None) -> PynwbFile:
         """Have pynwb build the file, with ``only`` as `FastNWBHDF5IO.read` takes it."""
+        io = self._open(FastNWBHDF5IO)
+        return PynwbFile(io, io.read(only=only))
+
+    def _build_table(self, path: str) -> PynwbTable | None:
+        """Have pynwb build one table and what it refers to, whatever is wrong with the rest."""
+        io = self._open(partial(open_without_faulty_extensions, FastNWBHDF5IO))
+        with choosing(io, Choice(only=(path,), metadata=False)):
+            root = io.read_builder()
+        with constructing(io):
+            return build_table(io.manager, root, path)
+
+    def _open(self, open_io: Callable[..., FastNWBHDF5IO]) -> FastNWBHDF5IO:
         file = self._file
         if file.remote is not None:
             prefetch_objects(file.remote, METADATA_PATTERNS)
-        io = FastNWBHDF5IO(file=file.file)
+        io = open_io(file=file.file)
         state_of(io).remote = file.remote
         file.closers.append(io.close)
-        return PynwbFile(io, io.read(only=only))
+        return io

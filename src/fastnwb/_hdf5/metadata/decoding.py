@@ -4,7 +4,7 @@ No datatype or dataspace is parsed here. HDF5 is asked about each distinct descr
 time that it occurs, and the answer is remembered. So HDF5 also gets to see each damaged one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from math import prod
 from struct import Struct
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
@@ -99,14 +99,22 @@ class MetadataReader:
         except Unsupported:
             return None
 
-    def attributes(self, header: ObjectHeader | None, opened: Opener) -> dict[str, object]:
-        """Read attributes as h5py gives and orders them, but a reference may be an `Address`."""
+    def attributes(
+        self, header: ObjectHeader | None, opened: Opener, among: Collection[str] | None = None
+    ) -> dict[str, object]:
+        """Read attributes as h5py gives and orders them, but a reference may be an `Address`.
+
+        With ``among``, only the attributes of those names are read.
+        """
         try:
             if header is not None and self._heaps is not None:
-                return _decode_attributes(header, opened, self._heaps)
+                return _decode_attributes(header, opened, self._heaps, among)
         except Unsupported:
             pass
-        return dict(high_level(opened()).attrs.items())
+        stored = high_level(opened()).attrs
+        if among is None:
+            return dict(stored.items())
+        return {name: stored[name] for name in stored if name in among}
 
     def describe(self, dataset: h5d.DatasetID, header: ObjectHeader | None) -> DatasetDescription:
         """Describe a dataset. HDF5 is asked only if no dataset like it has been seen."""
@@ -170,7 +178,7 @@ class _StringHeaps:
 
 
 def _decode_attributes(
-    header: ObjectHeader, opened: Opener, heaps: _StringHeaps
+    header: ObjectHeader, opened: Opener, heaps: _StringHeaps, among: Collection[str] | None
 ) -> dict[str, object]:
     values: dict[str, object] = {}
     for description, data in header.attributes:
@@ -178,6 +186,8 @@ def _decode_attributes(
         name, form, dtype, shape, nbytes = known if known else _learn(opened(), description, header)
         if len(data) < nbytes or name in values:
             raise Unsupported
+        if among is not None and name not in among:
+            continue
         if form == "strings" and not shape:
             values[name] = heaps.string_at(data, 0).decode("utf-8", "surrogateescape")
         elif form == "strings":

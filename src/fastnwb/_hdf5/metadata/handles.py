@@ -41,6 +41,21 @@ def links_of(group: h5g.GroupID, among: Iterable[bytes] | None = None) -> list[L
     return [link for _, link in found]
 
 
+def links_below(group: h5g.GroupID, path: bytes = b".") -> list[Link]:
+    """List all the links below the group at a path, each named by its path from there.
+
+    HDF5 goes depth first, in the order of the names. It follows only hard links, and enters each
+    group once, so a cycle does no harm.
+    """
+    found: list[Link] = []
+
+    def note(name: bytes, info: h5l.LinkInfo) -> None:
+        found.append(Link(name, info.u if info.type == h5l.TYPE_HARD else None))
+
+    group.links.visit(note, info=True, obj_name=path)
+    return found
+
+
 def high_level(handle: ObjectID) -> h5py.HLObject:
     if isinstance(handle, h5d.DatasetID):
         return h5py.Dataset(handle)
@@ -74,14 +89,12 @@ class ObjectPaths:
         return self.known.get(address)
 
     def _search(self, group: bytes) -> None:
-        def note(name: bytes, info: h5l.LinkInfo) -> None:
-            if info.type == h5l.TYPE_HARD:
-                self.known.setdefault(info.u, b"%s/%s" % (group.rstrip(b"/"), name))
-
         if group == b"/":
             self._before_search()
         if group == b"/" or self._root.links.get_info(group).type == h5l.TYPE_HARD:
-            self._root.links.visit(note, info=True, obj_name=group)
+            for name, address in links_below(self._root, group):
+                if address is not None:
+                    self.known.setdefault(address, b"%s/%s" % (group.rstrip(b"/"), name))
 
     def of(self, handle: ObjectID) -> bytes:
         """The path that HDF5 gives for an object. If there are several, HDF5 has to choose."""

@@ -1,0 +1,172 @@
+"""What ``only=``, ``skip=`` and ``errors=`` ask for, and the paths that their entries stand for."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from h5py import h5g, h5l, h5o
+
+from fastnwb._errors import close_paths
+from fastnwb._hdf5.metadata.handles import ObjectID, links_below, links_of
+from fastnwb._opening.cached_schema import USUAL_PATH
+from fastnwb._opening.stored_types import StoredTypes, try_open
+
+# A path, a short name or a pattern; or a class.
+Entry: TypeAlias = str | type
+Entries: TypeAlias = Entry | Iterable[Entry]
+Errors: TypeAlias = Literal["raise", "skip"]
+
+# The entries that are taken in place of a path.
+SHORT_NAMES = {
+    "trials": "intervals/trials",
+    "epochs": "intervals/epochs",
+    "electrodes": "general/extracellular_ephys/electrodes",
+}
+# An error lists this many entries of a group, which is enough to recognise a slip by.
+MAX_LISTED_NAMES = 30
+
+
+def paths_of(entries: Iterable[str]) -> list[str]:
+    """The absolute paths that paths and short names stand for."""
+    names = (SHORT_NAMES.get(entry, entry).split("/") for entry in entries)
+    return ["/" + "/".join(filter(None, path)) for path in names]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The objects of a file that a read is to give. ``only`` is None for all of them.
+
+    A choice without ``metadata`` leaves out the session's fields, and so gives no ``NWBFile``.
+    """
+
+    only: tuple[Entry, ...] | None = None
+    skip: tuple[Entry, ...] = ()
+    metadata: bool = True
+
+    @classmethod
+    def of(cls, only: Entries | None, skip: Entries | None) -> "Choice":
+        """Check the arguments of a user's call."""
+        return cls(None if only is None else _sorted(only, "only"), _sorted(skip or (), "skip"))
+
+    def __bool__(self) -> bool:
+        return self.only is not None or bool(self.skip)
+
+    def arguments(self) -> list[str]:
+        """The choice as it would be written in a call, for a message."""
+        given = {"only": self.only, "skip": self.skip or None}
+        return [
+            f"{name}=[{', '.join(map(_spelling, entries))}]"
+            for name, entries in given.items()
+            if entries is not None
+        ]
+
+
+def _spelling(entry: Entry) -> str:
+    return repr(entry) if isinstance(entry, str) else entry.__name__
+
+
+def _sorted(given: Entries, argument: str) -> tuple[Entry, ...]:
+    entries = [given] if isinstance(given, (str, type)) else list(given)
+    if not all(isinstance(entry, str) or _type_name(entry) for entry in entries):
+        raise TypeError(
+            f"{argument} must be a list of paths in the file, patterns, or classes of the schema's "
+            f"types such as pynwb.TimeSeries, not {given!r}"
+        )
+    distinct = {entry.strip("/") if isinstance(entry, str) else entry for entry in entries}
+    return tuple(sorted(distinct, key=_spelling))
+
+
+def _type_name(entry: object) -> str | None:
+    """The type that a class is registered for. A type that it only inherits does not count."""
+    own = vars(entry) if isinstance(entry, type) else {}
+    names = (own.get(key) for key in ("neurodata_type", "data_type"))
+    return next((name for name in names if isinstance(name, str)), None)
+
+
+class EntryFinder:
+    """Finds the absolute paths of what entries name in one file.
+
+    A plain path is only looked up. For a pattern, a class or a slip the whole file is listed, after
+    a call of ``before_listing``.
+    """
+
+    def __init__(self, types: StoredTypes, before_listing: Callable[[], None]) -> None:
+        self._types, self._root, self._before_listing = types, types.metadata.root, before_listing
+
+    def paths(self, entries: Iterable[Entry]) -> list[str]:
+        """Raises a KeyError for an entry that matches nothing."""
+        return [path for entry in entries for path in self._matches(entry)]
+
+    def _matches(self, entry: Entry) -> list[str]:
+        if isinstance(entry, str):
+            is_at_root = entry in SHORT_NAMES and self._root.links.exists(entry.encode())
+            (path,) = [f"/{entry}"] if is_at_root else paths_of([entry])
+            walked, last = self._walk(path)
+            found = [path] if walked == path else self._matching(entry)
+            if not found:
+                raise KeyError(self._not_found(path, walked, last))
+        else:
+            found = list(self._of_type(_type_name(entry)))
+            if not found:
+                names = sorted({self._types.hierarchy(handle)[0] for _, handle in self._typed()})
+                raise KeyError(f"the file has no {entry.__name__}; its types are: {_listed(names)}")
+        return found
+
+    def _walk(self, path: str) -> tuple[str, ObjectID | None]:
+        """Follow a path as far as it exists. The handle there is None for a broken link."""
+        here: ObjectID | None = self._root
+        walked = ""
+        for name in filter(None, path.split("/")):
+            if not isinstance(here, h5g.GroupID) or name in (".", ".."):
+                break
+            if not here.links.exists(name.encode()):
+                break
+            here = try_open(here, name.encode())
+            walked += f"/{name}"
+        return walked or "/", here
+
+    @cached_property
+    def _all_paths(self) -> list[str]:
+        """Every path outside the cached schema, without its first slash."""
+        self._before_listing()
+        paths = (link.name.decode(errors="replace") for link in links_below(self._root))
+        return [path for path in paths if not f"/{path}/".startswith(f"{USUAL_PATH}/")]
+
+    def _matching(self, pattern: str) -> list[str]:
+        """The objects that match. Columns and fields count only if nothing else does."""
+        found = [path for path in self._all_paths if fnmatchcase(path, pattern)]
+        return [f"/{path}" for path in list(filter(self._is_object, found)) or found]
+
+    def _is_object(self, path: str) -> bool:
+        handle = try_open(self._root, path.encode())
+        if isinstance(handle, h5g.GroupID):
+            return True
+        parent = h5o.open(self._root, path.rpartition("/")[0].encode() or b"/")
+        return bool(self._types.hierarchy(handle)) and not self._types.is_table(parent)
+
+    def _typed(self) -> Iterator[tuple[str, ObjectID]]:
+        """The objects of known types, where they are stored or linked in from another file."""
+        for path in self._all_paths:
+            name = path.encode()
+            handle = try_open(self._root, name)
+            is_stored = handle is not None and self._root.links.get_info(name).type != h5l.TYPE_SOFT
+            if is_stored and self._types.hierarchy(handle):
+                yield f"/{path}", handle
+
+    def _of_type(self, name: str | None) -> Iterator[str]:
+        return (path for path, handle in self._typed() if name in self._types.hierarchy(handle))
+
+    def _not_found(self, path: str, walked: str, last: ObjectID | None) -> str:
+        """The message for a path that leads only as far as ``walked``, whose handle is ``last``."""
+        links = links_of(last) if isinstance(last, h5g.GroupID) else []
+        names = sorted(link.name.decode(errors="replace") for link in links)
+        close = close_paths(path.lstrip("/").replace("*", ""), self._all_paths)
+        hint = f"; these come close: {', '.join(close)}" if close else ""
+        return f"the file has no '{path.lstrip('/')}'{hint}; '{walked}' holds: {_listed(names)}"
+
+
+def _listed(names: list[str]) -> str:
+    more = f", and {len(names) - MAX_LISTED_NAMES} more" if len(names) > MAX_LISTED_NAMES else ""
+    return ", ".join(names[:MAX_LISTED_NAMES]) + more if names else "nothing"

@@ -1,0 +1,200 @@
+"""Take objects out of a file's builders, together with all that cannot do without them.
+
+For example, to leave out the electrodes table:
+
+    /general/extracellular_ephys/electrodes    goes
+    /acquisition/lfp/electrodes                goes, as it refers to that table
+    /acquisition/lfp                           goes, as the schema requires that dataset
+    /units/electrodes, and its index           go, but the table stays without that column
+"""
+
+import posixpath
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Any, TypeAlias
+
+import h5py
+import numpy as np
+from hdmf.build import BuildManager, DatasetBuilder, GroupBuilder, ReferenceBuilder
+from hdmf.query import HDMFDataset
+from hdmf.spec import DatasetSpec, GroupSpec
+
+from fastnwb._hdf5.dataset_references import referred_addresses
+
+Node: TypeAlias = GroupBuilder | DatasetBuilder
+
+# The attributes of a table that list its columns, and the categories of an aligned one.
+LISTS_OF_COLUMNS = ("colnames", "categories")
+# The endings of the datasets that belong to the column whose name they extend.
+PARTS_OF_COLUMN = re.compile(r"(_index|_elements)$")
+
+
+class Pruning:
+    """Removes builders by their absolute paths, and keeps an account of what went.
+
+    ``causes`` has the reason for each path that went without the user naming it. ``shortened`` has
+    the ids of the builders that lost a member. ``path_at`` gives the path at an address.
+    """
+
+    def __init__(
+        self, root: GroupBuilder, manager: BuildManager, path_at: Callable[[int], bytes | None]
+    ) -> None:
+        self._root, self._manager, self._path_at = root, manager, path_at
+        self.causes: dict[str, str] = {}
+        self.shortened: set[int] = set()
+        self._gone: set[str] = set()
+
+    def leave_out(self, causes: Mapping[str, str | None]) -> None:
+        """Remove what is at these paths, and all that needs it. The user named those without cause.
+
+        A path need not have a builder. Raises a ValueError if the file itself needs one of them.
+        """
+        pending = deque(causes.items())
+        dependents = self._dependents if pending else {}  # found while all is still there
+        while pending:
+            path, cause = pending.popleft()
+            if not self._is_gone(path):
+                self._gone.add(path)
+                if cause is not None:
+                    self.causes[path] = cause
+                pending += self._remove(path, is_named=cause is None)
+                pending += ((other, f"it needs {_shown(path)}") for other in dependents[path])
+
+    def paths_of(self, builder: Node) -> list[str]:
+        """Where a builder is stored. For one of another file, those are the links to it."""
+        path = self._path(builder)
+        return [path] if builder.source == self._root.source else self._dependents[path]
+
+    def _path(self, builder: Node) -> str:
+        """A builder's absolute path, or for one of another file a name that is no path."""
+        if builder.source != self._root.source:
+            return str(id(builder))
+        return "/" if builder is self._root else posixpath.join(builder.location, builder.name)
+
+    def _is_gone(self, path: str) -> bool:
+        return not self._gone.isdisjoint(_with_parents(path))
+
+    @cached_property
+    def _dependents(self) -> defaultdict[str, list[str]]:
+        """For each path, the paths of whatever links or refers to it, or to something below it."""
+        dependents: defaultdict[str, list[str]] = defaultdict(list)
+        for path, target in self._needs(self._root, "/"):
+            for needed in _with_parents(target):
+                dependents[needed].append(path)
+        return dependents
+
+    def _needs(self, builder: Node, path: str) -> Iterator[tuple[str, str]]:
+        """Each link and reference in or below a builder, as its path and that of its target."""
+        targets: list[Any] = [*builder.attributes.values(), dict.get(builder, "data")]
+        for target in (t.builder if type(t) is ReferenceBuilder else t for t in targets):
+            if type(target) in (GroupBuilder, DatasetBuilder):
+                yield path, self._path(target)
+            elif type(builder) is DatasetBuilder and isinstance(target, HDMFDataset):
+                yield from ((path, found) for found in self._referred_paths(target.dataset))
+        if isinstance(builder, GroupBuilder):
+            for name, link in builder.links.items():
+                yield posixpath.join(path, name), self._path(link.builder)
+            for name, member in (*builder.groups.items(), *builder.datasets.items()):
+                inner = posixpath.join(path, name)
+                if self._path(member) == inner:
+                    yield from self._needs(member, inner)
+                else:  # a further hard link
+                    yield inner, self._path(member)
+
+    def _referred_paths(self, dataset: h5py.Dataset) -> Iterator[str]:
+        paths = map(self._path_at, referred_addresses(dataset.id))
+        return (path.decode() for path in paths if path)
+
+    def _remove(self, path: str, is_named: bool) -> Iterator[tuple[str, str]]:
+        """Take one entry out of its group, and list what has to go with it, with the reasons."""
+        *names, name = PurePosixPath(path).parts[1:] or ("",)
+        groups = [self._root]
+        for step in names:
+            if step not in groups[-1].groups:
+                # The group was not read, or is behind a link and so is stored under another path.
+                if step in groups[-1].links:
+                    yield self._behind_link(groups[-1], path, len(groups))
+                return
+            groups.append(groups[-1].groups[step])
+        group = groups[-1]
+        _take_out(group, name)
+        # The owner is the object with a type to which the entry belongs.
+        depth = max(n for n, g in enumerate(groups) if not n or self._manager.get_builder_dt(g))
+        owner, owner_path = groups[depth], "/" + "/".join(names[:depth])
+        self.shortened.add(id(owner))
+        spec = self._spec_of(owner, [*names[depth:], name])
+        is_untyped = getattr(spec, "data_type", "") is None
+        # pynwb does without the groups that only hold objects, such as /acquisition.
+        is_required = spec and spec.required and not (is_untyped and isinstance(spec, GroupSpec))
+        # Without the link to its timestamps, say, it would build a series that has no times.
+        is_field = is_untyped and isinstance(spec, DatasetSpec) and owner is not self._root
+        if not name or is_required or (is_field and not is_named):
+            if owner is self._root:
+                cause = f" ({self.causes[path]})" if path in self.causes else ""
+                raise ValueError(f"the file cannot do without '{_shown(path)}'{cause}")
+            yield owner_path, f"it needs {_shown(path)}"
+        elif group is owner and "colnames" in group.attributes:
+            for other in _drop_column(group, name):
+                yield posixpath.join(owner_path, other), f"it belongs with {_shown(path)}"
+
+    def _behind_link(self, group: GroupBuilder, path: str, depth: int) -> tuple[str, str]:
+        """What goes in place of a path that leads through a link, which is its part ``depth``."""
+        parts = PurePosixPath(path).parts
+        target = self._path(group.links[parts[depth]].builder)
+        if not target.startswith("/"):  # nothing is taken out of another file
+            return posixpath.join(*parts[: depth + 1]), f"it needs {_shown(path)}"
+        return posixpath.join(target, *parts[depth + 1 :]), f"it is {_shown(path)}"
+
+    def _spec_of(self, owner: GroupBuilder, names: list[str]) -> Any:
+        """The spec of the entry that these names lead to from an object, if the schema names it."""
+        kind = self._manager.get_builder_ns(owner), self._manager.get_builder_dt(owner)
+        try:
+            spec = self._manager.namespace_catalog.get_spec(*kind)
+        except (KeyError, TypeError, ValueError):  # an unknown type, which fails by itself
+            return None
+        for name in names:
+            inner = (getattr(spec, members, ()) for members in ("groups", "datasets", "links"))
+            spec = next((s for specs in inner for s in specs if s.name == name), None)
+        return spec
+
+
+def _with_parents(path: str) -> Iterator[str]:
+    """The path, and those of the groups above it but the root."""
+    while path not in ("/", ""):
+        yield path
+        path = path.rpartition("/")[0]
+
+
+def _shown(path: str) -> str:
+    return path.lstrip("/") or "/"
+
+
+def _take_out(group: GroupBuilder, name: str) -> None:
+    for members in (group.groups, group.datasets, group.links):
+        if name in members:
+            del members[name], group.obj_type[name]
+
+
+def _drop_column(table: GroupBuilder, name: str) -> list[str]:
+    """Strike the column that a dataset belongs to from a table, and list its other datasets."""
+    listed = {key: np.ravel(table.attributes.get(key, [])) for key in LISTS_OF_COLUMNS}
+    columns = {_text(column) for names in listed.values() for column in names}
+
+    def column_of(name: str) -> str:
+        while name not in columns and PARTS_OF_COLUMN.search(name):
+            name = PARTS_OF_COLUMN.sub("", name)
+        return name
+
+    column = column_of(name)
+    others = [other for other in (*table.datasets, *table.links) if column_of(other) == column]
+    for key, names in listed.items():
+        if column in map(_text, names):
+            table.attributes[key] = names[[_text(other) != column for other in names]]
+    return others
+
+
+def _text(name: object) -> str:
+    return name.decode() if isinstance(name, bytes) else str(name)

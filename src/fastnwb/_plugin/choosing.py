@@ -1,0 +1,132 @@
+"""Reads what ``only=``, ``skip=`` and ``errors=`` choose, and says what else had to be left out."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+import h5py
+from hdmf.backends.hdf5 import HDF5IO
+
+from fastnwb._hdf5.file_info import is_hdf5
+from fastnwb._opening.cached_schema import USUAL_PATH
+from fastnwb._opening.choice import Choice, Errors
+from fastnwb._opening.faults import (
+    cause_in_a_line,
+    failing_builders,
+    is_fault_of_medium,
+    load_what_loads,
+)
+from fastnwb._opening.hdmf_private import file_of
+from fastnwb._plugin import hdf5_opening, url_opening
+from fastnwb._plugin.building import building
+from fastnwb._plugin.io_state import state_of
+from fastnwb._urls import redact
+
+T = TypeVar("T")
+IO = TypeVar("IO", bound=HDF5IO)
+
+
+def check_errors(errors: object) -> None:
+    if errors not in ("raise", "skip"):
+        raise ValueError(f"errors must be 'raise' or 'skip', not {errors!r}")
+
+
+def read_chosen(io: HDF5IO, choice: Choice, errors: Errors, read: Callable[[], T]) -> T:
+    """Call ``read``, which is stock's way to read the IO, so that it gives what was chosen."""
+    state = state_of(io)
+    with choosing(io, choice, errors):
+        try:
+            result = read()
+        except Exception as error:
+            may_help = errors == "skip" or choice.skip
+            if state.root is None or not may_help or is_fault_of_medium(error):
+                raise
+            with url_opening.reporting_faults(io), building():
+                _leave_out_failing(io, errors)
+            result = read()
+    if state.left_out and not state.has_warned:
+        state.has_warned = True
+        lines = (f"{path[1:]}: {cause}" for path, cause in sorted(state.left_out.items()))
+        heading = f"these are {'also ' * bool(choice.skip)}left out of {redact(str(io.source))}:"
+        warnings.warn("\n  ".join([heading, *lines]), stacklevel=4)
+    return result
+
+
+@contextmanager
+def choosing(io: HDF5IO, choice: Choice, errors: Errors = "raise") -> Iterator[None]:
+    """Have the reads within the block give what was chosen.
+
+    An IO has one set of containers, so it keeps to one choice once it has the builders for it.
+    """
+    check_errors(errors)
+    state = state_of(io)
+    file = file_of(io)
+    lacks_faulty = errors == "raise" and state.has_faults
+    if state.root is not None and (choice != state.choice or lacks_faulty):
+        raise ValueError(
+            f"this IO has already read {state.part or 'the whole file'}; "
+            "open the file again for another part"
+        )
+    if (choice or errors == "skip") and file:
+        asked = ", ".join(choice.arguments()) or "errors='skip'"
+        if io.mode != "r" or (is_hdf5(file) and file.mode != "r"):
+            raise ValueError(f"{asked} needs mode 'r', since writing a part would lose the rest")
+        if not hdf5_opening.can_adopt(file):
+            raise ValueError(
+                f"{asked} needs a file that fastnwb reads, and this one is left to stock"
+            )
+        state.choice = choice
+    try:
+        with hdf5_opening.reading_part(io, skips_faults=errors == "skip"):
+            yield
+    finally:
+        if state.root is None:
+            state.choice = Choice()
+
+
+def _leave_out_failing(io: HDF5IO, errors: Errors) -> None:
+    """Remove builders until the rest can be constructed, or raise the error that prevents that.
+
+    A round finds all that fail by themselves. The next finds those that cannot do without them,
+    so there are no more rounds than objects are nested deep.
+    """
+    state = state_of(io)
+    root, pruning = state.root, state.pruning
+    assert root is not None
+    assert pruning is not None
+    while failing := list(failing_builders(root, io.manager)):
+        causes: dict[str, str] = {}
+        for builder, error in failing:
+            is_shortened = id(builder) in pruning.shortened
+            if builder is root or not (is_shortened or errors == "skip"):
+                raise error from error.__cause__
+            state.has_faults |= not is_shortened
+            causes |= dict.fromkeys(pruning.paths_of(builder), cause_in_a_line(error))
+        known = len(pruning.causes)
+        pruning.leave_out(causes)
+        if len(pruning.causes) == known:
+            raise failing[0][1]
+
+
+def open_without_faulty_extensions(kind: type[IO], **arguments: Any) -> IO:
+    """Open an NWB file, and pass over each cached extension that cannot be loaded."""
+    try:
+        return kind(**arguments)
+    except Exception as error:
+        if is_fault_of_medium(error):
+            raise
+        io = kind(**arguments | {"load_namespaces": False})
+        state = state_of(io)
+        try:
+            with url_opening.reporting_faults(io), building():
+                causes = load_what_loads(io.manager.type_map, cast(h5py.File, file_of(io)))
+            if not causes:
+                raise
+        except BaseException:
+            if arguments.get("file") is None:
+                io.close()
+            raise
+    state.unloaded = {f"{USUAL_PATH}/{name}": cause for name, cause in causes.items()}
+    state.has_faults = True
+    return io

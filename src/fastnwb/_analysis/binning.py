@@ -6,12 +6,10 @@ from itertools import islice, pairwise
 from typing import TypeAlias
 
 import numpy as np
-from hdmf.common import DynamicTable, VectorIndex
 
 from fastnwb._analysis.inputs import PositionKey, Seconds, as_seconds, dtype_holding
 from fastnwb._analysis.order import OrderCheck, first_fault, is_in_order
-from fastnwb._analysis.ragged import take_ragged
-from fastnwb._analysis.spikes import SpikeTrains
+from fastnwb._analysis.spikes import SpikeTrains, UnitsTable
 from fastnwb._arrays.memory import check_fits
 from fastnwb._selection.axes import Array, Indices, expand_runs, requested_indices
 from fastnwb._settings import settings
@@ -27,7 +25,7 @@ UnitSpikes: TypeAlias = tuple[int, Times, str]
 
 
 def bin_spikes(
-    units: DynamicTable,
+    units: UnitsTable,
     times: Seconds,
     edges: Seconds,
     *,
@@ -38,9 +36,9 @@ def bin_spikes(
 
     Parameters
     ----------
-    units : pynwb.misc.Units
+    units : pynwb.misc.Units or pandas.DataFrame
         A table with a ragged ``spike_times`` column. It may be in memory, or in a file that stock
-        pynwb opened.
+        pynwb opened. Or a frame with such a column, as `read_table` and ``to_dataframe()`` give.
     times : list, array or pandas column of float
         The events, in seconds, in the order wanted. Their bins may overlap.
     edges : list, array or pandas column of float
@@ -62,9 +60,9 @@ def bin_spikes(
     ------
     ValueError
         If ``edges`` are fewer than two, decrease or hold NaN, if ``unobserved`` is given and the
-        table has no ``obs_intervals``, or if ``rows`` is a pandas key that tables refuse (see
-        :doc:`/usage`). Also if the search meets disorder in a train of more spikes than the
-        setting ``max_checked_times`` lets it check.
+        table has no ``obs_intervals``, if a selected row of a frame has no spike times, or if
+        ``rows`` is a pandas key that tables refuse (see :doc:`/usage`). Also if the search meets
+        disorder in a train of more spikes than the setting ``max_checked_times`` lets it check.
     TypeError
         If the table has no ragged ``spike_times`` column, or a time is not a number.
     IndexError
@@ -112,7 +110,7 @@ def bin_spikes(
         dtype = dtype_holding(dtype, unobserved, "unobserved", trains.name)
     shape = (len(trains.spans), len(events), len(edges) - 1)
     check_fits(f"the counts of '{trains.name}'", shape, dtype)
-    observed = [] if unobserved is None else _observed_intervals(units, trains)
+    observed = [] if unobserved is None else _observed_intervals(trains)
     timeless = ~np.isfinite(events)
     if unobserved is None and timeless.any():
         warnings.warn(
@@ -202,14 +200,13 @@ def _search_trains(
         yield unit, train, ""
 
 
-def _observed_intervals(units: DynamicTable, trains: SpikeTrains) -> list[tuple[Times, Times]]:
+def _observed_intervals(trains: SpikeTrains) -> list[tuple[Times, Times]]:
     """Return the starts and the stops of each unit's ``obs_intervals``, joined where they touch."""
-    column = units.get("obs_intervals")
-    if not isinstance(column, VectorIndex):
-        raise ValueError(f"unobserved= needs a column 'obs_intervals', which '{units.name}' lacks")
-    ragged = take_ragged(column, trains.rows)
+    ragged, name = trains.observed_intervals(), trains.table_name
+    if ragged is None:
+        raise ValueError(f"unobserved= needs a column 'obs_intervals', which '{name}' lacks")
     if len(ragged.values) and (ragged.values.shape[1:] != (2,) or len(ragged.offsets) > 1):
-        raise ValueError(f"the 'obs_intervals' of '{units.name}' are not pairs of times")
+        raise ValueError(f"the 'obs_intervals' of '{name}' are not pairs of times")
     pairs = np.asarray(ragged.values, float).reshape(-1, 2)
     return [merge_intervals(*pairs[a:b].T) for a, b in pairwise(ragged.offsets[0].tolist())]
 

@@ -5,12 +5,15 @@ intervals, and a short one is loaded whole and searched in memory.
 """
 
 from itertools import compress, islice, pairwise
+from typing import Any, TypeAlias, cast
 
 import numpy as np
+import pandas as pd
 from hdmf.common import DynamicTable, VectorIndex
 
+from fastnwb._analysis.frame_cells import FRAME_NAME, join_cells, refuse_misleading_for_frame
 from fastnwb._analysis.inputs import PositionKey, Seconds, as_indexable, as_intervals
-from fastnwb._analysis.ragged import level_bounds, select_rows
+from fastnwb._analysis.ragged import Ragged, level_bounds, select_rows, take_ragged
 from fastnwb._arrays.memory import check_bytes_fit, fits_in_memory
 from fastnwb._selection.axes import Array, Indices, expand_runs, offsets_of
 from fastnwb._settings import settings
@@ -20,33 +23,65 @@ from fastnwb._tables.time_search import TimeSearch, ascends, bisect_train, spans
 # The memory that an array takes without its values, together with its entry in a list.
 ARRAY_BYTES = 120
 
+# The units of `read_spikes` and `bin_spikes`.
+UnitsTable: TypeAlias = DynamicTable | pd.DataFrame
+
 
 class SpikeTrains:
     """Where the spike times of the selected units are stored. Making it reads no spike."""
 
-    def __init__(self, units: DynamicTable, rows: PositionKey | None) -> None:
-        column = units.get("spike_times") if hasattr(units, "colnames") else None
-        if not isinstance(column, VectorIndex):
+    def __init__(self, units: UnitsTable, rows: PositionKey | None) -> None:
+        self._units = units
+        self.table_name = (
+            FRAME_NAME if isinstance(units, pd.DataFrame) else getattr(units, "name", "")
+        )
+        self.name = f"{self.table_name}/spike_times"
+        column = _ragged_column(units, "spike_times")
+        if column is None:
             kind = type(units).__name__
             raise TypeError(f"expected a table with a ragged 'spike_times' column, not this {kind}")
-        refuse_misleading(rows, units)
-        self.name = f"{units.name}/spike_times"
-        self.rows = select_rows(rows, len(column))
-        # Where each train is among the spike times of all units, which ``search`` reads.
-        self.spans = spans_of(*level_bounds(column, self.rows))
-        self.search = TimeSearch(as_indexable(column.target.data, column.target.name))
+        if isinstance(column, VectorIndex):
+            refuse_misleading(rows, cast(DynamicTable, units))
+            self.rows = select_rows(rows, len(column))
+            starts, counts = level_bounds(column, self.rows)
+            times = as_indexable(column.target.data, column.target.name)
+        else:
+            refuse_misleading_for_frame(rows, column.index)
+            self.rows = select_rows(rows, len(column))
+            ragged = join_cells(column, self.rows, ())
+            starts, counts = ragged.offsets[0][:-1], np.diff(ragged.offsets[0])
+            times = ragged.values
+        # Where each train is among the spike times that ``search`` reads.
+        self.spans = spans_of(starts, counts)
+        self.search = TimeSearch(times)
+
+    def observed_intervals(self) -> Ragged | None:
+        """Read the ``obs_intervals`` of the selected units. None if there is no such column."""
+        column = _ragged_column(self._units, "obs_intervals")
+        if isinstance(column, VectorIndex):
+            return take_ragged(column, self.rows)
+        return None if column is None else join_cells(column, self.rows, (2,))
+
+
+def _ragged_column(units: UnitsTable, name: str) -> "VectorIndex | pd.Series[Any] | None":
+    """The ragged column of a table, or the column of a frame, if it has one of that name."""
+    if isinstance(units, pd.DataFrame):
+        column = units.get(name)
+        return column if isinstance(column, pd.Series) else None
+    column = units.get(name) if hasattr(units, "colnames") else None
+    return column if isinstance(column, VectorIndex) else None
 
 
 def read_spikes(
-    units: DynamicTable, starts: Seconds, stops: Seconds, *, rows: PositionKey | None = None
+    units: UnitsTable, starts: Seconds, stops: Seconds, *, rows: PositionKey | None = None
 ) -> list[list[Array]]:
     """Read the spike times of each unit in each interval.
 
     Parameters
     ----------
-    units : pynwb.misc.Units
+    units : pynwb.misc.Units or pandas.DataFrame
         A table with a ragged ``spike_times`` column. It may be in memory, or in a file that stock
-        pynwb opened.
+        pynwb opened. Or a frame with such a column, as `read_table` and ``to_dataframe()`` give.
     starts, stops : list, array or pandas column of float
         When each interval starts and stops, in seconds. Both ends are included.
     rows : int, slice, range, sequence, array, pandas.Series or pandas.Index, optional
@@ -63,8 +98,8 @@ def read_spikes(
     TypeError
         If the table has no ragged ``spike_times`` column, or a start or a stop is not a number.
     ValueError
-        If starts and stops differ in length, or if ``rows`` is a pandas key that tables refuse
-        (see :doc:`/usage`).
+        If starts and stops differ in length, if a selected row of a frame has no spike times, or
+        if ``rows`` is a pandas key that tables refuse (see :doc:`/usage`).
     IndexError
         If a row is out of range.
     MemoryError

@@ -91,6 +91,34 @@ def _by_fastnwb(job: str, paths: list[str]) -> pd.DataFrame:
     return fastnwb.read_table(paths, "units", columns=["spike_times"], where="quality == 'good'")
 
 
+def _series_by_stock(paths: list[str]) -> list[tuple[object, ...]]:
+    found = []
+    for path in paths:
+        with NWBHDF5IO(path) as io:
+            for name, series in io.read().acquisition.items():
+                found.append((path, f"acquisition/{name}", series.data.shape, float(series.rate)))
+    return sorted(found)
+
+
+def _series_by_h5py(paths: list[str]) -> list[tuple[object, ...]]:
+    """A visit of all objects, which looks only at their types and the shapes of their data."""
+    found = []
+
+    def note(name: str, item: h5py.HLObject) -> None:
+        if item.attrs.get("neurodata_type") and isinstance(item, h5py.Group) and "data" in item:
+            found.append((name, item["data"].shape))
+
+    for path in paths:
+        with h5py.File(path) as file:
+            file.visititems(note)
+    return found
+
+
+def _series_by_fastnwb(paths: list[str]) -> list[tuple[object, ...]]:
+    series = fastnwb.read_contents(paths).query("type == 'TimeSeries'").reset_index()
+    return sorted(series[["file", "path", "shape", "rate"]].itertuples(index=False, name=None))
+
+
 def _cell(peer: dict[str, Any]) -> str:
     return peer.get("error") or ms(peer["seconds"])
 
@@ -106,6 +134,12 @@ def surveys(options: Options) -> None:
         require_same(label, [stock.result, fast.result])
         cells = ms(stock.seconds), _cell(lazynwb(job, *paths)), ms(raw.seconds), ms(fast.seconds)
         table.row(label, *cells, times(stock.seconds / fast.seconds))
+    readers = (partial(f, paths) for f in (_series_by_stock, _series_by_h5py, _series_by_fastnwb))
+    stock, raw, fast = side_by_side(*(partial(nullcontext, read) for read in readers))
+    label = "the series that they hold"
+    require_same(label, [stock.result, fast.result])
+    cells = ms(stock.seconds), "", ms(raw.seconds), ms(fast.seconds)
+    table.row(label, *cells, times(stock.seconds / fast.seconds))
 
     title = "one table, with the columns that lazynwb gives"
     table = Table(title, "table", "lazynwb ms", "fastnwb ms", "gain")

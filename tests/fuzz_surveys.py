@@ -1,4 +1,4 @@
-"""Differential fuzz of `read_table` and `read_sessions` against stock pynwb.
+"""Differential fuzz of `read_table`, `read_sessions` and `read_contents` against stock pynwb.
 
 Each seed writes a file with h5py, in ways that NWB's writers differ in. Whatever stock makes of it,
 a survey must give too. Where stock refuses it, a survey may read it or raise ``OSError``.
@@ -16,7 +16,7 @@ from pynwb import NWBHDF5IO
 
 import fastnwb
 from fastnwb._surveys.fields import DATE_FIELDS, FIELDS, LIST_FIELDS
-from tests.support import surveys
+from tests.support import contents, surveys
 from tests.support.by_hand import ENCODINGS, TableWriter, empty_file, mark, pick, texts
 from tests.support.long_run import failures_of, long_run
 
@@ -172,6 +172,17 @@ def link_ragged_columns(file, path, rng, rows):
     file[path].attrs["colnames"] = texts(["lick", "poke"], "utf-8")
 
 
+def check_listing(listed, table, has_ids):
+    """The table is there once, under whichever path its links leave it."""
+    [row] = [
+        row
+        for path, row in listed.items()
+        if "columns" in row and path.rpartition("/")[2] not in ("to", "p", "q")
+    ]
+    assert row.get("shape") == (len(table),) or not (has_ids or "shape" in row), (row, len(table))
+    assert row["columns"] == tuple(dict.fromkeys(table.colnames)), (row, table.colnames)
+
+
 def check(seed, folder):
     """Raises if a survey differs from stock. Returns whether stock could read the file."""
     rng, path = np.random.default_rng(seed), folder / f"{seed}.nwb"
@@ -191,6 +202,7 @@ def check(seed, folder):
             move_behind_link(file, "acquisition/t", rng)
     with warnings.catch_warnings(), NWBHDF5IO(path) as io:
         warnings.simplefilter("ignore")
+        listed = contents.listed(path)
         try:
             nwb = io.read()
             table = next(iter(nwb.acquisition.values()))
@@ -205,6 +217,7 @@ def check(seed, folder):
             return False
         surveys.check_session(path, nwb)
         surveys.check_table(path, table, io, "acquisition/t")
+        check_listing(listed, table, has_ids=io.manager.get_builder(table.id) is not None)
     return True
 
 

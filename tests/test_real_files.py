@@ -11,7 +11,7 @@ from pynwb import NWBHDF5IO
 import fastnwb
 from fastnwb._command.check import containers
 from fastnwb._command.main import main
-from tests.support import surveys
+from tests.support import contents, surveys
 from tests.support.checks import assert_same
 from tests.support.opened import containers as described
 from tests.support.opened import outcome
@@ -50,3 +50,17 @@ def test_the_results_are_stocks(file, capsys):
     out = capsys.readouterr().out
     assert "stock cannot" not in out
     assert reads or "no table or series" in out
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_the_contents_are_stocks_objects(file):
+    got = contents.listed(file)
+    try:
+        with NWBHDF5IO(file) as io:
+            io.read()
+    except Exception:
+        assert got
+        return
+    with NWBHDF5IO(file) as io:
+        assert got == contents.of_stock(io)

@@ -29,6 +29,7 @@ from fastnwb._plugin.io import FastHDF5IO, FastNWBHDF5IO
 from fastnwb._plugin.switch import disable, enable, is_enabled
 from fastnwb._reopening import pickling as _pickling
 from fastnwb._settings import configure
+from fastnwb._surveys.contents import read_contents
 from fastnwb._surveys.joined_table import read_table
 from fastnwb._surveys.sessions import read_sessions
 
@@ -50,6 +51,7 @@ __all__ = [
     "explain",
     "is_enabled",
     "read_between",
+    "read_contents",
     "read_ragged",
     "read_sessions",
     "read_spikes",

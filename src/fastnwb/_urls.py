@@ -1,5 +1,6 @@
-"""Recognise URLs, and name them without their secrets."""
+"""Recognise URLs and DANDI's names, and show them without their secrets."""
 
+import os
 import re
 
 # Two letters at least, as one is a Windows drive. "::" chains fsspec file systems.
@@ -11,9 +12,45 @@ _SIGNING = re.compile(
     re.IGNORECASE,
 )
 
+# The endings of the names of NWB files and stores.
+NWB_SUFFIXES = (".nwb", ".nwb.zarr")
+
+_VERSION = r"(?:draft|\d+\.\d+\.\d+)"
+# Such as "DANDI:000003/draft", also within the URL of a service that resolves identifiers.
+DANDI_IDENTIFIER = re.compile(
+    r"(?:https?://(?:identifiers\.org|doi\.org/10\.48324)/)?"
+    r"(?P<instance>(?:ember-)?dandi(?:-[a-z-]+)?|linc(?:-[a-z]+)?)(?::|(?<=/dandi)\.)"
+    rf"(?P<dandiset>\d+)(?:[/@](?P<version>{_VERSION}))?(?P<path>/.*)?",
+    re.IGNORECASE,
+)
+# The web page of a dandiset, or a route of the API. A route that ends in "download" is a plain URL.
+DANDI_ROUTE = re.compile(
+    r"(?P<scheme>https?://)(?:[^/?#]*@)?(?P<route>[^/?#@]+/(?:"
+    rf"(?:#/)?dandiset/\d{{6}}(?:/{_VERSION})?(?:/files)?"
+    r"|api/dandisets/\d{6}(?:/versions(?:/[^/?#]+(?:/assets(?:/[\w-]+)?)?(?:/info)?)?)?"
+    r"))/?(?:\?(?P<query>[^#]*))?(?:#.*)?"
+)
+# A route of DANDI's API up to the end of its first parameter, if that is the path of an asset.
+_UP_TO_ASSET_PATH = re.compile(r"[^?#]*/api/dandisets/\d+/versions/[^/?#]+/assets/\?path=[^&#]*")
+
 
 def is_url(path: object) -> bool:
-    return isinstance(path, str) and _URL.match(path) is not None
+    """Whether it is a URL or a DANDI name, and so no local path."""
+    return isinstance(path, str) and (_URL.match(path) is not None or is_dandi_name(path))
+
+
+def is_dandi_name(text: str) -> bool:
+    """Whether the text names a dandiset or assets in it, which the archive has to look up."""
+    if DANDI_IDENTIFIER.fullmatch(text):
+        return not os.path.lexists(text.partition("/")[0])  # a download may have that name
+    return text.startswith("dandi://") or DANDI_ROUTE.fullmatch(text) is not None
+
+
+def names_dandi_asset(path: object, suffixes: str | tuple[str, ...] = NWB_SUFFIXES) -> bool:
+    """Whether it is the DANDI name of a single asset, whose path has such an ending."""
+    if not isinstance(path, str) or not is_dandi_name(path) or "*" in path:
+        return False
+    return display_name(path).rstrip("/").endswith(suffixes)
 
 
 def without_signature(url: str) -> str:
@@ -32,4 +69,5 @@ def display_name(url: str) -> str:
     """A URL as messages show it: without its credentials, query string and fragment."""
     # A secret key may hold a slash that was not escaped; a host is followed by a port or nothing.
     url = re.sub(r"://(?:[^/]*|[^/:]*:(?!\d+/)[^?#@]*)@", "://", url)
-    return re.sub(r"[?#].*", "", url, flags=re.DOTALL)
+    asset = _UP_TO_ASSET_PATH.match(url)
+    return asset[0] if asset else re.sub(r"(?:\?|#(?!/dandiset/)).*", "", url, flags=re.DOTALL)

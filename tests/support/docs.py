@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RECIPES = ROOT / "docs/recipes.md"
+DANDI = ROOT / "docs/dandi.md"
 BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 HEAVY = re.compile(r"\b(awkward|dask|matplotlib|hdmf_zarr|pyarrow|remfile|spikeinterface)\b")
 OPTIONS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
@@ -17,9 +18,10 @@ OPTIONS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 def pages(heavy):
     """The pages with examples, by whether one needs the dependency group "ecosystem".
 
-    The recipes are left out, since they need files of their own.
+    The recipes need files of their own, and the page on DANDI must only run against its mock.
     """
-    examples = {page: BLOCK.findall(page.read_text("utf-8")) for page in PAGES if page != RECIPES}
+    usual = [page for page in PAGES if page not in (RECIPES, DANDI)]
+    examples = {page: BLOCK.findall(page.read_text("utf-8")) for page in usual}
     code = {page: "".join(text for _, text in found) for page, found in examples.items()}
     return [page for page in code if code[page] and bool(HEAVY.search(code[page])) == heavy]
 

@@ -72,7 +72,8 @@ SMALL = {
 @cache
 def _modules():
     names = (module.name for module in pkgutil.walk_packages(fastnwb.__path__, "fastnwb."))
-    return [import_module(name) for name in names if not name.endswith(("__main__", ".s3"))]
+    left_out = ("__main__", ".s3", ".dandi_api")
+    return [import_module(name) for name in names if not name.endswith(left_out)]
 
 
 @contextmanager

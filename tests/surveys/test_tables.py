@@ -13,7 +13,7 @@ import fastnwb
 from fastnwb import read_table
 from tests.support import surveys, tables
 from tests.support.checks import assert_same
-from tests.surveys.conftest import AREAS
+from tests.support.surveys import AREAS
 
 
 @pytest.fixture

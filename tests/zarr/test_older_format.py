@@ -7,8 +7,8 @@ import pytest
 
 import fastnwb
 from fastnwb._command.main import main
-from fastnwb._reopening.read_only import open_store
-from tests.support import docs, stores, surveys
+from fastnwb._plugin.store_opening import open_store
+from tests.support import contents, docs, stores, surveys
 from tests.support.checks import assert_same
 
 WRITER = os.environ.get("FASTNWB_ZARR_2_PYTHON")
@@ -47,4 +47,6 @@ def test_surveys_and_the_command(older_store):
         surveys.check_session(older_store, nwb)
         frame = fastnwb.read_table(older_store, "units", columns=["quality", "snr"])
         assert_same(frame.droplevel("file"), nwb.units.to_dataframe()[["quality", "snr"]])
+    with open_store(older_store) as io:
+        assert contents.listed(older_store) == contents.of_stock(io)
     assert main([older_store]) == 0

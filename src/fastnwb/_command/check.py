@@ -21,7 +21,7 @@ from fastnwb._arrays.protocols import Indexable, read_from
 from fastnwb._checks.compare import difference
 from fastnwb._errors import cause_of
 from fastnwb._plugin.io import FastNWBHDF5IO
-from fastnwb._reopening.read_only import open_store, read_fast
+from fastnwb._plugin.store_opening import open_store, read_fast
 from fastnwb._tables.columns import unwrap
 from fastnwb._zarr.detection import is_store
 from fastnwb._zarr.zarr_api import is_zarr_array

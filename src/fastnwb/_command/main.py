@@ -12,6 +12,8 @@ from fastnwb import __version__
 from fastnwb._command import versions
 from fastnwb._command.check import WHOLE_JOB, CannotOpenError, Outcome, check_file
 from fastnwb._command.demo import write_demo
+from fastnwb._command.terminal import escaped, show
+from fastnwb._command.tree import print_contents
 from fastnwb._urls import display_name, is_url
 from fastnwb._zarr.detection import is_store
 
@@ -37,12 +39,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--versions", action="store_true", help="print versions and which techniques are on"
     )
+    parser.add_argument(
+        "--list",
+        action="store_true",
+        help="only show what each FILE holds, which may also be a folder, a URL or a dandiset",
+    )
     parser.add_argument("--save-demo", metavar="PATH", type=Path, help="only write the demo file")
     options = parser.parse_args(arguments)
     files = options.files
     if options.versions:
         print(versions.report())
         return ALL_SAME
+    if options.list and not files:
+        parser.error("--list needs a FILE")
     if options.save_demo is not None:
         if files or options.save_demo.exists() or not options.save_demo.parent.is_dir():
             parser.error("--save-demo takes a new file in an existing folder, and no FILE")
@@ -51,6 +60,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         write_demo(options.save_demo)
         return ALL_SAME
     try:
+        if options.list:
+            return ALL_SAME if print_contents(files) else CANNOT_OPEN
         codes = [_check(path, path) for path in files] if files else [_demo()]
     except KeyboardInterrupt:
         _show_progress("")
@@ -79,11 +90,11 @@ def _check(path: str, title: str) -> int:
             outcomes = check_file(path, lambda step: _show_progress(f"{Path(path).name}: {step}"))
     except CannotOpenError as error:
         _show_progress("")
-        print(f"fastnwb: cannot open {title}: {error}", file=sys.stderr)
+        show([f"fastnwb: cannot open {title}: {error}"], sys.stderr)
         return CANNOT_OPEN
     _show_progress("")
     notes = [f"warning: {message}" for message in dict.fromkeys(str(w.message) for w in caught)]
-    print(title, *(f"  {line}" for line in _report(outcomes) + notes), "", sep="\n", flush=True)
+    show([title, *(f"  {line}" for line in _report(outcomes) + notes), ""], sys.stdout)
     return DIFFERENT if any(outcome.difference for outcome in outcomes) else ALL_SAME
 
 
@@ -112,4 +123,4 @@ def _show_progress(line: str) -> None:
     """Overwrite the line of progress, if stderr is a terminal. An empty line clears it."""
     if sys.stderr.isatty():
         width = shutil.get_terminal_size().columns - 1
-        print(f"\r{line[:width]:{width}}\r", end="", file=sys.stderr, flush=True)
+        print(f"\r{escaped(line)[:width]:{width}}\r", end="", file=sys.stderr, flush=True)

@@ -14,9 +14,9 @@ from pynwb import NWBHDF5IO, NWBFile
 
 from fastnwb._checks.signatures import BY_POSITION, arguments_by_name, docval_of, parameters_of
 from fastnwb._opening.choice import Choice, Entries, Errors
-from fastnwb._plugin import choosing, hdf5_opening, url_opening
+from fastnwb._plugin import choosing, hdf5_opening, store_opening, url_opening
 from fastnwb._tables.originals import R
-from fastnwb._urls import is_url
+from fastnwb._urls import is_url, names_dandi_asset
 
 _STORAGE_OPTIONS = {
     "name": "storage_options",
@@ -358,7 +358,8 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         Parameters
         ----------
         path : str or pathlib.Path, optional
-            A path, or any fsspec URL.
+            A path, any fsspec URL, or the :doc:`name of an asset on DANDI </dandi>`, which
+            may also be a Zarr store.
         *args
             Either ``file``, an open ``h5py.File``, as in pynwb's ``read_nwb(path, file)``; or the
             arguments of the class, from ``mode`` on.
@@ -400,6 +401,9 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
                 f"read_nwb only reads, and mode {mode!r} would create or overwrite the file; "
                 "use FastNWBHDF5IO(path, mode) to write"
             )
+        if names_dandi_asset(path, ".zarr"):
+            chosen = {"only": only, "skip": skip, "errors": None if errors == "raise" else errors}
+            return store_opening.read_dandi_store(str(path), *args, **chosen, **kwargs)
         if errors == "skip" and mode == "r":
             given = arguments_by_name(FastNWBHDF5IO.__init__, (path, *args), kwargs)
             io = choosing.open_without_faulty_extensions(FastNWBHDF5IO, **given)

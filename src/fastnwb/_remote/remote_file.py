@@ -20,11 +20,12 @@ from fastnwb._errors import ClosedFileError
 from fastnwb._gc_pause import collect_if_due, collection_paused
 from fastnwb._identity import FileIdentity, RemoteVersion, Version
 from fastnwb._remote.block_cache import BlockCache
+from fastnwb._remote.dandi_names import find_file
 from fastnwb._remote.disk_cache import DiskCache
 from fastnwb._remote.ranges import StartFetch, batches_of, fetch_ahead, fill
 from fastnwb._selection.axes import Array
 from fastnwb._settings import settings
-from fastnwb._urls import display_name, without_signature
+from fastnwb._urls import display_name, is_dandi_name, without_signature
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -273,6 +274,11 @@ class RemoteFile(io.RawIOBase):
 
 def _connect(url: str, options: Mapping[str, object], version: Version | None) -> "Transport":
     """Make the transport for a URL. A chain such as "blockcache::https://" is left to fsspec."""
+    if is_dandi_name(url):  # looked up here, so that no identity or pickle holds the login
+        asset = find_file(url, options)
+        transport = _connect(asset.url, asset.options, version)
+        transport.name = display_name(url)
+        return transport
     scheme = url.partition("://")[0].lower()
     known = None if version is None else RemoteVersion._make(version)
     try:

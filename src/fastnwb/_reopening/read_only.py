@@ -1,20 +1,16 @@
-"""Open a path or URL for reading: an HDF5 file without an IO, or a Zarr store with one."""
+"""Open an HDF5 file at a path or URL for reading, without an IO."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 
 import h5py
-from hdmf.backends.io import HDMFIO
-from hdmf.container import Container
 
 from fastnwb._arrays.chunk_cache import chunk_cache
 from fastnwb._hdf5.dataset import adopt_dataset
 from fastnwb._hdf5.file_info import FileInfo
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._identity import Version
-from fastnwb._plugin import zarr_patches
 from fastnwb._remote.remote_file import RemoteFile
-from fastnwb._urls import display_name, is_url
+from fastnwb._urls import is_url
 
 
 class ReadOnlyFile:
@@ -59,27 +55,3 @@ class ReadOnlyFile:
         chunk_cache.sweep()
         if self.remote is not None:
             self.remote.close()
-
-
-def open_store(location: str, options: Mapping[str, object] | None = None) -> HDMFIO:
-    """Open a Zarr store for reading, with the IO of hdmf-zarr that suits its format."""
-    try:
-        import hdmf_zarr
-    except ImportError as error:
-        raise ImportError(
-            f"{display_name(location)} is a Zarr store, which needs the extra fastnwb[zarr] "
-            f"({error}); install that, or run: pip install hdmf-zarr"
-        ) from None
-    storage_options = dict(options) if options and is_url(location) else None
-    io_class = hdmf_zarr.NWBZarrIO
-    if hasattr(hdmf_zarr, "NWBZarrV2IO"):
-        if hdmf_zarr.is_zarr_v2_file(location, storage_options):
-            io_class = hdmf_zarr.NWBZarrV2IO
-    elif os.path.isfile(os.path.join(location, "zarr.json")):
-        raise OSError("it is in Zarr's format 3, which needs hdmf-zarr 0.14 and Python 3.12")
-    return io_class(location, mode="r", storage_options=storage_options)
-
-
-def read_fast(io: HDMFIO) -> Container:
-    """Read a store through fastnwb, without calling `enable`, which other threads would notice."""
-    return zarr_patches.hdmfio_read(type(io).read, io)

@@ -50,11 +50,11 @@ class HDF5Objects:
 
     def __init__(self, file: ReadOnlyFile) -> None:
         self._file = file
-        self._metadata = MetadataReader(
+        self.metadata = MetadataReader(
             file.file.id, file.info, b"/general", partial(prefetch_all, file.remote)
         )
-        self.root = self._describe(self._metadata.root)
-        self._metadata.paths.known[address_of(self.root.handle)] = b"/"
+        self.root = self._describe(self.metadata.root)
+        self.metadata.paths.known[address_of(self.root.handle)] = b"/"
 
     def open(self, group: HDF5Object, path: str) -> HDF5Object | None:
         """The object at a path below the group. None if there is none, or its link is broken."""
@@ -71,7 +71,7 @@ class HDF5Objects:
     def _describe(self, handle: ObjectID) -> HDF5Object:
         """Add its address and its header to the handle of an object in this file."""
         address = address_of(handle)
-        return HDF5Object(handle, address, self._metadata.header(address))
+        return HDF5Object(handle, address, self.metadata.header(address))
 
     def group(self, parent: HDF5Object, path: str) -> HDF5Object | None:
         """The group at a path below ``parent``, or None if no group is there."""
@@ -84,12 +84,12 @@ class HDF5Objects:
 
     def attributes(self, item: HDF5Object) -> dict[str, object]:
         """The attributes of an object, with text for bytes."""
-        values = self._metadata.attributes(item.header, lambda: item.handle)
+        values = self.metadata.attributes(item.header, lambda: item.handle)
         return {name: decoded(value) for name, value in values.items()}
 
     def description(self, dataset: HDF5Object) -> DatasetDescription:
         """The dtype and the shape of a dataset."""
-        return self._metadata.describe(dataset.handle, dataset.header)
+        return self.metadata.describe(dataset.handle, dataset.header)
 
     def scalar(self, dataset: HDF5Object) -> object:
         """The value of a dataset without dimensions."""
@@ -106,10 +106,18 @@ class HDF5Objects:
     def paths_at(self, addresses: Array) -> Array:
         """The paths of the objects that references point at."""
         distinct, inverse = np.unique(addresses, return_inverse=True)
-        paths = [self._metadata.paths.at(address) for address in distinct.tolist()]
+        paths = [self.metadata.paths.at(address) for address in distinct.tolist()]
         if None in paths:
             raise OSError("it has a null reference, or one to an object without a path")
         return np.array([decoded(path) for path in paths], object)[inverse]
+
+
+def column_names(attribute: object) -> list[str]:
+    """The distinct names in ``colnames``. Writers store none, or one, in several ways."""
+    if attribute is None or isinstance(attribute, h5py.Empty):
+        return []
+    names = np.asarray(attribute).ravel().tolist()
+    return list(dict.fromkeys(str(decoded(name)) for name in names if name))
 
 
 def decoded(value: object) -> object:

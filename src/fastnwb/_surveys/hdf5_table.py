@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import h5py
-import numpy as np
 import pandas as pd
 import pynwb
 from hdmf.common import VectorData, VectorIndex
@@ -17,7 +16,7 @@ from fastnwb._arrays.protocols import reader_of
 from fastnwb._hdf5.metadata.handles import address_of, high_level
 from fastnwb._plugin.patches import install_patches
 from fastnwb._selection.axes import Indices
-from fastnwb._surveys.hdf5_objects import HDF5Object, HDF5Objects, NeedsPynwb, decoded
+from fastnwb._surveys.hdf5_objects import HDF5Object, HDF5Objects, NeedsPynwb, column_names
 from fastnwb._surveys.pynwb_file import PynwbTable
 from fastnwb._tables import frames
 from fastnwb._tables.columns import unwrap
@@ -65,7 +64,7 @@ class HDF5Table:
         self._objects, self._path, self._pynwb_table = objects, path, pynwb_table
         attributes = objects.attributes(group)
         namespace = str(attributes.get("namespace"))
-        names = _names(attributes.get("colnames"))
+        names = column_names(attributes.get("colnames"))
         self._is_extension = namespace not in STANDARD_NAMESPACES
         # An extension that the program has imported may have a class with rules of its own.
         has_own_class = self._is_extension and namespace in pynwb.available_namespaces()
@@ -206,11 +205,3 @@ def _typed_dataset(item: HDF5Object, attributes: dict[str, object]) -> _Dataset:
     if not isinstance(target, int):
         raise NeedsPynwb
     return _Dataset(item, type_name, target)
-
-
-def _names(attribute: object) -> list[str]:
-    """The distinct names in ``colnames``. Writers store none, or one, in several ways."""
-    if attribute is None or isinstance(attribute, h5py.Empty):
-        return []
-    names = np.asarray(attribute).ravel().tolist()
-    return list(dict.fromkeys(str(decoded(name)) for name in names if name))

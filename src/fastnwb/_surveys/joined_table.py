@@ -3,21 +3,24 @@
 import sys
 import warnings
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import numpy as np
 import pandas as pd
 
+from fastnwb._errors import close_paths
 from fastnwb._opening.choice import paths_of
 from fastnwb._selection.axes import Indices
+from fastnwb._surveys.contents import table_paths
 from fastnwb._surveys.fields import FIELD_PATTERNS, FIELDS
-from fastnwb._surveys.listing import Files, list_files
+from fastnwb._surveys.listing import Files, ListedFile, list_files
 from fastnwb._surveys.queries import Dtype, Query, QueryError, keeps_dtype, parse_query
 from fastnwb._surveys.runner import Errors, printable, run_on_files
-from fastnwb._surveys.surveyed_files import SurveyedFile, SurveyedTable
+from fastnwb._surveys.surveyed_files import SurveyedFile, SurveyedTable, open_file
 
 
 def read_table(
@@ -35,9 +38,10 @@ def read_table(
 
     Parameters
     ----------
-    files : str, path or iterable of them
-        A path, a URL, a local folder, a local pattern, or any iterable of paths and URLs. HDF5
-        files and Zarr stores may be mixed.
+    files : str, path, iterable of them, or pandas.DataFrame
+        A path, a URL, a local folder, a local pattern, the name of a dandiset, any iterable of
+        paths, URLs and such names, or a frame from a survey. HDF5 files and Zarr stores may be
+        mixed.
     table : str
         ``"units"``, ``"trials"``, ``"epochs"``, ``"electrodes"``, or the table's path in the files.
     columns : str or list of str, optional
@@ -72,14 +76,15 @@ def read_table(
     ValueError
         If ``where`` cannot be evaluated, or a name is both a column and a field of a session.
     FileNotFoundError
-        If a file does not exist, or a folder or a pattern has none.
+        If a file does not exist, or a folder, a pattern or a dandiset has none.
     OSError
         If a file cannot be read. The message names it, and the original error is the cause.
 
     Warns
     -----
     UserWarning
-        If some files lack the table, or if no column is read by default.
+        If some files lack the table, or if no column is read by default. If no file has the table,
+        the message gives the paths that came close.
 
     Notes
     -----
@@ -106,8 +111,12 @@ def read_table(
         raise KeyError(f"a session has no {unknown}; its fields are: {', '.join(FIELDS)}")
 
     task = _ReadRows(paths_of([table.strip("/")])[0], wanted, query, fields)
-    results = run_on_files(task, list_files(files), storage_options, errors, executor)
-    _warn_of_missing_tables(table, results)
+    listed = list_files(files, storage_options)
+    by_name = {file.name: file for file in listed}
+    results = run_on_files(task, listed, errors, executor)
+    lacking = [by_name[name] for name, result in results if result is None]
+    if lacking:
+        warnings.warn(_describe_lack(table, lacking, len(results), executor), stacklevel=2)
     found = [(name, result) for name, result in results if result is not None]
     file_rows = [result for _, result in found]
     all_columns = list(dict.fromkeys(name for rows in file_rows for name in rows.all_columns))
@@ -117,7 +126,7 @@ def read_table(
     joined_dtypes = _joined_dtypes(file_rows)
     repeated = [name for name, result in found if result.needs_repeating(joined_dtypes)]
     task = replace(task, joined_dtypes=joined_dtypes)
-    again = dict(run_on_files(task, repeated, storage_options, errors, executor))
+    again = dict(run_on_files(task, [by_name[name] for name in repeated], errors, executor))
     # A file that was skipped the second time is left out.
     final = [(name, again.get(name) if name in repeated else result) for name, result in found]
 
@@ -181,11 +190,10 @@ class _ReadRows:
     # Known only once every file has been seen.
     joined_dtypes: Mapping[str, Dtype] | None = None
 
-    @property
-    def prefetch_patterns(self) -> Sequence[str]:
+    def open(self, file: ListedFile) -> AbstractContextManager[SurveyedFile]:
         names = [*self.fields, *(self.query.names if self.query else ())]
         for_fields = FIELD_PATTERNS if FIELDS.keys() & names else ()
-        return (f"{self.path}/**", *for_fields)
+        return open_file(file, (f"{self.path}/**", *for_fields))
 
     def __call__(self, file: SurveyedFile, name: str) -> _FileRows | None:
         table = file.table(self.path)
@@ -242,14 +250,21 @@ def _add_constants(frame: pd.DataFrame, constants: Mapping[str, object]) -> None
         frame[name] = column.array.repeat(len(frame))
 
 
-def _warn_of_missing_tables(table: str, results: list[tuple[str, _FileRows | None]]) -> None:
-    """Name in one warning all the files that lack the table."""
-    lacking = [printable(name) for name, result in results if result is None]
-    if lacking:
-        message = f"{len(lacking)} of {len(results)} files have no table '{table}': "
-        hint = ". Name it units, trials, epochs or electrodes, or by its path in the files"
-        message += ", ".join(lacking) + (hint if len(lacking) == len(results) else "")
-        warnings.warn(message, stacklevel=3)
+def _describe_lack(
+    table: str, lacking: list[ListedFile], total: int, executor: Executor | None
+) -> str:
+    """Name all the files that lack the table. If none has it, say what may have been meant."""
+    names = ", ".join(printable(file.name) for file in lacking)
+    message = f"{len(lacking)} of {total} files have no table '{table}': {names}"
+    if len(lacking) < total:
+        return message
+    close = close_paths(table, table_paths(lacking, executor))
+    if close:
+        return f"{message}. These paths came close: {', '.join(map(repr, close))}"
+    return (
+        f"{message}. Name it units, trials, epochs or electrodes, or by its path in the files, "
+        "which read_contents lists"
+    )
 
 
 def _check_names(table: str, results: list[_FileRows], all_columns: list[str]) -> None:

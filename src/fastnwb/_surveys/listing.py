@@ -1,20 +1,51 @@
-"""Turn the ``files`` argument of a survey into a list of paths and URLs."""
+"""Turn the ``files`` argument of a survey into a list of files."""
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
-from fastnwb._urls import is_url
+import pandas as pd
+
+from fastnwb._remote.dandi_names import list_assets
+from fastnwb._urls import NWB_SUFFIXES, is_dandi_name, is_url, names_dandi_asset
 from fastnwb._zarr.detection import is_store
 
-Files: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
-SUFFIXES = (".nwb", ".nwb.zarr")
+Files: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | pd.DataFrame
 
 
-def list_files(files: Files) -> list[str]:
-    """The paths and URLs that ``files`` stands for. A lone folder or pattern is searched."""
+class ListedFile(NamedTuple):
+    """One file of a survey, with all that another process needs to open it."""
+
+    # As the index "file" has it.
+    name: str
+    # An absolute path, a URL, or the DANDI name of an asset that is yet to be looked up.
+    location: str
+    # The storage options of a URL.
+    options: Mapping[str, object]
+    # Whether an archive has said that it is a Zarr store. Any other file may be one too.
+    is_store: bool = False
+
+
+def list_files(files: Files, storage_options: Mapping[str, object] | None) -> list[ListedFile]:
+    """The files that ``files`` stands for, with the assets of each dandiset in its place."""
+    options = dict(storage_options or {})
+    listed: list[ListedFile] = []
+    for name in _names(files):
+        # Single assets are looked up as they are read, so side by side, and each can be skipped.
+        if is_dandi_name(name) and not names_dandi_asset(name):
+            listed += map(ListedFile._make, list_assets(name, options))
+        else:
+            listed.append(
+                ListedFile(name, name if is_url(name) else os.path.abspath(name), options)
+            )
+    return listed
+
+
+def _names(files: Files) -> list[str]:
+    """The paths and URLs in ``files``. A lone folder or pattern is searched."""
+    if isinstance(files, (pd.DataFrame, pd.MultiIndex)):
+        files = _files_of(files)
     if not isinstance(files, (str, os.PathLike)):
         try:
             return [_expand_user(os.fsdecode(file)) for file in files]
@@ -29,9 +60,22 @@ def list_files(files: Files) -> list[str]:
     else:
         found = sorted(glob.glob(path, recursive=True))
     if not found:
-        sought = f" (only {' and '.join(SUFFIXES)} count)" if os.path.isdir(path) else ""
+        sought = f" (only {' and '.join(NWB_SUFFIXES)} count)" if os.path.isdir(path) else ""
         raise FileNotFoundError(f"no NWB file was found for {given}{sought}")
     return found
+
+
+def _files_of(rows: pd.DataFrame | pd.MultiIndex) -> list[str]:
+    """The distinct files that the rows of a survey come from, in the order of the rows."""
+    index = rows.index if isinstance(rows, pd.DataFrame) else rows
+    if "file" in index.names:
+        return list(index.unique("file"))
+    if isinstance(rows, pd.DataFrame) and "file" in rows.columns:  # as after reset_index()
+        return list(rows["file"].unique())
+    raise TypeError(
+        "a frame for files needs an index or a column named 'file', as the surveys give it; "
+        "frame.loc[name] drops that, and frame.loc[[name]] keeps it"
+    )
 
 
 def _expand_user(path: str) -> str:
@@ -48,5 +92,5 @@ def _files_below(folder: str, ancestors: set[str]) -> Iterator[str]:
     for path in glob.iglob(os.path.join(glob.escape(folder), "*")):
         if os.path.isdir(path) and not is_store(path):
             yield from _files_below(path, ancestors | {real_path})
-        elif path.endswith(SUFFIXES):
+        elif path.endswith(NWB_SUFFIXES):
             yield path

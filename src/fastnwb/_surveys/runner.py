@@ -1,41 +1,40 @@
 """Run one task on each file of a survey, in this thread or on an executor."""
 
-import os
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from fastnwb._errors import cause_of
+from fastnwb._surveys.listing import ListedFile
 from fastnwb._surveys.queries import QueryError
-from fastnwb._surveys.surveyed_files import SurveyedFile, open_file
 from fastnwb._urls import display_name, is_url, redact
 
 # A survey reads this many URLs at once, each of which mostly waits for one or two requests.
 URLS_IN_FLIGHT = 16
 
 Errors: TypeAlias = Literal["raise", "skip"]
+Opened = TypeVar("Opened")
 Result = TypeVar("Result", covariant=True)
 
 # Shorter work needs no sign of life.
 PROGRESS_AFTER_SECONDS = 1.0
 
 
-class FileTask(Protocol[Result]):
+class FileTask(Protocol[Opened, Result]):
     """Work to run on each file. Must be picklable, as it may run in another process."""
 
-    @property
-    def prefetch_patterns(self) -> Sequence[str]:
-        """The paths of the objects that it needs, to be fetched ahead from a URL."""
+    def open(self, file: ListedFile) -> AbstractContextManager[Opened]:
+        """Open a file for this work, and close it after the block."""
 
-    def __call__(self, file: SurveyedFile, name: str) -> Result: ...
+    def __call__(self, file: Opened, name: str) -> Result: ...
 
 
-class _Skipped(NamedTuple):
+class Skipped(NamedTuple):
     """The outcome for a file that could not be read, under ``errors="skip"``."""
 
     message: str
@@ -47,31 +46,35 @@ def printable(name: str) -> str:
 
 
 def run_on_files(
-    task: FileTask[Result],
-    names: Sequence[str],
-    storage_options: Mapping[str, object] | None,
+    task: FileTask[Opened, Result],
+    files: Sequence[ListedFile],
     errors: Errors,
     executor: Executor | None,
 ) -> list[tuple[str, Result]]:
-    """Each file's name and the task's result for it, in the order given."""
+    """Each file's name and the task's result for it, in the order given. Warns of skipped ones."""
+    outcomes = outcomes_on_files(task, files, errors, executor)
+    skipped = [outcome.message for _, outcome in outcomes if isinstance(outcome, Skipped)]
+    if skipped:
+        summary = f"skipped {len(skipped)} of {len(files)} files:"
+        warnings.warn("\n  ".join([summary, *skipped]), stacklevel=3)
+    return [(name, outcome) for name, outcome in outcomes if not isinstance(outcome, Skipped)]
+
+
+def outcomes_on_files(
+    task: FileTask[Opened, Result],
+    files: Sequence[ListedFile],
+    errors: Errors,
+    executor: Executor | None,
+) -> list[tuple[str, Result | Skipped]]:
+    """Each file's name, and the task's result or why there is none, in the order given."""
     if errors not in ("raise", "skip"):
         raise ValueError(f"errors must be 'raise' or 'skip', not {errors!r}")
-    options = dict(storage_options or {})
-    # A worker may have another working directory.
-    calls = [
-        partial(_run, task, name if is_url(name) else os.path.abspath(name), name, options, errors)
-        for name in names
-    ]
+    calls = [partial(_run, task, file, errors) for file in files]
     # h5py has one lock, so threads gain only where they wait for the network.
-    use_threads = sum(map(is_url, names)) > 1
+    use_threads = sum(is_url(file.name) for file in files) > 1
     with closing(_as_finished(calls, executor, use_threads)) as finished:
-        outcomes = dict(_with_progress_bar(finished, len(names)))
-    ordered = [(name, outcomes[number]) for number, name in enumerate(names)]
-    skipped = [outcome.message for _, outcome in ordered if isinstance(outcome, _Skipped)]
-    if skipped:
-        summary = f"skipped {len(skipped)} of {len(names)} files:"
-        warnings.warn("\n  ".join([summary, *skipped]), stacklevel=3)
-    return [(name, outcome) for name, outcome in ordered if not isinstance(outcome, _Skipped)]
+        outcomes = dict(_with_progress_bar(finished, len(files)))
+    return [(file.name, outcomes[number]) for number, file in enumerate(files)]
 
 
 def _as_finished(
@@ -92,13 +95,12 @@ def _as_finished(
             yield futures[future], future.result()
 
 
-def _run(
-    task: FileTask[Result], location: str, name: str, options: Mapping[str, object], errors: Errors
-) -> Result | _Skipped:
+def _run(task: FileTask[Opened, Result], file: ListedFile, errors: Errors) -> Result | Skipped:
     """Open one file and run the task on it. An error is made to name the file."""
+    name = file.name
     try:
-        with open_file(location, options, task.prefetch_patterns) as file:
-            return task(file, name)
+        with task.open(file) as opened:
+            return task(opened, name)
     except (QueryError, ImportError, MemoryError):  # no fault of the file, so never skipped
         raise
     except Exception as error:  # h5py and pynwb raise all kinds for a file that they do not take
@@ -107,7 +109,7 @@ def _run(
         label = "KeyError: " if isinstance(error, KeyError) else ""
         message = prefix + label + redact(cause_of(error)).removeprefix(prefix)
         if errors == "skip":
-            return _Skipped(message)
+            return Skipped(message)
         kinds = (FileNotFoundError, PermissionError)
         kind = next((kind for kind in kinds if isinstance(error, kind)), OSError)
         raise kind(message) from _without_secrets(error, name)

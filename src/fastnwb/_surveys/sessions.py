@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from contextlib import AbstractContextManager
 
 import pandas as pd
 
 from fastnwb._surveys.fields import FIELD_PATTERNS, FIELDS
-from fastnwb._surveys.listing import Files, list_files
+from fastnwb._surveys.listing import Files, ListedFile, list_files
 from fastnwb._surveys.runner import Errors, run_on_files
-from fastnwb._surveys.surveyed_files import SurveyedFile
+from fastnwb._surveys.surveyed_files import SurveyedFile, open_file
 
 
 def read_sessions(
@@ -22,9 +23,10 @@ def read_sessions(
 
     Parameters
     ----------
-    files : str, path or iterable of them
-        A path, a URL, a local folder, a local pattern, or any iterable of paths and URLs. HDF5
-        files and Zarr stores may be mixed.
+    files : str, path, iterable of them, or pandas.DataFrame
+        A path, a URL, a local folder, a local pattern, the name of a dandiset, any iterable of
+        paths, URLs and such names, or a frame from a survey. HDF5 files and Zarr stores may be
+        mixed.
     storage_options : dict, optional
         Options for the fsspec file system of the URLs.
     errors : {"raise", "skip"}, default "raise"
@@ -42,7 +44,7 @@ def read_sessions(
     Raises
     ------
     FileNotFoundError
-        If a file does not exist, or a folder or a pattern has none.
+        If a file does not exist, or a folder, a pattern or a dandiset has none.
     OSError
         If a file cannot be read. The message names it, and the original error is the cause.
 
@@ -57,7 +59,7 @@ def read_sessions(
     >>> sessions.loc["session.nwb", "identifier"]
     'fastnwb-demo'
     """
-    results = run_on_files(_ReadFields(), list_files(files), storage_options, errors, executor)
+    results = run_on_files(_ReadFields(), list_files(files, storage_options), errors, executor)
     index = pd.Index([name for name, _ in results], name="file")
     return pd.DataFrame([fields for _, fields in results], index, list(FIELDS))
 
@@ -65,7 +67,8 @@ def read_sessions(
 class _ReadFields:
     """The `FileTask` that reads all the fields of a session."""
 
-    prefetch_patterns = FIELD_PATTERNS
+    def open(self, file: ListedFile) -> AbstractContextManager[SurveyedFile]:
+        return open_file(file, FIELD_PATTERNS)
 
     def __call__(self, file: SurveyedFile, name: str) -> dict[str, object]:
         return file.fields(FIELDS)

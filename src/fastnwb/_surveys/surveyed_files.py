@@ -6,6 +6,8 @@ from contextlib import closing, contextmanager, nullcontext
 from functools import cache, partial
 from typing import TypeAlias
 
+from hdmf.backends.io import HDMFIO
+
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._opening.choice import Choice
 from fastnwb._opening.parts import METADATA_PATTERNS
@@ -13,12 +15,16 @@ from fastnwb._plugin.choosing import choosing, open_without_faulty_extensions
 from fastnwb._plugin.hdf5_opening import constructing
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.io_state import state_of
+from fastnwb._plugin.store_opening import open_store, read_fast
 from fastnwb._plugin.url_opening import is_nwb
-from fastnwb._reopening.read_only import ReadOnlyFile, open_store, read_fast
+from fastnwb._remote.dandi_names import find_asset
+from fastnwb._reopening.read_only import ReadOnlyFile
 from fastnwb._surveys.fields import FieldReader
 from fastnwb._surveys.hdf5_objects import HDF5Objects, NeedsPynwb, NeedsWholeFile
 from fastnwb._surveys.hdf5_table import HDF5Table
+from fastnwb._surveys.listing import ListedFile
 from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable, build_table
+from fastnwb._urls import is_dandi_name
 from fastnwb._zarr.detection import NO_HDF5_FILE_ERRORS, has_remote_store, is_store
 
 # The two classes of each pair have the same methods, which the pynwb one documents.
@@ -27,22 +33,37 @@ SurveyedTable: TypeAlias = HDF5Table | PynwbTable
 
 
 @contextmanager
-def open_file(
-    location: str, options: Mapping[str, object], prefetch_patterns: Sequence[str]
-) -> Iterator[SurveyedFile]:
-    """Open a path or a URL, and close it after the block."""
-    file = _open_hdf5(location, options, prefetch_patterns)
-    if file is None:
-        # A store is built whole, since only hdmf-zarr knows how each of its releases lays one out.
-        with open_store(location, options) as io:
-            yield PynwbFile(io, read_fast(io))
-        return
-    reporting_faults = nullcontext() if file.remote is None else file.remote.reporting_faults()
-    with closing(file), reporting_faults:
-        surveyed = HDF5File(file)  # first, since `is_nwb` would hide HDF5's error for a bad root
-        if not is_nwb(file.file):
+def open_file(file: ListedFile, prefetch_patterns: Sequence[str]) -> Iterator[SurveyedFile]:
+    """Open a file for its fields and tables, and close it after the block."""
+    with open_hdf5_or_store(file, prefetch_patterns) as opened:
+        if not isinstance(opened, ReadOnlyFile):
+            # A store is built whole: only hdmf-zarr knows how each of its releases lays one out.
+            yield PynwbFile(opened, read_fast(opened))
+            return
+        surveyed = HDF5File(opened)  # first, since `is_nwb` would hide HDF5's error for a bad root
+        if not is_nwb(opened.file):
             raise OSError("it is no NWB file of version 2 or later")
         yield surveyed
+
+
+@contextmanager
+def open_hdf5_or_store(
+    file: ListedFile, prefetch_patterns: Sequence[str], load_namespaces: bool = True
+) -> Iterator[ReadOnlyFile | HDMFIO]:
+    """Open an HDF5 file or the IO of a store, and close it after the block.
+
+    The objects that match ``prefetch_patterns`` are fetched ahead from the URL of an HDF5 file.
+    """
+    if is_dandi_name(file.location):
+        file = ListedFile._make(find_asset(file.location, file.options))
+    hdf5 = None if file.is_store else _open_hdf5(file.location, file.options, prefetch_patterns)
+    if hdf5 is None:
+        with open_store(file.location, file.options, load_namespaces) as io:
+            yield io
+        return
+    reporting_faults = nullcontext() if hdf5.remote is None else hdf5.remote.reporting_faults()
+    with closing(hdf5), reporting_faults:
+        yield hdf5
 
 
 def _open_hdf5(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from fastnwb._remote.remote_file import NotHDF5Error, RemoteFile
-from fastnwb._urls import is_url
+from fastnwb._urls import is_dandi_name, is_url
 
 # The file that is at the root of a store, in the formats 2 and 3.
 ROOT_FILES = (".zgroup", "zarr.json")
@@ -18,6 +18,8 @@ def is_store(location: str) -> bool:
     """Whether a store is at a location. A URL is judged by its text, as in ``pynwb.read_nwb``."""
     if not is_url(location):
         return any(os.path.isfile(os.path.join(location, name)) for name in ROOT_FILES)
+    if is_dandi_name(location):  # only the URL that it stands for can be given to zarr
+        return False
     url = urlsplit(location.rpartition("::")[2])
     is_on_dandi = "dandiarchive" in url.netloc + url.path and "/zarr/" in url.path
     return is_on_dandi or url.path.rstrip("/").endswith(".zarr")
@@ -30,7 +32,7 @@ def has_remote_store(url: str, options: Mapping[str, object]) -> bool:
     URL, and not one about a name that the user never gave.
     """
     # A query signs one object, and zarr could not append names to it.
-    if not is_url(url) or "?" in url:
+    if not is_url(url) or "?" in url or is_dandi_name(url):
         return False
     for name in ROOT_FILES:
         try:

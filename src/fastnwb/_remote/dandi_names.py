@@ -1,0 +1,82 @@
+"""Find the assets that a DANDI name stands for, and how to fetch them.
+
+A *DANDI name* is what `is_dandi_name` accepts, such as "DANDI:000003". This module is the way in,
+and imports `dandi_api`, and with it the optional package dandi, only when there is such a name.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fastnwb._urls import DANDI_IDENTIFIER, DANDI_ROUTE, NWB_SUFFIXES, display_name
+
+# The parameters of a route that choose assets. A web page adds others, such as "page".
+SELECTING_PARAMETERS = ("location", "path", "glob")
+
+
+class Asset(NamedTuple):
+    """An NWB file or store in a dandiset."""
+
+    # A DANDI name of it alone, with its version and its path.
+    name: str
+    url: str
+    # The storage options for the URL. They hold the user's API key if the asset is embargoed.
+    options: Mapping[str, object]
+    is_store: bool
+
+
+def list_assets(name: str, options: Mapping[str, object], single: bool = False) -> list[Asset]:
+    """The NWB assets of a name, in the order of their paths. There is at least one.
+
+    With ``single``, a name of a dandiset or a folder is refused.
+    """
+    try:
+        from fastnwb._remote.dandi_api import look_up
+    except ImportError as error:
+        raise ImportError(
+            f"{display_name(name)} is a name on DANDI, which needs the extra fastnwb[dandi] "
+            f"({error}); install that, or run: pip install dandi fsspec aiohttp"
+        ) from None
+    assets = look_up(_usual_spelling(name), display_name(name), options, single)
+    if not assets:
+        sought = " and ".join(NWB_SUFFIXES)
+        raise FileNotFoundError(
+            f"no NWB file was found for {display_name(name)} (only {sought} count)"
+        )
+    return assets
+
+
+def find_asset(name: str, options: Mapping[str, object]) -> Asset:
+    """The one asset that a name stands for."""
+    return list_assets(name, options, single=True)[0]
+
+
+def find_file(name: str, options: Mapping[str, object]) -> Asset:
+    """The one asset that a name stands for, which must not be a store."""
+    asset = find_asset(name, options)
+    if asset.is_store:
+        raise IsADirectoryError(
+            f"{display_name(name)} is no HDF5 file, but a Zarr store; "
+            f"read it with FastNWBHDF5IO.read_nwb({asset.name!r})"
+        )
+    return asset
+
+
+def _usual_spelling(name: str) -> str:
+    """The name in a form that dandi parses, without a login and without idle parameters.
+
+    dandi would request any other URL, in the hope of a redirect.
+    """
+    identifier = DANDI_IDENTIFIER.fullmatch(name)
+    if identifier:
+        instance, dandiset, version, path = identifier.groups("")
+        return f"dandi://{instance}/{dandiset}{'@' if version else ''}{version.lower()}{path}"
+    match = DANDI_ROUTE.fullmatch(name)
+    if match is None:
+        return name
+    url = match["scheme"] + match["route"].removesuffix("/info")
+    parameters = dict(pair.partition("=")[::2] for pair in (match["query"] or "").split("&"))
+    for parameter in SELECTING_PARAMETERS:
+        if parameters.get(parameter):
+            slash = "/" if url.endswith("/assets") else ""
+            return f"{url}{slash}?{parameter}={parameters[parameter]}"
+    return url.removesuffix("/assets")

@@ -1,0 +1,332 @@
+"""DANDI by name, against a mock on loopback. A guard keeps every test from any other host."""
+
+import multiprocessing
+import pickle
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import requests
+from dandi import consts
+from hdmf_zarr import ZarrDataIO
+from pynwb import NWBHDF5IO, TimeSeries
+
+import fastnwb
+from fastnwb import FastNWBHDF5IO, read_contents, read_sessions, read_table
+from fastnwb._command.main import main
+from tests.support import docs, loopback, stores, tables
+from tests.support.archive import KEY, Archive
+from tests.support.checks import assert_same
+from tests.support.process import run_python
+from tests.support.surveys import write_session
+
+OLD, NEW = "0.230101.0001", "0.240101.0001"
+ODD = "sub-1/a b+c&d#é%41.nwb"
+STORE = "sub-1/a.nwb.zarr"
+# The NWB assets of a draft in the order of their paths, and the session that each is.
+DRAFT = {ODD: "n1", "sub-1/a.nwb": "n0", STORE: "n3", "sub-10/a.nwb": "n1", "sub-2/b.nwb": "n3"}
+TOKEN = {"headers": {"Authorization": f"token {KEY}"}}
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    """The file or store of each path of a draft, in another order and among other assets."""
+    folder = tmp_path_factory.mktemp("assets")
+    files = {f"n{n}": write_session(folder / f"{n}.nwb", n) for n in (0, 1, 3)}
+    found = {path: files[session] for path, session in reversed(DRAFT.items())}
+    store = stores.export(files["n3"], folder / "3.nwb.zarr")
+    return found | {STORE: store, "sub-1/v.mp4": __file__, "sub-3/i.ome.zarr": store}
+
+
+@pytest.fixture(autouse=True)
+def archive(local, monkeypatch):
+    """The mock, which stands in for the instance "dandi"."""
+    environment = {"DANDI_NO_ET": "1", "no_proxy": "*"}
+    environment["PYTHON_KEYRING_BACKEND"] = "keyring.backends.null.Keyring"
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("DANDI_API_KEY", raising=False)
+    with loopback.guarded():
+        archive, real = Archive(), consts.known_instances["dandi"]
+        mock = consts.DandiInstance("dandi", archive.root, f"{archive.root}/api")
+        monkeypatch.setitem(consts.known_instances, "dandi", mock)
+        for url in mock.urls():
+            monkeypatch.setitem(consts.known_instances_rev, url, "dandi")
+        # dandi asks the host of a web page for its API, whatever its table says.
+        request = requests.Session.request
+
+        def to_the_mock(session, method, url, **options):
+            url = url.replace(real.api, mock.api).replace(real.gui, mock.gui)
+            return request(session, method, url, **options)
+
+        monkeypatch.setattr(requests.Session, "request", to_the_mock)
+        archive.add("000003", local)
+        archive.add("000003", {"old.nwb": local["sub-1/a.nwb"]}, OLD)
+        archive.add("000003", {"new.nwb": local["sub-2/b.nwb"]}, NEW)
+        archive.add("000004", local, embargoed=True)
+        yield archive
+        archive.stop()
+    assert not [target for target, login in archive.storage.seen if login]
+
+
+def sessions_of(files, **options):
+    return read_sessions(files, **options).identifier.to_dict()
+
+
+def test_the_guard_refuses_other_hosts():
+    """The events are only announced, so nothing is looked up or sent."""
+    events = [("socket.getaddrinfo", "host.invalid"), ("socket.connect", None, ("192.0.2.1", 1))]
+    for event in events:
+        with pytest.raises(AssertionError, match="tried to reach"), loopback.guarded():
+            with pytest.raises(loopback.BeyondLoopback):
+                sys.audit(*event)
+
+
+API, PAGE = "https://api.dandiarchive.org/api/dandisets", "https://dandiarchive.org/dandiset"
+SUBJECT_1 = list(DRAFT)[:3]
+SPELLINGS = {
+    "DANDI:000003": ["new.nwb"],
+    f"dandi:000003/{OLD}": ["old.nwb"],
+    "DANDI:000003/draft": list(DRAFT),
+    "DANDI:000003@draft/sub-1/": SUBJECT_1,
+    "https://identifiers.org/DANDI:000003": ["new.nwb"],
+    f"https://doi.org/10.48324/dandi.000003/{OLD}": ["old.nwb"],
+    "dandi://dandi/000003": ["new.nwb"],
+    "dandi://dandi/000003@draft/sub-1/": SUBJECT_1,
+    "dandi://dandi/000003@draft/sub-1": SUBJECT_1,
+    "dandi://dandi/000003@draft/*/a.nwb": ["sub-1/a.nwb", "sub-10/a.nwb"],
+    f"{PAGE}/000003": ["new.nwb"],
+    f"{PAGE}/000003?search=mouse&pos=1": ["new.nwb"],
+    f"{PAGE}/000003/{OLD}/": ["old.nwb"],
+    f"{PAGE}/000003/draft/files?location=&page=1": list(DRAFT),
+    f"{PAGE}/000003/draft/files?location=sub-1%2F&page=1": SUBJECT_1,
+    "https://dandiarchive.org/#/dandiset/000003/draft/files?location=sub-1": SUBJECT_1,
+    f"{API}/000003": ["new.nwb"],
+    f"{API}/000003/versions/": ["new.nwb"],
+    f"{API}/000003/versions/{OLD}/info/": ["old.nwb"],
+    f"{API}/000003/versions/{OLD}/assets": ["old.nwb"],
+    f"{API}/000003/versions/draft/assets/?page_size=5&path=sub-1%2F": SUBJECT_1,
+    f"{API}/000003/versions/draft/assets/?glob=%2Ab.nwb": ["sub-2/b.nwb"],
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_spellings(name):
+    versions = {"new.nwb": NEW, "old.nwb": OLD}
+    sessions = DRAFT | {"new.nwb": "n3", "old.nwb": "n0"}
+    quoted = {ODD: "sub-1/a b+c%26d%23é%2541.nwb"}
+    want = [
+        (f"dandi://dandi/000003@{versions.get(p, 'draft')}/{quoted.get(p, p)}", sessions[p])
+        for p in SPELLINGS[name]
+    ]
+    assert list(sessions_of(name).items()) == want
+
+
+@pytest.fixture(params=["public", "embargoed", "other host", "other host, embargoed"])
+def dandiset(request, archive, monkeypatch):
+    """The name of a draft, and the storage options that it needs."""
+    number = "000004" if "embargoed" in request.param else "000003"
+    if "other host" in request.param:
+        root = archive.other.root.replace("://", "://me:hunter2@")
+        name = f"{root}/api/dandisets/{number}/versions/draft/?token=hunter2"
+        return name, TOKEN if "embargoed" in request.param else None
+    monkeypatch.setenv("DANDI_API_KEY", KEY)
+    return f"DANDI:{number}/draft", None
+
+
+def test_the_index_can_be_given_back(dandiset, local):
+    name, options = dandiset
+    files = [local[path] for path in DRAFT]
+    contents = read_contents(name, storage_options=options)
+    names = contents.index.unique("file").tolist()
+    assert all(got.endswith(path) for got, path in zip(names[1:], list(DRAFT)[1:], strict=True))
+    assert b"hunter2" not in pickle.dumps(contents)
+    pd.testing.assert_frame_equal(contents.droplevel(0), read_contents(files).droplevel(0))
+    want = dict(zip(names, DRAFT.values(), strict=True))
+    assert sessions_of(contents, storage_options=options) == want
+    question = {"columns": ["spike_times", "electrodes.location"], "where": "snr > 1"}
+    units = read_table(names, "units", **question, storage_options=options)
+    assert_same(units.droplevel("file"), read_table(files, "units", **question).droplevel("file"))
+    for file, session in want.items():
+        nwb = FastNWBHDF5IO.read_nwb(file, storage_options=options)
+        assert (nwb.identifier, nwb.units["spike_times"][1].tolist()) == (session, [1.5, 1.5])
+        nwb.read_io.close()
+        assert FastNWBHDF5IO.can_read(file, options) == (not file.endswith(".zarr"))
+    with FastNWBHDF5IO(names[0], storage_options=options) as io:
+        pickled = pickle.dumps(io.read(only="units").units.id.data)
+    assert pickle.loads(pickled)[:].tolist() == [10, 11, 12]
+    assert options or b"hunter2" not in pickled
+
+
+def test_the_chunks_of_an_embargoed_store(archive, monkeypatch, tmp_path):
+    nwb, values = tables.new_file(), np.arange(1.0, 41.0)
+    nwb.add_acquisition(
+        TimeSeries(name="s", data=ZarrDataIO(values, chunks=[7]), unit="V", rate=1.0)
+    )
+    archive.add("000005", {STORE: stores.save(nwb, tmp_path / "s.nwb.zarr")}, embargoed=True)
+    monkeypatch.setenv("DANDI_API_KEY", KEY)
+    nwb = FastNWBHDF5IO.read_nwb(f"dandi://dandi/000005/{STORE}")
+    assert_same(nwb.acquisition["s"].data[:], values)
+    nwb.read_io.close()
+
+
+def test_a_store_is_no_hdf5_file():
+    name = f"dandi://dandi/000003@draft/{STORE}"
+    with pytest.raises(OSError, match=r"a Zarr store; read it with FastNWBHDF5IO\.read_nwb"):
+        FastNWBHDF5IO(name)
+    with pytest.raises(ValueError, match=r"\['only'\] need an HDF5 file"):
+        FastNWBHDF5IO.read_nwb(name, only="units")
+    with pytest.raises(ValueError, match="mode 'r' only"):
+        FastNWBHDF5IO.read_nwb(name, "r+")
+
+
+def test_a_dandiset_is_no_file():
+    with pytest.raises(IsADirectoryError, match=r"DANDI:000003 names no single file"):
+        FastNWBHDF5IO("DANDI:000003")
+    assert not FastNWBHDF5IO.can_read("DANDI:000003")
+
+
+def test_stocks_class_takes_a_name_under_enable():
+    with fastnwb.enable(), NWBHDF5IO("dandi://dandi/000003/new.nwb") as io:
+        assert io.read().identifier == "n3"
+
+
+def test_the_routes_of_one_asset(archive):
+    [asset] = archive.dandisets["000003"][OLD]
+    route = f"{archive.other.root}/api/dandisets/000003/versions/{OLD}/assets/"
+    assert sessions_of(f"{route}{asset.id}/") == {f"{route}?path=old.nwb": "n0"}
+    assert sessions_of(f"{route}{asset.id}/download/") == {f"{route}{asset.id}/download/": "n0"}
+
+
+def test_dandisets_among_other_files(local):
+    got = sessions_of([f"DANDI:000003/{OLD}", local[ODD], "DANDI:000003"])
+    assert list(got.values()) == ["n0", "n1", "n3"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "DANDI:000009",
+        "DANDI:000009/draft",
+        "DANDI:000003/0.1.2",
+        "dandi://dandi/000003/nobody/",
+        "dandi://dandi/000003/nothing.nwb",
+        "dandi://dandi/000003@draft/sub-3/",
+        "dandi://dandi/000003@draft/sub-1/v.mp4",
+        f"{API}/000009",
+    ],
+)
+def test_what_is_not_there(name):
+    with pytest.raises(FileNotFoundError) as error:
+        read_contents(name)
+    assert str(error.value).count(name) == 1
+
+
+@pytest.mark.parametrize("name", ["DANDI:3", "dandi://elsewhere/000003"])
+def test_a_name_that_dandi_cannot_parse(name):
+    with pytest.raises(ValueError, match=f"cannot read {name}"):
+        read_sessions(name)
+
+
+def test_a_name_follows_its_draft(archive, local):
+    """It leads neither to an asset that was replaced, nor to one whose path starts alike."""
+    names = list(sessions_of(f"{archive.other.root}/api/dandisets/000003/versions/draft"))[1:]
+    archive.add("000003", {STORE: local[STORE], "sub-10/a.nwb": local["sub-1/a.nwb"]})
+    with pytest.warns(UserWarning, match=r"(?s)skipped 2 of 4.*path=sub-1/a\.nwb: No asset"):
+        assert sessions_of(names, errors="skip") == {names[1]: "n3", names[2]: "n0"}
+
+
+@pytest.mark.parametrize("key", [None, "wrong-hunter2"])
+def test_an_embargo_without_the_key(key, monkeypatch):
+    name = "dandi://dandi/000004@draft/sub-2/b.nwb"
+    monkeypatch.setenv("DANDI_API_KEY", KEY)
+    assert FastNWBHDF5IO.can_read(name)
+    monkeypatch.setenv("DANDI_API_KEY", key or "")
+    for call in (lambda: read_sessions("DANDI:000004"), lambda: FastNWBHDF5IO(name)):
+        with pytest.raises(PermissionError, match=r"embargoed.*set DANDI_API_KEY") as error:
+            call()
+        assert "hunter2" not in str(error.value)
+    with pytest.raises(PermissionError, match="401"):
+        read_sessions(name, storage_options={"headers": {"Authorization": "token wrong"}})
+
+
+def test_requests_to_the_api(archive, monkeypatch):
+    """A listing serves all its files, and one login serves all calls."""
+    monkeypatch.setenv("DANDI_API_KEY", KEY)
+    sessions = read_sessions("dandi://dandi/000004/sub-*.nwb")
+    archive.api.seen.clear()
+    read_sessions("dandi://dandi/000004/sub-*.nwb")
+    assert len(archive.api.seen) == 1 + 2 + len(sessions)  # the dandiset, its pages, the downloads
+    archive.api.seen.clear()
+    read_sessions(sessions)
+    assert len(archive.api.seen) == 2 * len(sessions)
+
+
+def test_a_key_is_not_sent_to_a_public_store(archive):
+    name = f"dandi://dandi/000003@draft/{STORE}"
+    assert sessions_of(name, storage_options=TOKEN) == {name: "n3"}
+    assert {login for _, login in archive.storage.seen} == {None}
+    assert not [target for target, _ in archive.api.seen if "/zarr/" in target]
+
+
+def test_workers_need_no_login_of_their_own(monkeypatch):
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, initializer=loopback.guard_process) as executor:
+        executor.submit(int).result()
+        monkeypatch.setenv("DANDI_API_KEY", KEY)
+        got = sessions_of("dandi://dandi/000004/sub-2/", executor=executor)
+    assert list(got.values()) == ["n3"]
+
+
+def test_a_pickle_loads_in_another_process(archive, monkeypatch, tmp_path):
+    monkeypatch.setenv("DANDI_API_KEY", KEY)
+    with FastNWBHDF5IO("dandi://dandi/000004@draft/sub-2/b.nwb") as io:
+        (tmp_path / "ids").write_bytes(pickle.dumps(io.read().units.id.data))
+    code = """
+        import pickle
+        from tests.support import loopback
+        loopback.guard_process()
+        from dandi import consts
+        consts.known_instances["dandi"] = consts.DandiInstance("dandi", root, root + "/api")
+        consts.known_instances_rev[root + "/api"] = "dandi"
+        with open(file, "rb") as stream:
+            assert pickle.load(stream)[:].tolist() == [10, 11, 12]
+    """
+    run_python(code, root=archive.root, file=tmp_path / "ids")
+
+
+def test_plain_urls_do_not_import_dandi(archive):
+    [asset] = archive.dandisets["000003"][OLD]
+    code = """
+        from tests.support import loopback
+        loopback.guard_process()
+        assert len(fastnwb.read_contents(url)) and fastnwb.FastNWBHDF5IO.can_read(url)
+        assert "dandi" not in sys.modules
+    """
+    url = f"{archive.root}/api/dandisets/000003/versions/{OLD}/assets/{asset.id}/download/"
+    run_python(code, url=url)
+
+
+def test_the_command(capsys):
+    assert main(["--list", "DANDI:000003", "DANDI:000009"]) == 2
+    out, err = capsys.readouterr()
+    assert out.startswith(f"dandi://dandi/000003@{NEW}/new.nwb\n")
+    assert "cannot read DANDI:000009" in err
+
+
+def test_the_manual_goes_from_a_name_to_a_psth(archive, demo, serve, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    archive.add("000003", {"sub-1/a.nwb": demo, "sub-2/b.nwb": demo}, NEW)
+    found = docs.run_page(docs.DANDI, demo, serve)
+    with NWBHDF5IO(demo) as io:
+        nwb = io.read()
+        grid = nwb.trials["start_time"][:][:, None] + found["edges"]
+        trains = nwb.units.to_dataframe().query("quality == 'good'").spike_times
+    counts = np.stack([np.diff(train.searchsorted(grid)) for train in trains])
+    assert list(found["psth"]) == [
+        f"dandi://dandi/000003@{NEW}/sub-{p}.nwb" for p in ("1/a", "2/b")
+    ]
+    for rates in found["psth"].values():
+        assert_same(rates, counts.mean(axis=1) / np.diff(found["edges"]))

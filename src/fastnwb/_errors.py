@@ -2,8 +2,12 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Literal, TypeAlias
 
 from hdmf.build import ConstructError
+
+# What the argument ``errors`` takes.
+Errors: TypeAlias = Literal["raise", "skip"]
 
 # A message names this many paths that came close, which can still be taken in at a glance.
 MAX_CLOSE_PATHS = 5
@@ -53,6 +57,11 @@ class OutOfRangeError(IndexError):
 
     def __str__(self) -> str:
         return "index {} is out of range for length {} (axis {})".format(*self.args)
+
+
+def check_errors(errors: object) -> None:
+    if errors not in ("raise", "skip"):
+        raise ValueError(f"errors must be 'raise' or 'skip', not {errors!r}")
 
 
 def cause_of(error: BaseException) -> str:

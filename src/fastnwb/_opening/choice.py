@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from h5py import h5g, h5l, h5o
 
@@ -16,7 +16,6 @@ from fastnwb._opening.stored_types import StoredTypes, try_open
 # A path, a short name or a pattern; or a class.
 Entry: TypeAlias = str | type
 Entries: TypeAlias = Entry | Iterable[Entry]
-Errors: TypeAlias = Literal["raise", "skip"]
 
 # The entries that are taken in place of a path.
 SHORT_NAMES = {
@@ -164,7 +163,7 @@ class EntryFinder:
         names = sorted(link.name.decode(errors="replace") for link in links)
         close = close_paths(path.lstrip("/").replace("*", ""), self._all_paths)
         hint = f"; these come close: {', '.join(close)}" if close else ""
-        return f"the file has no '{path.lstrip('/')}'{hint}; '{walked}' holds: {_listed(names)}"
+        return f"the file has no '{path.lstrip('/')}'; '{walked}' holds: {_listed(names)}{hint}"
 
 
 def _listed(names: list[str]) -> str:

@@ -8,9 +8,10 @@ from typing import Any, TypeVar, cast
 import h5py
 from hdmf.backends.hdf5 import HDF5IO
 
+from fastnwb._errors import Errors, check_errors
 from fastnwb._hdf5.file_info import is_hdf5
 from fastnwb._opening.cached_schema import USUAL_PATH
-from fastnwb._opening.choice import Choice, Errors
+from fastnwb._opening.choice import Choice
 from fastnwb._opening.faults import (
     cause_in_a_line,
     failing_builders,
@@ -27,11 +28,6 @@ T = TypeVar("T")
 IO = TypeVar("IO", bound=HDF5IO)
 
 
-def check_errors(errors: object) -> None:
-    if errors not in ("raise", "skip"):
-        raise ValueError(f"errors must be 'raise' or 'skip', not {errors!r}")
-
-
 def read_chosen(io: HDF5IO, choice: Choice, errors: Errors, read: Callable[[], T]) -> T:
     """Call ``read``, which is stock's way to read the IO, so that it gives what was chosen."""
     state = state_of(io)
@@ -42,7 +38,7 @@ def read_chosen(io: HDF5IO, choice: Choice, errors: Errors, read: Callable[[], T
             may_help = errors == "skip" or choice.skip
             if state.root is None or not may_help or is_fault_of_medium(error):
                 raise
-            with url_opening.reporting_faults(io), building():
+            with hdf5_opening.constructing(io):
                 _leave_out_failing(io, errors)
             result = read()
     if state.left_out and not state.has_warned:

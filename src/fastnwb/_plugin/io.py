@@ -13,7 +13,8 @@ from hdmf.container import Container
 from pynwb import NWBHDF5IO, NWBFile
 
 from fastnwb._checks.signatures import BY_POSITION, arguments_by_name, docval_of, parameters_of
-from fastnwb._opening.choice import Choice, Entries, Errors
+from fastnwb._errors import Errors
+from fastnwb._opening.choice import Choice, Entries
 from fastnwb._plugin import choosing, hdf5_opening, store_opening, url_opening
 from fastnwb._tables.originals import R
 from fastnwb._urls import is_url, names_dandi_asset

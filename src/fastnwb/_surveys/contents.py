@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fastnwb._errors import Errors
 from fastnwb._surveys.hdf5_objects import column_names
 from fastnwb._surveys.listing import Files, ListedFile, list_files
-from fastnwb._surveys.runner import URLS_IN_FLIGHT, Errors, run_on_files
+from fastnwb._surveys.runner import URLS_IN_FLIGHT, run_on_files
 from fastnwb._surveys.stored_objects import StoredFile, StoredObject, open_objects
 
 # Tables that came close are looked for in this many files, which is two turns of the threads.

@@ -12,14 +12,14 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 
-from fastnwb._errors import close_paths
+from fastnwb._errors import Errors, close_paths
 from fastnwb._opening.choice import paths_of
 from fastnwb._selection.axes import Indices
 from fastnwb._surveys.contents import table_paths
 from fastnwb._surveys.fields import FIELD_PATTERNS, FIELDS
 from fastnwb._surveys.listing import Files, ListedFile, list_files
 from fastnwb._surveys.queries import Dtype, Query, QueryError, keeps_dtype, parse_query
-from fastnwb._surveys.runner import Errors, printable, run_on_files
+from fastnwb._surveys.runner import printable, run_on_files
 from fastnwb._surveys.surveyed_files import SurveyedFile, SurveyedTable, open_file
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
-from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
-from fastnwb._errors import cause_of
+from fastnwb._errors import Errors, cause_of, check_errors
 from fastnwb._surveys.listing import ListedFile
 from fastnwb._surveys.queries import QueryError
 from fastnwb._urls import display_name, is_url, redact
@@ -17,7 +17,6 @@ from fastnwb._urls import display_name, is_url, redact
 # A survey reads this many URLs at once, each of which mostly waits for one or two requests.
 URLS_IN_FLIGHT = 16
 
-Errors: TypeAlias = Literal["raise", "skip"]
 Opened = TypeVar("Opened")
 Result = TypeVar("Result", covariant=True)
 
@@ -67,8 +66,7 @@ def outcomes_on_files(
     executor: Executor | None,
 ) -> list[tuple[str, Result | Skipped]]:
     """Each file's name, and the task's result or why there is none, in the order given."""
-    if errors not in ("raise", "skip"):
-        raise ValueError(f"errors must be 'raise' or 'skip', not {errors!r}")
+    check_errors(errors)
     calls = [partial(_run, task, file, errors) for file in files]
     # h5py has one lock, so threads gain only where they wait for the network.
     use_threads = sum(is_url(file.name) for file in files) > 1

@@ -6,9 +6,10 @@ from contextlib import AbstractContextManager
 
 import pandas as pd
 
+from fastnwb._errors import Errors
 from fastnwb._surveys.fields import FIELD_PATTERNS, FIELDS
 from fastnwb._surveys.listing import Files, ListedFile, list_files
-from fastnwb._surveys.runner import Errors, run_on_files
+from fastnwb._surveys.runner import run_on_files
 from fastnwb._surveys.surveyed_files import SurveyedFile, open_file
 
 

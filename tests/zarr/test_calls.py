@@ -179,3 +179,10 @@ def test_the_io_for_hdf5_says_what_opens_a_store(store):
         for place in (store, str(store), f"{server.root}/{store.name}?key=secret"):
             with pytest.raises(OSError, match=r"session\.nwb\.zarr is no HDF5 file.*NWBZarrIO"):
                 fastnwb.FastNWBHDF5IO(place)
+
+
+def test_a_survey_needs_only_the_tables_involved(store):
+    with patch.object(
+        pynwb.io.file.NWBFileMap, "construct", side_effect=TypeError("a fault elsewhere")
+    ):
+        assert len(fastnwb.read_table(store, "units", columns=["electrodes.location"]))

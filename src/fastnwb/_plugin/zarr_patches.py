@@ -9,7 +9,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 from hdmf.backends.io import HDMFIO
-from hdmf.build import BuildManager, DatasetBuilder
+from hdmf.build import BuildManager, DatasetBuilder, GroupBuilder
 from hdmf.query import HDMFDataset
 
 from fastnwb._arrays.protocols import KnownTargets, reader_of
@@ -54,9 +54,14 @@ def hdmfio_read(
         return original(io, *args, **kwargs)
     with building(), naming_bad_dates(io.read_builder):
         container = original(io, *args, **kwargs)
-    builders = dataset_builders(io.manager.get_builder(container))
-    _adopt_arrays(cast(ZarrIO, io), (builder.data for builder in builders))
+    adopt_store(io, io.manager.get_builder(container))
     return container
+
+
+def adopt_store(io: HDMFIO, root: GroupBuilder) -> None:
+    """Have the arrays of a store's builders read through fastnwb."""
+    if install_patches() and ZARR_PATCHES.install():
+        _adopt_arrays(cast(ZarrIO, io), (builder.data for builder in dataset_builders(root)))
 
 
 def _adopt_arrays(io: ZarrIO, contents: Iterable[object]) -> None:

@@ -11,12 +11,14 @@ from hdmf.backends.io import HDMFIO
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._opening.choice import Choice
 from fastnwb._opening.parts import METADATA_PATTERNS
+from fastnwb._plugin.building import building
 from fastnwb._plugin.choosing import choosing, open_without_faulty_extensions
 from fastnwb._plugin.hdf5_opening import constructing
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.store_opening import open_store, read_fast
 from fastnwb._plugin.url_opening import is_nwb
+from fastnwb._plugin.zarr_patches import adopt_store
 from fastnwb._remote.dandi_names import find_asset
 from fastnwb._reopening.read_only import ReadOnlyFile
 from fastnwb._surveys.fields import FieldReader
@@ -27,8 +29,8 @@ from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable, build_table
 from fastnwb._urls import is_dandi_name
 from fastnwb._zarr.detection import NO_HDF5_FILE_ERRORS, has_remote_store, is_store
 
-# The two classes of each pair have the same methods, which the pynwb one documents.
-SurveyedFile: TypeAlias = "HDF5File | PynwbFile"
+# Each pair has the same methods, which `PynwbFile` and `PynwbTable` document.
+SurveyedFile: TypeAlias = "HDF5File | StoreFile"
 SurveyedTable: TypeAlias = HDF5Table | PynwbTable
 
 
@@ -37,8 +39,7 @@ def open_file(file: ListedFile, prefetch_patterns: Sequence[str]) -> Iterator[Su
     """Open a file for its fields and tables, and close it after the block."""
     with open_hdf5_or_store(file, prefetch_patterns) as opened:
         if not isinstance(opened, ReadOnlyFile):
-            # A store is built whole: only hdmf-zarr knows how each of its releases lays one out.
-            yield PynwbFile(opened, read_fast(opened))
+            yield StoreFile(opened)
             return
         surveyed = HDF5File(opened)  # first, since `is_nwb` would hide HDF5's error for a bad root
         if not is_nwb(opened.file):
@@ -80,6 +81,30 @@ def _open_hdf5(
         if has_remote_store(location, options):
             return None
         raise
+
+
+class StoreFile:
+    """A Zarr store, read by hdmf-zarr, which alone knows how each of its releases lays one out."""
+
+    def __init__(self, io: HDMFIO) -> None:
+        self._io = io
+
+    def fields(self, names: Collection[str]) -> dict[str, object]:
+        if not names:
+            return {}
+        # A table that was constructed by itself may not be of the class that the file needs.
+        self._io.manager.clear_cache()
+        return PynwbFile(self._io, read_fast(self._io)).fields(names)
+
+    def table(self, path: str) -> SurveyedTable | None:
+        manager = self._io.manager
+        with building():
+            root = self._io.read_builder()
+            if manager.get_builder_dt(root) != "NWBFile":
+                raise OSError("it is no NWB file of version 2 or later")
+            table = build_table(manager, root, path)
+        adopt_store(self._io, root)
+        return table
 
 
 class HDF5File:

@@ -92,7 +92,10 @@ def test_methods_under_docval_show_their_own_docstring_and_their_arguments():
     read = fastnwb.FastNWBHDF5IO.read
     assert read.__doc__.startswith("Read the file")
     assert "Args:" not in read.__doc__
-    assert str(inspect.signature(read)) == "(self, skip_version_check=False, only=None)"
+    assert (
+        str(inspect.signature(read))
+        == "(self, skip_version_check=False, only=None, skip=None, errors='raise')"
+    )
     assert str(inspect.signature(fastnwb.FastNWBHDF5IO)).startswith("(path=None, mode='r', ")
 
 

@@ -108,6 +108,7 @@ SPELLINGS = {
     f"{API}/000003/versions/{OLD}/info/": ["old.nwb"],
     f"{API}/000003/versions/{OLD}/assets": ["old.nwb"],
     f"{API}/000003/versions/draft/assets/?page_size=5&path=sub-1%2F": SUBJECT_1,
+    f"{API}/000003/versions/draft/assets/paths/?path_prefix=sub-1": SUBJECT_1,
     f"{API}/000003/versions/draft/assets/?glob=%2Ab.nwb": ["sub-2/b.nwb"],
 }
 
@@ -228,6 +229,13 @@ def test_what_is_not_there(name):
 def test_a_name_that_dandi_cannot_parse(name):
     with pytest.raises(ValueError, match=f"cannot read {name}"):
         read_sessions(name)
+
+
+def test_the_name_of_one_asset_loses_its_secrets(archive):
+    name = f"{archive.other.root}/api/dandisets/000003/versions/draft/assets/?path=sub-1/a.nwb"
+    assert list(sessions_of(name.replace("://", "://me:hunter2@") + "&token=hunter2")) == [name]
+    with pytest.raises(ValueError, match="give only one"):
+        read_sessions(f"{name[:-5]}&glob=*b.nwb")
 
 
 def test_a_name_follows_its_draft(archive, local):

@@ -13,7 +13,9 @@ import pytest
 from hdmf.build import ConstructError, ObjectMapper
 from hdmf.common import AlignedDynamicTable, DynamicTable
 from pynwb import NWBHDF5IO, TimeSeries, validate
+from pynwb.base import ImageReferences, Images
 from pynwb.ecephys import ElectricalSeries
+from pynwb.image import GrayscaleImage, IndexSeries
 from pynwb.ophys import TwoPhotonSeries
 
 import fastnwb
@@ -154,6 +156,7 @@ def test_an_aligned_table_loses_only_a_category(path):
     tables.save(nwb, path)
     nwb, lines = read(path, skip="analysis/t/a")
     assert (nwb.analysis["t"].categories, lines) == (["b"], {})
+    assert not read(path, skip="analysis/t/?")[0].analysis["t"].categories
 
 
 def test_skip_wins_over_only_and_is_not_read(session):
@@ -334,3 +337,90 @@ def test_by_url(damaged, path, serve):
     assert set(lines) == expected
     assert (nwb.units, nwb.epochs["tags"][0].tolist()) == (None, ["a"])
     nwb.read_io.close()
+
+
+def test_an_unknown_type_that_stock_drops_in_silence_is_named(damaged, path):
+    damaged["acquisition/s3"].attrs["neurodata_type"] = "Later"
+    damaged["acquisition/s4/data"].attrs.update(namespace="core", neurodata_type="Stray")
+    damaged.close()
+    nwb, lines = read(path, errors="skip")
+    assert lines["acquisition/s3"] == "the schema has no type Later in core"
+    assert series_of(nwb) == (SERIES | FILTERED) - {"/s3"}
+    assert list(nwb.epochs.to_dataframe()) == ["start_time", "stop_time", "tags"]
+    assert "A part of" in repr(nwb)
+
+
+def test_damaged_bytes_cost_only_their_object(damaged, path):
+    attributes = dict(damaged.pop("processing/ecephys/LFP/low/electrodes").attrs)
+    region = damaged.create_dataset(
+        "processing/ecephys/LFP/low/electrodes", data=[0, 2], compression="gzip"
+    )
+    region.attrs.update(attributes)
+    offsets = [region.id.get_chunk_info(0).byte_offset]
+    offsets.append(h5py.h5o.get_info(damaged["acquisition/s1"].id).addr)
+    damaged.close()
+    with open(path, "r+b") as file:
+        for offset in offsets:
+            file.seek(offset)
+            file.write(b"\xff" * 8)
+    nwb, lines = read(path, only=[TimeSeries, "epochs", "acquisition"], errors="skip")
+    assert "acquisition/s1" in lines
+    assert series_of(nwb) >= SERIES - {"/s1"}
+    assert "high" in nwb.processing["ecephys"]["LFP"].electrical_series
+    with pytest.warns(Warning, match="acquisition/s1"):
+        assert (str(path), "acquisition/s2") in fastnwb.read_contents(path).index
+
+
+@pytest.mark.usefixtures("either_reader")
+def test_a_refused_choice_does_not_pass_for_the_whole(session):
+    with FastNWBHDF5IO(session) as io:
+        for _ in range(2):
+            with pytest.raises(ValueError, match="cannot do without"):
+                io.read(skip=["acquisition/s1", "identifier"])
+        with pytest.raises(ValueError, match="open the file again"):
+            io.read()
+
+
+def test_all_can_be_skipped_and_entries_may_be_an_index(session):
+    assert set(containers(read(session, skip="*")[0])) == {""}
+    paths = fastnwb.read_contents(session).query("type == 'Units'").index.get_level_values("path")
+    assert read(session, skip=paths)[0].units is read(session, skip="*/units")[0].units is None
+
+
+def test_an_index_series_goes_with_any_of_its_images(path):
+    nwb = tables.new_file()
+    images = [GrayscaleImage(name=name, data=np.ones((2, 2))) for name in "ab"]
+    order = ImageReferences(name="order_of_images", data=images)
+    shown = Images(name="shown", images=images, order_of_images=order)
+    nwb.add_stimulus_template(shown)
+    index = IndexSeries(name="i", data=[0, 1], indexed_images=shown, unit="N/A", rate=1.0)
+    nwb.add_stimulus(index)
+    nwb, lines = read(tables.save(nwb, path), skip="*/shown/a")
+    assert ("stimulus/presentation/i" in lines, dict(nwb.stimulus)) == (True, {})
+
+
+def test_classes_and_patterns_reach_into_linked_files(damaged, path, session):
+    damaged["analysis/far"] = h5py.ExternalLink(str(session), "/processing/ecephys/LFP")
+    damaged.close()
+    assert "LFP" in read(path, only="*/far/low")[0].analysis
+    nwb, lines = read(path, skip=ElectricalSeries)
+    assert ("analysis/far" in lines, dict(nwb.analysis)) == (True, {})
+
+
+def test_a_survey_needs_no_other_columns_targets(damaged, path):
+    damaged["general/devices/probe"].attrs["description"] = np.bytes_(b"\xe9")
+    damaged.close()
+    frame = fastnwb.read_table(path, "units", columns=["electrodes.location"])
+    assert frame["electrodes.location"].iloc[0].tolist() == ["CA1"]
+    with pytest.raises(OSError, match="utf-8"):
+        fastnwb.read_table(path, "units", columns=["electrodes"])
+    with pytest.raises(OSError, match="cannot read"):
+        fastnwb.read_table(path, "units", columns=["electrodes.group"])
+
+
+def test_the_warning_is_the_callers_and_has_no_control_codes(damaged, path):
+    damaged.create_group("acquisition/\x1b[2J").attrs.update(namespace="x", neurodata_type="X")
+    damaged.close()
+    with pytest.warns(UserWarning, match=r"acquisition/\\x1b") as caught:
+        FastNWBHDF5IO.read_nwb(path, errors="skip")
+    assert [w.filename for w in caught if "left out" in str(w.message)] == [__file__]

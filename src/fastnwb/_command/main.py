@@ -12,8 +12,9 @@ from fastnwb import __version__
 from fastnwb._command import versions
 from fastnwb._command.check import WHOLE_JOB, CannotOpenError, Outcome, check_file
 from fastnwb._command.demo import write_demo
-from fastnwb._command.terminal import escaped, show
+from fastnwb._command.terminal import show
 from fastnwb._command.tree import print_contents
+from fastnwb._errors import escaped
 from fastnwb._urls import display_name, is_url
 from fastnwb._zarr.detection import is_store
 

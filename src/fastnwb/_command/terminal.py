@@ -4,15 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import TextIO
 
-
-def escaped(text: str) -> str:
-    """The text with Python's escapes for all that is not printable.
-
-    That covers control codes, line breaks, and the marks that turn the direction of writing.
-    """
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+from fastnwb._errors import escaped
 
 
 def show(lines: Iterable[str], stream: TextIO) -> None:

@@ -4,7 +4,8 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
-from fastnwb._command.terminal import escaped, show
+from fastnwb._command.terminal import show
+from fastnwb._errors import escaped
 from fastnwb._surveys.contents import Entry, ListEntries
 from fastnwb._surveys.listing import list_files
 from fastnwb._surveys.runner import Skipped, outcomes_on_files, printable

@@ -160,6 +160,8 @@ class BuilderReader:
         try:
             child = open_child()
         except KeyError:
+            if address is not None and self.faults is not None:  # a damaged object, and no link
+                raise
             message = "Path to Group altered/broken at " + os.path.join(path, entry)
             warnings.warn(message, BrokenLinkWarning, stacklevel=1)
             members.datasets[entry] = None

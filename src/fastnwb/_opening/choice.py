@@ -9,7 +9,7 @@ from typing import TypeAlias
 from h5py import h5g, h5l, h5o
 
 from fastnwb._errors import close_paths
-from fastnwb._hdf5.metadata.handles import ObjectID, links_below, links_of
+from fastnwb._hdf5.metadata.handles import ObjectID, address_of, links_below, links_of
 from fastnwb._opening.cached_schema import USUAL_PATH
 from fastnwb._opening.stored_types import StoredTypes, try_open
 
@@ -47,7 +47,8 @@ class Choice:
     @classmethod
     def of(cls, only: Entries | None, skip: Entries | None) -> "Choice":
         """Check the arguments of a user's call."""
-        return cls(None if only is None else _sorted(only, "only"), _sorted(skip or (), "skip"))
+        skipped = () if skip is None else _sorted(skip, "skip")
+        return cls(None if only is None else _sorted(only, "only"), skipped)
 
     def __bool__(self) -> bool:
         return self.only is not None or bool(self.skip)
@@ -73,7 +74,7 @@ def _sorted(given: Entries, argument: str) -> tuple[Entry, ...]:
             f"{argument} must be a list of paths in the file, patterns, or classes of the schema's "
             f"types such as pynwb.TimeSeries, not {given!r}"
         )
-    distinct = {entry.strip("/") if isinstance(entry, str) else entry for entry in entries}
+    distinct = {str(entry).strip("/") if isinstance(entry, str) else entry for entry in entries}
     return tuple(sorted(distinct, key=_spelling))
 
 
@@ -88,11 +89,14 @@ class EntryFinder:
     """Finds the absolute paths of what entries name in one file.
 
     A plain path is only looked up. For a pattern, a class or a slip the whole file is listed, after
-    a call of ``before_listing``.
+    a call of ``before_listing``. ``follows_links`` says whether HDF5 can reach linked files.
     """
 
-    def __init__(self, types: StoredTypes, before_listing: Callable[[], None]) -> None:
-        self._types, self._root, self._before_listing = types, types.metadata.root, before_listing
+    def __init__(
+        self, types: StoredTypes, before_listing: Callable[[], None], follows_links: bool
+    ) -> None:
+        self._types, self._root = types, types.metadata.root
+        self._before_listing, self._follows_links = before_listing, follows_links
 
     def paths(self, entries: Iterable[Entry]) -> list[str]:
         """Raises a KeyError for an entry that matches nothing."""
@@ -128,14 +132,29 @@ class EntryFinder:
 
     @cached_property
     def _all_paths(self) -> list[str]:
-        """Every path outside the cached schema, without its first slash."""
+        """Every path outside the cached schema, also in linked files, without its first slash."""
         self._before_listing()
-        paths = (link.name.decode(errors="replace") for link in links_below(self._root))
+        paths, groups = [], [("", self._root)]
+        seen = {(self._root.fileno, address_of(self._root))}
+        for prefix, group in groups:  # which grows
+            for name, address in links_below(group):
+                paths.append(prefix + name.decode(errors="replace"))
+                is_external = not address and group.links.get_info(name).type == h5l.TYPE_EXTERNAL
+                target = try_open(group, name) if is_external and self._follows_links else None
+                if (
+                    isinstance(target, h5g.GroupID)
+                    and (target.fileno, address_of(target)) not in seen
+                ):
+                    seen.add((target.fileno, address_of(target)))
+                    groups.append((f"{paths[-1]}/", target))
         return [path for path in paths if not f"/{path}/".startswith(f"{USUAL_PATH}/")]
 
     def _matching(self, pattern: str) -> list[str]:
         """The objects that match. Columns and fields count only if nothing else does."""
-        found = [path for path in self._all_paths if fnmatchcase(path, pattern)]
+        # With its first slash, a path at the root matches "*/name" too.
+        found = [
+            p for p in self._all_paths if fnmatchcase(p, pattern) or fnmatchcase(f"/{p}", pattern)
+        ]
         return [f"/{path}" for path in list(filter(self._is_object, found)) or found]
 
     def _is_object(self, path: str) -> bool:
@@ -155,7 +174,11 @@ class EntryFinder:
                 yield f"/{path}", handle
 
     def _of_type(self, name: str | None) -> Iterator[str]:
-        return (path for path, handle in self._typed() if name in self._types.hierarchy(handle))
+        for path, handle in self._typed():
+            # pynwb gives the electrodes of an older file a type that they are not stored with.
+            is_retyped = (name, path[1:]) == ("ElectrodesTable", SHORT_NAMES["electrodes"])
+            if is_retyped or name in self._types.hierarchy(handle):
+                yield path
 
     def _not_found(self, path: str, walked: str, last: ObjectID | None) -> str:
         """The message for a path that leads only as far as ``walked``, whose handle is ``last``."""

@@ -9,6 +9,7 @@ import h5py
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import BuildManager, GroupBuilder, TypeMap
 
+from fastnwb._arrays.read_errors import DamagedChunkError, MissingFilterError
 from fastnwb._errors import cause_of
 from fastnwb._opening.cached_schema import SchemaFile
 from fastnwb._opening.pruning import Node
@@ -20,15 +21,21 @@ MAX_CAUSE_CHARACTERS = 300
 def is_fault_of_medium(error: BaseException | None) -> bool:
     """Whether the disk, the network or the memory is to blame, and not what the file says.
 
-    h5py raises KeyError and others too when a read fails, and hdmf wraps whatever it meets.
+    h5py raises KeyError and others too when a read fails, and OSError also for what it cannot
+    decode. hdmf wraps whatever it meets.
     """
     while error is not None:
-        files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+        files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
         is_from_file_object = any(name.endswith("h5fd.pyx") for name in files)
-        is_from_system = "errno = " in cause_of(error)  # as HDF5 reports a failed call
-        if isinstance(error, (OSError, MemoryError)) or is_from_file_object or is_from_system:
+        is_from_system = "errno = " in str(error.args[-1:])  # as HDF5 reports a failed call
+        is_from_hdf5 = any(name.endswith(".pyx") for name in files[-1:])
+        is_of_chunk = isinstance(error.__context__, (DamagedChunkError, MissingFilterError))
+        is_other_os_error = isinstance(error, OSError) and not (is_from_hdf5 or is_of_chunk)
+        if isinstance(error, MemoryError) or is_from_file_object or is_from_system:
             return True
-        error = error.__cause__
+        if is_other_os_error or getattr(error, "errno", None):
+            return True
+        error = error.__context__ if is_of_chunk else error.__cause__
     return False
 
 
@@ -45,7 +52,7 @@ class _NeedsFailed(Exception):
 
 
 def failing_builders(root: GroupBuilder, manager: BuildManager) -> Iterator[tuple[Node, Exception]]:
-    """Try to construct a file, and list the builders that fail by a fault of their own.
+    """Try to construct a group, and list the builders that fail by a fault of their own.
 
     Each builder is tried once. One that contains or needs a failing one is not listed, since it may
     do well without that. An object of another file is listed whatever it fails by, as nothing is

@@ -12,7 +12,7 @@ import posixpath
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import PurePosixPath
 from typing import Any, TypeAlias
 
@@ -28,6 +28,9 @@ Node: TypeAlias = GroupBuilder | DatasetBuilder
 
 # The attributes of a table that list its columns, and the categories of an aligned one.
 LISTS_OF_COLUMNS = ("colnames", "categories")
+# The data of an IndexSeries counts the frames or the images behind one of these links, and means
+# nothing without all of them.
+LINKS_OF_INDEX_SERIES = ("indexed_timeseries", "indexed_images")
 # The endings of the datasets that belong to the column whose name they extend.
 PARTS_OF_COLUMN = re.compile(r"(_index|_elements)$")
 
@@ -96,7 +99,10 @@ class Pruning:
                 yield from ((path, found) for found in self._referred_paths(target.dataset))
         if isinstance(builder, GroupBuilder):
             for name, link in builder.links.items():
-                yield posixpath.join(path, name), self._path(link.builder)
+                target = self._path(link.builder)
+                yield posixpath.join(path, name), target
+                if name in LINKS_OF_INDEX_SERIES:
+                    yield path, f"{target}/order_of_images"
             for name, member in (*builder.groups.items(), *builder.datasets.items()):
                 inner = posixpath.join(path, name)
                 if self._path(member) == inner:
@@ -127,8 +133,10 @@ class Pruning:
         self.shortened.add(id(owner))
         spec = self._spec_of(owner, [*names[depth:], name])
         is_untyped = getattr(spec, "data_type", "") is None
-        # pynwb does without the groups that only hold objects, such as /acquisition.
-        is_required = spec and spec.required and not (is_untyped and isinstance(spec, GroupSpec))
+        is_required = spec is not None and spec.required
+        if is_required and is_untyped and isinstance(spec, GroupSpec):
+            self._add_empty(group, spec, posixpath.dirname(path))
+            return
         # Without the link to its timestamps, say, it would build a series that has no times.
         is_field = is_untyped and isinstance(spec, DatasetSpec) and owner is not self._root
         if not name or is_required or (is_field and not is_named):
@@ -139,6 +147,41 @@ class Pruning:
         elif group is owner and "colnames" in group.attributes:
             for other in _drop_column(group, name):
                 yield posixpath.join(owner_path, other), f"it belongs with {_shown(path)}"
+
+    def _add_empty(self, parent: GroupBuilder, spec: GroupSpec, location: str) -> None:
+        """Put back, empty, a required group that only holds objects, such as /acquisition."""
+        group = GroupBuilder(spec.name, source=parent.source)
+        group.location = location
+        parent.set_group(group)
+        for inner in spec.groups:
+            if inner.required and inner.data_type is None:
+                self._add_empty(group, inner, posixpath.join(location, spec.name))
+
+    def of_unknown_types(self) -> Iterator[tuple[str, str]]:
+        """The path of each object whose type the schema lacks, with that as the cause."""
+        catalog, type_key = self._manager.namespace_catalog, "neurodata_type"
+
+        @cache
+        def is_known(namespace: str, name: str) -> bool:
+            is_loaded = namespace in catalog.namespaces
+            return is_loaded and catalog.get_namespace(namespace).catalog.get_spec(name) is not None
+
+        pending: list[tuple[GroupBuilder, str, GroupBuilder, list[str]]]
+        pending = [(self._root, "", self._root, [])]
+        while pending:
+            group, path, owner, names = pending.pop()
+            linked = {name: link.builder for name, link in group.links.items()}
+            for name, member in (group.groups | group.datasets | linked).items():
+                kind = [_text(member.attributes.get(key)) for key in ("namespace", type_key)]
+                is_typed = type_key in member.attributes
+                if is_typed and not is_known(*kind):
+                    # Where the schema names a field, pynwb reads it whatever type it claims.
+                    if getattr(self._spec_of(owner, [*names, name]), "data_type", "") is not None:
+                        yield f"{path}/{name}", f"the schema has no type {kind[1]} in {kind[0]}"
+                elif name in group.groups and is_typed:
+                    pending.append((member, f"{path}/{name}", member, []))
+                elif name in group.groups:
+                    pending.append((member, f"{path}/{name}", owner, [*names, name]))
 
     def _behind_link(self, group: GroupBuilder, path: str, depth: int) -> tuple[str, str]:
         """What goes in place of a path that leads through a link, which is its part ``depth``."""
@@ -193,6 +236,8 @@ def _drop_column(table: GroupBuilder, name: str) -> list[str]:
     for key, names in listed.items():
         if column in map(_text, names):
             table.attributes[key] = names[[_text(other) != column for other in names]]
+            if key == "categories" and len(names) == 1:  # hdmf refuses an empty list of them
+                del table.attributes[key]
     return others
 
 

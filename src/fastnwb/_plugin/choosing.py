@@ -7,8 +7,9 @@ from typing import Any, TypeVar, cast
 
 import h5py
 from hdmf.backends.hdf5 import HDF5IO
+from hdmf.build import GroupBuilder
 
-from fastnwb._errors import Errors, check_errors
+from fastnwb._errors import Errors, check_errors, escaped, level_of_caller
 from fastnwb._hdf5.file_info import is_hdf5
 from fastnwb._opening.cached_schema import USUAL_PATH
 from fastnwb._opening.choice import Choice
@@ -22,7 +23,6 @@ from fastnwb._opening.hdmf_private import file_of
 from fastnwb._plugin import hdf5_opening, url_opening
 from fastnwb._plugin.building import building
 from fastnwb._plugin.io_state import state_of
-from fastnwb._urls import redact
 
 T = TypeVar("T")
 IO = TypeVar("IO", bound=HDF5IO)
@@ -33,19 +33,21 @@ def read_chosen(io: HDF5IO, choice: Choice, errors: Errors, read: Callable[[], T
     state = state_of(io)
     with choosing(io, choice, errors):
         try:
+            if errors == "skip":
+                _leave_out_unknown_types(io)
             result = read()
         except Exception as error:
             may_help = errors == "skip" or choice.skip
             if state.root is None or not may_help or is_fault_of_medium(error):
                 raise
             with hdf5_opening.constructing(io):
-                _leave_out_failing(io, errors)
+                leave_out_failing(io, state.root, errors)
             result = read()
     if state.left_out and not state.has_warned:
         state.has_warned = True
         lines = (f"{path[1:]}: {cause}" for path, cause in sorted(state.left_out.items()))
-        heading = f"these are {'also ' * bool(choice.skip)}left out of {redact(str(io.source))}:"
-        warnings.warn("\n  ".join([heading, *lines]), stacklevel=4)
+        heading = f"these are {'also ' * bool(choice.skip)}left out of {state.name}:"
+        warnings.warn("\n  ".join(map(escaped, [heading, *lines])), stacklevel=level_of_caller())
     return result
 
 
@@ -59,9 +61,9 @@ def choosing(io: HDF5IO, choice: Choice, errors: Errors = "raise") -> Iterator[N
     state = state_of(io)
     file = file_of(io)
     lacks_faulty = errors == "raise" and state.has_faults
-    if state.root is not None and (choice != state.choice or lacks_faulty):
+    if state.has_builders and (choice != state.choice or lacks_faulty):
         raise ValueError(
-            f"this IO has already read {state.part or 'the whole file'}; "
+            f"this IO has already read {state.part or 'the whole file'}, or tried to; "
             "open the file again for another part"
         )
     if (choice or errors == "skip") and file:
@@ -77,25 +79,33 @@ def choosing(io: HDF5IO, choice: Choice, errors: Errors = "raise") -> Iterator[N
         with hdf5_opening.reading_part(io, skips_faults=errors == "skip"):
             yield
     finally:
-        if state.root is None:
+        if not state.has_builders:
             state.choice = Choice()
 
 
-def _leave_out_failing(io: HDF5IO, errors: Errors) -> None:
-    """Remove builders until the rest can be constructed, or raise the error that prevents that.
+def _leave_out_unknown_types(io: HDF5IO) -> None:
+    """Remove the objects whose type the schema lacks, of which pynwb would drop some in silence."""
+    io.read_builder()
+    state = state_of(io)
+    if state.pruning is not None and (causes := dict(state.pruning.of_unknown_types())):
+        state.has_faults = True
+        state.pruning.leave_out(causes)
+
+
+def leave_out_failing(io: HDF5IO, top: GroupBuilder, errors: Errors) -> None:
+    """Remove builders until ``top`` can be constructed, or raise the error that prevents that.
 
     A round finds all that fail by themselves. The next finds those that cannot do without them,
     so there are no more rounds than objects are nested deep.
     """
     state = state_of(io)
-    root, pruning = state.root, state.pruning
-    assert root is not None
+    pruning = state.pruning
     assert pruning is not None
-    while failing := list(failing_builders(root, io.manager)):
+    while failing := list(failing_builders(top, io.manager)):
         causes: dict[str, str] = {}
         for builder, error in failing:
             is_shortened = id(builder) in pruning.shortened
-            if builder is root or not (is_shortened or errors == "skip"):
+            if builder is top or not (is_shortened or errors == "skip"):
                 raise error from error.__cause__
             state.has_faults |= not is_shortened
             causes |= dict.fromkeys(pruning.paths_of(builder), cause_in_a_line(error))

@@ -127,7 +127,7 @@ def hdf5io_read_builder(
         if info.medium != "local":
             writing.note_streamed(file, root)
         adopt_builders(root, info)
-    state.root, state.file = root, file
+    state.root, state.file, state.name = root, file, info.name
     return root
 
 
@@ -147,7 +147,7 @@ def _read_builders(
         prefetch_objects(info.remote, [f"{path}/**" for path in named])
     metadata = MetadataReader(file.id, info, b"/general", before_search=prefetch_all_once)
     types = StoredTypes(metadata, io.manager.namespace_catalog)
-    finder = EntryFinder(types, before_listing=prefetch_all_once)
+    finder = EntryFinder(types, prefetch_all_once, follows_links=info.medium == "local")
     skipped = set(finder.paths(choice.skip))
     part = None
     if choice.only is not None:
@@ -170,9 +170,11 @@ def _read_builders(
         if part is not None:
             part.prune(root)
     del handles
+    state.has_builders = True
     if info.remote is not None:
         url_opening.drop_external_links(root, metadata.root)
-    pruning = Pruning(root, io.manager, metadata.paths.at)
+    # A survey builds what a cell refers to only if it reads that cell, and fails only then.
+    pruning = Pruning(root, io.manager, metadata.paths.at if choice.metadata else lambda _: None)
     pruning.leave_out(dict.fromkeys(sorted(skipped)) | faults)
     state.pruning = pruning
     state.has_faults |= bool(faults)

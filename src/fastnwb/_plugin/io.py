@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -25,7 +25,7 @@ _STORAGE_OPTIONS = {
     "doc": "a dict of options for the fsspec file system, if path is a URL",
     "default": None,
 }
-_ENTRIES = (list, tuple, set, str, type)
+_ENTRIES = (Iterable, type)
 _KINDS = "a list of paths, patterns or classes"
 _CHOICE = (
     {"name": "only", "type": _ENTRIES, "doc": f"{_KINDS} to read", "default": None},
@@ -403,8 +403,8 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
                 "use FastNWBHDF5IO(path, mode) to write"
             )
         if names_dandi_asset(path, ".zarr"):
-            chosen = {"only": only, "skip": skip, "errors": None if errors == "raise" else errors}
-            return store_opening.read_dandi_store(str(path), *args, **chosen, **kwargs)
+            kwargs |= {"only": only, "skip": skip, "errors": None if errors == "raise" else errors}
+            return store_opening.read_dandi_store(str(path), *args, **kwargs)
         if errors == "skip" and mode == "r":
             given = arguments_by_name(FastNWBHDF5IO.__init__, (path, *args), kwargs)
             io = choosing.open_without_faulty_extensions(FastNWBHDF5IO, **given)

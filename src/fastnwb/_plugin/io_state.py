@@ -28,9 +28,13 @@ class IOState:
     # Whether anything is left out by its own fault, and whether the user has been told what.
     has_faults: bool = False
     has_warned: bool = False
+    # Whether hdmf keeps builders for that choice, even if the read has failed since.
+    has_builders: bool = False
     # The builders, once their datasets are adopted, and the HDF5 file that they were read from.
     root: GroupBuilder | None = None
     file: h5py.File | None = None
+    # That file's name for messages.
+    name: str = ""
     # The readers of a store's adopted arrays. They are released when the IO is closed.
     zarr_readers: list[ZarrReader] = field(default_factory=list)
 

@@ -14,7 +14,6 @@ from pynwb import NWBFile
 
 from fastnwb._plugin.io_state import state_of
 from fastnwb._tables.originals import Method, P, R
-from fastnwb._urls import redact
 
 # Entries for docval that no value satisfies, so that its complaint tells where to turn.
 _REFUSED = [
@@ -94,8 +93,7 @@ def nwbfile_copy(
 
 def _notice(nwb: NWBFile) -> str | None:
     """Return the line that heads the repr of a part, or None for a whole file."""
-    io = getattr(nwb, "read_io", None)
-    part = state_of(io, attach=False).part
-    if io is None or part is None:
+    state = state_of(getattr(nwb, "read_io", None), attach=False)
+    if state.part is None:
         return getattr(nwb, _COPIED_NOTICE, None)
-    return f"A part of {redact(str(io.source))}, read with {part}"
+    return f"A part of {state.name}, read with {state.part}"

@@ -133,7 +133,7 @@ def _name_of(asset: RemoteAsset) -> str:
         if instance.api == asset.client.api_url:
             return f"dandi://{instance.name}/{asset.dandiset_id}@{asset.version_id}/{path}"
     route = f"/dandisets/{asset.dandiset_id}/versions/{asset.version_id}/assets/"
-    return f"{asset.client.get_url(route)}?path={path}"
+    return f"{asset.client.get_url(route)}?path={path.replace('+', '%2B')}"
 
 
 def _is_public(store: str) -> bool:

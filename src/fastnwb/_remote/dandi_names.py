@@ -75,8 +75,15 @@ def _usual_spelling(name: str) -> str:
         return name
     url = match["scheme"] + match["route"].removesuffix("/info")
     parameters = dict(pair.partition("=")[::2] for pair in (match["query"] or "").split("&"))
-    for parameter in SELECTING_PARAMETERS:
-        if parameters.get(parameter):
-            slash = "/" if url.endswith("/assets") else ""
-            return f"{url}{slash}?{parameter}={parameters[parameter]}"
-    return url.removesuffix("/assets")
+    selecting = [parameter for parameter in SELECTING_PARAMETERS if parameters.get(parameter)]
+    if len(selecting) > 1:
+        raise ValueError(f"{display_name(name)} has {' and '.join(selecting)}; give only one")
+    if url.endswith("/assets/paths"):  # the route by which the web page lists a folder
+        folder = parameters.get("path_prefix", "")
+        url, selecting = url.removesuffix("/paths"), ["path"] * bool(folder)
+        parameters["path"] = f"{folder.removesuffix('/').removesuffix('%2F')}/"
+    if not selecting:
+        return url.removesuffix("/assets")
+    slash = "/" if url.endswith("/assets") else ""
+    # In a query a plus is a space. The names that fastnwb makes quote a real one.
+    return f"{url}{slash}?{selecting[0]}={parameters[selecting[0]].replace('+', '%20')}"

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import pandas as pd
 
 from fastnwb._remote.dandi_names import list_assets
-from fastnwb._urls import NWB_SUFFIXES, is_dandi_name, is_url, names_dandi_asset
+from fastnwb._urls import NWB_SUFFIXES, display_name, is_dandi_name, is_url, names_dandi_asset
 from fastnwb._zarr.detection import is_store
 
 Files: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | pd.DataFrame
@@ -35,6 +35,8 @@ def list_files(files: Files, storage_options: Mapping[str, object] | None) -> li
         # Single assets are looked up as they are read, so side by side, and each can be skipped.
         if is_dandi_name(name) and not names_dandi_asset(name):
             listed += map(ListedFile._make, list_assets(name, options))
+        elif is_dandi_name(name):
+            listed.append(ListedFile(display_name(name), name, options))
         else:
             listed.append(
                 ListedFile(name, name if is_url(name) else os.path.abspath(name), options)

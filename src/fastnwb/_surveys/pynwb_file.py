@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from itertools import accumulate
+from typing import cast
 
 import h5py
 import numpy as np
@@ -18,7 +19,7 @@ from fastnwb._arrays.protocols import reader_of
 from fastnwb._selection.axes import Array, Indices
 from fastnwb._surveys.fields import field_from_containers
 from fastnwb._tables import frames
-from fastnwb._tables.regions import has_column, region_of, unknown_column_message
+from fastnwb._tables.regions import has_column, region_of, split_dotted, unknown_column_message
 from fastnwb._tables.tables import read_columns, reads_to_prefetch
 
 
@@ -39,16 +40,20 @@ class PynwbFile:
         return build_table(self._manager, self._manager.get_builder(self._nwb), path)
 
 
-def build_table(manager: BuildManager, root: GroupBuilder, path: str) -> "PynwbTable | None":
-    """The table at an absolute path, or None. Only it and what it refers to are constructed."""
+def typed_group_at(manager: BuildManager, root: GroupBuilder, path: str) -> GroupBuilder | None:
+    """The builder of the object at an absolute path, or None if no group with a type is there."""
     group = root
     for name in filter(None, path.split("/")):
         group = group.links[name].builder if name in group.links else group.groups.get(name)
         if not isinstance(group, GroupBuilder):
             return None
-    if manager.get_builder_dt(group) is None:
-        return None
-    table = manager.construct(group)
+    return None if manager.get_builder_dt(group) is None else group
+
+
+def build_table(manager: BuildManager, root: GroupBuilder, path: str) -> "PynwbTable | None":
+    """The table at an absolute path, or None. Only it and what it refers to are constructed."""
+    group = typed_group_at(manager, root, path)
+    table = None if group is None else manager.construct(group)
     return PynwbTable(table, manager) if isinstance(table, DynamicTable) else None
 
 
@@ -61,6 +66,8 @@ class PynwbTable:
     def __init__(self, table: DynamicTable, manager: BuildManager) -> None:
         self._table, self._manager = table, manager
         self._categories: dict[str, DynamicTable] = getattr(table, "category_tables", {})
+        # If the table was built without some faulty objects: the error that it gives with them.
+        self.fault: Exception | None = None
         self._paths_by_id: dict[int, str] = {}
         # Each column, and whether it has one number, boolean or text for each row.
         self.is_scalar = {name: _is_scalar(table, name) for name in table.colnames}
@@ -70,7 +77,20 @@ class PynwbTable:
 
     def has_column(self, name: str) -> bool:
         """Whether `read` takes the name, which may also be "id" or follow a region."""
+        self._check_not_affected(name)
         return has_column(*self._locate(name))
+
+    def _check_not_affected(self, name: str) -> None:
+        """Raise the `fault` if a column is gone, or consists of rows that may have lost some."""
+        if self.fault is not None:
+            table, inner = self._locate(name)
+            while dotted := split_dotted(table, inner):
+                table, inner = cast(DynamicTableRegion, region_of(dotted[0])).table, dotted[1]
+            if (
+                not has_column(table, inner)
+                or region_of(DynamicTable.get(table, inner)) is not None
+            ):
+                raise self.fault
 
     def spelling_hint(self, name: str) -> str | None:
         """For an unknown name that leads into a region, the columns of the table there."""
@@ -99,6 +119,7 @@ class PynwbTable:
 
     def cells(self, name: str, rows: slice | Indices) -> object:
         """The values of one column, as `read` puts them into its frame."""
+        self._check_not_affected(name)
         table, inner = self._locate(name)
         column = DynamicTable.get(table, inner) if inner in table.colnames else None
         region_rows = self._region_rows(column, rows)

@@ -8,11 +8,13 @@ from typing import TypeAlias
 
 from hdmf.backends.io import HDMFIO
 
+from fastnwb._errors import Errors
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._opening.choice import Choice
+from fastnwb._opening.faults import is_fault_of_medium
 from fastnwb._opening.parts import METADATA_PATTERNS
 from fastnwb._plugin.building import building
-from fastnwb._plugin.choosing import choosing, open_without_faulty_extensions
+from fastnwb._plugin.choosing import choosing, leave_out_failing, open_without_faulty_extensions
 from fastnwb._plugin.hdf5_opening import constructing
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.io_state import state_of
@@ -25,7 +27,7 @@ from fastnwb._surveys.fields import FieldReader
 from fastnwb._surveys.hdf5_objects import HDF5Objects, NeedsPynwb, NeedsWholeFile
 from fastnwb._surveys.hdf5_table import HDF5Table
 from fastnwb._surveys.listing import ListedFile
-from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable, build_table
+from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable, build_table, typed_group_at
 from fastnwb._urls import is_dandi_name
 from fastnwb._zarr.detection import NO_HDF5_FILE_ERRORS, has_remote_store, is_store
 
@@ -126,26 +128,39 @@ class HDF5File:
         group = self._objects.group(self._objects.root, path)
         if group is None:
             return None
-        pynwb_table = cache(lambda: self._build_table(path))
+        pynwb_table = cache(lambda: self._build_what_can_be(path))
         try:
             return HDF5Table(self._objects, group, path, pynwb_table)
         except NeedsWholeFile:
             return self._build(None).table(path)
         except NeedsPynwb:
             is_typed = "neurodata_type" in self._objects.attributes(group)
-            return pynwb_table() if is_typed else None
+            return self._build_table(path, "raise") if is_typed else None
 
     def _build(self, only: list[str] | None) -> PynwbFile:
         """Have pynwb build the file, with ``only`` as `FastNWBHDF5IO.read` takes it."""
         io = self._open(FastNWBHDF5IO)
         return PynwbFile(io, io.read(only=only))
 
-    def _build_table(self, path: str) -> PynwbTable | None:
+    def _build_what_can_be(self, path: str) -> PynwbTable | None:
+        """The table, if need be without faulty objects, which the wanted columns may not need."""
+        try:
+            return self._build_table(path, "raise")
+        except Exception as error:
+            table = None if is_fault_of_medium(error) else self._build_table(path, "skip")
+            if table is None:
+                raise
+            table.fault = error
+            return table
+
+    def _build_table(self, path: str, errors: Errors) -> PynwbTable | None:
         """Have pynwb build one table and what it refers to, whatever is wrong with the rest."""
         io = self._open(partial(open_without_faulty_extensions, FastNWBHDF5IO))
-        with choosing(io, Choice(only=(path,), metadata=False)):
+        with choosing(io, Choice(only=(path,), metadata=False), errors):
             root = io.read_builder()
         with constructing(io):
+            if errors == "skip" and (group := typed_group_at(io.manager, root, path)):
+                leave_out_failing(io, group, errors)
             return build_table(io.manager, root, path)
 
     def _open(self, open_io: Callable[..., FastNWBHDF5IO]) -> FastNWBHDF5IO:

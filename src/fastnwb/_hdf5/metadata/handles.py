@@ -1,6 +1,6 @@
 """Find the links, addresses and paths of objects, through h5py's low-level handles."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import h5py
@@ -52,8 +52,26 @@ def links_below(group: h5g.GroupID, path: bytes = b".") -> list[Link]:
     def note(name: bytes, info: h5l.LinkInfo) -> None:
         found.append(Link(name, info.u if info.type == h5l.TYPE_HARD else None))
 
-    group.links.visit(note, info=True, obj_name=path)
+    try:
+        group.links.visit(note, info=True, obj_name=path)
+    except RuntimeError as error:
+        if "errno = " in str(error):  # a read has failed
+            raise
+        return list(_links_around_damage(h5g.open(group, path), b"", set()))
     return found
+
+
+def _links_around_damage(group: h5g.GroupID, prefix: bytes, seen: set[int]) -> Iterator[Link]:
+    """`links_below`, where HDF5 gives up. A link to a damaged object has no address."""
+    seen.add(address_of(group))
+    for name, address in sorted(links_of(group)):
+        try:
+            member = None if address is None else h5py.h5o.open(group, name)
+        except (KeyError, RuntimeError):
+            member = address = None
+        yield Link(prefix + name, address)
+        if isinstance(member, h5g.GroupID) and address not in seen:
+            yield from _links_around_damage(member, prefix + name + b"/", seen)
 
 
 def high_level(handle: ObjectID) -> h5py.HLObject:

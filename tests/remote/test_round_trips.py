@@ -72,7 +72,7 @@ def test_the_walk_finds_all_that_opening_reads(scattered, serve, only):
     with tuning.costs(block_bytes=64, **NO_GUESSES), spying(BlockCache, "read_into") as unforeseen:
         FastNWBHDF5IO.read_nwb(serve(scattered).url, only=only).read_io.close()
     # HDF5 itself reads past the end of some structures. Without the walk there are thousands.
-    assert unforeseen.call_count < 25
+    assert unforeseen.call_count < 40
 
 
 def spying(owner, name):

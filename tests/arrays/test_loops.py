@@ -209,6 +209,20 @@ def test_repeated_work_gets_one_warning_whose_advice_ends_it(open_signal, name, 
     assert decoded(open_signal(name), keys) == ALL
 
 
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("room", [ROW - 3, ROW + 3])
+@pytest.mark.parametrize(("length", "hop"), [(1300, 390), (2000, 1000), (2600, 780)])
+def test_so_do_long_windows_that_overlap(open_signal, length, hop, room, direction):
+    cache_of(room)
+    keys = slices(length, hop)[::direction]
+    with pytest.warns(RuntimeWarning, match="decodes the same") as caught:
+        assert decoded(open_signal(), keys) > ALL
+    assert len(caught) == 1
+    fastnwb.configure(cache_bytes=int(re.search(r"cache_bytes=(\d+)", str(caught[0].message))[1]))
+    # The first window is not known to be part of a loop, and does not keep its whole chunks.
+    assert decoded(open_signal(), keys) <= ALL + length // 1000 * ROW
+
+
 def test_no_warning_without_repeated_work_or_without_a_cache(open_signal):
     cache_of(ROW - 3)
     assert decoded(open_signal(), slices(1000)) == ALL

@@ -4,6 +4,7 @@ import gc
 import itertools
 import pickle
 import shutil
+import weakref
 
 import aiohttp
 import fsspec
@@ -16,6 +17,7 @@ from pynwb import NWBHDF5IO
 
 import fastnwb
 from fastnwb._gc_pause import collection_paused
+from fastnwb._plugin.streams import stand_in_of
 from tests.support import hdf5
 from tests.support.checks import assert_same
 from tests.support.process import run_python
@@ -111,6 +113,12 @@ class TestAnyStream:
                 with pytest.raises(ValueError, match="closed"):
                     data[ROWS]
         assert io._fastnwb_state.remote.closed
+
+    def test_closing_through_h5py_alone_frees_what_was_fetched(self, server, open_stream):
+        with h5py.File(open_stream(server), "r") as file:
+            assert_same(file["x"][:100_000], VALUES[:100_000])
+            blocks = weakref.ref(stand_in_of(file).blocks)
+        assert blocks() is None
 
     def test_another_handle_outlives_the_io(self, server, open_stream):
         file = h5py.File(open_stream(server), "r")

@@ -97,7 +97,9 @@ class RemoteFile(io.RawIOBase):
         found, validator = self._transport.version, self._transport.validator
         assert found is not None
         self.size = found.size
-        self._blocks = BlockCache(self._fetch, self.size, first_bytes, self._costs)
+        # With a cycle, the blocks would outlast a file that h5py closes, until a full collection.
+        fetch = partial(RemoteFile._fetch, weakref.proxy(self))
+        self._blocks = BlockCache(fetch, self.size, first_bytes, self._costs)
         # Options can choose the file, and a size alone does not tell two versions apart.
         nonce = uuid4().hex if options or not (found.tag or validator) else ""
         self.identity = FileIdentity(url, tuple(found), nonce, self._options)

@@ -28,6 +28,7 @@ from fastnwb._explain import explain
 from fastnwb._plugin.io import FastHDF5IO, FastNWBHDF5IO
 from fastnwb._plugin.switch import disable, enable, is_enabled
 from fastnwb._reopening import pickling as _pickling
+from fastnwb._saving.save_part import save_part
 from fastnwb._settings import configure
 from fastnwb._surveys.contents import read_contents
 from fastnwb._surveys.joined_table import read_table
@@ -57,5 +58,6 @@ __all__ = [
     "read_spikes",
     "read_table",
     "read_windows",
+    "save_part",
     "to_dask",
 ]

@@ -140,7 +140,7 @@ def test_progress_shows_only_on_a_terminal(files, terminal):
     shown.isatty = lambda: terminal
     with (
         mock.patch.object(sys, "stderr", shown),
-        mock.patch.object(module, "PROGRESS_AFTER_SECONDS", 0),
+        mock.patch("fastnwb._progress.PROGRESS_AFTER_SECONDS", 0),
     ):
         read_sessions(files)
     assert ("0/4" in shown.getvalue()) == terminal

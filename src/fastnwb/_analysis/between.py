@@ -7,11 +7,14 @@ from typing import overload
 import numpy as np
 
 from fastnwb._analysis.broken_clocks import BrokenClock
+from fastnwb._analysis.clocks import RateClock, TimestampClock
 from fastnwb._analysis.inputs import PositionKey, Seconds, as_intervals
 from fastnwb._analysis.series import SeriesLike, SeriesReader, clock_of
 from fastnwb._arrays.memory import check_bytes_fit
 from fastnwb._selection.axes import Array, Indices, from_indices, from_runs, offsets_of
 from fastnwb._tables.time_search import Times, spans_of
+
+OUTCOME_OF_DISORDER = "a range gets every sample whose time lies in it, in the stored order"
 
 
 @overload
@@ -108,23 +111,41 @@ def read_between(
     starts, stops = as_intervals([start] if single else start, [stop] if single else stop, name)
     clock = clock_of(reader, 2 * len(starts))
     if isinstance(clock, BrokenClock):
-        outcome = "a range gets every sample whose time lies in it, in the stored order"
-        warnings.warn(f"{clock.fault}; {outcome}", stacklevel=2)
+        warnings.warn(f"{clock.fault}; {OUTCOME_OF_DISORDER}", stacklevel=2)
         rows, times, counts = _compare_each_time(reader, clock, starts, stops)
         values = reader.take(from_indices(rows))
     else:
-        valid = starts <= stops
-        # What is not after the stop is before the next float, so one search finds both ends.
-        limits = np.concatenate([starts[valid], np.nextafter(stops[valid], np.inf)])
-        bounds = np.zeros((2, len(starts)), np.int64)
-        bounds[:, valid] = clock.count_before(limits).reshape(2, -1)
-        firsts, counts = bounds[0], bounds[1] - bounds[0]
+        firsts, counts = _search(clock, starts, stops)
         _check_result_fits(reader, counts, 8)  # each sample has a time
         times, values = clock.times(firsts, counts), reader.take(from_runs(firsts, counts))
     if single:
         return values, times
     cuts = [slice(*span) for span in pairwise(offsets_of(counts).tolist())]
     return [values[cut] for cut in cuts], [times[cut] for cut in cuts]
+
+
+def samples_between(series: SeriesLike, start: float, stop: float) -> range | Indices:
+    """The rows of the samples that `read_between` gives, without reading them."""
+    reader = SeriesReader(series, None, in_units=False)
+    starts, stops = as_intervals([start], [stop], series.name)
+    clock = clock_of(reader, 2)
+    if isinstance(clock, BrokenClock):
+        warnings.warn(f"{clock.fault}; {OUTCOME_OF_DISORDER}", stacklevel=4)
+        return _compare_each_time(reader, clock, starts, stops)[0]
+    (first,), (count,) = _search(clock, starts, stops)
+    return range(first, first + count)
+
+
+def _search(
+    clock: RateClock | TimestampClock, starts: Times, stops: Times
+) -> tuple[Indices, Indices]:
+    """The first row of each range and the number of its rows, among times that ascend."""
+    valid = starts <= stops
+    # What is not after the stop is before the next float, so one search finds both ends.
+    limits = np.concatenate([starts[valid], np.nextafter(stops[valid], np.inf)])
+    bounds = np.zeros((2, len(starts)), np.int64)
+    bounds[:, valid] = clock.count_before(limits).reshape(2, -1)
+    return bounds[0], bounds[1] - bounds[0]
 
 
 def _compare_each_time(

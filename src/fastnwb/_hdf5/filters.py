@@ -1,4 +1,4 @@
-"""HDF5's filters: undoing the usual ones, and naming those that are missing.
+"""HDF5's filters: running and undoing the usual ones, and naming those that are missing.
 
 `decode` undoes gzip, shuffle and Fletcher-32. It does not use h5py, and so is safe on any thread.
 `check_filters` tells which filter a failed read has lacked, which HDF5 often does not.
@@ -20,6 +20,7 @@ from fastnwb._selection.axes import Array
 
 # HDF5's codes for the filters that `decode` undoes.
 DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
+USUAL_GZIP_LEVEL = 4  # h5py's default
 # What HDF5 tells of a filter: its code, flags, parameters and name.
 Filter: TypeAlias = tuple[int, int, tuple[int, ...], bytes]
 Bytes: TypeAlias = bytes | bytearray | memoryview
@@ -67,6 +68,19 @@ def decode(
     if len(stored) != nbytes:
         raise DecodingError(f"it holds {len(stored)} bytes in place of {nbytes}")
     return _unshuffle(stored, itemsize).data if SHUFFLE in filters and itemsize > 1 else stored
+
+
+def encode(chunk: Array, pipeline: list[Filter]) -> Bytes:
+    """Run the filters on a whole chunk in C order. They must be some that `can_decode` takes."""
+    stored: Bytes = chunk.reshape(-1).view(np.uint8).data
+    for code, _, parameters, _ in pipeline:
+        if code == SHUFFLE:
+            stored = np.frombuffer(stored, np.uint8).reshape(-1, chunk.itemsize).T.ravel().data
+        elif code == DEFLATE:
+            stored = deflate.zlib_compress(stored, parameters[0])
+        else:
+            stored = bytes(stored) + fletcher32(memoryview(stored)).to_bytes(4, "little")
+    return stored
 
 
 def _unshuffle(shuffled: Bytes, itemsize: int) -> Array:

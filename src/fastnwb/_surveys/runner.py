@@ -1,15 +1,15 @@
 """Run one task on each file of a survey, in this thread or on an executor."""
 
-import sys
 import traceback
 import warnings
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 from fastnwb._errors import Errors, cause_of, check_errors
+from fastnwb._progress import progress_bar
 from fastnwb._surveys.listing import ListedFile
 from fastnwb._surveys.queries import QueryError
 from fastnwb._urls import display_name, is_url, redact
@@ -19,9 +19,6 @@ URLS_IN_FLIGHT = 16
 
 Opened = TypeVar("Opened")
 Result = TypeVar("Result", covariant=True)
-
-# Shorter work needs no sign of life.
-PROGRESS_AFTER_SECONDS = 1.0
 
 
 class FileTask(Protocol[Opened, Result]):
@@ -71,7 +68,11 @@ def outcomes_on_files(
     # h5py has one lock, so threads gain only where they wait for the network.
     use_threads = sum(is_url(file.name) for file in files) > 1
     with closing(_as_finished(calls, executor, use_threads)) as finished:
-        outcomes = dict(_with_progress_bar(finished, len(files)))
+        outcomes = {}
+        with progress_bar(len(files), "file") as advance:
+            for number, outcome in finished:
+                outcomes[number] = outcome
+                advance(1)
     return [(file.name, outcomes[number]) for number, file in enumerate(files)]
 
 
@@ -119,12 +120,3 @@ def _without_secrets(error: Exception, name: str) -> Exception:
         return error
     text = "".join(traceback.format_exception(error))
     return error if redact(text) == text else OSError(redact(text))
-
-
-def _with_progress_bar(outcomes: Iterable[Result], total: int) -> Iterable[Result]:
-    """The same outcomes, with a bar that counts them if this is a terminal or a notebook."""
-    if not ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())):
-        return outcomes
-    from tqdm import tqdm
-
-    return tqdm(outcomes, total=total, unit="file", delay=PROGRESS_AFTER_SECONDS, leave=False)

@@ -42,19 +42,19 @@ def dynamic_table_get(
         return original(table, key, default, df, index, **kwargs)
     key = _with_all_rows(key)
     if not isinstance(key, tuple):
-        return _read_all_columns(table, _parse_rows(table, key), df, index, **kwargs)
+        return _read_all_columns(table, parse_table_rows(table, key), df, index, **kwargs)
     if len(key) < 2:
         raise RowKeyError("a tuple key is (rows, column) or (rows, [columns])")
     rows, names = key[:2]
     if _is_list_of_names(names):
         _check_names(table, names)
-        return read_columns(table, _parse_rows(table, rows), list(names), df, index, **kwargs)
+        return read_columns(table, parse_table_rows(table, rows), list(names), df, index, **kwargs)
     refuse_misleading(rows, table)
     if not isinstance(names, str):
         return original(table, key, default, df, index, **kwargs)
     _check_names(table, [names])
     if dotted := regions.split_dotted(table, names):
-        return regions.follow(dotted[0], _parse_rows(table, rows), dotted[1])
+        return regions.follow(dotted[0], parse_table_rows(table, rows), dotted[1])
     return original(table, names)[rows]
 
 
@@ -76,7 +76,7 @@ def dynamic_table_to_dataframe(
     """Read the whole table."""
     if args or not _are_valid_frame_options(kwargs) or not is_fast_table(table):
         return original(table, *args, **kwargs)
-    return _read_all_columns(table, _parse_rows(table, slice(None)), **kwargs)
+    return _read_all_columns(table, parse_table_rows(table, slice(None)), **kwargs)
 
 
 def region_to_dataframe(
@@ -89,7 +89,7 @@ def region_to_dataframe(
     if not (is_plain and is_fast(region.data) and is_fast_table(table) and len(region.data)):
         return original(region, **kwargs)
     distinct, inverse = np.unique(read_from(region.data, slice(None)), return_inverse=True)
-    return _read_all_columns(table, _parse_rows(table, distinct), **kwargs).iloc[inverse]
+    return _read_all_columns(table, parse_table_rows(table, distinct), **kwargs).iloc[inverse]
 
 
 def _are_valid_frame_options(options: dict[str, object]) -> bool:
@@ -98,7 +98,7 @@ def _are_valid_frame_options(options: dict[str, object]) -> bool:
     return all(isinstance(value, kinds.get(name, ())) for name, value in options.items())
 
 
-def _parse_rows(table: DynamicTable, key: object) -> Rows:
+def parse_table_rows(table: DynamicTable, key: object) -> Rows:
     """Do what `parse_rows` does, with the checks and the errors of a table."""
     if isinstance(key, bool):
         raise RowKeyError(f"cannot select rows with {key!r}")
@@ -211,7 +211,7 @@ def aligned_table_get(
         return original(table, item, **kwargs)
     item = _with_all_rows(item)
     if not isinstance(item, tuple):
-        return original(table, _parse_rows(table, item), **kwargs)
+        return original(table, parse_table_rows(table, item), **kwargs)
     if len(item) not in (2, 3):
         return original(table, item, **kwargs)
     if _is_category_key(item[0]):
@@ -227,7 +227,7 @@ def aligned_table_get(
             raise
     # Stock refuses the rest: several rows first, or a column without its category. `columns` is
     # (category, name), one or more categories, or one or more of the table's own columns.
-    rows = _parse_rows(table, item[0])
+    rows = parse_table_rows(table, item[0])
     if isinstance(columns, tuple) and len(columns) == 2 and columns[0] in _categories(table):
         return DynamicTable.get(table.get_category(columns[0]), (rows, columns[1]), **kwargs)
     names = _as_names(columns)

@@ -1,0 +1,216 @@
+"""List the groups, datasets and links of a part, with the objects of other files brought in."""
+
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import h5py
+import numpy as np
+from hdmf.backends.hdf5 import HDF5IO
+from hdmf.build import DatasetBuilder, GroupBuilder
+
+from fastnwb._hdf5.dataset_references import referred_addresses
+from fastnwb._hdf5.metadata.handles import address_of, links_of
+from fastnwb._opening.cached_schema import schema_group
+from fastnwb._opening.pruning import Node
+from fastnwb._plugin.io_state import state_of
+from fastnwb._tables.columns import unwrap
+
+# Tells an object from all others: HDF5's number for its file, and its address there.
+ObjectKey: TypeAlias = tuple[object, int]
+
+
+def key_of(stored: h5py.HLObject) -> ObjectKey:
+    return stored.id.fileno, address_of(stored.id)
+
+
+@dataclass(eq=False)
+class Entry:
+    """A name in the new file, and the object of the source that it stands for.
+
+    ``home`` is the entry at which the object is written. For any other entry there is a link.
+    ``types`` are the names of its type and that type's ancestors.
+    """
+
+    path: str
+    stored: Any
+    builder: Node | None
+    types: tuple[str, ...]
+    members: dict[str, "Entry"]
+    home: "Entry | None" = None
+    is_hard_link: bool = False
+    # Whether the read has left out one of its members.
+    is_shortened: bool = False
+
+    @property
+    def is_home(self) -> bool:
+        return self.home is self
+
+    def __str__(self) -> str:
+        return f"'{self.path.lstrip('/')}'"
+
+
+class Entries:
+    """All entries of the new file, by path. A group comes before its members.
+
+    The builders tell what a read has kept. All else is taken from the file itself, since hdmf and
+    pynwb alter builders as they construct.
+    """
+
+    def __init__(self, io: HDF5IO, file: h5py.File, root: GroupBuilder) -> None:
+        self._io = io
+        self.by_path: dict[str, Entry] = {}
+        self.homes: dict[ObjectKey, Entry] = {}
+        self._file_number = file.id.fileno
+        # Objects of other files that are needed, and have no home yet.
+        self._needed: list[h5py.HLObject] = []
+        pruning = state_of(io).pruning
+        self._shortened = pruning.shortened if pruning else set()
+        self._schema_path = schema_group(file)[1]
+        self.root = self._add("/", file["/"], root)
+        while self._needed:
+            self._bring_in(self._needed.pop())
+        for entry in self.by_path.values():
+            entry.home = self.home_of(entry.stored, entry)
+
+    def home_of(self, stored: h5py.HLObject, needed_by: Entry) -> Entry:
+        """The entry at which an object is written. Raises a ValueError if there is none."""
+        home = self.homes.get(key_of(stored))
+        if home is None:
+            raise ValueError(f"{needed_by} needs '{stored.name}', which is not among what is saved")
+        return home
+
+    def _add(self, path: str, stored: h5py.HLObject, builder: Any, is_link: bool = False) -> Entry:
+        """Add an entry. Unless it is a link, its object is written there, with all its members."""
+        data = unwrap(builder.data) if isinstance(builder, DatasetBuilder) else None
+        # The builder's own handle reads through fastnwb, with all that it has learnt.
+        stored = data if isinstance(data, h5py.Dataset) else stored
+        entry = self.by_path[path] = Entry(path, stored, builder, self._types(builder), {})
+        entry.is_shortened = id(builder) in self._shortened
+        if path != "/":
+            self.by_path[posixpath.dirname(path)].members[posixpath.basename(path)] = entry
+        is_foreign = stored.id.fileno != self._file_number
+        if is_link:
+            self._needed += [stored] * is_foreign
+        elif self.homes.setdefault(key_of(stored), entry) is not entry:
+            entry.is_hard_link = True
+        else:
+            self._needed += _referred_objects(stored) if is_foreign else []
+            if isinstance(stored, h5py.Group):
+                self._add_members(entry)
+        return entry
+
+    def _add_members(self, group: Entry) -> None:
+        for raw_name, is_hard, builder in self._chosen_in(group):
+            name = raw_name.decode(errors="surrogateescape")
+            path = posixpath.join(group.path, name)
+            stored = group.stored.get(raw_name)
+            if stored is None or path in state_of(self._io).unloaded:  # None is a broken link
+                continue
+            is_external = stored.id.fileno != group.stored.id.fileno
+            # What another file holds takes the link's place, unless the schema wants a link there.
+            is_copied = is_external and key_of(stored) not in self.homes
+            is_copied = is_copied and not self._is_link_in_schema(group, name)
+            self._add(path, stored, builder, is_link=not (is_hard or is_copied))
+
+    def _chosen_in(self, group: Entry) -> Iterator[tuple[bytes, bool, Node | None]]:
+        """The name of each entry that the read has kept, if it is a hard link, and its builder."""
+        parent, handle = group.builder, group.stored.id
+        if not isinstance(parent, GroupBuilder):  # as in the cached schema
+            yield from ((name, address is not None, None) for name, address in links_of(handle))
+            return
+        members = {**parent.groups, **parent.datasets}
+        builders: dict[str, Node | None] = members | {n: k.builder for n, k in parent.links.items()}
+        if self._schema_path and posixpath.dirname(self._schema_path) == group.path:
+            builders[posixpath.basename(self._schema_path)] = None
+        # hdmf lists an object with several hard links under the first name that it met. Otherwise
+        # no other names are looked at, which by URL would have to be fetched.
+        shared = {id(member) for member in members.values() if member.parent is not parent}
+        for raw_name, address in links_of(handle, None if shared else map(str.encode, builders)):
+            if raw_name.decode(errors="replace") in builders:
+                yield raw_name, address is not None, builders[raw_name.decode()]
+            elif address is not None:
+                builder = self._known_builder(group.stored[raw_name])
+                if id(builder) in shared:
+                    yield raw_name, True, builder
+
+    def _known_builder(self, stored: h5py.HLObject) -> Node | None:
+        try:
+            return self._io.get_builder(stored)
+        except ValueError:  # hdmf has not read it
+            return None
+
+    def _types(self, builder: Node | None) -> tuple[str, ...]:
+        catalog, kind = self._io.manager.namespace_catalog, self._type_of(builder)
+        return () if kind is None else catalog.get_hierarchy(*kind)
+
+    def _type_of(self, builder: Node | None) -> tuple[str, str] | None:
+        """The namespace and the name of a builder's type, if the schema has it."""
+        if builder is None:
+            return None
+        manager = self._io.manager
+        namespace, name = manager.get_builder_ns(builder), manager.get_builder_dt(builder)
+        if name is None or namespace not in manager.namespace_catalog.namespaces:
+            return None
+        is_known = manager.namespace_catalog.get_namespace(namespace).catalog.get_spec(name)
+        return (namespace, name) if is_known else None
+
+    def spec_of(self, entry: Entry) -> Any:
+        """The spec of an entry's type, or None."""
+        kind = self._type_of(entry.builder)
+        return kind and self._io.manager.namespace_catalog.get_spec(*kind)
+
+    def names_in_core(self, entry: Entry) -> set[str]:
+        """The datasets that an object's type has from NWB itself, and not from an extension."""
+        core = self._io.manager.namespace_catalog.get_namespace("core").catalog
+        specs = filter(None, map(core.get_spec, entry.types))
+        return {inner.name for spec in specs for inner in getattr(spec, "datasets", ())}
+
+    def _is_link_in_schema(self, group: Entry, name: str) -> bool:
+        return any(link.name == name for link in getattr(self.spec_of(group), "links", ()))
+
+    def _bring_in(self, stored: h5py.HLObject) -> None:
+        """Give an object of another file a home, at the path that it has in that file."""
+        if key_of(stored) in self.homes:
+            return
+        path = stored.name
+        taken = self.by_path.get(path)
+        if taken is not None and key_of(taken.stored) != key_of(stored):
+            # Files that were exported from one another have the same objects under one id.
+            object_id = stored.attrs.get("object_id")
+            if object_id is None or object_id != taken.stored.attrs.get("object_id"):
+                raise ValueError(
+                    f"'{path}' of the linked file {stored.file.filename} is needed too, but "
+                    "another object has that path"
+                )
+            self._take_for_same(stored, taken)
+            return
+        parent = stored.parent
+        group = self.by_path.get(parent.name)
+        if group is None:
+            if "neurodata_type" in parent.attrs or parent.parent.name not in self.by_path:
+                self._needed += [stored, parent]  # which is saved whole, and this with it
+                return
+            self._add(parent.name, parent, GroupBuilder(posixpath.basename(parent.name)))
+        elif self.homes.get(key_of(group.stored)) is not group:
+            return  # a link is in its way, so it has no home, and `home_of` will say so
+        self._add(path, stored, self._known_builder(stored))
+
+    def _take_for_same(self, stored: h5py.HLObject, entry: Entry) -> None:
+        home = self.homes.get(key_of(entry.stored))
+        if home is None:  # the entry is itself a link to another file
+            self._needed += [stored, entry.stored]
+        else:
+            self.homes[key_of(stored)] = home
+
+
+def _referred_objects(stored: h5py.HLObject) -> list[h5py.HLObject]:
+    """The objects that the attributes and the cells of an object refer to."""
+    values = list(stored.attrs.values())
+    if isinstance(stored, h5py.Dataset) and referred_addresses(stored.id):
+        cells = np.asarray(stored[()])
+        fields = [cells[name] for name in cells.dtype.names] if cells.dtype.names else [cells]
+        values += [cell for field in fields if field.dtype.hasobject for cell in field.flat]
+    targets = (stored.file[v] for v in values if isinstance(v, h5py.Reference) and v)
+    return list({key_of(target): target for target in targets}.values())

@@ -1,0 +1,219 @@
+"""Make a dataset like one of the source, and fill it with the kept rows, block by block."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import product
+from math import prod
+from typing import TypeAlias
+
+import h5py
+import numpy as np
+from h5py import h5d, h5p, h5s, h5t, h5z
+
+from fastnwb._arrays.threads import run_jobs
+from fastnwb._hdf5 import filters
+from fastnwb._hdf5.dataset import DatasetReader
+from fastnwb._hdf5.stored_chunks import may_be_raw
+from fastnwb._saving.cutting import Change
+from fastnwb._saving.runs import KeptRows
+from fastnwb._selection.axes import Array, Stride, requested_indices
+from fastnwb._selection.keys import AxisKey
+from fastnwb._settings import settings
+
+# A block is read and written in one go. From a URL this much keeps all requests busy.
+BLOCK_BYTES = 32 * 2**20
+# What a string or a reference is taken to need in memory.
+OBJECT_BYTES = 256
+# Stored chunks are asked for in lists of this length, which bounds the memory for tiny ones.
+MAX_BLOCK_CHUNKS = 4096
+# Filters that change values each time they run: scale-offset, zfp, SZ, JPEG, SZ3, Sperr, JPEG 2000.
+LOSSY_FILTERS = frozenset([h5z.FILTER_SCALEOFFSET, 32013, 32017, 32019, 32024, 32028, 32033])
+
+Block: TypeAlias = tuple[slice, ...]
+
+
+class DatasetCopy:
+    """A new dataset, and the way to fill it.
+
+    ``reader`` reads the source, unless that is a scalar or has an array dtype. ``finish`` takes the
+    values that were read, and gives those to write. A reader gives references as addresses.
+    """
+
+    def __init__(
+        self,
+        source: h5py.Dataset,
+        reader: DatasetReader | None,
+        change: Change,
+        finish: Callable[[Array], Array],
+    ) -> None:
+        self._source, self._reader, self._change, self._finish = source, reader, change, finish
+        self._creation = source.id.get_create_plist()
+        shape = source.shape
+        self.rows = change.rows or KeptRows.from_to(0, shape[0] if shape else 0)
+        self.shape = (self.rows.count, *shape[1:]) if shape else shape
+        self.nbytes = 0 if shape is None else prod(self.shape) * source.dtype.itemsize
+        self._chunks = source.chunks
+        if self._chunks and change.rows:
+            self._chunks = (min(self._chunks[0], max(self.rows.count, 1)), *self._chunks[1:])
+        self._pipeline = filters.pipeline_of(self._creation) if self._chunks else []
+        is_uncut = self.rows.is_all(shape[0]) if shape else True
+        if not is_uncut or change.edit:
+            self._pipeline = _without_loss(self._pipeline)
+
+    def create(self, group: h5py.Group, name: str) -> h5py.Dataset:
+        """Make the dataset. Virtual, external and compact ones become contiguous."""
+        source, dtype = self._source, self._change.dtype
+        creation = h5p.create(h5p.DATASET_CREATE)
+        creation.set_obj_track_times(False)
+        creation.set_attr_creation_order(self._creation.get_attr_creation_order())
+        space = source.id.get_space()
+        if self.shape:
+            limits = (
+                h5s.UNLIMITED if limit is None else max(size, chunk)
+                for size, chunk, limit in zip(
+                    self.shape, self._chunks or self.shape, source.maxshape, strict=True
+                )
+            )
+            space = h5s.create_simple(self.shape, tuple(limits) if self._chunks else None)
+        if self._chunks:
+            creation.set_chunk(self._chunks)
+        for code, flags, parameters, _ in self._pipeline:
+            creation.set_filter(code, flags, parameters)
+        has_fill = self._creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+        if has_fill and source.dtype.kind in "biufc":
+            creation.set_fill_value(np.array(source.fillvalue, source.dtype))
+        stored_type = source.id.get_type().copy() if dtype is None else h5t.py_create(dtype)
+        names = h5p.create(h5p.LINK_CREATE)
+        names.set_char_encoding(h5t.CSET_ASCII if name.isascii() else h5t.CSET_UTF8)
+        raw_name = name.encode(errors="surrogateescape")
+        handle = h5d.create(group.id, raw_name, stored_type, space, creation, lcpl=names)
+        self._target = h5py.Dataset(handle)
+        return self._target
+
+    def fill(self, advance: Callable[[int], object]) -> None:
+        """Write the values, and call ``advance`` with each number of bytes that is done."""
+        if not self.nbytes:
+            return
+        if self._reader is None:
+            values = np.asarray(self._source[...])
+            if self._change.rows:
+                values = values[requested_indices(self.rows.source_of(0, self.rows.count))]
+            self._write((), self._finish(self._edited(values, 0)))
+            advance(self.nbytes)
+            return
+        for block in self._blocks():
+            for rest in self._copy_stored(block) if self._can_copy_stored() else [block]:
+                self._write(rest, self._read(rest))
+            advance(prod(s.stop - s.start for s in block) * self._source.dtype.itemsize)
+
+    def _blocks(self) -> Iterator[Block]:
+        """Cut the new dataset into blocks of whole chunks.
+
+        They go down the rows first, since each shares chunks of the source with the one before.
+        """
+        dtype = self._source.dtype
+        units = self._chunks or (1,) * len(self.shape)
+        unit_bytes = prod(units) * (OBJECT_BYTES if dtype.hasobject else dtype.itemsize)
+        room = max(BLOCK_BYTES // unit_bytes, settings.threads)
+        room = min(room, MAX_BLOCK_CHUNKS) if self._chunks else room
+        sizes = []
+        for length, unit in zip(self.shape[::-1], units[::-1], strict=True):
+            # An edit needs whole rows.
+            count = -(-length // unit)
+            count = count if self._change.edit and len(sizes) < len(units) - 1 else min(count, room)
+            sizes.append(count * unit)
+            room = max(room // count, 1)
+        starts = (range(0, n, size) for n, size in zip(self.shape[::-1], sizes, strict=True))
+        for corner in product(*starts):
+            ends = zip(corner, sizes, self.shape[::-1], strict=True)
+            yield tuple(slice(start, min(start + size, n)) for start, size, n in ends)[::-1]
+
+    def _origins(self, block: Block) -> list[tuple[int, ...]]:
+        steps = zip(block, self._chunks, strict=True)
+        return list(product(*(range(s.start, s.stop, chunk) for s, chunk in steps)))
+
+    def _chunk_at(self, origin: tuple[int, ...]) -> Block:
+        ends = zip(origin, self._chunks, self.shape, strict=True)
+        return tuple(slice(start, min(start + chunk, length)) for start, chunk, length in ends)
+
+    def _can_copy_stored(self) -> bool:
+        """Whether each new chunk is one of the source."""
+        source, change = self._source, self._change
+        is_same_form = self._chunks and self._chunks == source.chunks and not source.dtype.hasobject
+        is_aligned = is_same_form and len(self.rows.starts) == 1
+        is_aligned = is_aligned and self.rows.starts[0] % self._chunks[0] == 0
+        has_same_filters = self._pipeline == filters.pipeline_of(self._creation)
+        return bool(is_aligned and has_same_filters and change.edit is None)
+
+    def _copy_stored(self, block: Block) -> list[Block]:
+        """Copy the chunks of a block as they are stored. Returns those for which that fails."""
+        assert self._reader is not None
+        storage, first = self._reader.storage(), int(self.rows.starts[0])
+        # A last chunk that was cut short would take dropped rows along.
+        is_cut_short = first + self.rows.count < self._source.shape[0]
+        whole_rows = self.rows.count - self.rows.count % self._chunks[0] * is_cut_short
+        origins = [origin for origin in self._origins(block) if origin[0] < whole_rows]
+        rest = [(slice(whole_rows, block[0].stop), *block[1:])] * (block[0].stop > whole_rows)
+        in_source = [(origin[0] + first, *origin[1:]) for origin in origins]
+        with closing(storage.stored_chunks(in_source)) as chunks:
+            for origin, chunk in zip(origins, chunks, strict=True):
+                if chunk is not None and may_be_raw(chunk, storage.layout):
+                    rest.append(self._chunk_at(origin))
+                elif chunk is not None:  # one that was never written is not written now
+                    self._target.id.write_direct_chunk(origin, chunk.data, chunk.mask)
+        return rest
+
+    def _read(self, block: Block) -> Array:
+        assert self._reader is not None
+        rows = self.rows.source_of(block[0].start, block[0].stop)
+        first = slice(rows.first, rows.stop) if isinstance(rows, Stride) else AxisKey(rows)
+        references = self._reader.references()
+        values = (references or self._reader).read((first, *block[1:]))
+        return self._finish(self._edited(values, block[0].start))
+
+    def _edited(self, values: Array, first_row: int) -> Array:
+        dtype, edit = self._change.dtype, self._change.edit
+        if edit is None:
+            return values
+        edited = np.asarray(edit(values if dtype is None else values.astype(dtype), first_row))
+        return edited.astype(values.dtype if dtype is None else dtype, copy=False)
+
+    def _write(self, block: Block, values: Array) -> None:
+        """Write values. Chunks of gzip are packed on threads, where HDF5 would use one."""
+        target, pipeline = self._target, self._pipeline
+        stored_type = target.id.get_type()
+        if values.dtype.kind == "S":
+            # Converting text would end it with a zero even where that costs its last letter.
+            space = target.id.get_space()
+            if block:
+                space.select_hyperslab(tuple(s.start for s in block), values.shape)
+            memory = h5s.create_simple(values.shape) if values.shape else h5s.ALL
+            target.id.write(memory, space, np.array(values, order="C"), stored_type)
+            return
+        is_as_stored = values.dtype.kind in "biufc" and block
+        is_as_stored = is_as_stored and stored_type.equal(h5t.py_create(values.dtype, logical=True))
+        if not (pipeline and is_as_stored and filters.can_decode(pipeline, values.itemsize)):
+            target[block] = values
+            return
+        packed: dict[tuple[int, ...], filters.Bytes] = {}
+        fill_value = target.fillvalue
+
+        def pack(origin: tuple[int, ...]) -> None:
+            inside = zip(self._chunk_at(origin), block, strict=True)
+            part = values[tuple(slice(s.start - b.start, s.stop - b.start) for s, b in inside)]
+            chunk = np.full(self._chunks, fill_value, values.dtype)
+            chunk[tuple(map(slice, part.shape))] = part
+            packed[origin] = filters.encode(chunk, pipeline)
+
+        origins = self._origins(block)
+        run_jobs((partial(pack, origin) for origin in origins), settings.threads)
+        for origin in origins:
+            target.id.write_direct_chunk(origin, packed[origin])
+
+
+def _without_loss(pipeline: list[filters.Filter]) -> list[filters.Filter]:
+    """The filters, or gzip in their place if running them again would change the values."""
+    if LOSSY_FILTERS.isdisjoint(code for code, *_ in pipeline):
+        return pipeline
+    return [(filters.DEFLATE, h5z.FLAG_OPTIONAL, (filters.USUAL_GZIP_LEVEL,), b"deflate")]

@@ -1,0 +1,121 @@
+"""Write the entries of a part into an empty HDF5 file."""
+
+import posixpath
+from collections.abc import Iterator
+from functools import partial
+
+import h5py
+import numpy as np
+from h5py import h5p, h5r
+
+from fastnwb._arrays.protocols import reader_of
+from fastnwb._hdf5.dataset import DatasetReader, fast_copy
+from fastnwb._progress import progress_bar
+from fastnwb._saving.attributes import copy_attributes, redirected
+from fastnwb._saving.cutting import Change
+from fastnwb._saving.entries import Entries, Entry
+from fastnwb._saving.values import BLOCK_BYTES, DatasetCopy
+from fastnwb._selection.axes import Array
+
+# From a URL, the datasets up to this size are fetched together, this much of them at a time.
+FETCHED_TOGETHER_BYTES = BLOCK_BYTES // 4
+
+
+class PartWriter:
+    """Writes one part. All objects are made first, since a reference needs its target."""
+
+    def __init__(self, entries: Entries, changes: dict[Entry, Change], file: h5py.File) -> None:
+        self._entries, self._changes, self._file = entries, changes, file
+        self._written: dict[Entry, h5py.HLObject] = {entries.root: file["/"]}
+        self._copies: list[tuple[DatasetCopy, DatasetReader | None]] = []
+
+    def write(self) -> None:
+        for entry in self._entries.by_path.values():
+            if entry is not self._entries.root:
+                self._create(entry)
+        for entry, target in self._written.items():
+            copy_attributes(entry, target, partial(self._redirect, entry))
+        with progress_bar(sum(copy.nbytes for copy, _ in self._copies), "B") as advance:
+            for copy in self._fetched_ahead():
+                copy.fill(advance)
+
+    def _create(self, entry: Entry) -> None:
+        parent_path, name = posixpath.split(entry.path)
+        parent = self._written[self._entries.by_path[parent_path]]
+        assert entry.home is not None
+        if not entry.is_home:
+            is_hard = entry.is_hard_link and entry.home in self._written
+            parent[name] = self._written[entry.home] if is_hard else h5py.SoftLink(entry.home.path)
+        elif isinstance(entry.stored, h5py.Group):
+            self._written[entry] = parent.create_group(name, track_order=tracks_order(entry.stored))
+        elif isinstance(entry.stored, h5py.Dataset):
+            found = reader_of(fast_copy(entry.stored))
+            reader = found if isinstance(found, DatasetReader) else None
+            finish = partial(self._with_new_references, entry, reader)
+            copy = DatasetCopy(entry.stored, reader, self._changes.get(entry, Change()), finish)
+            self._written[entry] = copy.create(parent, name)
+            self._copies.append((copy, reader))
+
+    def _fetched_ahead(self) -> Iterator[DatasetCopy]:
+        """The datasets, in groups whose values a URL has sent together."""
+        group: list[tuple[DatasetCopy, DatasetReader]] = []
+        nbytes = 0
+        for copy, reader in self._copies:
+            if reader is None or not 0 < copy.nbytes <= FETCHED_TOGETHER_BYTES:
+                yield copy
+                continue
+            if nbytes + copy.nbytes > FETCHED_TOGETHER_BYTES:
+                yield from _fetched(group)
+                group, nbytes = [], 0
+            group.append((copy, reader))
+            nbytes += copy.nbytes
+        yield from _fetched(group)
+
+    def _redirect(self, entry: Entry, reference: h5py.Reference) -> h5py.Reference:
+        """The reference in the new file for one that this entry holds."""
+        stored = entry.stored.file[reference]
+        home = self._entries.home_of(stored, entry)
+        if not isinstance(reference, h5py.RegionReference):
+            return self._written[home].ref
+        if home in self._changes:
+            raise ValueError(f"{entry} refers to a region of {home}, which therefore cannot be cut")
+        region = h5r.get_region(reference, stored.id)
+        return h5r.create(self._written[home].id, b".", h5r.DATASET_REGION, region)
+
+    def _with_new_references(
+        self, entry: Entry, reader: DatasetReader | None, values: Array
+    ) -> Array:
+        """Point the references among some values of a dataset at the new file."""
+        references = reader.references() if reader else None
+        if references is None:
+            return redirected(values, partial(self._redirect, entry))
+        # These were read as addresses, so that each target is looked up once.
+        result = np.empty(values.shape, entry.stored.dtype)
+        for name in values.dtype.names or (...,):
+            if name is ... or name in (references.fields or ()):
+                addresses, inverse = np.unique(values[name], return_inverse=True)
+                targets = [self._reference_to(entry, address) for address in addresses.tolist()]
+                result[name] = np.array(targets, object)[inverse].reshape(values[name].shape)
+            else:
+                result[name] = values[name]
+        return result
+
+    def _reference_to(self, entry: Entry, address: int) -> h5py.Reference:
+        if not address:
+            return h5py.Reference()
+        home = self._entries.homes.get((entry.stored.id.fileno, address))
+        if home is None:
+            raise ValueError(f"{entry} refers to an object that is not in the file")
+        return self._written[home].ref
+
+
+def _fetched(group: list[tuple[DatasetCopy, DatasetReader]]) -> Iterator[DatasetCopy]:
+    if group:
+        reads = [(reader, copy.rows.source_of(0, copy.rows.count)) for copy, reader in group]
+        group[0][1].prefetch(reads)
+    return (copy for copy, _ in group)
+
+
+def tracks_order(group: h5py.Group) -> bool:
+    """Whether a group lists its members in the order of creation, as pynwb then does too."""
+    return bool(group.id.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED)

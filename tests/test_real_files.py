@@ -11,7 +11,7 @@ from pynwb import NWBHDF5IO
 import fastnwb
 from fastnwb._command.check import containers
 from fastnwb._command.main import main
-from tests.support import contents, surveys
+from tests.support import contents, saved, surveys
 from tests.support.checks import assert_same
 from tests.support.opened import containers as described
 from tests.support.opened import outcome
@@ -64,3 +64,20 @@ def test_the_contents_are_stocks_objects(file):
         return
     with NWBHDF5IO(file) as io:
         assert got == contents.of_stock(io)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_parts_are_saved_with_stocks_values(file, path):
+    try:
+        with NWBHDF5IO(file) as io:
+            io.read()
+    except Exception:
+        fastnwb.save_part(file, path, errors="skip")
+        with NWBHDF5IO(path) as io:
+            assert io.read().identifier
+        return
+    fastnwb.save_part(file, path)
+    saved.check_saved(file, path)
+    for seed in range(2):
+        saved.check_random_part(file, path, np.random.default_rng(seed))

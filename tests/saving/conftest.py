@@ -44,10 +44,8 @@ def source(tmp_path_factory):
     for added in (clock, follower, stepping_back, lzf, notes, video):
         nwb.add_acquisition(added)
     for i in range(7):
-        spikes = np.sort(rng.uniform(0, 10, i % 4))
-        waveforms = rng.random((len(spikes), 2, 3)) if i else np.ones((1, 2, 3))
-        spikes = spikes if i else [0.5]
-        ragged = {"spike_times": spikes, "waveforms": list(waveforms), "electrodes": [1 + i % 4]}
+        spikes, waveforms = np.sort(rng.uniform(0, 10, (i + 1) % 4)), rng.random((1 + i % 3, 2, 3))
+        ragged = {"spike_times": spikes, "waveforms": waveforms, "electrodes": [1 + i % 4]}
         nwb.add_unit(id=100 - i, **ragged)
     for i in range(5):
         nwb.add_epoch(2.0 * i, 2.0 * i + 1.5, tags=["t"] * (1 + i % 2), timeseries=[lfp, clock])

@@ -107,7 +107,7 @@ def test_memory_is_bounded_and_progress_shows(tmp_path, path, options):
     shown = io.StringIO()
     shown.isatty = lambda: True
     with (
-        tuning.constants(BLOCK_BYTES=2**20, PROGRESS_AFTER_SECONDS=0),
+        tuning.costs(BLOCK_BYTES=2**20, PROGRESS_AFTER_SECONDS=0),
         configure(cache_bytes=2**20),
         mock.patch.object(sys, "stderr", shown),
     ):

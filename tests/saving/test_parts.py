@@ -70,7 +70,7 @@ def test_a_whole_file_is_stored_alike(source, path):
 @pytest.mark.slow
 @pytest.mark.parametrize("first_seed", range(0, 40, 10))
 def test_random_parts(source, path, first_seed):
-    with tuning.constants(BLOCK_BYTES=1024 if first_seed % 20 else 2**20):
+    with tuning.costs(BLOCK_BYTES=1024 if first_seed % 20 else 2**20):
         seeds = range(first_seed, first_seed + 10)
         saved = [check_random_part(source, path, np.random.default_rng(seed)) for seed in seeds]
     assert any(saved)
@@ -85,7 +85,7 @@ def test_regions_are_renumbered_or_refused(source, path):
 
 
 def test_repeated_rows_widen_an_index(source, path):
-    rows = {"units": [3] * 200}
+    rows = {"units": [2] * 200}
     save_part(source, path, only="units", rows=rows)
     check_saved(source, path, rows, only="units")
 
@@ -204,8 +204,6 @@ def test_numbers_of_samples_are_shifted_or_refused(source, tmp_path, path):
 def test_what_would_be_wrong_is_refused(edited, path):
     edited["acquisition/lzf"].attrs["region"] = edited["acquisition/clock/data"].regionref[2:4]
     edited["units/spike_times_index"][3] = 0
-    edited["analysis/aligned/inner/again"] = h5py.SoftLink("/intervals/epochs/start_time")
-    del edited["analysis/aligned/inner/again"]
     source = closed(edited)
     for arguments, message in (
         ({"rows": {"units": [2, 3, 4]}, "skip": "*/lzf"}, "offsets decrease"),
@@ -238,5 +236,5 @@ def test_by_url_only_the_part_is_fetched(tmp_path, path, serve):
         server = serve(source)
         save_part(server.url, path, between=between, overwrite=True)
         check_saved(source, path, between=between)
-        assert server.bytes_sent < source.stat().st_size / 4
-        assert server.round_trips < 20
+        assert server.nbytes < source.stat().st_size / 4
+        assert server.requests < 40

@@ -328,32 +328,37 @@ class DatasetStorage:
     # ---- Whole chunks ----
 
     def load_chunks(self, origins: Sequence[ChunkOrigin]) -> Generator[LoadedChunk]:
+        if self.layout.decodable:
+            with closing(self.stored_chunks(origins)) as stored:
+                yield from map(self._loaded, origins, stored)
+            return
         self.check_not_truncated()
-        layout, remote = self.layout, self.file.remote
+        if self.file.remote is not None:
+            self._count_waste(len(origins))
+            if len(origins) > 1:
+                self.prefetcher.prefetch_chunks(origins)
+        yield from (self._loaded(origin, None) for origin in origins)
+
+    def stored_chunks(self, origins: Sequence[ChunkOrigin]) -> Generator[StoredChunk | None]:
+        """The chunks as they are in the file, with None for one that was never written."""
+        self.check_not_truncated()
+        remote, ranges = self.file.remote, {}
         if remote is not None:
             self._count_waste(len(origins))
             # Without chunk_iter, `has_any_chunk` makes HDF5 go through the whole index.
-            if layout.decodable and not (self._has_any_chunk or hasattr(self.id, "chunk_iter")):
+            if not (self._has_any_chunk or hasattr(self.id, "chunk_iter")):
                 self.prefetcher.prefetch_index()
-            if not layout.decodable and len(origins) > 1:
-                self.prefetcher.prefetch_chunks(origins)
-        ranges = {}
-        if remote is not None and layout.decodable and self._index is None and len(origins) > 1:
-            ranges = self.prefetcher.locate_chunks(origins)
+            if self._index is None and len(origins) > 1:
+                ranges = self.prefetcher.locate_chunks(origins)
         # Without any chunk, HDF5 would report a garbage size for the one we ask for.
-        if layout.decodable and not self._has_any_chunk:
-            self._has_any_chunk = stored_chunks.has_any_chunk(self.id)
-        stored: Generator[StoredChunk | None]
-        if not self._has_any_chunk:
-            stored = (None for _ in origins)
-        elif remote is None:
-            stored = (stored_chunks.read_stored(self.id, origin) for origin in origins)
-        elif self._index is not None:
-            stored = stored_chunks.fetch_listed(remote, self._index, origins, layout)
-        else:
-            stored = stored_chunks.fetch_unlisted(remote, self.id, origins, ranges)
-        with closing(stored):
-            yield from map(self._loaded, origins, stored)
+        self._has_any_chunk = self._has_any_chunk or stored_chunks.has_any_chunk(self.id)
+        if not (self._has_any_chunk and origins):
+            return (None for _ in origins)
+        if remote is None:
+            return (stored_chunks.read_stored(self.id, origin) for origin in origins)
+        if self._index is not None:
+            return stored_chunks.fetch_listed(remote, self._index, origins, self.layout)
+        return stored_chunks.fetch_unlisted(remote, self.id, origins, ranges)
 
     def _loaded(self, origin: ChunkOrigin, chunk: StoredChunk | None) -> LoadedChunk:
         """Make a chunk ready for decoding on any thread. If only HDF5 can, it decodes it now."""

@@ -72,10 +72,9 @@ def test_parts_are_saved_with_stocks_values(file, path):
     try:
         with NWBHDF5IO(file) as io:
             io.read()
-    except Exception:
-        fastnwb.save_part(file, path, errors="skip")
-        with NWBHDF5IO(path) as io:
-            assert io.read().identifier
+    except Exception as error:
+        with pytest.raises(type(error)):
+            fastnwb.save_part(file, path)
         return
     fastnwb.save_part(file, path)
     saved.check_saved(file, path)

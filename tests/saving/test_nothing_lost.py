@@ -1,8 +1,10 @@
 """Whatever goes wrong, the source and the target are as they were, and no scrap is left."""
 
 import io
+import itertools
 import os
 import shutil
+import signal
 import sys
 import tracemalloc
 from unittest import mock
@@ -12,7 +14,7 @@ import pytest
 from pynwb import H5DataIO
 
 from fastnwb import configure, save_part
-from fastnwb._saving.values import DatasetCopy
+from fastnwb._saving.draft import Draft
 from tests.saving.conftest import series
 from tests.support import tables, tuning
 from tests.support.process import run_python
@@ -68,11 +70,22 @@ def test_a_store_and_bad_targets(source, tmp_path, path):
         save_part(source, "memory://part.nwb")
 
 
-def test_ctrl_c(source, path):
+@pytest.mark.parametrize("call", [0, 5, 60])
+def test_ctrl_c_while_hdf5_writes(source, path, call):
+    def interrupt(frame, event, argument):
+        if frame.f_code is Draft.write.__code__ and next(calls) == call:
+            signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
+
     path.write_text("old")
-    with mock.patch.object(DatasetCopy, "fill", side_effect=KeyboardInterrupt):
+    calls, tracer = itertools.count(), sys.gettrace()
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.settrace(interrupt)
+    try:
         with pytest.raises(KeyboardInterrupt):
             save_part(source, path, overwrite=True)
+    finally:
+        sys.settrace(tracer)
+        assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
     assert (os.listdir(path.parent), path.read_text()) == ([path.name], "old")
 
 

@@ -14,7 +14,7 @@ from fastnwb import save_part
 from tests.saving.conftest import series
 from tests.support import tables, tuning
 from tests.support.checks import assert_same
-from tests.support.saved import check_random_part, check_saved
+from tests.support.saved import check_random_part, check_saved, complaints
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*stored order", "ignore:these are")
 LFP = "processing/ecephys/LFP/lfp"
@@ -213,6 +213,16 @@ def test_what_would_be_wrong_is_refused(edited, path):
         with pytest.raises(ValueError, match=message):
             save_part(source, path, **arguments)
     assert not path.exists()
+
+
+def test_no_empty_group_that_the_schema_forbids_or_lacks_is_left(source, path):
+    with pytest.warns(UserWarning, match="processing/ecephys/LFP: it needs"):
+        save_part(source, path, skip=[LFP, "stimulus", "analysis/aligned/inner"])
+    with h5py.File(path) as file:
+        assert ("LFP" in file["processing/ecephys"], "stimulus/templates" in file) == (False, True)
+    with NWBHDF5IO(path) as io:
+        assert not io.read().analysis
+    assert complaints(path) == set()
 
 
 def test_faulty_objects_can_be_left_out(edited, path):

@@ -7,6 +7,7 @@ import numpy as np
 from hdmf.common import AlignedDynamicTable, DynamicTable, DynamicTableRegion, VectorIndex
 from hdmf.container import AbstractContainer, Data
 from hdmf.query import HDMFDataset
+from hdmf.validate.errors import DtypeError
 from pynwb import NWBHDF5IO, TimeSeries, validate
 from pynwb.base import TimeSeriesReference
 
@@ -26,7 +27,18 @@ def by_path(io, nwb):
 def complaints(path):
     with NWBHDF5IO(path, "r") as io, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return {(type(error), error.name, error.location) for error in validate(io=io)}
+        try:
+            errors = [e for e in validate(io=io) if not _is_about_no_references(e, io)]
+            return {(type(error), error.name, error.location) for error in errors}
+        except KeyError as error:  # for a cached schema that lacks a source
+            return {repr(error)}
+
+
+def _is_about_no_references(error, io):
+    """hdmf's validator takes an empty dataset of references for one of text."""
+    stored = io._file.get(error.location or "/")
+    is_empty = isinstance(stored, h5py.Dataset) and not stored.size
+    return is_empty and h5py.check_ref_dtype(stored.dtype) and isinstance(error, DtypeError)
 
 
 def times_of(series):
@@ -53,7 +65,7 @@ class Comparison:
         if isinstance(value, TimeSeriesReference):
             return self.reference(*value)
         if isinstance(value, AbstractContainer):
-            return type(value).__name__, value.name, value.object_id
+            return type(value).__name__, value.name
         if isinstance(value, (h5py.Dataset, HDMFDataset)):
             value = value[:]
         if isinstance(value, (np.ndarray, np.void)) and value.dtype.hasobject:
@@ -87,25 +99,32 @@ class Comparison:
 
 def check_saved(source, target, rows=None, between=None, **choice):
     """Stock finds in the target what it finds in the source, less what was to be cut."""
-    assert complaints(target) <= complaints(source)
+    assert complaints(target) <= complaints(source), complaints(target) - complaints(source)
     with warnings.catch_warnings(), NWBHDF5IO(source, "r") as old, NWBHDF5IO(target, "r") as new:
         warnings.simplefilter("ignore")
         originals, saved = by_path(old, old.read()), by_path(new, new.read())
         with fastnwb.FastNWBHDF5IO(source) as io:
             chosen = by_path(io, io.read(**choice))
-            assert {c.object_id for c in saved.values()} >= {c.object_id for c in chosen.values()}
-            assert set(saved) == set(chosen)
+        # What has lost all that it must hold is no valid object, and goes with what needs it.
+        assert set(saved) <= set(chosen)
+        assert set(saved) == set(chosen) or "skip" in choice
+        for path in set(chosen) - set(saved):
+            lost = chosen[path]
+            is_aligned = lost.get_ancestor("AlignedDynamicTable") or "Aligned" in str(type(lost))
+            assert is_aligned or not isinstance(lost, (TimeSeries, DynamicTable)), path
         rows = dict(rows or {})
         for path, table in originals.items():
             if isinstance(table, AlignedDynamicTable) and path in rows:
                 rows |= {f"{path}/{name}": rows[path] for name in table.categories}
         for path, got in saved.items():
+            builders = new.manager.get_builder(got), old.manager.get_builder(originals[path])
+            assert len({builder.attributes.get("object_id") for builder in builders}) == 1, path
             _check_container(path, got, originals[path], rows, Comparison(between))
     return saved
 
 
 def _check_container(path, got, want, rows, comparison):
-    assert (type(got).__name__, got.object_id) == (type(want).__name__, want.object_id), path
+    assert type(got).__name__ == type(want).__name__, path
     plain, cell = comparison.plain, comparison.cell
     if isinstance(got, DynamicTable):
         kept = np.atleast_1d(np.arange(len(want))[rows.get(path, slice(None))]).tolist()

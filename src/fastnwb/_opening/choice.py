@@ -38,20 +38,19 @@ class Choice:
     """The objects of a file that a read is to give. ``only`` is None for all of them.
 
     A choice without ``metadata`` leaves out the session's fields, and so gives no ``NWBFile``.
+    With ``drops_emptied``, an object goes once it has none of a type of which the schema wants one.
     """
 
     only: tuple[Entry, ...] | None = None
     skip: tuple[Entry, ...] = ()
     metadata: bool = True
+    drops_emptied: bool = False
 
     @classmethod
     def of(cls, only: Entries | None, skip: Entries | None) -> "Choice":
         """Check the arguments of a user's call."""
         skipped = () if skip is None else _sorted(skip, "skip")
         return cls(None if only is None else _sorted(only, "only"), skipped)
-
-    def __bool__(self) -> bool:
-        return self.only is not None or bool(self.skip)
 
     def arguments(self) -> list[str]:
         """The choice as it would be written in a call, for a message."""

@@ -13,6 +13,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
+from itertools import chain
 from pathlib import PurePosixPath
 from typing import Any, TypeAlias
 
@@ -39,12 +40,18 @@ class Pruning:
     """Removes builders by their absolute paths, and keeps an account of what went.
 
     ``causes`` has the reason for each path that went without the user naming it. ``shortened`` has
-    the ids of the builders that lost a member. ``path_at`` gives the path at an address.
+    the ids of the builders that lost a member. ``path_at`` gives the path at an address, and
+    ``drops_emptied`` is that of `Choice`.
     """
 
     def __init__(
-        self, root: GroupBuilder, manager: BuildManager, path_at: Callable[[int], bytes | None]
+        self,
+        root: GroupBuilder,
+        manager: BuildManager,
+        path_at: Callable[[int], bytes | None],
+        drops_emptied: bool,
     ) -> None:
+        self._drops_emptied = drops_emptied
         self._root, self._manager, self._path_at = root, manager, path_at
         self.causes: dict[str, str] = {}
         self.shortened: set[int] = set()
@@ -139,6 +146,7 @@ class Pruning:
             return
         # Without the link to its timestamps, say, it would build a series that has no times.
         is_field = is_untyped and isinstance(spec, DatasetSpec) and owner is not self._root
+        is_required |= self._drops_emptied and self._is_emptied(group, owner, names[depth:])
         if not name or is_required or (is_field and not is_named):
             if owner is self._root:
                 cause = f" ({self.causes[path]})" if path in self.causes else ""
@@ -147,6 +155,25 @@ class Pruning:
         elif group is owner and "colnames" in group.attributes:
             for other in _drop_column(group, name):
                 yield posixpath.join(owner_path, other), f"it belongs with {_shown(path)}"
+            # hdmf refuses an empty list of categories, though a valid file must have the list.
+            if not (self._drops_emptied or np.size(group.attributes.get("categories", 1))):
+                del group.attributes["categories"]
+
+    def _is_emptied(self, group: GroupBuilder, owner: GroupBuilder, names: list[str]) -> bool:
+        """Whether a group has no member left of some type, of which the schema wants one."""
+        spec = self._spec_of(owner, names)
+        inner = (*getattr(spec, "groups", ()), *getattr(spec, "datasets", ()))
+        for kind in (s.data_type for s in inner if s.name is None and s.required):
+            linked = (link.builder for link in group.links.values())
+            members = chain(group.groups.values(), group.datasets.values(), linked)
+            if not any(kind in self._hierarchy(member) for member in members):
+                return True
+        return False
+
+    def _hierarchy(self, builder: Node) -> tuple[str, ...]:
+        catalog = self._manager.namespace_catalog
+        kind = self._manager.get_builder_ns(builder), self._manager.get_builder_dt(builder)
+        return catalog.get_hierarchy(*kind) if kind[1] and kind[0] in catalog.namespaces else ()
 
     def _add_empty(self, parent: GroupBuilder, spec: GroupSpec, location: str) -> None:
         """Put back, empty, a required group that only holds objects, such as /acquisition."""
@@ -236,8 +263,6 @@ def _drop_column(table: GroupBuilder, name: str) -> list[str]:
     for key, names in listed.items():
         if column in map(_text, names):
             table.attributes[key] = names[[_text(other) != column for other in names]]
-            if key == "categories" and len(names) == 1:  # hdmf refuses an empty list of them
-                del table.attributes[key]
     return others
 
 

@@ -66,7 +66,7 @@ def choosing(io: HDF5IO, choice: Choice, errors: Errors = "raise") -> Iterator[N
             f"this IO has already read {state.part or 'the whole file'}, or tried to; "
             "open the file again for another part"
         )
-    if (choice or errors == "skip") and file:
+    if (choice != Choice() or errors == "skip") and file:
         asked = ", ".join(choice.arguments()) or "errors='skip'"
         if io.mode != "r" or (is_hdf5(file) and file.mode != "r"):
             raise ValueError(f"{asked} needs mode 'r', since writing a part would lose the rest")

@@ -174,7 +174,8 @@ def _read_builders(
     if info.remote is not None:
         url_opening.drop_external_links(root, metadata.root)
     # A survey builds what a cell refers to only if it reads that cell, and fails only then.
-    pruning = Pruning(root, io.manager, metadata.paths.at if choice.metadata else lambda _: None)
+    path_at = metadata.paths.at if choice.metadata else lambda _: None
+    pruning = Pruning(root, io.manager, path_at, choice.drops_emptied)
     pruning.leave_out(dict.fromkeys(sorted(skipped)) | faults)
     state.pruning = pruning
     state.has_faults |= bool(faults)

@@ -17,9 +17,6 @@ Redirect: TypeAlias = Callable[[h5py.Reference], h5py.Reference]
 
 def copy_attributes(entry: Entry, target: h5py.HLObject, redirect: Redirect) -> None:
     for name in entry.stored.attrs:
-        is_list = name in LISTS_OF_COLUMNS and entry.is_shortened
-        if is_list and name not in getattr(entry.builder, "attributes", ()):
-            continue
         source = h5a.open(entry.stored.id, name.encode() if isinstance(name, str) else name)
         space, stored_type = source.get_space(), source.get_type().copy()
         if source.shape is None:  # it has a type and no value
@@ -32,7 +29,7 @@ def copy_attributes(entry: Entry, target: h5py.HLObject, redirect: Redirect) -> 
         values = np.zeros(source.shape, dtype)
         if values.size:
             source.read(values, memory_type)
-        if is_list and values.ndim == 1:
+        if name in LISTS_OF_COLUMNS and entry.is_shortened and values.ndim == 1:
             values = values[_is_still_listed(entry, name)]
             space = h5s.create_simple(values.shape)
         copy = h5a.create(target.id, source.name, stored_type, space)

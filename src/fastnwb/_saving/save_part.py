@@ -4,23 +4,28 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
 import h5py
 import numpy as np
 from hdmf.backends.hdf5 import HDF5IO
+from pynwb import NWBHDF5IO
 
 from fastnwb._analysis.between import samples_between
 from fastnwb._checks.recorded_warnings import Recording, turn_to_record
 from fastnwb._errors import Errors, cause_of, close_paths
+from fastnwb._opening.choice import Choice, paths_of
 from fastnwb._opening.choice import Entries as Chosen
-from fastnwb._opening.choice import paths_of
 from fastnwb._opening.faults import is_fault_of_medium
+from fastnwb._plugin.choosing import open_without_faulty_extensions, read_chosen
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.url_opening import reporting_faults
 from fastnwb._saving.cutting import Cutting
+from fastnwb._saving.draft import Draft, deferring_ctrl_c
 from fastnwb._saving.entries import Entries, Entry
 from fastnwb._saving.runs import KeptRows
 from fastnwb._saving.writing import PartWriter, tracks_order
@@ -105,13 +110,16 @@ def save_part(
     _check_arguments(source, target, rows, between)
     _check_target(target, [source.rpartition("file://")[2]], overwrite)
     options = None if storage_options is None else dict(storage_options)
-    nwb = FastNWBHDF5IO.read_nwb(
-        source, only=only, skip=skip, errors=errors, storage_options=options
-    )
-    io, state = nwb.read_io, state_of(nwb.read_io)
-    assert state.file is not None
-    assert state.root is not None
+    choice = replace(Choice.of(only, skip), drops_emptied=True)
+    if errors == "skip":
+        io = open_without_faulty_extensions(FastNWBHDF5IO, path=source, storage_options=options)
+    else:
+        io = FastNWBHDF5IO(source, storage_options=options)
     with closing(io), reporting_faults(io):
+        read_chosen(io, choice, errors, partial(NWBHDF5IO.read, io))
+        state = state_of(io)
+        assert state.file is not None
+        assert state.root is not None
         entries = Entries(io, state.file, state.root)
         _check_target(target, _linked_files(entries), overwrite)
         cutting = Cutting(entries)
@@ -122,10 +130,16 @@ def save_part(
             for series in _series_to_cut(entries):
                 cutting.cut_series(series, _kept_samples(io, series, *between))
         cutting.finish()
-        with _replacing(target, overwrite) as draft:
-            with h5py.File(draft, "x", track_order=tracks_order(entries.root.stored)) as file:
-                PartWriter(entries, cutting.changes, file).write()
-            _check_opens(draft)
+        with _replacing(target, overwrite) as path:
+            _write(entries, cutting, path, target)
+            _check_opens(path)
+
+
+def _write(entries: Entries, cutting: Cutting, path: str, target: str) -> None:
+    with Draft(path, target) as draft, deferring_ctrl_c(draft):
+        with h5py.File(draft, "w", track_order=tracks_order(entries.root.stored)) as file:
+            PartWriter(entries, cutting.changes, file, draft.check).write()
+        draft.finish()
 
 
 def _check_arguments(source: str, target: str, rows: object, between: Any) -> None:
@@ -206,8 +220,6 @@ def _replacing(target: str, overwrite: bool) -> Iterator[str]:
     draft = os.path.join(os.path.dirname(final), f".{uuid4().hex}.nwb.part")
     try:
         yield draft
-        with open(draft, "r+b") as file:
-            os.fsync(file.fileno())
         _check_target(target, [], overwrite)  # which may have come into being meanwhile
         if os.path.exists(final):
             shutil.copymode(final, draft)

@@ -91,8 +91,8 @@ class DatasetCopy:
         self._target = h5py.Dataset(handle)
         return self._target
 
-    def fill(self, advance: Callable[[int], object]) -> None:
-        """Write the values, and call ``advance`` with each number of bytes that is done."""
+    def fill(self) -> Iterator[int]:
+        """Write the values, and yield the number of their bytes after each block."""
         if not self.nbytes:
             return
         if self._reader is None:
@@ -100,12 +100,12 @@ class DatasetCopy:
             if self._change.rows:
                 values = values[requested_indices(self.rows.source_of(0, self.rows.count))]
             self._write((), self._finish(self._edited(values, 0)))
-            advance(self.nbytes)
+            yield self.nbytes
             return
         for block in self._blocks():
             for rest in self._copy_stored(block) if self._can_copy_stored() else [block]:
                 self._write(rest, self._read(rest))
-            advance(prod(s.stop - s.start for s in block) * self._source.dtype.itemsize)
+            yield prod(s.stop - s.start for s in block) * self._source.dtype.itemsize
 
     def _blocks(self) -> Iterator[Block]:
         """Cut the new dataset into blocks of whole chunks.
@@ -117,7 +117,7 @@ class DatasetCopy:
         unit_bytes = prod(units) * (OBJECT_BYTES if dtype.hasobject else dtype.itemsize)
         room = max(BLOCK_BYTES // unit_bytes, settings.threads)
         room = min(room, MAX_BLOCK_CHUNKS) if self._chunks else room
-        sizes = []
+        sizes: list[int] = []
         for length, unit in zip(self.shape[::-1], units[::-1], strict=True):
             # An edit needs whole rows.
             count = -(-length // unit)

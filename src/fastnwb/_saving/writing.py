@@ -1,8 +1,9 @@
 """Write the entries of a part into an empty HDF5 file."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import h5py
 import numpy as np
@@ -22,11 +23,20 @@ FETCHED_TOGETHER_BYTES = BLOCK_BYTES // 4
 
 
 class PartWriter:
-    """Writes one part. All objects are made first, since a reference needs its target."""
+    """Writes one part. All objects are made first, since a reference needs its target.
 
-    def __init__(self, entries: Entries, changes: dict[Entry, Change], file: h5py.File) -> None:
-        self._entries, self._changes, self._file = entries, changes, file
-        self._written: dict[Entry, h5py.HLObject] = {entries.root: file["/"]}
+    ``check`` is called after each piece of work, and raises if writing has failed.
+    """
+
+    def __init__(
+        self,
+        entries: Entries,
+        changes: dict[Entry, Change],
+        file: h5py.File,
+        check: Callable[[], None],
+    ) -> None:
+        self._entries, self._changes, self._check = entries, changes, check
+        self._written: dict[Entry, Any] = {entries.root: file["/"]}
         self._copies: list[tuple[DatasetCopy, DatasetReader | None]] = []
 
     def write(self) -> None:
@@ -37,7 +47,9 @@ class PartWriter:
             copy_attributes(entry, target, partial(self._redirect, entry))
         with progress_bar(sum(copy.nbytes for copy, _ in self._copies), "B") as advance:
             for copy in self._fetched_ahead():
-                copy.fill(advance)
+                for nbytes in copy.fill():
+                    self._check()
+                    advance(nbytes)
 
     def _create(self, entry: Entry) -> None:
         parent_path, name = posixpath.split(entry.path)

@@ -15,10 +15,8 @@ from benchmarks.measure import Options
 
 COMPARISONS = ("tables", "datasets", "guards", "gzip")
 # Imported when they are run, as some need the dependency group "benchmarks".
-OTHERS = {
-    name: name
-    for name in ("layouts", "analysis", "streaming", "archive", "surveys", "stores", "peers")
-} | {"growth": "local"}
+MODULES = ("layouts", "analysis", "streaming", "archive", "surveys", "saving", "stores", "peers")
+OTHERS = {name: name for name in MODULES} | {"growth": "local"}
 
 
 def main() -> None:
@@ -29,7 +27,7 @@ def main() -> None:
         "--folder",
         type=Path,
         default=Path(tempfile.gettempdir()) / "fastnwb-benchmarks",
-        help="where the files are written and kept: about 1.2 GB times the scale",
+        help="where the files are written and kept: about 4 GB times the scale",
     )
     parser.add_argument("--scale", type=int, default=1, help="multiplies the rows of each file")
     parser.add_argument("--cold", action="store_true", help="empty the page cache for each read")

@@ -36,7 +36,7 @@ from fastnwb._surveys.sessions import read_sessions
 
 _pickling.register()
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Explanation",
     "FastHDF5IO",

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from pynwb import H5DataIO
 
-from fastnwb import configure, save_part
+from fastnwb import save_part
 from fastnwb._saving.draft import Draft
 from tests.saving.conftest import series
 from tests.support import tables, tuning
@@ -121,7 +121,6 @@ def test_memory_is_bounded_and_progress_shows(tmp_path, path, options):
     shown.isatty = lambda: True
     with (
         tuning.costs(BLOCK_BYTES=2**20, PROGRESS_AFTER_SECONDS=0),
-        configure(cache_bytes=2**20),
         mock.patch.object(sys, "stderr", shown),
     ):
         tracemalloc.start()

@@ -238,6 +238,12 @@ class ChunkCache:
             self._drop(array, origin)
             self._add(array, origin, replace(entry, values=None, remnant=remnant, nbytes=nbytes))
 
+    def forget(self, array: ArrayCache, but_for: Container[ChunkOrigin] = ()) -> None:
+        """Drop the chunks of an array, for a reader that knows that it will not come back."""
+        with self._changing():
+            for origin in [origin for origin in array.entries if origin not in but_for]:
+                self._drop(array, origin)
+
     def fit(self) -> None:
         """Evict chunks until the cache is within its bound, which may have been lowered."""
         with self._changing():

@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 from h5py import h5d, h5p, h5s, h5t, h5z
 
+from fastnwb._arrays.chunk_cache import chunk_cache
 from fastnwb._arrays.threads import run_jobs
 from fastnwb._hdf5 import filters
 from fastnwb._hdf5.dataset import DatasetReader
@@ -105,7 +106,17 @@ class DatasetCopy:
         for block in self._blocks():
             for rest in self._copy_stored(block) if self._can_copy_stored() else [block]:
                 self._write(rest, self._read(rest))
+            chunk_cache.forget(self._reader.storage().cache, but_for=self._shared_with_next(block))
             yield prod(s.stop - s.start for s in block) * self._source.dtype.itemsize
+
+    def _shared_with_next(self, block: Block) -> set[tuple[int, ...]]:
+        """The chunks of the source in which the block below this one starts."""
+        chunks, stop = self._source.chunks, block[0].stop
+        if not chunks or stop == self.rows.count:
+            return set()
+        row = self.rows.source_of(stop, stop + 1).first
+        columns = (range(s.start, s.stop, c) for s, c in zip(block[1:], chunks[1:], strict=True))
+        return set(product([row - row % chunks[0]], *columns))
 
     def _blocks(self) -> Iterator[Block]:
         """Cut the new dataset into blocks of whole chunks.

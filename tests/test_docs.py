@@ -32,7 +32,7 @@ EXTENDED = {
     "FastNWBHDF5IO": NWBHDF5IO.__init__,
     "FastNWBHDF5IO.read": NWBHDF5IO.read,
 }
-WITHOUT_RETURNS = {"FastHDF5IO", "FastNWBHDF5IO", "disable"}
+WITHOUT_RETURNS = {"FastHDF5IO", "FastNWBHDF5IO", "disable", "save_part"}
 WITHOUT_RAISES = {
     "FastHDF5IO.can_read",
     "FastNWBHDF5IO.can_read",

@@ -152,12 +152,12 @@ def test_an_entry_that_another_process_is_reading(folder):
     """Windows refuses to replace it, and to delete it."""
     size, limit = 8000, 100_000
     first, second = (disk_cache.DiskCache(folder, limit, [b"file"]) for _ in range(2))
-    first.fetch(download, [0], [size])
+    first.start(download, [0], [size])()
     with entries(folder)[0].open("rb"):
         for start in range(0, 40 * size, size):
-            assert second.fetch(download, [start], [start + size]) == [bytes(size)]
+            assert second.start(download, [start], [start + size])() == [bytes(size)]
             assert sum(file.stat().st_size for file in entries(folder)) <= limit
-    assert second.fetch(None, [start], [start + size]) == [bytes(size)]
+    assert second.start(None, [start], [start + size])() == [bytes(size)]
     assert not [file for file in entries(folder) if file.name.startswith("draft")]
 
 

@@ -203,7 +203,9 @@ def test_a_url_takes_few_round_trips(path, serve):
     for i in range(60):
         nwb.add_acquisition(TimeSeries(name=f"s{i}", data=np.zeros(60_000), unit="V", rate=1.0))
     server = serve(tables.save(nwb, path))
-    with mock.patch.object(Transport, "fetch", autospec=True, side_effect=Transport.fetch) as fetch:
+    with mock.patch.object(
+        Transport, "fetching", autospec=True, side_effect=Transport.fetching
+    ) as fetch:
         assert listed(server.url) == listed(path)
     assert 0 < fetch.call_count <= 9
     assert server.nbytes < path.stat().st_size / 6

@@ -39,7 +39,9 @@ KEYS = (1, -1, slice(1, None), [0, 2])
 ContainerT = TypeVar("ContainerT", bound=AbstractContainer)
 
 
-_blank_type_map = cache(TypeMap)
+@cache
+def _blank_type_map() -> TypeMap:
+    return TypeMap()
 
 
 def make(kind: type[ContainerT], **arguments: object) -> ContainerT:

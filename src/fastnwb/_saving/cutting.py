@@ -167,7 +167,7 @@ class Cutting:
         if kept is None:
             return
         length = len(target.members["id" if unit == "row" else "data"].stored)
-        owner = self._entries.by_path[entry.path.rpartition("/")[0] or "/"]
+        owner = self._parent_of(entry)
 
         def renumber(values: Array, first: int) -> Array:
             values = values.astype(np.int64)
@@ -185,13 +185,16 @@ class Cutting:
         change = self.changes.setdefault(entry, Change())
         change.edit, change.dtype = renumber, _holding(kept.count - 1, entry.stored.dtype)
 
+    def _parent_of(self, entry: Entry) -> Entry:
+        return self._entries.by_path[entry.path.rpartition("/")[0] or "/"]
+
     def _is_changed_alike(self, link: Entry, home: Entry) -> bool:
         """Whether the object at its home is what a link to it needs."""
         if not isinstance(link.stored, h5py.Dataset):
             return True
         wanted, made = (self.changes.get(entry, Change()) for entry in (link, home))
-        if link.types and wanted.rows is None:  # a link to a whole object follows it, however cut
-            return "VectorData" not in link.types or made.rows is None
+        if link.types and wanted.rows is None:  # it follows its target, unless it is a column
+            return made.rows is None or "DynamicTable" not in self._parent_of(link).types
         if wanted.rows is None or made.rows is None:
             return wanted.rows is made.rows and wanted.edit is made.edit
         return wanted.rows.is_same(made.rows) and (bool(link.types) or wanted.edit is made.edit)

@@ -74,6 +74,11 @@ class Entries:
         for entry in self.by_path.values():
             entry.home = self.home_of(entry.stored, entry)
 
+    def close(self) -> None:
+        """Let go of the objects, which would keep linked files open until a garbage collection."""
+        for entry in self.by_path.values():
+            entry.stored = None
+
     def home_of(self, stored: h5py.HLObject, needed_by: Entry) -> Entry:
         """The entry at which an object is written. Raises a ValueError if there is none."""
         home = self.homes.get(key_of(stored))
@@ -177,9 +182,7 @@ class Entries:
         path = stored.name
         taken = self.by_path.get(path)
         if taken is not None and key_of(taken.stored) != key_of(stored):
-            # Files that were exported from one another have the same objects under one id.
-            object_id = stored.attrs.get("object_id")
-            if object_id is None or object_id != taken.stored.attrs.get("object_id"):
+            if not _is_same_object(stored, taken.stored):
                 raise ValueError(
                     f"'{path}' of the linked file {stored.file.filename} is needed too, but "
                     "another object has that path"
@@ -203,6 +206,19 @@ class Entries:
             self._needed += [stored, entry.stored]
         else:
             self.homes[key_of(stored)] = home
+
+
+def _is_same_object(one: h5py.HLObject, other: h5py.HLObject) -> bool:
+    """Whether objects of two files stand for the same, as after an export or ``NWBFile.copy``."""
+    object_id = one.attrs.get("object_id")
+    if object_id is not None and object_id == other.attrs.get("object_id"):
+        return True
+    if not all(isinstance(table, h5py.Group) and "id" in table for table in (one, other)):
+        return False
+    # The copy of a table has an id of its own, and links to the columns of the original.
+    columns = [name for name in one if name != "id"]
+    is_linked = all(name in other and key_of(one[name]) == key_of(other[name]) for name in columns)
+    return is_linked and np.array_equal(one["id"], other["id"])
 
 
 def _referred_objects(stored: h5py.HLObject) -> list[h5py.HLObject]:

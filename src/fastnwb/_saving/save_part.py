@@ -2,8 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -34,6 +35,9 @@ from fastnwb._tables.row_keys import axis_of_rows
 from fastnwb._tables.tables import parse_table_rows
 from fastnwb._urls import display_name, is_url, names_dandi_asset
 from fastnwb._zarr.detection import is_store
+
+# Each search may hold a few megabytes of timestamps, and mostly waits for them.
+SEARCHES_IN_FLIGHT = 8
 
 
 def save_part(
@@ -115,20 +119,20 @@ def save_part(
         io = open_without_faulty_extensions(FastNWBHDF5IO, path=source, storage_options=options)
     else:
         io = FastNWBHDF5IO(source, storage_options=options)
-    with closing(io), reporting_faults(io):
+    with closing(io), reporting_faults(io), ExitStack() as stack:
         read_chosen(io, choice, errors, partial(NWBHDF5IO.read, io))
         state = state_of(io)
         assert state.file is not None
         assert state.root is not None
-        entries = Entries(io, state.file, state.root)
-        _check_target(target, _linked_files(entries), overwrite)
+        entries = stack.enter_context(closing(Entries(io, state.file, state.root)))
+        _check_target(target, _files_of(entries), overwrite)
         cutting = Cutting(entries)
         for name, key in (rows or {}).items():
             table = _table_named(name, entries)
             cutting.cut_table(table, _kept_rows(io, table, key))
         if between is not None:
-            for series in _series_to_cut(entries):
-                cutting.cut_series(series, _kept_samples(io, series, *between))
+            for series, samples in _kept_samples_of_all(io, entries, *between):
+                cutting.cut_series(series, samples)
         cutting.finish()
         with _replacing(target, overwrite) as path:
             _write(entries, cutting, path, target)
@@ -136,8 +140,13 @@ def save_part(
 
 
 def _write(entries: Entries, cutting: Cutting, path: str, target: str) -> None:
+    root = entries.root.stored
+    # Only the later format of objects holds attributes of more than 64 KiB.
+    libver = ("v108", "v110") if h5py.h5o.get_info(root.id).hdr.version > 1 else None
     with Draft(path, target) as draft, deferring_ctrl_c(draft):
-        with h5py.File(draft, "w", track_order=tracks_order(entries.root.stored)) as file:
+        # Whole chunks are written, so a cache for each dataset would only take memory.
+        options = {"libver": libver, "track_order": tracks_order(root), "rdcc_nbytes": 0}
+        with h5py.File(draft, "w", **options) as file:
             PartWriter(entries, cutting.changes, file, draft.check).write()
         draft.finish()
 
@@ -157,7 +166,7 @@ def _check_arguments(source: str, target: str, rows: object, between: Any) -> No
             raise ValueError(f"between must not stop before it starts, as {between!r} does")
 
 
-def _check_target(target: str, sources: list[str], overwrite: bool) -> None:
+def _check_target(target: str, sources: Iterable[str], overwrite: bool) -> None:
     if os.path.exists(target):
         if any(os.path.exists(source) and os.path.samefile(source, target) for source in sources):
             raise ValueError(f"the target {target} is the source, or a file that it links to")
@@ -169,9 +178,16 @@ def _check_target(target: str, sources: list[str], overwrite: bool) -> None:
         raise FileNotFoundError(f"the folder of the target {target} does not exist")
 
 
-def _linked_files(entries: Entries) -> list[str]:
-    by_file = {file_number: home for (file_number, _), home in entries.homes.items()}
-    return [home.stored.file.filename for home in by_file.values()]
+def _files_of(entries: Entries) -> Iterator[str]:
+    """The files that hold what is saved, with those behind virtual and external datasets."""
+    for home in entries.homes.values():
+        stored, name = home.stored, home.stored.file.filename
+        yield name
+        if isinstance(stored, h5py.Dataset):
+            others = [other for other, *_ in stored.external or ()]
+            others += [s.file_name for s in stored.virtual_sources()] if stored.is_virtual else []
+            yield from others
+            yield from (os.path.join(os.path.dirname(name), other) for other in others)
 
 
 def _table_named(name: str, entries: Entries) -> Entry:
@@ -196,21 +212,35 @@ def _kept_rows(io: HDF5IO, table: Entry, key: object) -> KeptRows:
     return KeptRows.of(rows)
 
 
-def _kept_samples(io: HDF5IO, series: Entry, start: float, stop: float) -> KeptRows:
-    container = io.manager.construct(series.builder)
-    if len(series.members["data"].stored) == 1 and container.timestamps is None:
-        # A single frame needs no rate, and is often stored with one of 0.
-        return KeptRows.from_to(0, int(start <= (container.starting_time or 0) <= stop))
-    rows = samples_between(container, start, stop)
+def _kept_samples_of_all(
+    io: HDF5IO, entries: Entries, start: float, stop: float
+) -> Iterable[tuple[Entry, KeptRows]]:
+    """Find the samples of each series. From a URL, several search their timestamps at once."""
+    series = list(filter(_has_samples, entries.by_path.values()))
+    containers = [io.manager.construct(entry.builder) for entry in series]
+    find = partial(_kept_samples, start=start, stop=stop)
+    if state_of(io).remote is None:
+        return zip(series, map(find, containers), strict=True)
+    with ThreadPoolExecutor(SEARCHES_IN_FLIGHT, "fastnwb-save") as threads:
+        return zip(series, list(threads.map(find, containers)), strict=True)
+
+
+def _has_samples(entry: Entry) -> bool:
+    """Whether it is a series with samples, whose frames are not in other files."""
+    if not (entry.is_home and "TimeSeries" in entry.types):
+        return False
+    data, files = (entry.members.get(name) for name in ("data", "external_file"))
+    return bool(data and any((data.stored.shape or ())[:1]) and not (files and files.stored.size))
+
+
+def _kept_samples(series: Any, start: float, stop: float) -> KeptRows:
+    if series.timestamps is None and not 0 < (series.rate or 0) < np.inf:
+        # Without a rate only the first sample has a time, and any others cannot be told apart.
+        length = len(series.data)
+        is_kept = length > 1 or start <= (series.starting_time or 0) <= stop
+        return KeptRows.from_to(0, length * is_kept)
+    rows = samples_between(series, start, stop)
     return KeptRows.from_to(rows.start, rows.stop) if isinstance(rows, range) else KeptRows.of(rows)
-
-
-def _series_to_cut(entries: Entries) -> Iterator[Entry]:
-    for entry in entries.by_path.values():
-        if entry.is_home and "TimeSeries" in entry.types and "external_file" not in entry.members:
-            data = entry.members.get("data")
-            if data is not None and data.stored.shape and len(data.stored):
-                yield entry
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import h5py
 import numpy as np
-from h5py import h5d, h5p, h5s, h5t, h5z
+from h5py import h5d, h5p, h5s, h5t
 
 from fastnwb._arrays.chunk_cache import chunk_cache
 from fastnwb._arrays.threads import run_jobs
@@ -17,6 +17,7 @@ from fastnwb._hdf5 import filters
 from fastnwb._hdf5.dataset import DatasetReader
 from fastnwb._hdf5.stored_chunks import may_be_raw
 from fastnwb._saving.cutting import Change
+from fastnwb._saving.pipelines import filters_for, set_filters
 from fastnwb._saving.runs import KeptRows
 from fastnwb._selection.axes import Array, Stride, requested_indices
 from fastnwb._selection.keys import AxisKey
@@ -28,8 +29,6 @@ BLOCK_BYTES = 32 * 2**20
 OBJECT_BYTES = 256
 # Stored chunks are asked for in lists of this length, which bounds the memory for tiny ones.
 MAX_BLOCK_CHUNKS = 4096
-# Filters that change values each time they run: scale-offset, zfp, SZ, JPEG, SZ3, Sperr, JPEG 2000.
-LOSSY_FILTERS = frozenset([h5z.FILTER_SCALEOFFSET, 32013, 32017, 32019, 32024, 32028, 32033])
 
 Block: TypeAlias = tuple[slice, ...]
 
@@ -48,7 +47,7 @@ class DatasetCopy:
         change: Change,
         finish: Callable[[Array], Array],
     ) -> None:
-        self._source, self._reader, self._change, self._finish = source, reader, change, finish
+        self.source, self._reader, self._change, self._finish = source, reader, change, finish
         self._creation = source.id.get_create_plist()
         shape = source.shape
         self.rows = change.rows or KeptRows.from_to(0, shape[0] if shape else 0)
@@ -57,14 +56,13 @@ class DatasetCopy:
         self._chunks = source.chunks
         if self._chunks and change.rows:
             self._chunks = (min(self._chunks[0], max(self.rows.count, 1)), *self._chunks[1:])
-        self._pipeline = filters.pipeline_of(self._creation) if self._chunks else []
-        is_uncut = self.rows.is_all(shape[0]) if shape else True
-        if not is_uncut or change.edit:
-            self._pipeline = _without_loss(self._pipeline)
+        is_cut = bool(shape) and not self.rows.is_all(shape[0])
+        self._pipeline, self._has_same_filters = filters_for(source, is_cut or bool(change.edit))
+        self._has_fill = self._creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
 
     def create(self, group: h5py.Group, name: str) -> h5py.Dataset:
         """Make the dataset. Virtual, external and compact ones become contiguous."""
-        source, dtype = self._source, self._change.dtype
+        source, dtype = self.source, self._change.dtype
         creation = h5p.create(h5p.DATASET_CREATE)
         creation.set_obj_track_times(False)
         creation.set_attr_creation_order(self._creation.get_attr_creation_order())
@@ -79,10 +77,8 @@ class DatasetCopy:
             space = h5s.create_simple(self.shape, tuple(limits) if self._chunks else None)
         if self._chunks:
             creation.set_chunk(self._chunks)
-        for code, flags, parameters, _ in self._pipeline:
-            creation.set_filter(code, flags, parameters)
-        has_fill = self._creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
-        if has_fill and source.dtype.kind in "biufc":
+        set_filters(creation, self._pipeline)
+        if self._has_fill and source.dtype.kind in "biufc":
             creation.set_fill_value(np.array(source.fillvalue, source.dtype))
         stored_type = source.id.get_type().copy() if dtype is None else h5t.py_create(dtype)
         names = h5p.create(h5p.LINK_CREATE)
@@ -97,7 +93,7 @@ class DatasetCopy:
         if not self.nbytes:
             return
         if self._reader is None:
-            values = np.asarray(self._source[...])
+            values = np.asarray(self.source[...])
             if self._change.rows:
                 values = values[requested_indices(self.rows.source_of(0, self.rows.count))]
             self._write((), self._finish(self._edited(values, 0)))
@@ -107,11 +103,11 @@ class DatasetCopy:
             for rest in self._copy_stored(block) if self._can_copy_stored() else [block]:
                 self._write(rest, self._read(rest))
             chunk_cache.forget(self._reader.storage().cache, but_for=self._shared_with_next(block))
-            yield prod(s.stop - s.start for s in block) * self._source.dtype.itemsize
+            yield prod(s.stop - s.start for s in block) * self.source.dtype.itemsize
 
     def _shared_with_next(self, block: Block) -> set[tuple[int, ...]]:
         """The chunks of the source in which the block below this one starts."""
-        chunks, stop = self._source.chunks, block[0].stop
+        chunks, stop = self.source.chunks, block[0].stop
         if not chunks or stop == self.rows.count:
             return set()
         row = self.rows.source_of(stop, stop + 1).first
@@ -123,7 +119,7 @@ class DatasetCopy:
 
         They go down the rows first, since each shares chunks of the source with the one before.
         """
-        dtype = self._source.dtype
+        dtype = self.source.dtype
         units = self._chunks or (1,) * len(self.shape)
         unit_bytes = prod(units) * (OBJECT_BYTES if dtype.hasobject else dtype.itemsize)
         room = max(BLOCK_BYTES // unit_bytes, settings.threads)
@@ -150,19 +146,20 @@ class DatasetCopy:
 
     def _can_copy_stored(self) -> bool:
         """Whether each new chunk is one of the source."""
-        source, change = self._source, self._change
+        source, change = self.source, self._change
         is_same_form = self._chunks and self._chunks == source.chunks and not source.dtype.hasobject
         is_aligned = is_same_form and len(self.rows.starts) == 1
         is_aligned = is_aligned and self.rows.starts[0] % self._chunks[0] == 0
-        has_same_filters = self._pipeline == filters.pipeline_of(self._creation)
-        return bool(is_aligned and has_same_filters and change.edit is None)
+        # Only a number is kept as the fill value. Any other must be written where it is read.
+        keeps_fill = not self._has_fill or source.dtype.kind in "biufc"
+        return bool(is_aligned and self._has_same_filters and keeps_fill and change.edit is None)
 
     def _copy_stored(self, block: Block) -> list[Block]:
         """Copy the chunks of a block as they are stored. Returns those for which that fails."""
         assert self._reader is not None
         storage, first = self._reader.storage(), int(self.rows.starts[0])
         # A last chunk that was cut short would take dropped rows along.
-        is_cut_short = first + self.rows.count < self._source.shape[0]
+        is_cut_short = first + self.rows.count < self.source.shape[0]
         whole_rows = self.rows.count - self.rows.count % self._chunks[0] * is_cut_short
         origins = [origin for origin in self._origins(block) if origin[0] < whole_rows]
         rest = [(slice(whole_rows, block[0].stop), *block[1:])] * (block[0].stop > whole_rows)
@@ -221,10 +218,3 @@ class DatasetCopy:
         run_jobs((partial(pack, origin) for origin in origins), settings.threads)
         for origin in origins:
             target.id.write_direct_chunk(origin, packed[origin])
-
-
-def _without_loss(pipeline: list[filters.Filter]) -> list[filters.Filter]:
-    """The filters, or gzip in their place if running them again would change the values."""
-    if LOSSY_FILTERS.isdisjoint(code for code, *_ in pipeline):
-        return pipeline
-    return [(filters.DEFLATE, h5z.FLAG_OPTIONAL, (filters.USUAL_GZIP_LEVEL,), b"deflate")]

@@ -1,6 +1,7 @@
 """Write the entries of a part into an empty HDF5 file."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -46,10 +47,14 @@ class PartWriter:
         for entry, target in self._written.items():
             copy_attributes(entry, target, partial(self._redirect, entry))
         with progress_bar(sum(copy.nbytes for copy, _ in self._copies), "B") as advance:
+            uses = Counter(id(copy.source) for copy, _ in self._copies)
             for copy in self._fetched_ahead():
                 for nbytes in copy.fill():
                     self._check()
                     advance(nbytes)
+                uses[id(copy.source)] -= 1
+                if not uses[id(copy.source)]:
+                    copy.source.id.close()  # which frees HDF5's own cache of its chunks
 
     def _create(self, entry: Entry) -> None:
         parent_path, name = posixpath.split(entry.path)

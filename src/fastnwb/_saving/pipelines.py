@@ -1,0 +1,55 @@
+"""Choose the filters of a new dataset, which are those of its source wherever that is safe."""
+
+import h5py
+from h5py import h5d, h5p, h5s, h5z
+
+from fastnwb._checks.technique import file_in_memory
+from fastnwb._hdf5.filters import DEFLATE, USUAL_GZIP_LEVEL, Filter, pipeline_of
+
+# Filters that change values each time they run: scale-offset, zfp, SZ, JPEG, SZ3, Sperr, JPEG 2000.
+LOSSY_FILTERS = frozenset([h5z.FILTER_SCALEOFFSET, 32013, 32017, 32019, 32024, 32028, 32033])
+# HDF5's own filters have lower codes, and those of plugins this or higher ones.
+FIRST_PLUGIN_FILTER = 256
+# Bitshuffle puts this many parameters of its own before those that it is given.
+BITSHUFFLE, BITSHUFFLE_OWN_PARAMETERS = 32008, 3
+
+GZIP: list[Filter] = [(DEFLATE, h5z.FLAG_OPTIONAL, (USUAL_GZIP_LEVEL,), b"deflate")]
+
+
+def filters_for(source: h5py.Dataset, is_packed_anew: bool) -> tuple[list[Filter], bool]:
+    """The filters to ask for, and whether the source's stored chunks are valid under them.
+
+    gzip takes the place of filters that would change the values, or that cannot be set up again.
+    """
+    stored = pipeline_of(source.id.get_create_plist()) if source.chunks else []
+    codes = [code for code, *_ in stored]
+    if is_packed_anew and not LOSSY_FILTERS.isdisjoint(codes):
+        return GZIP, False
+    asked = [
+        (code, flags, parameters[BITSHUFFLE_OWN_PARAMETERS * (code == BITSHUFFLE) :], name)
+        for code, flags, parameters, name in stored
+    ]
+    if max(codes, default=0) >= FIRST_PLUGIN_FILTER and not _comes_out_as(stored, asked, source):
+        return GZIP, False
+    return asked, True
+
+
+def set_filters(creation: h5p.PropDCID, pipeline: list[Filter]) -> None:
+    for code, flags, parameters, _ in pipeline:
+        creation.set_filter(code, flags, parameters)
+
+
+def _comes_out_as(stored: list[Filter], asked: list[Filter], source: h5py.Dataset) -> bool:
+    """Whether asking gives the stored parameters. A filter may rewrite its own at creation."""
+    creation = h5p.create(h5p.DATASET_CREATE)
+    creation.set_chunk(source.chunks)
+    with file_in_memory() as file:
+        try:
+            set_filters(creation, asked)
+            space, stored_type = h5s.create_simple(source.chunks), source.id.get_type().copy()
+            made = pipeline_of(
+                h5d.create(file.id, b"x", stored_type, space, creation).get_create_plist()
+            )
+        except (OSError, RuntimeError, ValueError):
+            return False
+    return [parameters for _, _, parameters, _ in made] == [found[2] for found in stored]

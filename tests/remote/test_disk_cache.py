@@ -144,7 +144,7 @@ def test_a_full_disk_gets_one_warning(plain, serve, folder):
 
 
 def download(starts, stops):
-    return [bytes(stop - start) for start, stop in zip(starts, stops, strict=True)]
+    return lambda: [bytes(stop - start) for start, stop in zip(starts, stops, strict=True)]
 
 
 @pytest.mark.filterwarnings("error")

@@ -146,6 +146,8 @@ def _read_builders(
         named = paths_of(entry for entry in choice.only if isinstance(entry, str))
         prefetch_objects(info.remote, [f"{path}/**" for path in named])
     metadata = MetadataReader(file.id, info, b"/general", before_search=prefetch_all_once)
+    skips_faults = _reading.get() == (io, True)
+    metadata.paths.around_damage = skips_faults or bool(choice.arguments())
     types = StoredTypes(metadata, io.manager.namespace_catalog)
     finder = EntryFinder(types, prefetch_all_once, follows_links=info.medium == "local")
     skipped = set(finder.paths(choice.skip))
@@ -159,7 +161,6 @@ def _read_builders(
     faults: dict[str, str] = {}
     if is_own:
         names_in = part.names_in if part else None
-        skips_faults = _reading.get() == (io, True)
         root = BuilderReader(
             io, metadata, names_in, skipped, faults if skips_faults else None
         ).read()

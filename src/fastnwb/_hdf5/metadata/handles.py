@@ -41,11 +41,11 @@ def links_of(group: h5g.GroupID, among: Iterable[bytes] | None = None) -> list[L
     return [link for _, link in found]
 
 
-def links_below(group: h5g.GroupID, path: bytes = b".") -> list[Link]:
+def links_below(group: h5g.GroupID, path: bytes = b".", around_damage: bool = True) -> list[Link]:
     """List all the links below the group at a path, each named by its path from there.
 
     HDF5 goes depth first, in the order of the names. It follows only hard links, and enters each
-    group once, so a cycle does no harm.
+    group once, so a cycle does no harm. A damaged object is an error without ``around_damage``.
     """
     found: list[Link] = []
 
@@ -55,7 +55,7 @@ def links_below(group: h5g.GroupID, path: bytes = b".") -> list[Link]:
     try:
         group.links.visit(note, info=True, obj_name=path)
     except RuntimeError as error:
-        if "errno = " in str(error):  # a read has failed
+        if not around_damage or "errno = " in str(error):  # the second is a read that failed
             raise
         return list(_links_around_damage(h5g.open(group, path), b"", set()))
     return found
@@ -99,6 +99,8 @@ class ObjectPaths:
         self._root, self._before_search = root, before_search
         self._unsearched = [b"/", likely] if likely in root else [b"/"]
         self.known: dict[int, bytes] = {}
+        # Stock fails if its search meets a damaged object. A part need not.
+        self.around_damage = False
 
     def at(self, address: int) -> bytes | None:
         """A path to the object at an address, or None if there is no such object."""
@@ -110,7 +112,7 @@ class ObjectPaths:
         if group == b"/":
             self._before_search()
         if group == b"/" or self._root.links.get_info(group).type == h5l.TYPE_HARD:
-            for name, address in links_below(self._root, group):
+            for name, address in links_below(self._root, group, self.around_damage):
                 if address is not None:
                     self.known.setdefault(address, b"%s/%s" % (group.rstrip(b"/"), name))
 

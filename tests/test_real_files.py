@@ -11,7 +11,7 @@ from pynwb import NWBHDF5IO
 import fastnwb
 from fastnwb._command.check import containers
 from fastnwb._command.main import main
-from tests.support import contents, saved, surveys
+from tests.support import contents, saved, surveys, tables
 from tests.support.checks import assert_same
 from tests.support.opened import containers as described
 from tests.support.opened import outcome
@@ -68,6 +68,7 @@ def test_the_contents_are_stocks_objects(file):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+@pytest.mark.skipif(tables.SLOW_PYNWB, reason="this pynwb takes minutes to open them so often")
 def test_parts_are_saved_with_stocks_values(file, path):
     try:
         with NWBHDF5IO(file) as io:

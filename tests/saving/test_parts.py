@@ -5,7 +5,6 @@ import shutil
 
 import h5py
 import numpy as np
-import pynwb
 import pytest
 from pynwb import NWBHDF5IO, H5DataIO
 from pynwb.ecephys import EventDetection
@@ -17,7 +16,7 @@ from tests.support import tables, tuning
 from tests.support.checks import assert_same
 from tests.support.saved import check_random_part, check_saved, complaints
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*stored order", "ignore:these are")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*stored order", "ignore:these")]
 LFP = "processing/ecephys/LFP/lfp"
 ELECTRODES = "general/extracellular_ephys/electrodes"
 
@@ -68,12 +67,10 @@ def test_a_whole_file_is_stored_alike(source, path):
     assert stored_form(path) == stored_form(source)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("first_seed", range(0, 40, 10))
 def test_random_parts(source, path, first_seed):
     with tuning.costs(BLOCK_BYTES=1024 if first_seed % 20 else 2**20):
-        # The oldest pynwb takes seconds for each opening.
-        seeds = range(first_seed, first_seed + (1 if pynwb.__version__.startswith("2.") else 10))
+        seeds = range(first_seed, first_seed + (1 if tables.SLOW_PYNWB else 10))
         saved = [check_random_part(source, path, np.random.default_rng(seed)) for seed in seeds]
     assert any(saved) or len(saved) == 1
 

@@ -6,11 +6,14 @@ from datetime import datetime, timezone
 import h5py
 import hdmf
 import numpy as np
+import pynwb
 from hdmf.common import DynamicTable, DynamicTableRegion, EnumData, VectorData, VectorIndex
 from pynwb import NWBHDF5IO, H5DataIO, NWBFile, TimeSeries
 
 import fastnwb
 
+# pynwb 2 copies its type map for each field that it sets, and so takes seconds to open a file.
+SLOW_PYNWB = pynwb.__version__.startswith("2.")
 # Up to 4, hdmf fails on empty regions and on enums whose codes do not ascend, and is no oracle.
 OLD_HDMF = int(hdmf.__version__.split(".")[0]) < 5
 KINDS = (

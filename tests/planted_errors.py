@@ -39,7 +39,7 @@ MISTAKES = {
     ),
 }
 # A patch is checked where it is listed.
-REPORTED_ELSEWHERE = {"a patch with another signature": 'of "Patch"'}
+REPORTED_ELSEWHERE = {"a patch with another signature": 'of "TablePatch"'}
 
 
 def main():

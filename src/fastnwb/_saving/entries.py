@@ -213,7 +213,9 @@ def _is_same_object(one: h5py.HLObject, other: h5py.HLObject) -> bool:
     object_id = one.attrs.get("object_id")
     if object_id is not None and object_id == other.attrs.get("object_id"):
         return True
-    if not all(isinstance(table, h5py.Group) and "id" in table for table in (one, other)):
+    if not (isinstance(one, h5py.Group) and isinstance(other, h5py.Group)):
+        return False
+    if "id" not in one or "id" not in other:
         return False
     # The copy of a table has an id of its own, and links to the columns of the original.
     columns = [name for name in one if name != "id"]

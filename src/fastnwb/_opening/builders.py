@@ -131,7 +131,12 @@ class BuilderReader:
         attributes = self._attributes(header, lambda: handle)
         members = Members({}, {}, {})
         names = self.names_in(route.path) if self.names_in else None
-        for link in links_of(handle, names):
+        links = links_of(handle, names)
+        if handle is self.metadata.root:
+            # Older releases of h5py list a file by name, even if its root tracks another order.
+            order = {name: position for position, name in enumerate(self.file.id)}
+            links.sort(key=lambda link: order[link.name])
+        for link in links:
             try:
                 self._add_member(members, handle, route, link)
             except Exception as error:

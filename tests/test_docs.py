@@ -75,6 +75,7 @@ def anchors_of(page):
 
 
 @pytest.mark.parametrize("page", docs.pages(heavy=False), ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples(page, demo, serve, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with fastnwb.count_reads() as reads:
@@ -91,6 +92,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
+@pytest.mark.slow
 def test_the_example_in_a_docstring(name, demo, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     docs.run_docstring(public(name), demo)

@@ -46,6 +46,7 @@ def series(request, tmp_path_factory):
 
 @pytest.mark.parametrize("costs", [None, tuning.SMALL], ids=["default", "small"])
 @pytest.mark.parametrize("name", TIMES)
+@pytest.mark.slow
 def test_a_range_has_the_samples_from_start_to_stop(series, name, costs):
     rng, times = np.random.default_rng(1), TIMES[name]
     exact = times.astype(float)

@@ -66,6 +66,7 @@ def check(path, stamps, rate, gaps, rng):
 
 
 @pytest.mark.parametrize("name", CLOCKS)
+@pytest.mark.slow
 def test_an_uneven_clock_has_no_gaps(path, name):
     rng, (rate, clock) = np.random.default_rng(0), CLOCKS[name]
     check(path, clock(rng), rate, [], rng)
@@ -129,6 +130,7 @@ def test_timestamps_that_go_backwards_where_they_are_read(path, length, fault):
 
 @pytest.mark.usefixtures("_order_unchecked")
 @pytest.mark.parametrize("zeroed", [np.s_[50_000], np.s_[49_500:50_500], np.s_[25_000], None])
+@pytest.mark.slow
 def test_a_wrong_time_at_a_probe_does_not_lead_the_search_astray(path, zeroed):
     stamps = np.arange(100_000) / 1000 % (50 if zeroed is None else np.inf)
     stamps[zeroed or 0] = 0

@@ -12,6 +12,7 @@ EVENTS, EDGES = np.array([9.0, 5.0, 50.0]), np.array([-0.5, 0.0, 0.1, 2.0])
 
 
 @pytest.mark.parametrize("rows", [None, [7, 2, 7], slice(30, None, -3), [], 4])
+@pytest.mark.slow
 def test_a_pooled_frame_gives_what_stock_and_numpy_give(demo, rows):
     pooled = read_table([demo, demo], "units", columns=["spike_times"])[::-1]
     chosen = np.atleast_1d(

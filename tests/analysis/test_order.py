@@ -81,6 +81,7 @@ def test_the_check_takes_bounded_memory(path, shuffled):
 
 
 @pytest.mark.filterwarnings("ignore:.*at index")
+@pytest.mark.slow
 def test_ranges_that_cannot_fit_are_refused():
     series, count = in_memory(RESTARTED), 10**6
     error, peak = refusal(MemoryError, lambda: read_between(series, [0] * count, [999] * count))
@@ -193,6 +194,7 @@ def test_padding_and_stray_times_spoil_neither_the_rate_nor_other_windows(wrong,
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("method", ["nearest", "linear"])
 @pytest.mark.parametrize("clock", ["regular", "jitter", "no time lost"])
+@pytest.mark.slow
 def test_samples_without_a_time_count_as_deleted(tmp_path, method, clock):
     rng = np.random.default_rng(0)
     lost = rng.random(30_000) < 0.002
@@ -238,6 +240,7 @@ def test_an_ambiguous_window_is_blamed_on_the_step_back_and_not_on_a_nan():
     ],
     ids=lambda part: str(part)[:20],
 )  # fmt: skip
+@pytest.mark.slow
 def test_a_stray_time_in_a_healthy_window_is_left_out(path, method, wrong, value, centre):
     stamps = np.arange(20_000) / 1000
     stamps[wrong] = value

@@ -69,6 +69,7 @@ def stock_loop(units, starts, stops, rows):
 
 @pytest.mark.parametrize("rows", [None, [5, 0, 0], np.s_[::-2], [], [True] + [False] * 6], ids=str)
 @pytest.mark.parametrize(("starts", "stops"), [(STARTS, STOPS), ([1.0], [1.1]), ([], [])])
+@pytest.mark.slow
 def test_read_spikes_equals_the_stock_loop(units, stock, starts, stops, rows):
     want = stock_loop(stock, starts, stops, np.arange(7)[slice(None) if rows is None else rows])
     assert_same(read_spikes(units, starts, stops, rows=rows), want)
@@ -85,6 +86,7 @@ def test_an_interval_without_an_end_has_no_spikes(units, stock, stops):
 
 @pytest.mark.parametrize("by_url", [False, True])
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.slow
 def test_every_search_finds_what_stock_does_in_any_train(path, serve, dtype, by_url):
     rng = np.random.default_rng(1)
     trains = [rng.integers(0, 100, count) / 10 for count in rng.integers(0, 200, 12)]
@@ -133,6 +135,7 @@ def test_one_interval_reads_near_it_in_all_units_at_once(long_trains, call):
 
 
 @pytest.mark.parametrize("call", ONE_INTERVAL)
+@pytest.mark.slow
 def test_by_url_short_trains_come_whole_and_a_long_one_in_few_rounds(
     long_trains, path, serve, call
 ):
@@ -165,6 +168,7 @@ def test_spikes_that_cannot_fit_are_refused_before_they_are_kept(long_trains, mo
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and RLIMIT_AS")
+@pytest.mark.slow
 def test_spikes_beyond_the_limit_of_the_process_are_refused(long_trains):
     run_python(
         """
@@ -183,6 +187,7 @@ def test_spikes_beyond_the_limit_of_the_process_are_refused(long_trains):
 
 @pytest.mark.parametrize("container", [list, tuple, np.array, pd.Series, pd.Index, pd.array])
 @pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.slow
 def test_intervals_compare_as_float64_in_any_container(path, container, count):
     tables.save(with_trains([[3000.0, 3000.5, 3001.0]]), path)
     store_as(path, "units/spike_times", "f4")

@@ -142,6 +142,7 @@ def test_timestamps_out_of_order():
 
 
 @pytest.mark.parametrize("channels", [None, 1, [2, 0]], ids=str)
+@pytest.mark.slow
 def test_units_are_pynwbs(path, channels):
     nwb = tables.new_file()
     device = nwb.create_device(name="probe")
@@ -180,6 +181,7 @@ def test_a_few_events_take_one_read_of_data_and_few_timestamps(path, kind):
 
 @pytest.mark.parametrize("name", ["rate", "regular", "gaps"])
 @pytest.mark.parametrize("method", ["nearest", "linear"])
+@pytest.mark.slow
 def test_no_result_depends_on_the_costs(series, name, method):
     times = [2.9991, 2.0015, 3.2, np.nan, 6.9985, 2.5, 65.0045]
     options = {"channels": [3, 1], "fill": np.nan, "method": method, "in_units": True}
@@ -239,6 +241,7 @@ def test_linear_bridges_no_gap(series):
 
 
 @pytest.mark.parametrize("clock", ["rate", "timestamps"])
+@pytest.mark.slow
 def test_memory_stays_near_the_result(path, clock):
     clock = {"rate": 1000.0} if clock == "rate" else {"timestamps": np.arange(200_000) / 1000}
     small = {"step_bytes": 2**18, "batch_indices": 2**12}

@@ -53,6 +53,7 @@ def test_each_touched_chunk_is_inflated_once_and_no_other(gzip_file, key, how):
     "options", [{"compression": "lzf"}, {"fletcher32": True}, {"compression": 1}]
 )
 @pytest.mark.parametrize("key", KEYS[:-1], ids=lambda key: repr(key)[:30])
+@pytest.mark.slow
 def test_hdf5_too_is_asked_for_each_chunk_once(path, key, options):
     hdf5.write(path, SIGNAL, chunks=CHUNKS, **options)
     with hdf5.CountingFile(path) as file, fastnwb.configure(direct=False):
@@ -229,6 +230,7 @@ def damaged(path, kind, origin=(4000, 16), **options):
     "key", [np.s_[:], 4001, np.s_[4001, 20], [4001, 9], np.s_[3990:4010]], ids=str
 )
 @pytest.mark.parametrize("kind", DAMAGE)
+@pytest.mark.slow
 def test_a_damaged_chunk_is_named(path, kind, key):
     with hdf5.opened(damaged(path, kind, fletcher32=kind == "checksum")) as dataset:
         for _ in range(2):
@@ -247,6 +249,7 @@ def test_a_damaged_edge_chunk_is_named(path):
     "key", [np.s_[:], 4001, np.s_[[4001, 9, 3], [20, 1, 2]], SIGNAL > 0], ids=str
 )
 @pytest.mark.parametrize(("how", "direct"), [("r+", True), ("r", False), ("fileobj", False)])
+@pytest.mark.slow
 def test_a_damaged_chunk_is_named_when_hdf5_decodes(path, how, direct, key):
     with hdf5.opened(damaged(path, "flipped"), how) as dataset, fastnwb.configure(direct=direct):
         with pytest.raises(OSError, match=r"chunk at \(4000, 16\) of /x"):

@@ -64,6 +64,7 @@ def slices(length, hop=None, step=1):
     [slices(130), slices(250), slices(999), slices(1700), slices(3300, step=7), slices(90, 310)],
     ids=["short", "aligned", "a row", "long", "stepped", "with gaps"],
 )
+@pytest.mark.slow
 def test_a_loop_decodes_each_chunk_once(open_signal, keys, room, direction):
     cache_of(room)
     with hdf5.inflations() as inflated:
@@ -84,6 +85,7 @@ def test_a_loop_decodes_each_chunk_once(open_signal, keys, room, direction):
         ("lzf", "url", 2, {}),
     ],
 )
+@pytest.mark.slow
 def test_so_does_it_in_any_setting(open_signal, name, how, threads, costs, direction):
     cache_of(ROW + 1)
     with fastnwb.configure(threads=threads), tuning.costs(**costs):
@@ -188,6 +190,7 @@ def test_only_a_loop_that_needs_the_room_takes_it_from_those(open_signal):
     ],
     ids=["sorted", "shuffled", "mask", "channels"],
 )
+@pytest.mark.slow
 def test_a_long_key_decodes_each_chunk_once(open_signal, key, room):
     cache_of(room)
     dataset = open_signal()

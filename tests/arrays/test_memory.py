@@ -36,6 +36,7 @@ LARGE_KEYS = [
 
 @pytest.mark.parametrize("settings", [{}, HDF5], ids=["direct", "hdf5"])
 @pytest.mark.parametrize("key", LARGE_KEYS)
+@pytest.mark.slow
 def test_allocations_beyond_the_result_are_bounded(large, key, settings):
     key = eval(key)
     with hdf5.opened(large) as dataset, fastnwb.configure(**settings):
@@ -54,6 +55,7 @@ def test_repeated_picks_of_wide_rows_are_bounded(path, paired):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc to reset the peak")
+@pytest.mark.slow
 def test_mapped_pages_are_bounded_too(large):
     run_python(
         """
@@ -85,6 +87,7 @@ LONG_KEYS = {
 
 @pytest.mark.parametrize("name", LONG_KEYS)
 @pytest.mark.parametrize("options", [{}, {"chunks": (2**17,), "compression": 1}], ids=str)
+@pytest.mark.slow
 def test_a_long_key_takes_8_bytes_for_each_index(path, name, options):
     key = LONG_KEYS[name]()
     with hdf5.opened(hdf5.write(path, LONG, **options)) as dataset:
@@ -94,6 +97,7 @@ def test_a_long_key_takes_8_bytes_for_each_index(path, name, options):
 
 
 @pytest.mark.parametrize("as_mask", [False, True])
+@pytest.mark.slow
 def test_paired_keys_take_8_bytes_for_each_index(path, as_mask):
     data = LONG[:2_000_000].reshape(-1, 100)
     key = RNG.random(data.shape) < 0.9

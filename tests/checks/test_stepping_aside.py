@@ -103,6 +103,7 @@ def test_a_change_of_hdmf_gives_stocks_results(session, name):
     run_python(code, prelude="" if name in BEFORE_IMPORT else PRELUDE, name=name, path=session)
 
 
+@pytest.mark.slow
 def test_checks_run_once_among_threads_and_leave_no_trace(session):
     code = "from tests.checks.test_stepping_aside import check_threads; check_threads(path)"
     run_python(code, path=session)

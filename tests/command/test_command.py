@@ -57,6 +57,7 @@ def small(path):
 
 
 @pytest.mark.parametrize("fault", [lambda values: values + 1, lambda values: 1 / 0])
+@pytest.mark.slow
 def test_a_difference_exits_with_1(small, capsys, fault):
     read = DatasetReader.read
 
@@ -72,6 +73,7 @@ def test_a_difference_exits_with_1(small, capsys, fault):
 
 
 @pytest.mark.parametrize("fault", [lambda nwb: nwb.fields.update(lab="x"), lambda nwb: 1 / 0])
+@pytest.mark.slow
 def test_a_difference_in_opening_exits_with_1(small, capsys, fault):
     read = FastNWBHDF5IO.read
 
@@ -126,6 +128,7 @@ def test_it_tells_of_a_damaged_index(small, capsys):
     assert capsys.readouterr().out.count("warning: the index of ragged column 'big'") == 1
 
 
+@pytest.mark.slow
 def test_progress_shows_only_on_a_terminal(small, capsys):
     main([small])
     assert capsys.readouterr().err == ""

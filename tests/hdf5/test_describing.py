@@ -32,6 +32,7 @@ def test_a_dataset_is_described_at_its_first_read_and_only_once(demo):
 
 @pytest.mark.parametrize("options", [{}, {"fletcher32": True}], ids=str)
 @pytest.mark.parametrize("adopted", [True, False], ids=["fast", "stock"])
+@pytest.mark.slow
 def test_refresh_shows_what_another_process_wrote(path, options, adopted):
     hdf5.write(path, np.arange(100.0), chunks=(2**18,), maxshape=(None,), **options)
     series = mock.Mock(timestamps=None, rate=1.0, starting_time=0)

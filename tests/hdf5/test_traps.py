@@ -113,6 +113,7 @@ def test_h5py_without_chunk_iter(path):
 @pytest.mark.parametrize("written", [slice(0), slice(130, 200)])
 @pytest.mark.parametrize("compression", [None, "gzip"])
 @pytest.mark.parametrize("fill", [{"fillvalue": 7}, {"fill_time": "never"}])
+@pytest.mark.slow
 def test_missing_chunks(path, fill, compression, written, libver):
     creation = chunked(*[("set_deflate", 1)] * bool(compression))
     if "fill_time" in fill:
@@ -175,6 +176,7 @@ def test_a_filter_mask_skips_filters_for_one_chunk(path):
 
 @pytest.mark.parametrize("filters", [None, [], [("set_deflate", 1)]])
 @pytest.mark.parametrize("kind", ["12 bits", "custom float", "space padded"])
+@pytest.mark.slow
 def test_types_whose_bytes_are_not_their_values(path, kind, filters):
     if kind == "12 bits":
         file_type, data = h5t.STD_I16LE.copy(), (DATA - 2000).astype("i2")

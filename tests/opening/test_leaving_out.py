@@ -116,6 +116,7 @@ def test_an_entry_that_matches_nothing(session, argument):
         ("*/s3", {"intervals/epochs/timeseries", "intervals/epochs/timeseries_index"}),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_do_without_goes_too(session, skip, also):
     nwb, lines = read(session, skip=skip)
     assert set(lines) == also
@@ -234,6 +235,7 @@ FAULTS += [faulty_object_in_another_file, stale_extension]
 
 
 @pytest.mark.parametrize("faults", [*([f] for f in FAULTS), FAULTS], ids=lambda f: f[0].__name__)
+@pytest.mark.slow
 def test_faulty_objects_are_left_out(damaged, path, session, faults):
     expected = set().union(*(fault(damaged) for fault in faults))
     damaged.close()

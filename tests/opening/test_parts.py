@@ -154,6 +154,7 @@ def test_a_copy_of_a_part_says_so_and_may_be_written(session, path):
 
 
 @pytest.mark.parametrize("group", ["general", "general/devices", "acquisition"])
+@pytest.mark.slow
 def test_an_unknown_type_is_passed_over(session, path, group):
     with h5py.File(shutil.copy(session, path), "r+") as file:
         marks = {"namespace": "core", "neurodata_type": "Future", "object_id": "1"}

@@ -46,6 +46,7 @@ def test_kinds_of_files(path, options, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ["r+", "a"])
+@pytest.mark.slow
 def test_writable_modes(session, path, mode):
     check(shutil.copy(session, path), mode)
 
@@ -123,6 +124,7 @@ EDITS = {
 
 
 @pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.slow
 def test_links_oddities_and_errors(session, path, edit):
     with h5py.File(shutil.copy(session, path), "r+") as file:
         EDITS[edit](file)

@@ -47,6 +47,7 @@ def assert_named(error, stock, field, text):
 
 
 @pytest.mark.parametrize("field", FIELDS)
+@pytest.mark.slow
 def test_the_field_is_named(session, path, field):
     stock = error_of(NWBHDF5IO, with_date(session, path, field, "pending"))
     errors = [error_of(FastNWBHDF5IO, path), error_of(FastNWBHDF5IO, path, only=[])]
@@ -57,6 +58,7 @@ def test_the_field_is_named(session, path, field):
 
 
 @pytest.mark.parametrize("text", ["", "50%", "TBD z", "2020-13-01", "Jan 2 2020 10:00 UTC"])
+@pytest.mark.slow
 def test_whatever_stock_refuses_is_named(session, path, text):
     stock = error_of(NWBHDF5IO, with_date(session, path, FIELDS[1], text))
     if stock is None:

@@ -73,6 +73,7 @@ def test_stock_files_and_objects_in_memory_stay_stock(demo):
     assert pickle.loads(pickle.dumps(column))[:] == [1, 2]
 
 
+@pytest.mark.slow
 def test_importing_changes_nothing():
     run_python(
         """
@@ -227,6 +228,7 @@ def test_disable_leaves_someone_elses_patch(demo, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ["w", "w-", "x"])
+@pytest.mark.slow
 def test_write_and_append(path, mode):
     nwb = tables.new_file()
     nwb.add_acquisition(TimeSeries(name="a", data=np.arange(9.0), unit="V", rate=1.0))
@@ -249,6 +251,7 @@ def test_write_and_append(path, mode):
 
 
 @pytest.mark.parametrize("link_data", [True, False])
+@pytest.mark.slow
 def test_export(path, link_data):
     builder = tables.Builder(np.random.default_rng(0), compress=True)
     kinds = ("float", "text", "reference", "region")

@@ -119,6 +119,7 @@ def test_another_layout_is_ignored(plain, serve, folder):
     assert requests(server) == first
 
 
+@pytest.mark.slow
 def test_the_size_is_bounded_and_what_was_used_last_stays(plain, serve, folder):
     server, limit = serve(plain), 700_000
     folder.mkdir()

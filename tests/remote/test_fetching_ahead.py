@@ -45,6 +45,7 @@ def server(request, path, serve):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.slow
 def test_requests_go_on_while_a_chunk_inflates_but_not_without_end(server, threads):
     inflate, lock, seen = deflate.zlib_decompress, threading.Lock(), []
 
@@ -70,6 +71,7 @@ def test_requests_go_on_while_a_chunk_inflates_but_not_without_end(server, threa
 @pytest.mark.filterwarnings("ignore:each read of")
 @pytest.mark.parametrize("rows_in_cache", [1.2, 0.6])
 @pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.slow
 def test_a_loop_fetches_each_chunk_once(server, rows_in_cache, direction):
     fastnwb.configure(cache_bytes=int(rows_in_cache * ROW_BYTES))
     with hdf5.opened(server.url) as data:
@@ -79,6 +81,7 @@ def test_a_loop_fetches_each_chunk_once(server, rows_in_cache, direction):
         assert server.nbytes < 1.05 * data.id.get_storage_size()
 
 
+@pytest.mark.slow
 def test_a_damaged_chunk_is_named_and_ends_the_requests(server):
     with h5py.File(server.path, "r+") as file:
         stored = file["x"].id.read_direct_chunk((10_000, 8))[1]
@@ -94,6 +97,7 @@ def test_a_damaged_chunk_is_named_and_ends_the_requests(server):
         assert server.nbytes < data.id.get_storage_size() / 2
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_middle_is_reported(server):
     with hdf5.opened(server.url) as data:
         server.faults, server.fault = [None] * 60, 403
@@ -103,6 +107,7 @@ def test_a_fault_in_the_middle_is_reported(server):
         assert_same(data[:], SIGNAL)
 
 
+@pytest.mark.slow
 def test_the_disk_cache_has_what_was_fetched_ahead(server, tmp_path):
     for _ in range(2):
         server.reset()

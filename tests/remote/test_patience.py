@@ -50,6 +50,7 @@ def test_each_expiry_costs_one_call_of_the_api(archive):
 
 @pytest.mark.parametrize("fault", [500, 502, 503, 429])
 @pytest.mark.parametrize("when", ["opening", "renewing", "reading"])
+@pytest.mark.slow
 def test_a_passing_fault_does_not_cost_the_link(archive, fault, when):
     api, storage = archive
     storage.faults = [fault] * 3 * (when == "opening")
@@ -113,6 +114,7 @@ def test_a_busy_server_gets_a_minute_and_few_requests(plain, serve, pauses, stat
     assert server.requests <= len(ROWS) + 2 * retrying.BUSY_ATTEMPTS
 
 
+@pytest.mark.slow
 def test_the_requests_in_flight_recover(plain, serve):
     server = serve(plain)
     with hdf5.opened(server.url) as data:
@@ -174,6 +176,7 @@ def test_a_block_that_blockcache_failed_to_fetch_is_fetched_again(plain, serve, 
         assert not server.faults
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_wait(plain):
     run_python(
         """

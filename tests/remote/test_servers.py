@@ -56,6 +56,7 @@ async def own_session(**options):
         dict,
     ],
 )
+@pytest.mark.slow
 def test_the_api_is_asked_once_for_each_link_and_alone_gets_credentials(archive, options):
     (api, storage), options = archive, options()
     url = (
@@ -114,6 +115,7 @@ def login_page(handler):
 
 
 @pytest.mark.parametrize("fault", [404, 400, 500, 503, "reset", "stall", login_page])
+@pytest.mark.slow
 def test_a_link_that_stops_working_is_replaced(archive, serve, plain, fault):
     api, storage = archive
     timeouts = (0.2 if fault == "stall" else 9, 9)  # a slow machine must not look like a stall
@@ -315,6 +317,7 @@ ODDITIES = {
 
 
 @pytest.mark.parametrize("oddity", ODDITIES)
+@pytest.mark.slow
 def test_harmless_oddities(plain, serve, oddity):
     server = serve(plain)
     vars(server).update(ODDITIES[oddity])
@@ -385,6 +388,7 @@ def test_retry_after_is_obeyed_or_reported(plain, serve):
 
 
 @pytest.mark.parametrize("route", ["/file.nwb", "/download"])
+@pytest.mark.slow
 def test_a_stalled_server_gets_two_attempts_however_many_requests_wait(plain, serve, route):
     server = serve(plain)
     with hdf5.opened(server.root + route) as data, tuning.costs(silence_seconds=(0.1, 0.2)):
@@ -415,6 +419,7 @@ def test_fsspecs_caches(plain, serve, tmp_path, kind):
     assert server.nbytes == 0
 
 
+@pytest.mark.slow
 def test_a_chain_leaves_the_loops_threads_free_to_look_up_hosts(plain, serve, tmp_path):
     server = serve(plain)
     server.extra = {"Connection": "close"}
@@ -436,6 +441,7 @@ def test_a_chain_leaves_the_loops_threads_free_to_look_up_hosts(plain, serve, tm
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_the_end_of_a_child_or_of_the_main_thread_breaks_nothing(plain, serve):
     done = run_python(
         """

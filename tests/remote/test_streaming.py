@@ -135,6 +135,7 @@ IMPATIENT = {"timeout": aiohttp.ClientTimeout(sock_read=0.2)}
 
 
 @pytest.mark.parametrize("fault", [500, 503, 429, "reset", "short", "stall"])
+@pytest.mark.slow
 def test_passing_faults_are_retried(session, serve, fault):
     server = serve(session)
     server.faults = [fault]
@@ -158,6 +159,7 @@ def test_passing_faults_are_retried(session, serve, fault):
     ],
 )
 @pytest.mark.parametrize("when", ["open", "metadata", "data", "chunks", "hdf5"])
+@pytest.mark.slow
 def test_lasting_faults_are_clear_and_keep_secrets(session, serve, fault, kind, cause, when):
     server = serve(session)
     url = server.url.replace("://", f"://{SECRETS}") + "?token=" + "swordfish"
@@ -297,6 +299,7 @@ def test_a_missing_extra_says_what_to_install(session, serve):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_threads_and_forks_share_a_url(session, serve):
     run_python(
         """
@@ -324,6 +327,7 @@ def test_threads_and_forks_share_a_url(session, serve):
     )
 
 
+@pytest.mark.slow
 def test_a_file_that_is_still_open_at_exit(session, serve):
     run_python(
         """
@@ -337,6 +341,7 @@ def test_a_file_that_is_still_open_at_exit(session, serve):
     )
 
 
+@pytest.mark.slow
 def test_objects_that_outlive_their_files_until_exit(session, serve, path):
     with h5py.File(path, "w", userblock_size=512) as file:
         file["x"], file["link"] = [1, 2], h5py.ExternalLink("other.h5", "/x")

@@ -32,6 +32,7 @@ def test_datasets_are_copied(source, path, link_data):
 
 
 @pytest.mark.parametrize("link_data", [True, False])
+@pytest.mark.slow
 def test_an_export_is_whole(source, path, link_data):
     if not link_data and h5py.version.version_tuple < (3, 9):
         pytest.skip("on the oldest versions stock cannot export this file so either")

@@ -71,6 +71,7 @@ def test_a_store_and_bad_targets(source, tmp_path, path):
 
 
 @pytest.mark.parametrize("call", [0, 5, 60])
+@pytest.mark.slow
 def test_ctrl_c_while_hdf5_writes(source, path, call):
     def interrupt(frame, event, argument):
         if frame.f_code is Draft.write.__code__ and next(calls) == call:
@@ -112,6 +113,7 @@ def test_a_full_disk(source, path):
 
 
 @pytest.mark.parametrize("options", [{}, {"chunks": (1000, 8), "compression": "gzip"}])
+@pytest.mark.slow
 def test_memory_is_bounded_and_progress_shows(tmp_path, path, options):
     nwb = tables.new_file()
     nwb.add_acquisition(series("s", H5DataIO(np.ones((250_000, 16)), **options), rate=1.0))

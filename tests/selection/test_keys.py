@@ -49,6 +49,7 @@ def check(dataset, array, key):
         assert count.calls == (np.size(want) > 0)
 
 
+@pytest.mark.slow
 def test_every_slice_of_a_small_vector(data):
     bounds = [None, *range(-5, 6)]
     for key in product(bounds, bounds, [None, 2, 3, -1, -2]):
@@ -60,6 +61,7 @@ def test_every_range_of_a_small_vector(data):
         assert_same(data[1][0][key], VECTOR[list(key)], str(key))
 
 
+@pytest.mark.slow
 def test_every_short_list_and_mask_of_a_small_vector(data):
     for length in (1, 2, 3):
         for key in product(range(-4, 4), repeat=length):
@@ -75,6 +77,7 @@ def test_numpy_keys(data, key):
 
 
 @given(st.tuples(*(st.lists(st.integers(-n, n - 1), max_size=7) for n in CUBE.shape)))
+@pytest.mark.slow
 def test_ix_keeps_the_order_on_every_axis(data, lists):
     check(data[3][0], CUBE, np.ix_(*lists))
 

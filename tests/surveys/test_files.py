@@ -92,6 +92,7 @@ def test_a_bad_file_is_named(files, path, serve, kind):
 QUESTION = {"columns": ["spike_times", "electrodes.location"], "where": "snr > 1", "session": "lab"}
 
 
+@pytest.mark.slow
 def test_urls_are_read_at_once(files, serve):
     server = serve(files[0], delay_seconds=0.2)
     urls = [f"{server.url}?copy={i}" for i in range(6)]

@@ -37,6 +37,7 @@ def test_scalar_columns_of_files_that_differ(three):
     assert got["peak.time"].isna().tolist() == [True] * 6 + [False] * 3
 
 
+@pytest.mark.slow
 def test_every_kind_of_column(path):
     builder, columns = tables.Builder(np.random.default_rng(0)), []
     kinds = [k for k in tables.KINDS if not (tables.OLD_HDMF and k == "enum")]
@@ -64,6 +65,7 @@ def test_every_kind_of_column(path):
         "id in [11, 12] and quality in @labels",
     ],
 )
+@pytest.mark.slow
 def test_where(three, where):
     least, labels = 0.2, ["mua"]
     scope = {"least": least, "labels": labels}

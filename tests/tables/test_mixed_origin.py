@@ -39,6 +39,7 @@ def file(tmp_path_factory):
 
 
 @pytest.mark.parametrize("names", [("c_index_index", "c_index", "c"), ("id", "r_index", "r")])
+@pytest.mark.slow
 def test_each_level_may_be_of_any_origin(file, names):
     with tables.both(file) as files:
         fast, stock = (nwb.acquisition["table"] for nwb in files)

@@ -97,6 +97,7 @@ def test_targets_without_elements_and_tables_without_rows(path, kind, rows):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", ">u4", "u8", "i4", "i8"])
+@pytest.mark.slow
 def test_index_dtypes_and_narrow_keys(path, dtype):
     builder = tables.Builder(np.random.default_rng(0))
     builder.save(path, builder.columns("c", "float", [1] * 255, rows=255), range(255))
@@ -130,6 +131,7 @@ def test_a_damaged_index_gives_stocks_result_and_one_warning(path, kind, offsets
 
 @pytest.mark.parametrize("key", [np.s_[:], np.s_[::2], [398, 0, 0, 2]], ids=str)
 @pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.slow
 def test_rows_that_overlap_through_damage_share_their_memory(path, key, depth):
     builder, count = tables.Builder(np.random.default_rng(0)), 400
     lengths = [[500] * count] if depth == 1 else [[1] * count, [500] * count]

@@ -68,6 +68,7 @@ def test_columns_of_several_aligned_rows(aligned):
             fast[rows, "nothing"]
 
 
+@pytest.mark.slow
 def test_the_icephys_tables(path):
     create_icephys_testfile(str(path), randomize_data=False, with_missing_stimulus=True)
     names = ["intracellular_recordings", "icephys_simultaneous_recordings"]
@@ -83,6 +84,7 @@ def test_the_icephys_tables(path):
         assert_same(*(nwb.intracellular_recordings.to_dataframe(**options) for nwb in files))
 
 
+@pytest.mark.slow
 def test_extension_types(tmp_path):
     # In its own process, since an extension stays registered.
     run_python(

@@ -149,6 +149,7 @@ def test_a_null_reference_raises_when_it_is_reached(path):
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "c8", "u1", "u8", "S2"])
+@pytest.mark.slow
 def test_frames_have_stocks_dtypes(path, dtype):
     builder = tables.Builder(np.random.default_rng(0))
     builder.save(path, builder.columns("c", "float", rows=2), range(2))

@@ -100,6 +100,7 @@ def type_maps_have_new_and_renamed_fields():
 @change
 def the_working_directory_is_deleted():
     if sys.platform != "win32":  # which does not allow it
+        sys.path[:] = map(os.path.abspath, sys.path)  # or later imports of packages may fail
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
     return []

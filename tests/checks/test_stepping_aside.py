@@ -172,6 +172,26 @@ def test_opening_checks_no_table_and_the_command_lists_all(session):
     assert "off" not in done.stdout
 
 
+@pytest.mark.slow
+def test_a_job_runs_only_the_checks_that_it_needs(session):
+    run_python(
+        """
+        from fastnwb._plugin.patches import PATCHES
+
+        def passed():
+            techniques = [p.technique for p in PATCHES.patches if not p.is_needed]
+            return {technique.name for technique in techniques if technique.verdict}
+
+        units = fastnwb.FastNWBHDF5IO.read_nwb(path).units
+        units["spike_times"][0]
+        assert passed() == {"Data.get", "VectorIndex.get"}, passed()
+        units.to_dataframe(exclude=set(units.colnames) - {"spike_times"})
+        assert passed() == {"Data.get", "VectorIndex.get", "DynamicTable.to_dataframe"}, passed()
+        """,
+        path=session,
+    )
+
+
 def test_a_recording_leaves_other_threads_alone_and_knows_when_it_was_undone():
     from fastnwb._checks.recorded_warnings import Recording
 

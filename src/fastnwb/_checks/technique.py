@@ -46,13 +46,13 @@ class Technique:
         # What `is_on` tells the probe's own calls.
         self._side: ContextVar[bool | None] = ContextVar(name, default=None)
 
-    def is_on(self) -> bool:
-        """Whether to use the technique. The first call in a process runs the check."""
+    def is_on(self, may_check: bool = True) -> bool:
+        """Whether to use the technique. It is off until the first call that may run the check."""
         if self.verdict is not None:
             return self.verdict
         side = self._side.get()
-        if side is not None:
-            return side
+        if side is not None or not may_check:
+            return bool(side)
         with turn_to_record() as for_user:
             if for_user is not None and self.verdict is None:
                 # In a copy of the context, the probe leaves no side behind.

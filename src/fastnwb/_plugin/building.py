@@ -86,7 +86,7 @@ def _setter_technique(method: str, kind: type[Container]) -> Technique:
 
     @contextmanager
     def probe() -> Iterator[Calls]:
-        Patch(method, container_get_type_map).install(condition=technique.is_on)
+        Patch(method, container_get_type_map).install(condition=lambda _: technique.is_on())
         yield {"the type map of a setter": get_type_maps}
 
     technique = Technique(method.partition(":")[2], "Opening files is slower now", probe)

@@ -70,7 +70,12 @@ PATCHES = PatchSet(
         tables.region_to_dataframe,
         probes.region_as_frame,
     ),
-    TablePatch("hdmf.common:DynamicTable.get", tables.dynamic_table_get, probes.table),
+    TablePatch(
+        "hdmf.common:DynamicTable.get",
+        tables.dynamic_table_get,
+        probes.table,
+        passes_on=tables.asks_for_column,
+    ),
     TablePatch(
         "hdmf.common:DynamicTable.to_dataframe",
         tables.dynamic_table_to_dataframe,

@@ -9,11 +9,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pkgutil import resolve_name
-from typing import Any, Concatenate
+from typing import Any, Concatenate, TypeAlias
 
 from fastnwb._checks.technique import Calls, CheckFailed, Technique
 from fastnwb._selection.keys import AxisKey
 from fastnwb._tables.originals import P, R
+
+# A test of a call, which is given its positional arguments with ``self``.
+Condition: TypeAlias = Callable[[tuple[object, ...]], bool]
 
 
 class Patch:
@@ -34,14 +37,14 @@ class Patch:
         self._original: object = None
         self._replacement: object = None
 
-    def install(self, condition: Callable[[], bool] | None = None) -> None:
-        """Replace the method. With a condition, calls go to the original while that is false."""
+    def install(self, condition: Condition | None = None) -> None:
+        """Replace the method. A call for which the condition is false goes to the original."""
         owner = resolve_name(self.owner_name)
         original = getattr(owner, self.name)
 
         @functools.wraps(original)  # which keeps docval's description of the arguments
         def patched(*args: Any, **kwargs: Any) -> object:
-            if condition is None or condition():
+            if condition is None or condition(args):
                 return self.function(original, *args, **kwargs)
             # Other patches may pass a key that only this one takes.
             return original(*(a.indices() if type(a) is AxisKey else a for a in args), **kwargs)

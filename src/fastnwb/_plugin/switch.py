@@ -129,7 +129,7 @@ def _switch(patches: Iterable[Patch], is_on: Callable[[], bool]) -> None:
     for patch in patches:
         if is_on():
             if patch not in _wanted and not patch.is_outermost():
-                patch.install(condition=is_on)
+                patch.install(condition=lambda _: is_on())
             _wanted.add(patch)
         else:
             # A patch that someone has wrapped since must stay, and its condition turns it off.

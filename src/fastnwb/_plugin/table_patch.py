@@ -10,7 +10,7 @@ from typing import Concatenate
 from fastnwb._checks.signatures import parameters_of
 from fastnwb._checks.technique import Calls, CheckFailed, Probe, Technique
 from fastnwb._plugin.building import is_building
-from fastnwb._plugin.patching import Patch, exists
+from fastnwb._plugin.patching import Condition, Patch, exists
 from fastnwb._tables.originals import P, R
 
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -21,30 +21,36 @@ class TablePatch(Patch):
 
     It is checked when the method is first called, so that no job pays for a check that it does not
     need. If the method has other parameters or the probe fails, the original gets every call.
+    ``passes_on`` tells the calls that the patch leaves to the original, which need no check.
     """
 
     is_needed = False
 
     def __init__(
-        self, method: str, function: Callable[Concatenate[Callable[P, R], P], R], probe: Probe
+        self,
+        method: str,
+        function: Callable[Concatenate[Callable[P, R], P], R],
+        probe: Probe,
+        passes_on: Condition = lambda _: False,
     ) -> None:
         super().__init__(method, function)
-        self._probe = probe
+        self._probe, self._passes_on = probe, passes_on
         name = method.partition(":")[2]
         loss = f"{name} is slower now, and fails on any key that only fastnwb takes"
         self.technique = Technique(name, loss, self._check_parameters_and_probe)
 
-    def install(self, condition: Callable[[], bool] | None = None) -> None:
+    def install(self, condition: Condition | None = None) -> None:
         if exists(self.method):
             self._stock = resolve_name(self.method)
             super().install(self._is_on)
         else:
             self.technique.is_on()  # which warns
 
-    def _is_on(self) -> bool:
-        verdict = self.technique.verdict
-        # Opening a file calls some of these methods, and gains too little to pay for their checks.
-        return not is_building() and self.technique.is_on() if verdict is None else verdict
+    def _is_on(self, args: tuple[object, ...]) -> bool:
+        if self.technique.verdict is not None:
+            return self.technique.verdict
+        # Openings and other probes call these methods, and gain too little to pay for their checks.
+        return self.technique.is_on(may_check=not (is_building() or self._passes_on(args)))
 
     def _check_parameters_and_probe(self) -> AbstractContextManager[Calls]:
         if not exists(self.method):

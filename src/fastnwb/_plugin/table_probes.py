@@ -99,10 +99,8 @@ def probe(make_calls: Callable[[Samples], Calls]) -> Probe:
 
     @contextmanager
     def with_samples() -> Iterator[Calls]:
-        with file_in_memory() as file:
-            with building():
-                calls = make_calls(Samples(file))
-            yield calls
+        with file_in_memory() as file, building():
+            yield make_calls(Samples(file))
 
     return with_samples
 

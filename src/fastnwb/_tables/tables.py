@@ -27,6 +27,11 @@ def is_fast_table(table: DynamicTable) -> bool:
     return is_fast(table.id.data) or any(is_fast(column.data) for column in table.columns[:1])
 
 
+def asks_for_column(args: tuple[object, ...]) -> bool:
+    """Whether these are the arguments of ``table.get(name)``, which stock answers."""
+    return len(args) > 1 and isinstance(args[1], str)
+
+
 def dynamic_table_get(
     original: TableGet,
     table: DynamicTable,

@@ -169,7 +169,9 @@ def _describe(item: StoredObject) -> Entry:
     if item.is_dataset:
         return _with_array(entry, item)
     ids = _dataset(item, "id")
-    if "colnames" in attributes or (ids and _type_of(ids) == "ElementIdentifiers"):
+    # Without a schema, a subtype is known as a table only by what it holds.
+    is_table = "colnames" in attributes or entry.type in ("DynamicTable", "AlignedDynamicTable")
+    if is_table or _type_of(ids) == "ElementIdentifiers":
         columns = _columns(item)
         return entry._replace(shape=_table_shape(item, ids, columns), columns=columns)
     data, start = _dataset(item, "data"), _dataset(item, "starting_time")

@@ -60,7 +60,7 @@ class StoredObject(Protocol):
 
     @property
     def names(self) -> Collection[str]:
-        """The names of the members of a group."""
+        """The names of the members of a group. Those of links come last, as in hdmf."""
 
     def member(self, name: str) -> "StoredObject | None":
         """The member of a group, or its target if it is a link. None if there is neither."""
@@ -187,7 +187,11 @@ class _HDF5Object:
 
     @property
     def names(self) -> Collection[str]:
-        return self.members.keys()
+        def is_link(name: str) -> bool:
+            member = self.members[name]
+            return isinstance(member, bytes) or member[0] != self.identity[0]
+
+        return sorted(self.members, key=is_link)
 
     def member(self, name: str) -> StoredObject | None:
         member = self.members.get(name)

@@ -34,7 +34,8 @@ COLUMN_KINDS = (
 def write_fields(file, rng):
     """Replace the session's fields by random ones, in random shapes and encodings."""
     if rng.random() < 0.8:
-        mark(file.create_group("general/subject"), "Subject", "core")
+        subject = mark(file.create_group("general/subject"), "Subject", "core")
+        del subject.attrs["description"]  # which a subject has as a dataset
     for name, (path, attribute) in FIELDS.items():
         if attribute is not None:
             if path in file and rng.random() < 0.6:
@@ -180,7 +181,10 @@ def check_listing(listed, table, has_ids):
         if "columns" in row and path.rpartition("/")[2] not in ("to", "p", "q")
     ]
     assert row.get("shape") == (len(table),) or not (has_ids or "shape" in row), (row, len(table))
-    assert row["columns"] == tuple(dict.fromkeys(table.colnames)), (row, table.colnames)
+    assert len(row["columns"]) == len(set(table.colnames)), (row, table.colnames)
+    for name, stock_name in zip(row["columns"], dict.fromkeys(table.colnames), strict=True):
+        # Without colnames, stock names a linked column after its target. The listing does not.
+        assert stock_name in (name, "other"), (row, table.colnames)
 
 
 def check(seed, folder):

@@ -208,8 +208,8 @@ def _table_shape(
     """``(rows,)``. Without ids, hdmf goes by a column, or by its outermost index."""
     dataset = ids
     if ids is None:
-        if not columns:
-            return (0,)
+        if not columns:  # any subtype may have categories, and so rows
+            return (0,) if _type_of(table) == "DynamicTable" else None
         name = columns[0]
         indexes = [n for n in table.names if _type_of(_dataset(table, n)) == "VectorIndex"]
         while f"{name}_index" in indexes:

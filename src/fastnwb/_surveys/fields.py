@@ -60,8 +60,8 @@ class FieldReader:
 
     def __init__(self, objects: HDF5Objects) -> None:
         self._objects = objects
-        # The names in each group that was looked at. HDF5 is slow to say that a name is absent.
-        self._names_in: dict[str, set[str]] = {}
+        # The links in each group that was looked at. HDF5 is slow to say that a name is absent.
+        self._links_in: dict[str, dict[str, int | None]] = {}
 
     def field(self, name: str) -> object:
         """What `field_from_containers` would give. Raises `NeedsPynwb` for an unusual file."""
@@ -93,6 +93,9 @@ class FieldReader:
         if dataset is None or not dataset.is_dataset:
             return None
         dataset.check_one_name()
+        parent, _, stored_name = path.rpartition("/")
+        if self._links_in[parent][stored_name] is None:
+            raise NeedsPynwb  # hdmf keeps one of the links whose targets have the same name
         if attribute is not None:
             value = _plain(self._objects.attributes(dataset).get(attribute))
         else:
@@ -114,17 +117,17 @@ class FieldReader:
     def _exists(self, path: str) -> bool:
         """Whether the file has a link at this path, which has no leading slash."""
         parent, _, name = path.rpartition("/")
-        if parent not in self._names_in:
-            self._names_in[parent] = self._list_group(parent)
-        return name in self._names_in[parent]
+        if parent not in self._links_in:
+            self._links_in[parent] = self._list_group(parent)
+        return name in self._links_in[parent]
 
-    def _list_group(self, path: str) -> set[str]:
-        """The names in a group, and none if there is no such group. The root's path is ""."""
+    def _list_group(self, path: str) -> dict[str, int | None]:
+        """The links in a group, and none if there is no such group. The root's path is ""."""
         group = self._objects.root
         if path:
             found = self._objects.group(group, path) if self._exists(path) else None
             if found is None:
-                return set()
+                return {}
             group = found
             group.check_one_name()
         if group.address is None:
@@ -132,7 +135,7 @@ class FieldReader:
         # An extension's type of file or of subject may have its own defaults and dates.
         if str(self._objects.attributes(group).get("namespace", "core")) != "core":
             raise NeedsPynwb
-        return set(self._objects.links(group))
+        return self._objects.links(group)
 
 
 def _plain(value: object) -> object:

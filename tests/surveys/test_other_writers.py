@@ -36,7 +36,7 @@ def check_session(path):
 
 @pytest.mark.slow
 def test_fuzz():
-    rare = [3884, 3941, 4052, 2381, 3957]  # tables that lack colnames or ids, and linked fields
+    rare = [3884, 3941, 4052, 2381, 3957, 1398]  # tables without colnames or ids; linked fields
     failures, compared = failures_of(fuzz_surveys.check, [*range(40), *rare])
     assert not failures
     assert sum(compared) > 10

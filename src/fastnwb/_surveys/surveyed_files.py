@@ -117,12 +117,15 @@ class HDF5File:
 
     def fields(self, names: Collection[str]) -> dict[str, object]:
         reader = FieldReader(self._objects)
-        try:
-            return {name: reader.field(name) for name in names}
-        except NeedsWholeFile:
-            return self._build(None).fields(names)
-        except NeedsPynwb:
-            return self._build([]).fields(names)
+        values = {}
+        for name in names:
+            try:
+                values[name] = reader.field(name)
+            except NeedsWholeFile:
+                return self._build(None).fields(names)
+            except NeedsPynwb:
+                continue  # a later field may need the whole file
+        return values if values.keys() == set(names) else self._build([]).fields(names)
 
     def table(self, path: str) -> SurveyedTable | None:
         group = self._objects.group(self._objects.root, path)

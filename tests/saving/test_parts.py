@@ -67,10 +67,10 @@ def test_a_whole_file_is_stored_alike(source, path):
     assert stored_form(path) == stored_form(source)
 
 
-@pytest.mark.parametrize("first_seed", range(0, 20, 5))
+@pytest.mark.parametrize("first_seed", range(0, 40, 10))
 def test_random_parts(source, path, first_seed):
-    with tuning.costs(BLOCK_BYTES=1024 if first_seed % 10 else 2**20):
-        seeds = range(first_seed, first_seed + (1 if tables.SLOW_PYNWB else 5))
+    with tuning.costs(BLOCK_BYTES=1024 if first_seed % 20 else 2**20):
+        seeds = range(first_seed, first_seed + (1 if tables.SLOW_PYNWB else 10))
         saved = [check_random_part(source, path, np.random.default_rng(seed)) for seed in seeds]
     assert any(saved) or len(saved) == 1
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import h5py.h5i as h5i
 import numpy as np
-from h5py import h5d, h5f, h5l, h5o, h5p, h5t
+from h5py import h5d, h5p, h5t
 
 from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk
 from fastnwb._arrays.protocols import ByteSource, Step
@@ -23,7 +23,7 @@ from fastnwb._hdf5.h5py_private import CompiledRead, compiled_read, lock
 from fastnwb._hdf5.prefetch.values import ValuePrefetcher
 from fastnwb._hdf5.stored_chunks import ChunkIndex, StoredChunk
 from fastnwb._planning import chunk_rules
-from fastnwb._planning.layout import Layout, Medium
+from fastnwb._planning.layout import Layout
 from fastnwb._planning.planner import Plan
 from fastnwb._selection.axes import Array, Axis, Indices
 from fastnwb._selection.boxes import Box, IndexList, box_axes, box_key, box_shape
@@ -379,33 +379,3 @@ def _names_other_files(creation: h5p.PropDCID) -> bool:
     if creation.get_layout() != h5d.VIRTUAL:
         return True
     return any(creation.get_virtual_filename(i) != "." for i in range(creation.get_virtual_count()))
-
-
-def open_without_chunk_cache(
-    file_id: h5f.FileID, medium: Medium, among: list[bytes] | None
-) -> list[h5d.DatasetID]:
-    """Open the datasets that have large unfiltered chunks, with HDF5's chunk cache turned off.
-
-    HDF5 reads such a chunk whole if it fits the cache, and so would fetch megabytes through a file
-    object to give a few rows. The first handle of a dataset sets the size of its cache, so these
-    handles must live until hdmf has its own. ``among`` has the paths to look at; None is all.
-    """
-    paths = [] if among is None else among
-    if among is None:
-        file_id.links.visit(
-            lambda path, link: paths.append(path) if link.type == h5l.TYPE_HARD else None, info=True
-        )
-    access = h5p.create(h5p.DATASET_ACCESS)
-    access.set_chunk_cache(0, 0, 0.0)
-    wanted = [path for path in paths if _has_large_plain_chunks(h5o.open(file_id, path), medium)]
-    return [h5d.open(file_id, path, access) for path in wanted]
-
-
-def _has_large_plain_chunks(handle: object, medium: Medium) -> bool:
-    if not isinstance(handle, h5d.DatasetID):
-        return False
-    creation = handle.get_create_plist()
-    if creation.get_layout() != h5d.CHUNKED or creation.get_nfilters():
-        return False
-    layout = Layout(handle.shape, handle.get_type().get_size(), creation.get_chunk(), medium)
-    return chunk_rules.is_fetched_in_parts(layout, settings.costs)

@@ -18,10 +18,10 @@ from hdmf.build import BuildManager, GroupBuilder
 from pynwb import NWBHDF5IO
 
 from fastnwb._checks.signatures import arguments_by_name
-from fastnwb._hdf5.dataset_storage import open_without_chunk_cache
 from fastnwb._hdf5.file_info import FileInfo, is_hdf5
 from fastnwb._hdf5.filters import naming_missing_filters
 from fastnwb._hdf5.metadata.decoding import MetadataReader
+from fastnwb._hdf5.plain_chunks import open_without_chunk_cache
 from fastnwb._hdf5.prefetch.objects import prefetch_all, prefetch_objects
 from fastnwb._opening.builder_probe import BUILDERS
 from fastnwb._opening.builders import BuilderReader

@@ -65,12 +65,6 @@ def nothing():
 
 
 @change
-def later_version_numbers():
-    hdmf.__version__ = pynwb.__version__ = "99.0.0"
-    return []
-
-
-@change
 def builders_have_a_new_field():
     for kind in (DatasetBuilder, GroupBuilder):
         after(kind, "__init__", lambda _, builder: setattr(builder, "_new", []))
@@ -109,6 +103,14 @@ def the_working_directory_is_deleted():
 @change
 def loading_a_schema_warns():
     after(TypeMap, "load_namespaces", lambda r, _: warnings.warn("loaded", stacklevel=1) or r)
+    return []
+
+
+@change
+def pandas_warns_of_how_stock_makes_a_frame():
+    scope = {"__name__": "pandas.core.frame", "warnings": warnings}
+    warn = eval("lambda frame, _: warnings.warn('slow', FutureWarning) or frame", scope)
+    after(DynamicTable, "_DynamicTable__get_selection_as_df", warn)
     return []
 
 

@@ -7,16 +7,14 @@ from contextlib import nullcontext
 from functools import partial
 
 import h5py
-import numpy as np
+import hdmf
 import pytest
-from hdmf.common import AlignedDynamicTable, DynamicTable
 from pynwb import NWBHDF5IO
 
 from tests.checks.changes import CHANGES
-from tests.opening.conftest import write_session
 from tests.support.process import PRELUDE, run_python
 
-BEFORE_IMPORT = ("later_version_numbers", "docval_is_gone", "regions_are_no_longer_frames")
+BEFORE_IMPORT = ("docval_is_gone", "regions_are_no_longer_frames")
 READS = [
     lambda nwb: nwb.units.to_dataframe(),
     lambda nwb: nwb.units[[0]],
@@ -31,25 +29,11 @@ READS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def session(tmp_path_factory):
-    path = write_session(tmp_path_factory.mktemp("session") / "session.nwb")
-    with NWBHDF5IO(path, "a") as io:
-        nwb = io.read()
-        inner = DynamicTable(name="inner", description=" padded ")
-        inner.add_column("x", "")
-        aligned = AlignedDynamicTable(name="aligned", description="", category_tables=[inner])
-        for x in (0.1, 0.2):
-            aligned.add_row(inner={"x": np.float32(x)})
-        nwb.add_analysis(aligned)
-        io.write(nwb)
-    return path
-
-
 def check_change(name, path):
     """Runs in a process of its own, in which fastnwb has not yet read anything."""
     from tests.support.opened import outcome
 
+    hdmf.__version__ = "99.0.0"
     expected = CHANGES[name]()
     from tests.support.checks import assert_same
 
@@ -64,7 +48,7 @@ def check_change(name, path):
     assert not isinstance(want[0][0][0], type), want[0]
 
     import fastnwb
-    from fastnwb._command.versions import all_techniques, report
+    from tests.support.techniques import all_techniques, report
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -111,10 +95,10 @@ def test_checks_run_once_among_threads_and_leave_no_trace(session):
 
 def check_threads(path):
     import fastnwb
-    from fastnwb._checks.technique import Technique
+    from tests.support.techniques import pose_as_unknown_release, watch_probes
 
-    checked, check = [], Technique._check
-    Technique._check = lambda technique: checked.append(technique) or check(technique)
+    pose_as_unknown_release()
+    checked = watch_probes()
     start = threading.Barrier(4)
 
     def read_names(_):
@@ -122,12 +106,13 @@ def check_threads(path):
         with fastnwb.FastNWBHDF5IO(path) as io:
             return io.read().units[["spike_times"]].shape  # a key that stock lacks
 
-    filters, show = warnings.filters[:], warnings.showwarning
+    before = warnings.filters[:], warnings.showwarning, warnings.warn
     with fastnwb.count_reads() as reads, ThreadPoolExecutor(4) as pool:
         assert list(pool.map(read_names, range(4))) == [(1, 1)] * 4
-    assert len(checked) == len(set(checked)) > 4
+    assert len(checked) == len(set(checked)) >= 4
     assert all(technique.verdict for technique in checked)
-    assert (warnings.filters, warnings.showwarning) == (filters, show)
+    assert (warnings.filters, warnings.showwarning, warnings.warn) == before
+    assert hdmf.spec.namespace.warn is warnings.warn
     assert not [name for name in reads if name[1:].isdigit()]
     assert not h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE)
 
@@ -135,7 +120,7 @@ def check_threads(path):
 def test_a_thread_that_holds_h5pys_lock_does_not_wait_for_a_check(session):
     run_python(
         """
-        from fastnwb._checks.recorded_warnings import turn_to_record
+        from tests.support.techniques import taking_turn
 
         def read(*_):
             with fastnwb.FastNWBHDF5IO(path) as io:
@@ -143,7 +128,7 @@ def test_a_thread_that_holds_h5pys_lock_does_not_wait_for_a_check(session):
             return True
 
         counts = []
-        with turn_to_record(), h5py.File(path) as file:
+        with taking_turn(), h5py.File(path) as file:
             thread = threading.Thread(target=file.visit, args=[read], daemon=True)
             thread.start()
             thread.join(60)
@@ -153,67 +138,34 @@ def test_a_thread_that_holds_h5pys_lock_does_not_wait_for_a_check(session):
     )
 
 
-def test_opening_checks_no_table_and_the_command_lists_all(session):
-    done = run_python(
-        """
-        from fastnwb._command.main import main
-        from fastnwb._plugin.patches import PATCHES
-
-        fastnwb.FastNWBHDF5IO.read_nwb(path)
-        assert {p.technique.verdict for p in PATCHES.patches if not p.is_needed} == {None}
-        assert main(["--versions"]) == 0
-        """,
-        path=session,
-    )
-    rows = dict(line.split("  ", 1) for line in done.stdout.splitlines() if "  " in line)
-    states = {name: text.strip() for name, text in rows.items()}
-    assert states["h5py"].startswith(h5py.__version__)
-    assert states["builders"] == states["shared schemas"] == states["VectorIndex.get"] == "on"
-    assert "off" not in done.stdout
-
-
 @pytest.mark.slow
-def test_a_job_runs_only_the_checks_that_it_needs(session):
+def test_a_job_runs_only_the_probes_that_it_needs(session):
     run_python(
         """
-        from fastnwb._plugin.patches import PATCHES
+        from tests.support.techniques import pose_as_unknown_release, watch_probes
 
-        def passed():
-            techniques = [p.technique for p in PATCHES.patches if not p.is_needed]
-            return {technique.name for technique in techniques if technique.verdict}
-
+        pose_as_unknown_release()
+        probed = watch_probes()
         units = fastnwb.FastNWBHDF5IO.read_nwb(path).units
+        names = {t.name for t in probed if "_get_type_map" not in t.name}
+        assert names == {"builders", "docval cache", "shared schemas"}, names
+        probed.clear()
         units["spike_times"][0]
-        assert passed() == {"Data.get", "VectorIndex.get"}, passed()
+        assert {t.name for t in probed} == {"Data.get", "VectorIndex.get"}
         units.to_dataframe(exclude=set(units.colnames) - {"spike_times"})
-        assert passed() == {"Data.get", "VectorIndex.get", "DynamicTable.to_dataframe"}, passed()
+        assert [t.name for t in probed[2:]] == ["DynamicTable.to_dataframe"]
         """,
         path=session,
     )
-
-
-def test_a_recording_leaves_other_threads_alone_and_knows_when_it_was_undone():
-    from fastnwb._checks.recorded_warnings import Recording
-
-    with warnings.catch_warnings(), ThreadPoolExecutor(1) as pool:
-        warnings.simplefilter("error")
-        with Recording() as recording:
-            warnings.warn("ours", stacklevel=1)
-            with pytest.raises(UserWarning, match="theirs"):
-                pool.submit(warnings.warn, "theirs").result()
-        assert ([str(w.message) for w in recording.caught], recording.is_whole) == (["ours"], True)
-        theirs = warnings.catch_warnings()
-        theirs.__enter__()
-        with Recording() as recording:
-            theirs.__exit__()
-        assert not recording.is_whole
 
 
 def test_checks_ignore_the_users_term_sets(session):
     run_python(
         """
         from hdmf.container import AbstractContainer
+        from tests.support.techniques import pose_as_unknown_release
 
+        pose_as_unknown_release()
         units = fastnwb.FastNWBHDF5IO.read_nwb(path).units
         configure = AbstractContainer._field_config
 

@@ -1,99 +1,85 @@
-"""Record the warnings of a block of code, in order to compare them or to give them again."""
+"""Record the warnings of a block of code, in order to compare them or to give them again.
 
-import inspect
-import threading
+Python's filters and ``showwarning`` belong to all threads, and any ``catch_warnings`` replaces
+them. So neither is touched. While a block records, ``warnings.warn`` itself has a stand-in.
+"""
+
+import _warnings
+import sys
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, cast
 
-from fastnwb._hdf5 import h5py_private
 from fastnwb._locks import ProcessLock
+from fastnwb._user_warnings import package_of
 
+# The beginnings of the names of modules that may have done ``from warnings import warn``.
+MODULES = ("warnings", "hdmf", "pynwb", "ndx_")
+
+
+class RecordedWarning:
+    """A call of ``warnings.warn``. `repeat` gives it as from the same line, to the filters."""
+
+    def __init__(
+        self,
+        message: str | Warning,
+        category: type[Warning] | None = None,
+        stacklevel: int = 1,
+        *_: object,
+        **__: object,
+    ) -> None:
+        self.message = str(message)
+        self.category = type(message) if isinstance(message, Warning) else category or UserWarning
+        frame = sys._getframe(2)
+        self.package = package_of(frame)
+        for _level in range(1, stacklevel):
+            frame = frame.f_back or frame
+        self._line = frame.f_code.co_filename, frame.f_lineno
+        self._globals = frame.f_globals
+
+    def repeat(self) -> None:
+        module = self._globals.get("__name__")
+        registry = self._globals.setdefault("__warningregistry__", {})
+        warnings.warn_explicit(self.message, self.category, *self._line, module, registry)
+
+
+_warn: ContextVar[Callable[..., None]] = ContextVar("warn", default=_warnings.warn)
+
+
+class _StandIn:
+    """The ``warn`` of the calling thread. As a property, it adds no frame to anyone's stack."""
+
+    __call__ = property(lambda _: _warn.get())
+
+
+_STAND_IN = _StandIn()
 _lock = ProcessLock()
-# During a thread's turn: fastnwb's own warnings, which wait for its end.
-_postponed: ContextVar[list[Warning] | None] = ContextVar("postponed", default=None)
+# The number of `recording_warnings` blocks that are open, in all threads.
+_open_blocks = 0
 
 
 @contextmanager
-def turn_to_record() -> Iterator[list[Warning] | None]:
-    """Keep other threads from recording, as Python has one hook for the warnings of all.
-
-    It yields a list for warnings that are for the user, and gives those after the turn. It yields
-    None if this thread must not wait: it holds h5py's lock, which the one that records will need.
-    """
-    postponed = _postponed.get()
-    if postponed is not None:  # the turn is this thread's already
-        yield postponed
-        return
-    lock = _lock()
-    if not lock.acquire(blocking=not h5py_private.holds_lock()):
-        yield None
-        return
-    postponed = []
-    token = _postponed.set(postponed)
+def recording_warnings() -> Iterator[list[RecordedWarning]]:
+    """Keep the warnings of this thread's Python code in a list, in place of giving them."""
+    global _open_blocks
+    recorded: list[RecordedWarning] = []
+    with _lock():
+        if not _open_blocks:
+            _replace_warn(_warnings.warn, _STAND_IN)
+        _open_blocks += 1
+    token = _warn.set(lambda *args, **kwargs: recorded.append(RecordedWarning(*args, **kwargs)))
     try:
-        yield postponed
+        yield recorded
     finally:
-        _postponed.reset(token)
-        lock.release()
-        for warning in postponed:
-            warnings.warn(warning, stacklevel=1)
+        _warn.reset(token)
+        with _lock():
+            _open_blocks -= 1
+            if not _open_blocks:
+                _replace_warn(_STAND_IN, _warnings.warn)
 
 
-class Recording:
-    """Keeps this thread's warnings during a ``with`` block, in place of showing them.
-
-    Use it within a turn. Other threads keep their filters, which ``catch_warnings`` would override.
-    Their own ``catch_warnings`` can undo the recording, and ``is_whole`` is then False.
-    """
-
-    def __init__(self) -> None:
-        self.caught: list[warnings.WarningMessage] = []
-        self.is_whole = False
-        self._thread: int | None = None
-
-    def __enter__(self) -> "Recording":
-        self._thread, self._show = threading.get_ident(), warnings.showwarning
-        # Python asks a filter's category whether it takes in that of a warning.
-        metaclass = type("InThread", (type,), {"__subclasscheck__": self._is_recorded})
-        category = metaclass("AnyOfThisThread", (Warning,), {})
-        warnings.simplefilter("always", category)
-        self._filter = ("always", None, category, None, 0)
-        warnings.showwarning = self._keep  # type: ignore[assignment]
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._thread = None  # another thread may put the filter and the hook back
-        filters = cast(list[object], warnings.filters)
-        is_hooked = warnings.showwarning == self._keep
-        self.is_whole = is_hooked and filters[:1] == [self._filter]
-        if is_hooked:
-            warnings.showwarning = self._show
-        with suppress(ValueError):
-            filters.remove(self._filter)
-
-    def _is_recorded(self, category: type | None = None) -> bool:
-        return threading.get_ident() == self._thread
-
-    def _keep(self, *details: Any) -> None:
-        if self._is_recorded():
-            self.caught.append(warnings.WarningMessage(*details))
-        else:
-            self._show(*details)
-
-
-def repeat_warnings(caught: Iterable[warnings.WarningMessage]) -> None:
-    """Warn again as from the same lines, so that the user's filters treat them as in stock."""
-    for warning in caught:
-        module = inspect.getmodule(None, warning.filename)
-        module_globals = vars(warnings if module is None else module)
-        warnings.warn_explicit(
-            str(warning.message),
-            warning.category,
-            warning.filename,
-            warning.lineno,
-            module_globals["__name__"],
-            module_globals.setdefault("__warningregistry__", {}),
-        )
+def _replace_warn(old: object, new: object) -> None:
+    for name, module in sys.modules.copy().items():
+        if name.startswith(MODULES) and getattr(module, "__dict__", {}).get("warn") is old:
+            vars(module)["warn"] = new

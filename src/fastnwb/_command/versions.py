@@ -11,7 +11,7 @@ import hdmf
 import pynwb
 
 from fastnwb import __version__
-from fastnwb._checks.technique import Technique
+from fastnwb._checks.technique import Technique, is_tested_release
 from fastnwb._opening.builder_probe import BUILDERS
 from fastnwb._opening.docval_cache import DOCVAL_CACHE
 from fastnwb._opening.type_maps import TYPE_MAPS
@@ -25,7 +25,7 @@ OTHER_PACKAGES = ("numpy", "pandas", "deflate", "fsspec", "aiohttp", "s3fs", "hd
 
 
 def report() -> str:
-    """Run every self-check, and return the text to print."""
+    """Decide on every technique as a job would, and return the text to print."""
     versions = {
         "fastnwb": __version__,
         "Python": f"{platform.python_version()} on {platform.platform()}",
@@ -37,9 +37,13 @@ def report() -> str:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="fastnwb")  # the table says the same
+        warnings.filterwarnings("ignore", ".*fastnwb's technique")  # the table says the same
         states = {t.name: "on" if t.is_on() else f"off: {t.cause}" for t in all_techniques()}
-    return f"{_table(versions)}\n\n{_table(states)}"
+    if is_tested_release():
+        basis = "fastnwb is tested with these releases of hdmf and pynwb, and does not probe them."
+    else:
+        basis = "fastnwb is not tested with these releases, so it has probed each technique."
+    return f"{_table(versions)}\n\n{basis}\n\n{_table(states)}"
 
 
 def all_techniques() -> list[Technique]:

@@ -4,7 +4,6 @@ The first file with a schema is loaded by stock's own ``NWBHDF5IO``. `schema_of`
 and the warnings that come of it, and each opening gets a clone and the same warnings.
 """
 
-import warnings
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -15,8 +14,8 @@ from hdmf.build import ObjectMapper, TypeMap
 from hdmf.container import Container
 from pynwb import NWBHDF5IO
 
-from fastnwb._checks.recorded_warnings import Recording, repeat_warnings, turn_to_record
-from fastnwb._checks.technique import Calls, Technique
+from fastnwb._checks.recorded_warnings import RecordedWarning, recording_warnings
+from fastnwb._checks.technique import Calls, Technique, taking_turn
 from fastnwb._opening.cached_schema import SchemaFile, schema_texts
 from fastnwb._opening.cloning import clone, is_same, name_of_mappers, unshared_types
 from fastnwb._opening.hdmf_private import registered_type_map
@@ -54,9 +53,11 @@ class Schema:
     ``warnings`` are those that loading gave, which each opening gives again.
     """
 
-    def __init__(self, registered: TypeMap, loaded: TypeMap) -> None:
+    def __init__(
+        self, registered: TypeMap, loaded: TypeMap, warnings: list[RecordedWarning]
+    ) -> None:
         self.registered = clone(registered)
-        self.warnings: list[warnings.WarningMessage] = []
+        self.warnings = warnings
         self._type_map = loaded
         self._class_namespaces = ClassNamespaces(loaded)
         self._given_classes = set(_classes_of(loaded))
@@ -126,34 +127,35 @@ def schema_of(file: h5py.File) -> Schema | None:
         texts = schema_texts(file, registered.namespace_catalog.namespaces)
     except (AttributeError, LookupError, OSError, RuntimeError, TypeError, ValueError):
         return None  # pynwb may not need the part that is odd, and otherwise says what is wrong
-    with turn_to_record() as turn:
-        if turn is None:
+    with taking_turn() as has_turn:
+        if not has_turn:
             return None
         schema = _schemas.pop(texts, None)
-        is_whole = True
         if schema is None or not is_same(schema.registered, registered):
-            schema, is_whole = _load_as_stock(file, registered)
-        if is_whole:
-            _schemas[texts] = schema
+            schema = _load_as_stock(file, registered)
+        _schemas[texts] = schema
         if len(_schemas) > MAX_SCHEMAS:
             _schemas.popitem(last=False)
-    repeat_warnings(schema.warnings)
+    for warning in schema.warnings:
+        warning.repeat()
     return schema
 
 
-def _load_as_stock(file: h5py.File, registered: TypeMap) -> tuple[Schema, bool]:
-    """Have stock load the schema of a file. Also tells whether all its warnings are recorded."""
-    recording = Recording()
+def _load_as_stock(file: h5py.File, registered: TypeMap) -> Schema:
+    """Have stock load the schema of a file. If that fails, its warnings come before the error."""
+    recorded: list[RecordedWarning] = []
     try:
         # Under enable() too, a subclass of File is left to stock.
-        with SchemaFile(file) as handle, recording:  # noqa: SIM117
-            with NWBHDF5IO(file=handle, mode="r", load_namespaces=True) as io:
-                schema = Schema(registered, io.manager.type_map)
+        with (
+            SchemaFile(file) as handle,
+            recording_warnings() as recorded,
+            NWBHDF5IO(file=handle, mode="r", load_namespaces=True) as io,
+        ):
+            return Schema(registered, io.manager.type_map, recorded)
     except Exception:
-        repeat_warnings(recording.caught)
+        for warning in recorded:
+            warning.repeat()
         raise
-    schema.warnings = recording.caught
-    return schema, recording.is_whole
 
 
 @contextmanager
@@ -168,7 +170,7 @@ def _probe() -> Iterator[Calls]:
         return sorted(kinds), sorted(vars(copied)), copied.type_config.config
 
     def get_mappers() -> object:
-        schema, mappers = Schema(registered, registered), []
+        schema, mappers = Schema(registered, registered, []), []
         for type_map in (clone(registered), clone(registered)):
             with schema.sharing_with(type_map) if TYPE_MAPS.is_on() else nullcontext():
                 mappers.append(type_map.get_map(container))
@@ -178,7 +180,7 @@ def _probe() -> Iterator[Calls]:
     yield {"a copy of a TypeMap": copy_type_map, "the mappers of two TypeMaps": get_mappers}
 
 
-TYPE_MAPS = Technique("shared schemas", "Opening files is slower now", _probe)
+TYPE_MAPS = Technique("shared schemas", "Opening files is slower now", _probe, name_of_mappers)
 
 
 def may_share_schemas() -> bool:

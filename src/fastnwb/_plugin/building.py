@@ -1,7 +1,7 @@
 """What is in force while hdmf makes the specs, builders and containers of a file."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -12,7 +12,7 @@ from hdmf.container import AbstractContainer, Container
 from pynwb.core import NWBContainer
 
 from fastnwb._checks.signatures import takes
-from fastnwb._checks.technique import Calls, Technique
+from fastnwb._checks.technique import Technique
 from fastnwb._gc_pause import collection_paused
 from fastnwb._opening.docval_cache import cached_docval_checks
 from fastnwb._opening.type_maps import ClassNamespaces
@@ -84,12 +84,13 @@ def _setter_technique(method: str, kind: type[Container]) -> Technique:
             type_maps = [container._get_type_map() for container in containers]
         return [(t.namespace_catalog.namespaces, t.type_config.config) for t in type_maps]
 
-    @contextmanager
-    def probe() -> Iterator[Calls]:
-        Patch(method, container_get_type_map).install(condition=lambda _: technique.is_on())
-        yield {"the type map of a setter": get_type_maps}
-
-    technique = Technique(method.partition(":")[2], "Opening files is slower now", probe)
+    patch = Patch(method, container_get_type_map)
+    technique: Technique = Technique(
+        method.partition(":")[2],
+        "Opening files is slower now",
+        probe=lambda: nullcontext({"the type map of a setter": get_type_maps}),
+        prepare=lambda: patch.install(condition=lambda _: technique.is_on(may_check=False)),
+    )
     return technique
 
 

@@ -7,11 +7,10 @@ reason to fail, and so that hdmf-zarr is not imported before it is wanted.
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pkgutil import resolve_name
 from typing import Any, Concatenate, TypeAlias
 
-from fastnwb._checks.technique import Calls, CheckFailed, Technique
+from fastnwb._checks.technique import CheckFailed, Technique
 from fastnwb._selection.keys import AxisKey
 from fastnwb._tables.originals import P, R
 
@@ -80,21 +79,19 @@ class PatchSet:
     ) -> None:
         self.patches, self._finish = patches, finish
         self._needs = [*needs, *(patch.method for patch in patches if patch.is_needed)]
-        self.technique = Technique(name, loss, self._install)
+        self.technique = Technique(name, loss, prepare=self._install)
 
     def install(self) -> bool:
         """Install the patches at the first call, and return whether they are installed."""
         return self.technique.is_on()
 
-    def _install(self) -> AbstractContextManager[Calls]:
-        """This takes the place of a probe, as it too must run once, and may fail."""
+    def _install(self) -> None:
         missing = [method.partition(":")[2] for method in self._needs if not exists(method)]
         if missing:
             raise CheckFailed(f"there is no {', '.join(missing)}")
         for patch in self.patches:
             patch.install()
         self._finish()
-        return nullcontext({})
 
 
 def exists(method: str) -> bool:

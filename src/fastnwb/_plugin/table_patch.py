@@ -2,18 +2,19 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from inspect import Parameter
 from pkgutil import resolve_name
 from typing import Concatenate
 
 from fastnwb._checks.signatures import parameters_of
-from fastnwb._checks.technique import Calls, CheckFailed, Probe, Technique
+from fastnwb._checks.technique import CheckFailed, Probe, Technique, is_tested_release
 from fastnwb._plugin.building import is_building
 from fastnwb._plugin.patching import Condition, Patch, exists
 from fastnwb._tables.originals import P, R
 
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+# hdmf-zarr has releases of its own, so the patches of its methods are always probed.
+TESTED_PACKAGES = ("hdmf.", "pynwb.")
 
 
 class TablePatch(Patch):
@@ -34,25 +35,29 @@ class TablePatch(Patch):
         passes_on: Condition = lambda _: False,
     ) -> None:
         super().__init__(method, function)
-        self._probe, self._passes_on = probe, passes_on
+        self._passes_on = passes_on
         name = method.partition(":")[2]
         loss = f"{name} is slower now, and fails on any key that only fastnwb takes"
-        self.technique = Technique(name, loss, self._check_parameters_and_probe)
+        self.technique = Technique(name, loss, probe, self._check_parameters, self._is_tested)
 
     def install(self, condition: Condition | None = None) -> None:
         if exists(self.method):
             self._stock = resolve_name(self.method)
             super().install(self._is_on)
-        else:
-            self.technique.is_on()  # which warns
 
     def _is_on(self, args: tuple[object, ...]) -> bool:
         if self.technique.verdict is not None:
             return self.technique.verdict
-        # Openings and other probes call these methods, and gain too little to pay for their checks.
+        # Openings call these methods, and gain too little to pay for their checks.
         return self.technique.is_on(may_check=not (is_building() or self._passes_on(args)))
 
-    def _check_parameters_and_probe(self) -> AbstractContextManager[Calls]:
+    def _is_tested(self) -> bool:
+        """Whether the original is that of a tested release, and nobody has put another there."""
+        module = getattr(self._stock, "__globals__", {}).get("__name__", "")
+        is_stock = all(name.startswith(TESTED_PACKAGES) for name in (module, self.method))
+        return is_stock and is_tested_release()
+
+    def _check_parameters(self) -> None:
         if not exists(self.method):
             raise CheckFailed("there is no such method")
         ours = list(inspect.signature(self.function).parameters.values())[2:]
@@ -62,7 +67,6 @@ class TablePatch(Patch):
             expected, found = _spelling(ours), _spelling(theirs)
             if found != expected:
                 raise CheckFailed(f"it takes ({found}), where fastnwb knows ({expected})")
-        return self._probe()
 
 
 def _spelling(parameters: list[Parameter]) -> str:

@@ -16,7 +16,7 @@ from hdmf.backends.hdf5 import HDF5IO
 from pynwb import NWBHDF5IO
 
 from fastnwb._analysis.between import samples_between
-from fastnwb._checks.recorded_warnings import Recording, turn_to_record
+from fastnwb._checks.recorded_warnings import recording_warnings
 from fastnwb._errors import Errors, cause_of, close_paths
 from fastnwb._opening.choice import Choice, paths_of
 from fastnwb._opening.choice import Entries as Chosen
@@ -263,7 +263,7 @@ def _check_opens(path: str) -> None:
     """Raise a ValueError unless pynwb builds the new file."""
     try:
         # The user has had its warnings already, for the source.
-        with turn_to_record(), Recording(), FastNWBHDF5IO(path, "r") as io:
+        with recording_warnings(), FastNWBHDF5IO(path, "r") as io:
             io.read()
     except Exception as error:
         if is_fault_of_medium(error):

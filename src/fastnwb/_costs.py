@@ -22,8 +22,6 @@ class Costs:
     plan_reads: int = 24
     # From this many rows in a run, copying a slice is quicker than an index for each row.
     long_run_rows: int = 64
-    # The kernel reads ahead around a page fault, so a map pays only for runs about this close.
-    map_spacing_bytes: int = 32 * KIB
     # Calls that copy less than this are not worth threads, which would only pass the GIL around.
     threaded_call_bytes: int = 256 * KIB
 
@@ -60,8 +58,6 @@ class Costs:
     step_bytes: int = 8 * MIB
     # The most chunks in one step. HDF5 holds some 5 kB for each, and Python about 1 kB.
     chunks_per_step: int = 1024
-    # The most that all threads map at once, since mapped pages count as the process's memory.
-    map_bytes: int = 16 * MIB
     # The most that one call of HDF5 decodes. It takes well under a second, and Ctrl-C must wait.
     decoded_bytes_per_read: int = 64 * MIB
 

@@ -50,7 +50,7 @@ class ReadCounts(Mapping[str, ReadCount]):
     """A mapping from the path of each dataset that was read to its `ReadCount`.
 
     `count_reads` gives one, and it prints as a table. Datasets with the same path in several
-    files share an entry.
+    files share a count.
 
     Attributes
     ----------
@@ -71,29 +71,23 @@ class ReadCounts(Mapping[str, ReadCount]):
 
     def __init__(self) -> None:
         # Appending needs no lock, so threads and forks cannot trip over one.
-        self._log: list[tuple[str, ReadCount]] = []
-
-    def _totals(self) -> dict[str, ReadCount]:
-        totals: dict[str, ReadCount] = {}
-        for path, count in self._log:
-            totals[path] = totals.get(path, ReadCount()) + count
-        return totals
+        self._logs: dict[str, list[ReadCount]] = {}
 
     def __getitem__(self, path: str) -> ReadCount:
-        return self._totals()[path]
+        return sum(self._logs[path], ReadCount())
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._totals())
+        return iter(list(self._logs))  # a copy, as other threads may go on reading
 
     def __len__(self) -> int:
-        return len(self._totals())
+        return len(self._logs)
 
     @property
     def total(self) -> ReadCount:
-        return sum((count for _, count in self._log), ReadCount())
+        return sum(self.values(), ReadCount())
 
     def __repr__(self) -> str:
-        totals = self._totals()
+        totals = dict(self)
         width = max(map(len, [*totals, "dataset"]))
         lines = [f"{'dataset':{width}}  {'calls':>7}  {'reads':>7}  {'bytes':>13}  ways"]
         for path, count in totals.items():
@@ -119,9 +113,9 @@ def uncounted() -> Iterator[None]:
 
 def record(path: str, way: str, reads: int, nbytes: int) -> None:
     """Add one key that was served to the counts of every open `count_reads` block."""
-    entry = (path, ReadCount(1, reads, nbytes, frozenset([way])))
+    count = ReadCount(1, reads, nbytes, frozenset([way]))
     for counter in list(active_counters.values()) if _is_counted.get() else ():
-        counter._log.append(entry)
+        counter._logs.setdefault(path, []).append(count)
 
 
 @contextmanager
@@ -139,9 +133,8 @@ def count_reads() -> Iterator[ReadCounts]:
     What stock pynwb reads is not counted. Neither is reading ahead by the system, by HDF5 or by
     the block cache of a URL.
 
-    A chunk counts with its decoded size, and a cached chunk as no read. A memory map counts with
-    the bytes that are copied out of it. Datasets with the same path in several files share an
-    entry.
+    A chunk counts with its decoded size, and a cached chunk as no read. Datasets with the same path
+    in several files share a count.
 
     Examples
     --------

@@ -59,7 +59,7 @@ def test_hdf5_too_is_asked_for_each_chunk_once(path, key, options):
     with hdf5.CountingFile(path) as file, fastnwb.configure(direct=False):
         with fastnwb.FastHDF5IO(file=h5py.File(file, rdcc_nbytes=0), mode="r") as io:
             dataset = io.read_builder()["x"].data
-            dataset[0, 0]
+            dataset[:]  # the first read of a gzip chunk also checks its length
             file.reset()
             assert_same(dataset[key], numpy_answer(SIGNAL, key))
         assert file.calls == chunks_touched(key)

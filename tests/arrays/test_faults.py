@@ -1,6 +1,7 @@
 """Files that change or close under a read, threads, processes, and limits."""
 
 import os
+import shutil
 import sys
 import zlib
 from textwrap import dedent
@@ -8,7 +9,9 @@ from textwrap import dedent
 import h5py
 import numpy as np
 import pytest
+from hdmf.backends.hdf5 import H5DataIO
 from hdmf.common import DynamicTable
+from pynwb import NWBHDF5IO, TimeSeries
 
 import fastnwb
 from tests.support import hdf5, tables
@@ -22,7 +25,7 @@ LAYOUTS = {
     "contiguous": {},
     "row chunks": {"chunks": (20_000, 8)},
     "tiles": {"chunks": (20_000, 4)},
-    "gzip": {"chunks": (20_000, 4), "compression": 1},
+    "gzip": {"chunks": (20_000, 4), "compression": "gzip", "compression_opts": 1},
 }
 PRELUDE = """
 want = np.random.default_rng(0).integers(1, 1000, (200_000, 8))
@@ -60,6 +63,90 @@ def test_a_truncated_file(file):
                         dataset[key]
         """,
         file,
+    )
+
+
+@pytest.mark.parametrize("file", ["contiguous", "tiles"], indirect=True)
+def test_a_file_that_is_cut_during_a_read(file):
+    run(
+        """
+        import threading
+
+        with hdf5.opened(path) as dataset, pytest.raises(OSError, match="truncated"):
+            threading.Timer(0.05, os.truncate, [path, 0]).start()
+            while True:
+                assert_same(dataset[:, 3], want[:, 3])
+        """,
+        file,
+    )
+
+
+def write_series(path, values, **options):
+    nwb = tables.new_file()
+    nwb.add_acquisition(TimeSeries(name="first", data=[0], rate=1.0, unit="V"))
+    nwb.add_acquisition(TimeSeries(name="s", data=H5DataIO(values, **options), rate=1.0, unit="V"))
+    return tables.save(nwb, path)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_file_that_was_overwritten_gives_none_of_the_new_values(path, layout):
+    other = write_series(path.with_name("other.nwb"), -DATA, **LAYOUTS[layout])
+    with fastnwb.FastNWBHDF5IO(write_series(path, DATA, **LAYOUTS[layout])) as io:
+        data = io.read().acquisition["s"].data
+        assert_same(data[0], DATA[0])
+        path.write_bytes(other.read_bytes() + bytes(2**20))
+        for key in (-1, np.s_[-9:, 2], [-1, 100_000], np.s_[:], np.s_[:, 3]):
+            with pytest.raises(OSError, match=r"/acquisition/s/data .* overwritten"):
+                data[key]
+    with fastnwb.FastNWBHDF5IO(path) as io:
+        assert_same(io.read().acquisition["s"].data[-1], -DATA[-1])
+
+
+def test_a_file_that_was_touched_or_appended_to_is_still_read(path):
+    longer = shutil.copy(write_series(path, DATA), path.with_name("longer.nwb"))
+    with NWBHDF5IO(longer, "a") as io:
+        nwb = io.read()
+        nwb.add_acquisition(TimeSeries(name="new", data=[1, 2], rate=1.0, unit="V"))
+        io.write(nwb)
+    with fastnwb.FastNWBHDF5IO(path) as io:
+        data = io.read().acquisition["s"].data
+        os.utime(path, (0, 0))
+        assert_same(data[:, 3], DATA[:, 3])
+        path.write_bytes(longer.read_bytes())
+        assert_same(data[:, 4], DATA[:, 4])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("was_read", [False, True])
+def test_a_child_does_not_share_its_parents_file_object(file, was_read):
+    run(
+        """
+        import io, multiprocessing
+
+        def in_child():
+            for key in (-1, np.s_[:], [-1, 100_000]):
+                with pytest.raises(OSError, match="after a fork"):
+                    shared[key]
+                assert_same(in_memory[key], want[key])
+            with pytest.raises(OSError, match="after a fork"):
+                shared.read_direct(np.empty_like(want))
+            with hdf5.opened(path, "fileobj") as own:
+                assert_same(own[:], want)
+
+        with (
+            hdf5.opened(path, "fileobj") as shared,
+            hdf5.opened(io.BytesIO(open(path, "rb").read()), "fileobj") as in_memory,
+        ):
+            if was_read == "True":
+                shared[0]
+            child = multiprocessing.get_context("fork").Process(target=in_child)
+            child.start()
+            child.join(60)
+            assert child.exitcode == 0
+            assert_same(shared[:], want)
+        """,
+        file,
+        was_read=was_read,
     )
 
 
@@ -236,24 +323,6 @@ def test_a_job_that_got_no_thread_does_not_run_later(path):
         """,
         hdf5.write(path, DATA),
         other=other,
-    )
-
-
-def test_an_error_during_a_mapped_read_leaves_no_map_and_no_view(path):
-    run(
-        """
-        import traceback
-        from unittest import mock
-
-        with hdf5.opened(path) as dataset:
-            with mock.patch("fastnwb._selection.gather._copy", lambda *arguments: 1 / 0):
-                with pytest.raises(ZeroDivisionError) as caught:
-                    dataset[:, 3]
-        assert sys.platform != "linux" or path not in open("/proc/self/maps").read()
-        os.remove(path)  # which Windows refuses for a file that is mapped
-        traceback.TracebackException.from_exception(caught.value, capture_locals=True)
-        """,
-        hdf5.write(path, DATA),
     )
 
 

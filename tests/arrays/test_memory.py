@@ -56,7 +56,7 @@ def test_repeated_picks_of_wide_rows_are_bounded(path, paired):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc to reset the peak")
 @pytest.mark.slow
-def test_mapped_pages_are_bounded_too(large):
+def test_resident_memory_is_bounded_too(large):
     run_python(
         """
         def resident(field):

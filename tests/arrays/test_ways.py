@@ -42,12 +42,12 @@ def files(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "key", "settings", "way"),
     [
-        ("matrix", DENSE, {}, "map"),
-        ("matrix", SHUFFLED, {}, "map"),
-        ("matrix", np.s_[:, [5, 1]], {}, "map"),
-        ("matrix", np.ix_(DENSE, [0, 1, 6]), {}, "map"),
-        ("row chunks", DENSE, {}, "map"),
-        ("tiles", SHUFFLED, {}, "map"),
+        ("matrix", DENSE, {}, "pread"),
+        ("matrix", SHUFFLED, {}, "pread"),
+        ("matrix", np.s_[:, [5, 1]], {}, "pread"),
+        ("matrix", np.ix_(DENSE, [0, 1, 6]), {}, "pread"),
+        ("row chunks", DENSE, {}, "pread"),
+        ("tiles", SHUFFLED, {}, "pread"),
         ("matrix", SPARSE, {}, "pread"),
         ("matrix", np.s_[:], {}, "pread"),
         ("matrix", np.s_[7:10], {}, "pread"),
@@ -174,7 +174,7 @@ def test_hyperslabs_go_in_groups_and_leak_no_identifier(files):
     assert count.reads == -(-runs // Costs().hyperslabs_per_read)
 
 
-def test_direct_false_makes_only_hdf5_calls(files):
+def test_direct_false_reads_only_through_hdf5(files):
     forbidden = {"side_effect": AssertionError}
     for name in ("matrix", "row chunks", "gzip"):
         with (
@@ -182,19 +182,18 @@ def test_direct_false_makes_only_hdf5_calls(files):
             fastnwb.configure(direct=False),
             mock.patch("os.preadv", create=True, **forbidden),
             mock.patch.object(SeekingBytes, "_read_some", **forbidden),
-            mock.patch("mmap.mmap", **forbidden),
-            mock.patch("deflate.zlib_decompress", **forbidden),
         ):
             for key in (3, np.s_[5:9], DENSE, np.s_[:], np.s_[:9, 2]):
                 assert_same(dataset[key], MATRIX[key])
 
 
-def test_a_file_system_that_cannot_map(files):
-    with mock.patch("mmap.mmap", side_effect=OSError(19, "No such device")):
-        with hdf5.opened(files["matrix"]) as dataset:
-            got, count = hdf5.counted(dataset, DENSE)
-        assert_same(got, MATRIX[DENSE])
+@pytest.mark.parametrize("name", ["matrix", "row chunks", "tiles"])
+def test_close_rows_are_swept_with_few_reads_and_no_memory_map(files, name):
+    with mock.patch("mmap.mmap", side_effect=AssertionError), hdf5.opened(files[name]) as dataset:
+        got, count = hdf5.counted(dataset, DENSE)
+    assert_same(got, MATRIX[DENSE])
     assert count.ways == {"pread"}
+    assert count.reads < 100
 
 
 @needs_preadv
@@ -237,7 +236,7 @@ def test_the_plan_and_the_counts_are_readable(files):
 def test_explain_takes_stock_datasets_and_refuses_arrays(files):
     with h5py.File(files["matrix"]) as file:
         dataset = file["x"]
-        assert fastnwb.explain(dataset, DENSE).way == "map"
+        assert fastnwb.explain(dataset, DENSE).way == "pread"
         assert type(dataset) is h5py.Dataset
     with pytest.raises(TypeError, match="not ndarray"):
         fastnwb.explain(MATRIX, 0)

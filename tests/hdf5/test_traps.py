@@ -17,7 +17,7 @@ from tests.support.checks import assert_same
 
 DATA = np.arange(4000, dtype="i4").reshape(500, 8)
 KEYS = [np.s_[:], 7, np.s_[3:400:7], [1, 2, 250, 499], np.s_[:, 1], np.arange(0, 500, 3) // 2 * 2]
-BY_OFFSET = {"pread", "map"}
+BY_OFFSET = {"pread"}
 
 
 def ways_if_same(path, how="r", name="x"):
@@ -155,11 +155,10 @@ def test_edge_chunks_stored_raw(path):
     ],
     ids=["scale-offset", "shuffle last", "checksum first", "gzip twice"],
 )
-def test_gzip_in_other_pipelines_is_left_to_hdf5(path, filters):
+def test_gzip_in_other_pipelines(path, filters):
     with h5py.File(path, "w") as file:
         assert create(file, h5t.STD_I32LE, chunked(*filters)).compression == "gzip"
-    with mock.patch("deflate.zlib_decompress", side_effect=AssertionError):
-        assert ways_if_same(path)
+    assert ways_if_same(path)
 
 
 def test_a_filter_mask_skips_filters_for_one_chunk(path):
@@ -211,8 +210,7 @@ def test_storage_that_is_elsewhere(path, storage):
     assert not ways_if_same(path) & BY_OFFSET
 
 
-def test_unaligned_data_is_not_copied_whole_out_of_the_map(path):
-
+def test_unaligned_data_is_not_copied_whole(path):
     data = np.arange(2**20, dtype="f8")
     with h5py.File(path, "w") as file:
         file["pad"] = np.zeros(5001, "u1")
@@ -225,7 +223,7 @@ def test_unaligned_data_is_not_copied_whole_out_of_the_map(path):
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             assert_same(got, data[key])
-            assert count.ways == {"map"}
+            assert count.ways == {"pread"}
             assert peak < data.nbytes / 4
 
 

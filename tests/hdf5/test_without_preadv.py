@@ -1,6 +1,5 @@
 """Reads by offset where Python lacks ``os.preadv``. On other systems the tests take it away."""
 
-import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -22,17 +21,10 @@ from tests.support.checks import assert_same
 
 @pytest.fixture
 def as_on_windows(monkeypatch):
-    """Neither call that reads at an offset, and a map that rewinds its file."""
-
-    def rewinding(descriptor, *arguments, original=mmap.mmap, **options):
-        if descriptor > 0:
-            os.lseek(descriptor, 0, os.SEEK_SET)
-        return original(descriptor, *arguments, **options)
-
+    """Neither call that reads at an offset."""
     if os.name != "nt":
         monkeypatch.delattr(os, "preadv", raising=False)
         monkeypatch.delattr(os, "pread")
-        monkeypatch.setattr(mmap, "mmap", rewinding)
 
 
 @pytest.fixture(params=["Windows", "macOS 10"])

@@ -10,6 +10,7 @@ import deflate
 import h5py
 
 import fastnwb
+from fastnwb._hdf5.dataset import fast_copy
 from fastnwb._tables.columns import unwrap
 from tests.support import tuning
 
@@ -59,6 +60,11 @@ def opened(path, how="r", name="x", **options):
         root = stack.enter_context(fastnwb.FastHDF5IO(**arguments)).read_builder()
         builder = root[name]
         yield unwrap(getattr(builder, "builder", builder).data)
+
+
+def fast(dataset):
+    """A stock dataset as fastnwb reads it, for those that hdmf would not open."""
+    return fast_copy(dataset)
 
 
 @contextmanager

@@ -126,7 +126,7 @@ def decode_and_keep(
     threads = decoding_threads(len(missing), storage.layout, settings)
     with closing(_decoding_jobs(storage, missing, threads, use, keeper)) as jobs:
         run_jobs(jobs, threads)
-    storage.check_open()
+    storage.check_same_file()
 
 
 def _decoding_jobs(

@@ -1,33 +1,35 @@
 """The ways that go around the format's library, and take values from their offsets in the file.
 
-"pread" reads ranges of bytes from a local file, and "fetch" from a URL; see `range_steps`.
-"map" gathers from short-lived memory maps of a local file; see `map_steps`.
-All three need an addressable layout, in which the bytes in the file are the values themselves.
+"pread" reads ranges of bytes from a local file, and "fetch" from a URL. Both need an addressable
+layout, in which the bytes in the file are the values themselves.
+
+Neither maps the file into memory, which would kill the process if the file were cut meanwhile.
 """
 
-import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 from math import prod
-from operator import floordiv, mul
+from operator import floordiv
 from typing import NamedTuple
 
 import numpy as np
 
-from fastnwb._arrays.local_bytes import LocalBytes
 from fastnwb._arrays.protocols import ByteSource, ReadCost, Step, Storage
+from fastnwb._costs import MIB
 from fastnwb._planning import covers
 from fastnwb._planning.planner import Plan
 from fastnwb._selection.axes import Array, Axis, Indices, Stride
 from fastnwb._selection.gather import gather
-from fastnwb._selection.grid import bounded_cell, byte_strides, extent_at, tiles
+from fastnwb._selection.grid import tiles
 from fastnwb._settings import settings
 
 # Bounds the lists of offsets and sizes of a step, whose ranges may be a few bytes each.
 RANGES_PER_STEP = 8192
 # The line is idle between steps. Slices that need no buffer are fetched this many steps at a time.
 FETCHED_IN_PLACE_STEPS = 32
+# Reading this much of a local file takes several times as long as handing the job to a thread.
+SWEPT_STEP_BYTES = 4 * MIB
 
 
 class _RangeStage(NamedTuple):
@@ -42,27 +44,34 @@ class _RangeStage(NamedTuple):
     # Whether the array is just the selected values in their order, and so needs no gather.
     exact: bool
 
+    def target_in(self, out: Array) -> Array | None:
+        """Return the piece of the result that the ranges can be read straight into, if any."""
+        target = out[tuple(axis.target for axis in self.selection)] if self.exact else None
+        return target if target is not None and target.flags.c_contiguous else None
+
 
 def range_steps(storage: Storage, plan: Plan) -> Iterator[Step]:
     """List the steps of "pread" and "fetch".
 
-    Locally each stage is a step. From a URL small stages share one, since each is a round trip.
+    Small stages share a step, which from a URL is a round trip, and locally a job for a thread.
     """
     assert storage.source is not None
     assert storage.addresses is not None
-    max_bytes = settings.costs.step_bytes if plan.way == "fetch" else 0
+    is_fetched = plan.way == "fetch"
+    max_bytes = settings.costs.step_bytes if is_fetched else SWEPT_STEP_BYTES
+    read = partial(_read_together if is_fetched else _read_in_turn, storage.source)
     stages: list[_RangeStage] = []
     reads = nbytes = 0
     for stage in _range_stages(plan, storage.addresses):
         stage_bytes = prod(stage.shape) * plan.layout.itemsize
         if stages and (nbytes + stage_bytes > max_bytes or reads > RANGES_PER_STEP):
-            yield _range_step(storage.source, stages, ReadCost(reads, nbytes))
+            yield _range_step(read, stages, ReadCost(reads, nbytes))
             stages = []
             reads = nbytes = 0
         stages.append(stage)
         reads += len(stage.offsets)
         nbytes += stage_bytes
-    yield _range_step(storage.source, stages, ReadCost(reads, nbytes))
+    yield _range_step(read, stages, ReadCost(reads, nbytes))
 
 
 def _range_stages(plan: Plan, addresses: Indices) -> Iterator[_RangeStage]:
@@ -87,83 +96,35 @@ def _range_stages(plan: Plan, addresses: Indices) -> Iterator[_RangeStage]:
             yield _RangeStage(offsets, sizes, [axis.count for axis in stage], selection, exact)
 
 
-def _range_step(source: ByteSource, stages: list[_RangeStage], cost: ReadCost) -> Step:
-    return Step(cost, lambda out: [partial(_read_ranges, source, stages, out)])
+def _range_step(
+    read: Callable[[list[_RangeStage], Array], None], stages: list[_RangeStage], cost: ReadCost
+) -> Step:
+    return Step(cost, lambda out: [partial(read, stages, out)])
 
 
-def _read_ranges(source: ByteSource, stages: list[_RangeStage], out: Array) -> None:
-    """Read the stages straight into the result if possible, and else through one buffer."""
+def _read_in_turn(source: ByteSource, stages: list[_RangeStage], out: Array) -> None:
+    """Read each stage into the result, or else through one buffer that is used again."""
+    buffer = np.empty(0, out.dtype)
+    for stage in stages:
+        offsets, sizes = stage.offsets.tolist(), stage.sizes.tolist()
+        if (target := stage.target_in(out)) is not None:
+            source.read_ranges(target, offsets, sizes)
+            continue
+        size = prod(stage.shape)
+        buffer = buffer if size <= len(buffer) else np.empty(size, out.dtype)
+        source.read_ranges(buffer[:size], offsets, sizes)
+        gather(buffer[:size].reshape(stage.shape), stage.selection, out, settings.costs)
+
+
+def _read_together(source: ByteSource, stages: list[_RangeStage], out: Array) -> None:
+    """Read all stages with one call, so that their requests go out together."""
+    if len(stages) == 1:
+        return _read_in_turn(source, stages, out)
     offsets = [*chain.from_iterable(stage.offsets.tolist() for stage in stages)]
     sizes = [*chain.from_iterable(stage.sizes.tolist() for stage in stages)]
-    if len(stages) == 1 and stages[0].exact:
-        target = out[tuple(axis.target for axis in stages[0].selection)]
-        if target.flags.c_contiguous:
-            source.read_ranges(target, offsets, sizes)
-            return
     buffer = np.empty(sum(prod(stage.shape) for stage in stages), out.dtype)
     source.read_ranges(buffer, offsets, sizes)
     for stage in stages:
         size = prod(stage.shape)
         gather(buffer[:size].reshape(stage.shape), stage.selection, out, settings.costs)
         buffer = buffer[size:]
-
-
-class _MappedArray(NamedTuple):
-    """A C-ordered array in the file: a chunk, or a piece of a large one."""
-
-    # The offsets at which its bytes begin and end.
-    start: int
-    stop: int
-    shape: tuple[int, ...]
-    # What is selected from it, and where that lands in the result.
-    selection: tuple[Axis, ...]
-
-
-def map_steps(storage: Storage, plan: Plan) -> Iterator[Step]:
-    """List one step for each memory map. Making a map takes time, so close arrays share one."""
-    assert storage.addresses is not None
-    max_bytes = settings.costs.map_bytes // plan.threads
-    arrays: list[_MappedArray] = []
-    start = stop = 0
-    for array in _mapped_arrays(plan, storage.addresses, max_bytes):
-        too_far = max(stop, array.stop) - min(start, array.start) > max_bytes
-        if arrays and (too_far or len(arrays) == settings.costs.chunks_per_step):
-            yield _map_step(storage, arrays, start, stop)
-            arrays = []
-        start = min(start, array.start) if arrays else array.start
-        stop = max(stop, array.stop) if arrays else array.stop
-        arrays.append(array)
-    yield _map_step(storage, arrays, start, stop)
-
-
-def _mapped_arrays(plan: Plan, addresses: Indices, max_bytes: int) -> Iterator[_MappedArray]:
-    """Yield the chunks that the plan touches, each cut further if it is too large to map whole."""
-    shape, itemsize, nbytes = plan.layout.chunk_shape, plan.layout.itemsize, plan.layout.chunk_bytes
-    cell = bounded_cell(shape, itemsize, max_bytes)
-    strides = byte_strides(shape, itemsize)
-    for origin, in_chunk in tiles(plan.axes, shape):
-        address = addresses.item(tuple(map(floordiv, origin, shape)))
-        if nbytes <= max_bytes:
-            yield _MappedArray(address, address + nbytes, shape, in_chunk)
-            continue
-        for corner, in_cell in tiles(in_chunk, cell):
-            extent = extent_at(corner, cell, shape)
-            start = address + sum(map(mul, corner, strides))
-            yield _MappedArray(start, start + prod(extent) * itemsize, extent, in_cell)
-
-
-def _map_step(storage: Storage, arrays: list[_MappedArray], start: int, stop: int) -> Step:
-    """Make the step that maps the bytes from ``start`` to ``stop``, and gathers from the arrays."""
-    source = storage.source
-    assert isinstance(source, LocalBytes)
-
-    def gather_all(out: Array, pages: mmap.mmap, map_offset: int) -> None:
-        # If the file is still open, it is the one whose size was checked and that was mapped.
-        storage.check_open()
-        for offset, _, shape, selection in arrays:
-            values = np.frombuffer(pages, out.dtype, prod(shape), offset - map_offset)
-            gather(values.reshape(shape), selection, out, settings.costs)
-
-    count = sum(prod(axis.count for axis in array.selection) for array in arrays)
-    cost = ReadCost(len(arrays), count * storage.layout.itemsize)
-    return Step(cost, lambda out: [partial(source.with_map, start, stop, partial(gather_all, out))])

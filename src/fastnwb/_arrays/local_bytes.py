@@ -1,23 +1,26 @@
-"""Read the bytes of a local file, by offset or through short-lived memory maps."""
+"""Read the bytes of a local file by offset, and notice if the file is cut or overwritten."""
 
-import mmap
 import os
-import traceback
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import re
+from collections.abc import Sequence
 from time import perf_counter
 
 import numpy as np
 
-from fastnwb._arrays.read_errors import TruncatedError
+from fastnwb._arrays.read_errors import UnreadableError
+from fastnwb._identity import local_version
 from fastnwb._selection.axes import Array
 
-# A map that holds a huge page whole takes one fault for it, in place of up to 32.
-HUGE_PAGE_BYTES = 2 * 2**20
-# A check for truncation is trusted for this long, in which a loop makes about a dozen reads.
+# A check of the file is trusted for this long, in which a loop makes about a dozen reads.
 CHECK_LASTS_SECONDS = 100e-6
+# This much of the start of a file is remembered. Most NWB files have some object ids there.
+HEAD_BYTES = 16 * 2**10
 # Bytes that must be copied are read in pieces of this size, which stay in the processor's cache.
 COPIED_PIECE_BYTES = 256 * 2**10
+
+OBJECT_ID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+TRUNCATED = "the file is truncated"
+OVERWRITTEN = "the file was overwritten or changed after it was opened; close and open it again"
 
 
 class LocalBytes:
@@ -30,11 +33,12 @@ class LocalBytes:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.refresh()
-        self.mappable = self._can_map()
 
     def refresh(self) -> None:
-        """Take the file's size anew."""
-        self.size = os.fstat(self.descriptor).st_size
+        """Accept the file as it is now."""
+        self._version = local_version(self.descriptor)
+        self.size = self._version[0]
+        self._head = self.read_bytes(0, HEAD_BYTES)
         self._next_check_time = 0.0
 
     def read_bytes(self, offset: int, size: int) -> bytes:
@@ -66,54 +70,34 @@ class LocalBytes:
         while len(buffer):
             nbytes = self._read_some(buffer, offset)
             if not nbytes:
-                raise TruncatedError
+                raise UnreadableError(TRUNCATED)
             buffer = buffer[nbytes:]
             offset += nbytes
 
     def _read_some(self, buffer: memoryview, offset: int) -> int:
         return os.preadv(self.descriptor, (buffer,), offset)
 
-    def check_not_truncated(self) -> None:
-        """Raise if the file has become shorter, since HDF5 would read zeros beyond its end."""
+    def check_same_file(self) -> None:
+        """Raise if the file was cut or overwritten. HDF5 would give zeros, or the new bytes."""
         now = perf_counter()
         if now > self._next_check_time:
-            if not self.read_bytes(self.size - 1, 1):
-                raise TruncatedError
-            self._next_check_time = now + CHECK_LASTS_SECONDS
+            version = local_version(self.descriptor)
+            if version[0] < self.size:
+                raise UnreadableError(TRUNCATED)
+            if version != self._version and not self._has_same_head():
+                raise UnreadableError(OVERWRITTEN)
+            self._version, self._next_check_time = version, now + CHECK_LASTS_SECONDS
 
-    def with_map(self, start: int, stop: int, use: Callable[[mmap.mmap, int], None]) -> None:
-        """Call ``use`` with a map that includes these bytes, and the offset at which it starts.
+    def _has_same_head(self) -> bool:
+        """Whether a file with a new version is known to have been only touched or appended to.
 
-        Views must be made with ``np.frombuffer``, which keeps the map open under them.
+        Appending leaves the random ids of NWB's objects in place, and another file has other ids.
         """
-        # Widen the map to whole huge pages, but not beyond the end of the file.
-        start -= start % HUGE_PAGE_BYTES
-        stop = max(stop, min(stop + -stop % HUGE_PAGE_BYTES, self.size))
-        pages = self._map(start, stop)
-        try:
-            use(pages, start)
-        except BaseException as error:
-            # A traceback would keep the views, and with them the map and the file's lock.
-            traceback.clear_frames(error.__traceback__)
-            with suppress(BufferError):
-                pages.close()
-            raise
-        pages.close()
-
-    def _map(self, start: int, stop: int) -> mmap.mmap:
-        try:
-            # Python checks the size of the file. Touching a page past its end kills the process.
-            return mmap.mmap(self.descriptor, stop - start, access=mmap.ACCESS_READ, offset=start)
-        except ValueError:
-            raise TruncatedError from None
-
-    def _can_map(self) -> bool:
-        """Whether the file can be mapped. On some network and user-space file systems it cannot."""
-        try:
-            self._map(0, 1).close()
-        except (OSError, TruncatedError):
-            return False
-        return True
+        head = self.read_bytes(0, HEAD_BYTES)
+        ids = list(OBJECT_ID.finditer(self._head))
+        if not ids:
+            return head == self._head
+        return all(head.startswith(found[0], found.start()) for found in ids)
 
 
 class CopiedBytes(LocalBytes):

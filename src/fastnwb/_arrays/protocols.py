@@ -24,7 +24,6 @@ WAY_DESCRIPTIONS: dict[Way, str] = {
     "points": "single elements, through HDF5",
     "spans": "covering spans through HDF5, gathered in memory",
     "pread": "byte ranges of the file",
-    "map": "gathered from a memory map",
     "fetch": "byte ranges, requested together",
     "chunks": "whole chunks, each decoded once unless it is cached",
     "nothing": "the selection is empty",
@@ -44,15 +43,14 @@ class Explanation:
     shape : tuple of int
         The shape of the result.
     way : str
-        The way of reading: ``"pread"``, ``"map"``, ``"fetch"``, ``"chunks"``, ``"spans"``,
-        ``"hyperslabs"`` or ``"points"``, which :doc:`/design` describes, or ``"nothing"`` for an
-        empty selection. A long key is read in batches. If their ways differ, this is the one that
-        brings most bytes.
+        The way of reading: ``"pread"``, ``"fetch"``, ``"chunks"``, ``"spans"``, ``"hyperslabs"``
+        or ``"points"``, which :doc:`/design` describes, or ``"nothing"`` for an empty selection.
+        A long key is read in batches. If their ways differ, this is the one that brings most bytes.
     runs : int
         The number of runs of consecutive indices, multiplied over the axes.
     reads : int
         The number of reads. Depending on the way, they are calls of HDF5, zarr or ``preadv``,
-        byte ranges, mapped pieces of the file, or decoded chunks.
+        byte ranges, or decoded chunks.
     bytes_wanted : int
         The size of the result.
     bytes_to_read : int
@@ -252,6 +250,9 @@ class Storage(Protocol):
 
     def check_open(self) -> None:
         """Raise if the file is closed."""
+
+    def check_same_file(self) -> None:
+        """Raise if the bytes that were just read may be another file's, as after it was closed."""
 
     def layout_for(self, axes: Sequence[Axis]) -> Layout:
         """Return the layout to plan this selection with, first listing the chunks if that pays."""

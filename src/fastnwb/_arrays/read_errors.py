@@ -9,15 +9,15 @@ from fastnwb._arrays.protocols import Storage
 from fastnwb._errors import ClosedFileError
 
 
-class TruncatedError(Exception):
-    """The file ends before the data does."""
+class UnreadableError(Exception):
+    """The array's values cannot be had. The message says why, and what to do."""
 
 
 class DamagedChunkError(Exception):
     """A chunk cannot be read or decoded. The arguments are the chunk's origin and the cause."""
 
 
-class MissingFilterError(Exception):
+class MissingFilterError(UnreadableError):
     """The data needs a filter that is not installed. The message says which."""
 
 
@@ -34,9 +34,8 @@ def raise_with_name(storage: Storage, error: Exception) -> None:
     if not storage.is_open():
         chunk_cache.sweep()
         raise closed_error(storage.file_name) from None
-    if isinstance(error, (TruncatedError, MissingFilterError)):
-        cause = "the file is truncated" if isinstance(error, TruncatedError) else error
-        raise OSError(f"cannot read {storage.name} from {storage.file_name}: {cause}") from None
+    if isinstance(error, UnreadableError):
+        raise OSError(f"cannot read {storage.name} from {storage.file_name}: {error}") from None
     if isinstance(error, DamagedChunkError):
         origin, cause = error.args
         chunk = f"the chunk at {origin} of {storage.name} in {storage.file_name}"

@@ -19,8 +19,8 @@ A planned read, ``data[[900_000, 5, 6]]``, is no box, since its indices do not a
 2. memory.py allocates the result.
 3. A long selection is cut into batches; this one is a single batch. For each, `plan_read` in
    _planning/planner.py chooses a way. Here it is "pread" again.
-4. The way lists its steps, which are bounded pieces of work. by_offset.py has those of "pread",
-   "fetch" and "map", and by_chunk.py those of "chunks". The storage itself lists the steps that go
+4. The way lists its steps, which are bounded pieces of work. by_offset.py has those of "pread"
+   and "fetch", and by_chunk.py those of "chunks". The storage itself lists the steps that go
    through its library, as in _hdf5/h5dread.py. Here one step reads two ranges of bytes.
 5. Each step is started, and threads.py runs the jobs that it returns. A job reads straight into
    the result, or into a buffer from which _selection/gather.py copies the values.
@@ -38,7 +38,7 @@ from typing import Any
 import numpy as np
 
 from fastnwb._arrays.by_chunk import chunk_steps
-from fastnwb._arrays.by_offset import map_steps, range_steps
+from fastnwb._arrays.by_offset import range_steps
 from fastnwb._arrays.chunk_cache import chunks_that_fit
 from fastnwb._arrays.memory import allocate
 from fastnwb._arrays.protocols import Explanation, Job, ReadCost, Step, Storage
@@ -58,7 +58,6 @@ from fastnwb._settings import settings
 STEPS_BY_WAY: dict[Way, Callable[[Storage, Plan], Iterator[Step]]] = {
     "pread": range_steps,
     "fetch": range_steps,
-    "map": map_steps,
     "chunks": chunk_steps,
 }
 
@@ -98,8 +97,7 @@ def read_planned(storage: Storage, key: object) -> Any:
         reading = _Reading(storage)
         if result.size:
             reading.read(selection, selection.arrange(result))
-        # If the file is open now, it has been all the while, and the bytes were its own.
-        storage.check_open()
+        storage.check_same_file()
     except Exception as error:
         raise_with_name(storage, error)
         raise

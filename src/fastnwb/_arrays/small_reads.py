@@ -64,8 +64,7 @@ def _read_by_offset(storage: Storage, box: Box) -> Any:
             source.read_ranges(values, offsets, [count * row_bytes for count in counts])
         if rows is not wanted and isinstance(wanted, IndexList):  # the gaps were read too
             values = values.take(wanted.indices - wanted[0], 0)
-    # If the file is open now, it has been all the while, and the bytes were its own.
-    storage.check_open()
+    storage.check_same_file()
     if box[1:] == layout.row_extents:
         return values if values.ndim else values[()]
     key = boxes.box_key(box[1:])

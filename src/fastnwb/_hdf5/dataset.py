@@ -1,7 +1,8 @@
 """The subclass of `h5py.Dataset` that reads through fastnwb, and the `ArrayReader` behind it."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from math import prod
 from typing import Any, TypeGuard
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastnwb._arrays.protocols import ArrayReader, Explanation
-from fastnwb._arrays.read_errors import MissingFilterError, closed_error, raise_with_name
+from fastnwb._arrays.read_errors import closed_error, raise_with_name
 from fastnwb._arrays.reading import explain, read_planned, read_small
 from fastnwb._counting import active_counters, record
 from fastnwb._errors import ClosedFileError
@@ -19,10 +20,9 @@ from fastnwb._hdf5.dataset_storage import DatasetStorage
 from fastnwb._hdf5.file_info import FileInfo
 from fastnwb._hdf5.filters import check_filters
 from fastnwb._hdf5.h5dread import MemoryType
-from fastnwb._hdf5.h5py_private import kept_until_refresh, shape_of_blocks
+from fastnwb._hdf5.h5py_private import kept_until_refresh, shape_of_blocks, space_of_key
 from fastnwb._hdf5.prefetch.values import prefetch_index_roots, walk_in
-from fastnwb._selection.axes import Array, Axis
-from fastnwb._selection.boxes import box_axes
+from fastnwb._selection.axes import Array, Axis, Stride
 from fastnwb._settings import settings
 
 # Items of a key that only h5py knows, and that it reads in one call.
@@ -60,19 +60,13 @@ class FastDataset(h5py.Dataset):
             return self[:]
         if np.dtype(dtype).kind in "iuf" and reader.dtype.kind in "iuf":
             return reader.read(slice(None), np.dtype(dtype))
-        reader.through_h5py(slice(0), None)  # raises if the file is closed or truncated
-        return super().__array__(dtype)
+        reader.check_open()
+        return super().__array__(dtype)  # which calls `read_direct`
 
     def read_direct(self, dest: Array, source_sel: object = None, dest_sel: object = None) -> None:
         """Read into an existing array, as h5py does."""
-        try:
+        with self._fastnwb_reader.left_to_h5py(() if source_sel is None else source_sel):
             super().read_direct(dest, source_sel, dest_sel)
-        except OSError as error:
-            try:
-                check_filters(self.id, error)
-            except MissingFilterError as missing:
-                raise_with_name(self._fastnwb_reader.storage(), missing)
-            raise
 
     def refresh(self) -> None:
         """Reload the dataset's metadata, and forget all that fastnwb has learnt about it."""
@@ -181,23 +175,40 @@ class DatasetReader:
                 return self.through_h5py(key, storage.dtype if is_converted else None)
         return read_planned(storage, key)
 
-    def through_h5py(self, key: object, dtype: np.dtype[Any] | None) -> Any:
-        """Have h5py read the key, but with fastnwb's checks, errors and counts."""
+    @contextmanager
+    def left_to_h5py(self, key: object) -> Iterator[None]:
+        """Give a block in which h5py reads the key the checks and the errors of fastnwb's reads."""
         storage = self.storage()
         try:
-            storage.check_not_truncated()
+            storage.check_before_hdf5()
+            if storage.has_guard and (axes := self._touched_by(key)):
+                storage.run_guard(axes)
             try:
-                values = h5py.Dataset(self.id).__getitem__(key, dtype)
+                yield
             except OSError as error:
                 check_filters(self.id, error)
                 if re.search(r"filter returned failure|inflate\(\) failed|checksum", str(error)):
-                    storage.find_damaged_chunk(box_axes(storage.layout.extents))
+                    storage.find_damaged_chunk(self._touched_by(key))
                 raise
         except Exception as error:
             raise_with_name(storage, error)
             raise
+
+    def _touched_by(self, key: object) -> list[Axis]:
+        """Return axes that hold all that a key of h5py's selects, or none if that is nothing."""
+        items = key if isinstance(key, tuple) else (key,)
+        items = tuple(item for item in items if not isinstance(item, str))
+        bounds = space_of_key(self.id, items).get_select_bounds()
+        if bounds is None:
+            return []
+        return [Stride(low, high + 1 - low) for low, high in zip(*bounds, strict=True)]
+
+    def through_h5py(self, key: object, dtype: np.dtype[Any] | None) -> Any:
+        """Have h5py read the key, and count the read."""
+        with self.left_to_h5py(key):
+            values = h5py.Dataset(self.id).__getitem__(key, dtype)
         if active_counters and np.size(values):
-            record(storage.name, "hyperslabs", 1, np.asarray(values).nbytes)
+            record(self.storage().name, "hyperslabs", 1, np.asarray(values).nbytes)
         return values
 
     def explain(self, key: object) -> Explanation:

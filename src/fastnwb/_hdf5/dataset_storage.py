@@ -14,18 +14,20 @@ from h5py import h5d, h5p, h5t
 
 from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk
 from fastnwb._arrays.protocols import ByteSource, Step
-from fastnwb._arrays.read_errors import closed_error
+from fastnwb._arrays.read_errors import UnreadableError, closed_error, raise_with_name
 from fastnwb._hdf5 import h5dread, stored_chunks
+from fastnwb._hdf5.chunk_lengths import ChunkLengths, has_fixed_length
 from fastnwb._hdf5.file_info import FileInfo
 from fastnwb._hdf5.filters import can_decode, check_filters, pipeline_of
 from fastnwb._hdf5.h5dread import MemoryType
 from fastnwb._hdf5.h5py_private import CompiledRead, compiled_read, lock
+from fastnwb._hdf5.other_files import VirtualSources, check_external_storage, other_file_names
 from fastnwb._hdf5.prefetch.values import ValuePrefetcher
 from fastnwb._hdf5.stored_chunks import ChunkIndex, StoredChunk
 from fastnwb._planning import chunk_rules
 from fastnwb._planning.layout import Layout
 from fastnwb._planning.planner import Plan
-from fastnwb._selection.axes import Array, Axis, Indices
+from fastnwb._selection.axes import Array, Axis, Indices, Stride
 from fastnwb._selection.boxes import Box, IndexList, box_axes, box_key, box_shape
 from fastnwb._selection.grid import count_tiles, extent_at, tiles
 from fastnwb._settings import settings
@@ -77,6 +79,8 @@ class DatasetStorage:
         self._has_any_chunk = False
         self._compiled_read: CompiledRead | None = None
         self._boxes_read = 0
+        # What must be checked before HDF5 reads a selection, until all of it has been.
+        self._guard: ChunkLengths | VirtualSources | None = None
 
         # Infinite if no upgrade is to come.
         self._waste_left = inf
@@ -85,6 +89,7 @@ class DatasetStorage:
         self._latest_chunk = -1
         self.watches_reads = False
 
+        file.check_not_forked()
         self._describe(shape)
 
     # ---- The first layout ----
@@ -98,16 +103,14 @@ class DatasetStorage:
         self._filters = tuple(code for code, *_ in pipeline)
         # Whether the values are in other datasets, or in external files.
         self.is_elsewhere: bool = kind == h5d.VIRTUAL or creation.get_external_count() > 0
-        if file.remote is not None and self.is_elsewhere and _names_other_files(creation):
-            raise OSError(
-                f"cannot read {self.name}: its data is in other files, which HDF5 cannot reach "
-                f"from {file.name}; download the files together"
-            )
+        if self.is_elsewhere:
+            self._check_other_files(creation)
         # HDF5 must read whatever may change, which the sources of a virtual dataset may.
         may_bypass = file.immutable and kind != h5d.VIRTUAL and not self.dtype.hasobject
-        may_cache = False
-        if may_bypass and chunks and (pipeline or file.medium != "local"):
-            may_cache = may_bypass = self._bytes_are_values()
+        is_plain = False
+        if chunks and not self.dtype.hasobject and (pipeline or file.medium != "local"):
+            is_plain = self._bytes_are_values()
+            may_bypass &= is_plain
         if may_bypass and kind == h5d.CONTIGUOUS and self.source and not self.is_elsewhere:
             self.addresses = self._contiguous_address(shape)
         self.layout = Layout(
@@ -119,15 +122,35 @@ class DatasetStorage:
             has_objects=self.dtype.hasobject,
             has_compiled_reader=self.dtype.kind in "iuf",
             virtual=kind == h5d.VIRTUAL,
-            library_cache_bytes=self.id.get_access_plist().get_chunk_cache()[1] if may_cache else 0,
+            library_cache_bytes=self.id.get_access_plist().get_chunk_cache()[1] if is_plain else 0,
             addressable=self.addresses is not None,
-            mappable=file.local is not None and file.local.mappable,
-            decodable=may_cache and can_decode(pipeline, self.dtype.itemsize),
+            decodable=is_plain and can_decode(pipeline, self.dtype.itemsize),
         )
-        if may_cache and chunk_rules.is_worth_caching(self.layout, settings.costs):
+        if has_fixed_length(self._filters):
+            self._guard = ChunkLengths(self.id, self.layout, self._filters, file.address_bytes)
+        if may_bypass and is_plain and chunk_rules.is_worth_caching(self.layout, settings.costs):
             self.layout = replace(self.layout, cached=True)
         if may_bypass and chunks:
             self._price_upgrade()
+
+    def _check_other_files(self, creation: h5p.PropDCID) -> None:
+        """Refuse values that HDF5 would silently replace, and guard those of a virtual dataset."""
+        file, is_virtual = self.file, creation.get_layout() == h5d.VIRTUAL
+        # HDF5 opens a source through the same stream, and external storage from the local disk.
+        is_out_of_reach = file.medium == "url" or (file.medium == "file object" and is_virtual)
+        if is_out_of_reach and (names := other_file_names(creation)):
+            raise OSError(
+                f"cannot read {self.name}: its data is in other files, such as {names[0]!r}, which "
+                f"HDF5 cannot reach from {file.name}; download the files together, and open this "
+                "one by its path"
+            )
+        try:
+            if is_virtual:
+                self._guard = VirtualSources(self.id, file.path)
+            elif file.immutable:
+                check_external_storage(self.id)
+        except UnreadableError as error:
+            raise_with_name(self, error)
 
     def _bytes_are_values(self) -> bool:
         """Whether the stored bytes need no conversion.
@@ -241,9 +264,19 @@ class DatasetStorage:
         if not self.id.valid:
             raise closed_error(self.file_name)
 
-    def check_not_truncated(self) -> None:
+    def check_same_file(self) -> None:
         if self._local is not None:
-            self._local.check_not_truncated()
+            self._local.check_same_file()
+        # If the file is open now, it has been all the while, and its descriptor was its own.
+        if not self.id.valid:
+            raise closed_error(self.file_name)
+
+    def check_before_hdf5(self) -> None:
+        """Raise if HDF5 would silently read wrong bytes of the file."""
+        if self._local is not None:
+            self._local.check_same_file()
+        else:
+            self.file.check_not_forked()
 
     def converted(self, memory_type: MemoryType) -> "DatasetStorage":
         """Return a storage of the same dataset, for which HDF5 converts each element."""
@@ -259,6 +292,7 @@ class DatasetStorage:
             has_objects=other.dtype.hasobject,
             has_compiled_reader=False,
             addressable=False,
+            decodable=False,
             cached=False,
         )
         return other
@@ -268,16 +302,27 @@ class DatasetStorage:
     def prefetch(self, selections: Sequence[Sequence[Axis]]) -> None:
         self.prefetcher.prefetch(selections)
 
-    def _prefetch_if_scattered(self, axes: Sequence[Axis]) -> None:
-        """From a URL, fetch a selection at once if HDF5 would ask for it piece by piece."""
+    def prepare(self, axes: Sequence[Axis]) -> None:
+        """Fetch a selection that HDF5 would ask a URL for piece by piece, and run the guard."""
         if self.file.remote and chunk_rules.is_many_requests(axes, self.layout, settings.costs):
             self.prefetch([axes])
+        self.run_guard(axes)
+
+    @property
+    def has_guard(self) -> bool:
+        return self._guard is not None
+
+    def run_guard(self, axes: Sequence[Axis]) -> None:
+        """Raise if HDF5 would silently give wrong values for a selection."""
+        guard = self._guard
+        if guard is not None:
+            guard.check(axes)
+            self._guard = None if guard.is_done else guard
 
     def read_box(self, box: Box) -> Any:
-        if self._local is not None:
-            self._local.check_not_truncated()
-        elif self.file.remote is not None:
-            self._prefetch_if_scattered(box_axes(box))
+        self.check_before_hdf5()
+        if self._guard is not None or self.file.remote is not None:
+            self.prepare(box_axes(box))
         if self._compiled_read is None and self.layout.has_compiled_reader:
             self._boxes_read += 1
             # Only the compiled reader takes a list of indices.
@@ -300,15 +345,17 @@ class DatasetStorage:
         if plan.way == "points":
             steps = h5dread.point_steps(self.id, self.memory_type, plan)
         else:
-            prefetch = self._prefetch_if_scattered
-            steps = h5dread.hyperslab_steps(self.id, self.memory_type, plan, prefetch)
+            steps = h5dread.hyperslab_steps(self.id, self.memory_type, plan, self.prepare)
         for step in steps:
             yield Step(step.cost, partial(self._start_with_checks, step, plan))
 
     def _start_with_checks(self, step: Step, plan: Plan, out: Array) -> None:
-        self.check_not_truncated()
-        if self.file.remote is not None and plan.coordinates is not None:
-            self.prefetcher.prefetch_points(plan.coordinates)
+        self.check_before_hdf5()
+        if plan.coordinates is not None:
+            if self.file.remote is not None:
+                self.prefetcher.prefetch_points(plan.coordinates)
+            # Only a vector's points are listed where there is a guard, so they are its selection.
+            self.run_guard(plan.axes)
         try:
             step.start(out)
         except OSError as error:
@@ -332,7 +379,7 @@ class DatasetStorage:
             with closing(self.stored_chunks(origins)) as stored:
                 yield from map(self._loaded, origins, stored)
             return
-        self.check_not_truncated()
+        self.check_before_hdf5()
         if self.file.remote is not None:
             self._count_waste(len(origins))
             if len(origins) > 1:
@@ -341,7 +388,7 @@ class DatasetStorage:
 
     def stored_chunks(self, origins: Sequence[ChunkOrigin]) -> Generator[StoredChunk | None]:
         """The chunks as they are in the file, with None for one that was never written."""
-        self.check_not_truncated()
+        self.check_before_hdf5()
         remote, ranges = self.file.remote, {}
         if remote is not None:
             self._count_waste(len(origins))
@@ -367,15 +414,7 @@ class DatasetStorage:
             decode = partial(stored_chunks.decode_stored, chunk, self._filters, layout, self.dtype)
             return LoadedChunk(decode, 0 if layout.medium == "local" else len(chunk.data))
         extent = extent_at(origin, layout.chunk_shape, layout.shape)
+        if not layout.decodable:
+            self.run_guard(list(map(Stride, origin, extent)))
         values = h5dread.read_chunk(self.id, origin, extent, self.memory_type)
         return LoadedChunk(lambda: values)
-
-
-def _names_other_files(creation: h5p.PropDCID) -> bool:
-    """Whether a virtual or external dataset has its values in other files.
-
-    Behind a URL those must be refused. HDF5 would read the file itself or a local file instead.
-    """
-    if creation.get_layout() != h5d.VIRTUAL:
-        return True
-    return any(creation.get_virtual_filename(i) != "." for i in range(creation.get_virtual_count()))

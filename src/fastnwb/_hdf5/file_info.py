@@ -76,11 +76,12 @@ class FileInfo:
         self.driver: str = file.driver if descriptor is None else "sec2"
         self.name = redact(file.filename)
         # Now, since the working directory may change.
-        self._path = os.path.abspath(file.filename)
+        self.path = os.path.abspath(file.filename)
         # The mode would not do, as it is also "r" for a SWMR reader.
         self.immutable: bool = file.id.get_intent() == h5py.h5f.ACC_RDONLY
         creation = file.id.get_create_plist()
         self.user_block_bytes: int = creation.get_userblock()
+        self.address_bytes: int = creation.get_sizes()[0]
         self.has_usual_sizes: bool = creation.get_sizes() == (8, 8)
         self.remote = remote
         self.medium: Medium = "file object" if self.driver in ("fileobj", "ros3") else "local"
@@ -89,6 +90,9 @@ class FileInfo:
             self.medium = "url"
         elif self.immutable and self.driver in PLAIN_DRIVERS:
             self.local = self._local_bytes(file.id, descriptor)
+        # h5py names a file after its file object. A fork copies one that is in memory.
+        is_shared = self.medium == "file object" and not self.name.startswith("<_io.BytesIO ")
+        self._only_process = os.getpid() if is_shared else None
         self.version = self._current_version()
         self.reference_targets: KnownTargets = {}
 
@@ -97,13 +101,22 @@ class FileInfo:
         descriptor = file_id.get_vfd_handle() if given is None else given
         if hasattr(os, "pread"):
             return LocalBytes(descriptor) if hasattr(os, "preadv") else CopiedBytes(descriptor)
-        if given is None and not is_descriptor_of(descriptor, self._path):
+        if given is None and not is_descriptor_of(descriptor, self.path):
             return None
         return SeekingBytes(descriptor, file_id).bound_to(None)
 
     def local_for(self, handle: Handle) -> LocalBytes | None:
         """The bytes of a local file, to be read while this object in it is open."""
         return self.local.bound_to(handle) if isinstance(self.local, SeekingBytes) else self.local
+
+    def check_not_forked(self) -> None:
+        """Raise in a forked child that shares a file object's position or connection."""
+        if self._only_process is not None and self._only_process != os.getpid():
+            raise OSError(
+                f"cannot read {self.name} after a fork, as the processes share its file object "
+                "and would get each other's bytes; give the path or the URL to FastNWBHDF5IO, or "
+                "open the file anew in each process"
+            )
 
     def refresh(self) -> None:
         """Take the file's size and version anew, since another process may have written to it."""
@@ -116,7 +129,7 @@ class FileInfo:
             return local_version(self.local.descriptor)
         if self.immutable and self.driver in PLAIN_DRIVERS:
             with suppress(FileNotFoundError):
-                return local_version(self._path)
+                return local_version(self.path)
         return None
 
     def has_changed(self) -> bool:
@@ -135,5 +148,5 @@ class FileInfo:
                 f"'{self.driver}'; open it with FastNWBHDF5IO(path or URL)"
             )
         # The version as of now, since a file that was only touched still has the same bytes.
-        file = self._path if self.local is None else self.local.descriptor
-        return FileIdentity(self._path, local_version(file))
+        file = self.path if self.local is None else self.local.descriptor
+        return FileIdentity(self.path, local_version(file))

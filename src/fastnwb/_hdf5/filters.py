@@ -25,6 +25,7 @@ USUAL_GZIP_LEVEL = 4  # h5py's default
 Filter: TypeAlias = tuple[int, int, tuple[int, ...], bytes]
 Bytes: TypeAlias = bytes | bytearray | memoryview
 
+CHECKSUM_BYTES = 4
 # Words are summed as a matrix of this width, whose row sums then fit in 32 bits.
 CHECKSUM_ROW_WORDS = 4096
 
@@ -58,16 +59,27 @@ def decode(
     """
     if skipped:
         filters = tuple(code for i, code in enumerate(filters) if not skipped & (1 << i))
-    if FLETCHER32 in filters:
-        stored = _strip_checksum(memoryview(stored))
-    if DEFLATE in filters:
-        try:
-            stored = deflate.zlib_decompress(stored, nbytes)
-        except deflate.DeflateError:
-            raise DecodingError(f"it does not inflate to {nbytes} bytes") from None
+    while filters:
+        code, filters = filters[-1], filters[:-1]
+        if code == FLETCHER32:
+            stored = _strip_checksum(memoryview(stored))
+        elif code == DEFLATE:
+            stored = _inflate(stored, nbytes + CHECKSUM_BYTES * filters.count(FLETCHER32))
+        elif code == SHUFFLE and itemsize > 1:
+            # The bytes after the last whole item are not shuffled.
+            whole = len(stored) - len(stored) % itemsize
+            items = _unshuffle(memoryview(stored)[:whole], itemsize).reshape(-1).view(np.uint8).data
+            stored = items if whole == len(stored) else bytes(items) + bytes(stored[whole:])
     if len(stored) != nbytes:
         raise DecodingError(f"it holds {len(stored)} bytes in place of {nbytes}")
-    return _unshuffle(stored, itemsize).data if SHUFFLE in filters and itemsize > 1 else stored
+    return stored
+
+
+def _inflate(stored: Bytes, max_bytes: int) -> Bytes:
+    try:
+        return deflate.zlib_decompress(stored, max_bytes)
+    except deflate.DeflateError:
+        raise DecodingError(f"it does not inflate to {max_bytes} bytes") from None
 
 
 def encode(chunk: Array, pipeline: list[Filter]) -> Bytes:

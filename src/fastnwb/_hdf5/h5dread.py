@@ -30,8 +30,8 @@ from fastnwb._settings import settings
 # Before 2.0, HDF5 can select other elements when a strided hyperslab is joined to a single one.
 JOINS_STRIDES = h5.get_libversion() >= (2, 0, 0)
 
-# Is told what the next calls of HDF5 will select, so that it can fetch those bytes ahead.
-Prefetch = Callable[[Sequence[Axis]], None]
+# Is told what the next calls of HDF5 will select, so that it can fetch and check that ahead.
+Prepare = Callable[[Sequence[Axis]], None]
 
 
 class MemoryType(NamedTuple):
@@ -92,7 +92,7 @@ def point_steps(dataset: DatasetID, memory_type: MemoryType, plan: Plan) -> Iter
 
 
 def hyperslab_steps(
-    dataset: DatasetID, memory_type: MemoryType, plan: Plan, prefetch: Prefetch
+    dataset: DatasetID, memory_type: MemoryType, plan: Plan, prepare: Prepare
 ) -> Iterator[Step]:
     """List the steps of "hyperslabs" and "spans", one for each call of H5Dread.
 
@@ -102,7 +102,7 @@ def hyperslab_steps(
     """
     in_place = plan.into_contiguous and is_exact(plan.axes, plan.cover)
     for cover, selection in _stages(plan, in_place):
-        reader = _StageReader(dataset, memory_type, cover, selection, in_place, prefetch)
+        reader = _StageReader(dataset, memory_type, cover, selection, in_place, prepare)
         for groups in group_reads(cover, plan.hyperslabs_per_read, JOINS_STRIDES):
             size = prod(group.size for group in groups)
             yield Step(ReadCost(1, size * plan.layout.itemsize), partial(reader.read, groups, size))
@@ -143,14 +143,14 @@ class _StageReader:
     # What is selected from that, and where it lands in the result.
     selection: Sequence[Axis]
     in_place: bool
-    prefetch: Prefetch
+    prepare: Prepare
     # The array that HDF5 fills, from the first call on: the result itself, or a buffer.
     target: Array | None = None
 
     def read(self, groups: tuple[HyperslabGroup, ...], size: int, out: Array) -> None:
         """Make one call, for the ``size`` elements in the product of the groups."""
         if self.target is None:
-            self.prefetch(self.cover)
+            self.prepare(self.cover)
             shape = [axis.count for axis in self.cover]
             self.elements_left = prod(shape)
             self.target = out if self.in_place else np.zeros(shape, out.dtype)

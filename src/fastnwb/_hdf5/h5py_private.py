@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import h5py
+from h5py._hl.selections import select
 from h5py._objects import phil
 from h5py.h5d import DatasetID
 
@@ -32,6 +33,11 @@ def compiled_read(dataset_id: DatasetID) -> CompiledRead:
 def kept_until_refresh(dataset: h5py.Dataset) -> dict[str, h5py.Dataset]:
     """Return the dict in which h5py caches facts about a dataset, and which ``refresh`` clears."""
     return getattr(dataset, "_cache_props", {})
+
+
+def space_of_key(dataset_id: DatasetID, items: tuple[object, ...]) -> h5py.h5s.SpaceID:
+    """Return the dataspace with what any key of h5py's selects."""
+    return select(dataset_id.shape, items, h5py.Dataset(dataset_id)).id
 
 
 def shape_of_blocks(dataset: h5py.Dataset, items: tuple[object, ...]) -> tuple[int, ...]:

@@ -1,15 +1,14 @@
 """Read the bytes of a local file on Windows, which has no call that reads at an offset.
 
 There HDF5 seeks and then reads, and skips the seek if it left the file's position in the right
-place. Any read through its descriptor moves that position, and so does making a memory map. So
-fastnwb takes turns with HDF5: it holds h5py's lock, and puts the position back before letting go.
+place. Any read through its descriptor moves that position. So fastnwb takes turns with HDF5: it
+holds h5py's lock, and puts the position back before letting go.
 
-A descriptor or a lasting map of fastnwb's own would need no turns. But it would outlive a file
-that is closed through h5py, and Windows would then refuse to delete or replace that file.
+A descriptor of fastnwb's own would need no turns. But it would outlive a file that is closed
+through h5py, and Windows would then refuse to delete or replace that file.
 """
 
 import io
-import mmap
 import os
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -18,7 +17,6 @@ from typing import TypeAlias, TypeVar
 from h5py import h5d, h5f, h5g
 
 from fastnwb._arrays.local_bytes import LocalBytes, as_bytes
-from fastnwb._arrays.read_errors import TruncatedError
 from fastnwb._hdf5.h5py_private import lock
 from fastnwb._identity import local_version
 from fastnwb._selection.axes import Array
@@ -43,8 +41,6 @@ class SeekingBytes(LocalBytes):
         self._handle: Handle | None = handle
         self._file = io.FileIO(descriptor, closefd=False)
         super().__init__(descriptor)
-        # Windows' mmap takes the descriptor 0 to mean no file, and would give zeros.
-        self.mappable &= descriptor != 0
         # The offset of the latest small read, and the bytes from there on if it read ahead.
         self._ahead = 0, b""
 
@@ -73,12 +69,6 @@ class SeekingBytes(LocalBytes):
 
     def read_ranges(self, out: Array, offsets: Sequence[int], sizes: Sequence[int]) -> None:
         self._take_turn(self._read_each, as_bytes(out), offsets, sizes)
-
-    def _map(self, start: int, stop: int) -> mmap.mmap:
-        # Windows' mmap does not check this. Once there is a map, the file cannot be truncated.
-        if stop > os.fstat(self.descriptor).st_size:
-            raise TruncatedError
-        return self._take_turn(super()._map, start, stop)
 
     def _take_turn(self, use: Callable[..., Result], *arguments: object) -> Result:
         """Call a function that moves the file's position, without HDF5 ever seeing it moved."""

@@ -151,17 +151,17 @@ def _stream(remote: RemoteSource, offsets: list[int], sizes: list[int]) -> Gener
 def may_be_raw(chunk: StoredChunk, layout: Layout) -> bool:
     """Whether a chunk of a filtered dataset may be stored unfiltered, so that HDF5 must read it.
 
-    HDF5 has an option to store the chunks at the dataset's edges raw. It leaves no mark in their
-    masks, so any edge chunk that has the size of its values is suspect.
+    HDF5 has an option to store the chunks at the dataset's edges raw, which leaves no mark in their
+    masks. Such a chunk has the size of its values, and is no stream that HDF5 could inflate.
     """
-    size = len(chunk.data)
-    if size != layout.chunk_bytes or not layout.filtered:
+    nbytes = layout.chunk_bytes
+    if len(chunk.data) != nbytes or not layout.filtered:
         return False
     if extent_at(chunk.origin, layout.chunk_shape, layout.shape) == layout.chunk_shape:
         return False
-    # HDF5 would inflate a stream to any size, so one that is too large is kept from it.
+    inflater = zlib.decompressobj()
     with suppress(zlib.error):
-        return len(zlib.decompressobj().decompress(chunk.data, size + 1)) <= size
+        return len(inflater.decompress(chunk.data, nbytes + 1)) <= nbytes and not inflater.eof
     return True
 
 

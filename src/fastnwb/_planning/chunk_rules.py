@@ -65,9 +65,9 @@ def is_worth_caching(layout: Layout, costs: Costs) -> bool:
 
 
 def _is_left_to_hdf5(layout: Layout, costs: Costs) -> bool:
-    """HDF5 loops over many tiny chunks faster than Python does, unless each is a request."""
+    """HDF5 loops over many tiny chunks faster than Python does, unless each is a slow call."""
     are_tiny = layout.chunk_bytes < costs.tiny_chunk_bytes
-    return are_tiny and layout.medium != "url" and layout.chunk_count > costs.box_chunks
+    return are_tiny and layout.medium == "local" and layout.chunk_count > costs.box_chunks
 
 
 def shares_chunks_with_loop(first: int, stop: int, layout: Layout, settings: Settings) -> bool:

@@ -21,7 +21,7 @@ class Layout:
     something, the storage swaps in a new layout with `dataclasses.replace`. Only these fields may
     differ in the new one, and only by becoming True:
 
-    addressable, mappable
+    addressable
         Once reads have made it worth listing the chunk index, and it has every chunk, unfiltered.
     cached
         Once small reads through a file object have kept returning to a large unfiltered chunk.
@@ -51,8 +51,6 @@ class Layout:
     library_cache_bytes: Final[int] = 0
     # The file offset of every element is known, and the bytes there are its value.
     addressable: Final[bool] = False
-    # Those bytes may also be mapped into memory.
-    mappable: Final[bool] = False
     # fastnwb's own threads can undo the filters.
     decodable: Final[bool] = False
     # Whole chunks go to fastnwb's cache.

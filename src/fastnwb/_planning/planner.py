@@ -9,7 +9,7 @@ For example, take a contiguous float64 array of shape (1_000_000, 8) in a local 
     1000:1300         way_for_box    pread        the rows are one stretch of bytes
     1000:1300:2       way_for_box    hyperslabs   HDF5 skips rows in one call
     [900_000, 7, 50]  plan_read      pread        no box, and its rows are far apart
-    ::10              plan_read      map          too large for a box, and its rows are close
+    ::10              plan_read      pread        too large for a box; its close rows are swept
 
 If the file is open for writing, then only HDF5 may read it. The rows [7, 3, 900_000] then get the
 way "spans", with a cover of the rows 3:8 and 900_000, since the short gap costs less than one more
@@ -48,20 +48,17 @@ SHORT_SCAN_BYTES = 256 * KIB
 PREAD_GAP_BYTES = 4 * KIB
 # The longest gap between the steps of a slice to read through HDF5, which skips them cheaply.
 STEP_GAP_BYTES = 64
-# Gathering from one mapped chunk costs as much as this many preads.
-MAPPED_CHUNK_READS = 6
+# Sweeping one chunk costs as much as this many preads.
+SWEPT_CHUNK_READS = 6
 
 # nothing      The result is empty.
 # hyperslabs   HDF5 or zarr reads exactly the selection.
 # points       HDF5 reads a list of single elements.
 # spans        HDF5 reads the selection and some gaps, and the gather leaves the gaps out.
 # pread        fastnwb reads bytes of a local file by their offset.
-# map          fastnwb maps a local file into memory, and gathers from the map.
 # fetch        fastnwb requests byte ranges of a URL.
 # chunks       fastnwb gathers from whole decoded chunks, which it may cache.
-Way: TypeAlias = Literal[
-    "nothing", "hyperslabs", "points", "spans", "pread", "map", "fetch", "chunks"
-]
+Way: TypeAlias = Literal["nothing", "hyperslabs", "points", "spans", "pread", "fetch", "chunks"]
 
 
 @dataclass(slots=True)
@@ -215,7 +212,7 @@ def _takes_few_calls(rows: int | range | IndexList, layout: Layout, settings: Se
 
 
 def plan_read(axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact: bool) -> Plan:
-    """Plan how to read ``axes``, none of which is empty. ``exact`` forgoes gaps in local files."""
+    """Plan how to read ``axes``, none of which is empty. ``exact`` avoids gaps in local files."""
     costs = settings.costs
     if layout.is_zarr:
         chunks = count_tiles(axes, layout.chunk_shape)
@@ -226,14 +223,14 @@ def plan_read(axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact:
     gap_bytes = costs.stream_gap_bytes
     if settings.max_gap_bytes is not None:
         gap_bytes = min(gap_bytes, settings.max_gap_bytes)
-    may_map = layout.mappable and gap_bytes >= costs.map_spacing_bytes
     streamed = layout.medium != "local"
     if exact and not streamed:
-        gap_bytes = 0
+        are_close = _are_many_close_runs(axes, layout, costs)
+        gap_bytes = min(gap_bytes, PREAD_GAP_BYTES) if are_close else 0
     if layout.addressable and settings.direct:
         if streamed:
             return Plan("fetch", axes, layout, gap_bytes=gap_bytes)
-        return _plan_by_offset(axes, layout, settings, gap_bytes, may_map)
+        return _plan_by_offset(axes, layout, settings, gap_bytes)
     if layout.filtered or (streamed and gap_bytes and not layout.row_major):
         return _plan_whole_chunks(axes, layout, settings)
     if streamed:
@@ -242,10 +239,22 @@ def plan_read(axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact:
     return _plan_local_hdf5(axes, layout, gap_bytes, costs)
 
 
+def _are_many_close_runs(axes: Sequence[Axis], layout: Layout, costs: Costs) -> bool:
+    """Tell whether a pread for each run of rows would take far longer than a sweep."""
+    rows = axes[0]
+    if not layout.addressable or rows.run_count <= costs.plan_reads:
+        return False
+    gap_rows = rows.stop - rows.first - rows.count
+    return gap_rows * layout.row_bytes <= rows.run_count * PREAD_GAP_BYTES
+
+
 def _plan_by_offset(
-    axes: tuple[Axis, ...], layout: Layout, settings: Settings, gap_bytes: int, may_map: bool
+    axes: tuple[Axis, ...], layout: Layout, settings: Settings, gap_bytes: int
 ) -> Plan:
-    """Choose among preads, a map and HDF5, for a local array whose bytes have known offsets."""
+    """Choose between preads and HDF5, for a local array whose bytes have known offsets.
+
+    A *sweep* is a series of preads that go across the gaps, from whose buffer the gather selects.
+    """
     costs = settings.costs
     chunk_shape = layout.chunk_shape
     if layout.chunk_bytes < costs.tiny_chunk_bytes and not layout.row_major and _all_strides(axes):
@@ -262,16 +271,15 @@ def _plan_by_offset(
         threads = copy_threads(nbytes, layout, settings) if suits_threads else 1
         return Plan("pread", axes, layout, threads)
 
-    # Many close reads are quicker from a map. But one read of a short span beats setting one up.
+    # Many close reads are quicker as a sweep.
     span_bytes = (axes[0].stop - axes[0].first) * prod(chunk_shape[1:]) * layout.itemsize
-    is_short = gap_bytes > 0 and span_bytes <= costs.gather_bytes
     unwanted_bytes = span_bytes - _count_elements(column) * layout.itemsize
-    if may_map and not is_short and unwanted_bytes <= reads * costs.map_spacing_bytes:
+    if gap_bytes and unwanted_bytes <= reads * costs.call_bytes:
         saved_reads = reads if layout.row_major else max(reads, axes[0].count)
-        if saved_reads >= MAPPED_CHUNK_READS * count_tiles(axes[:1], chunk_shape[:1]):
-            # The system works for each page of the span, however little is selected from it.
+        if saved_reads >= SWEPT_CHUNK_READS * count_tiles(axes[:1], chunk_shape[:1]):
+            # The whole span is copied, however little is selected from it.
             threads = copy_threads(max(nbytes, span_bytes), layout, settings)
-            return Plan("map", axes, layout, threads)
+            return Plan("pread", axes, layout, threads, gap_bytes=min(gap_bytes, costs.call_bytes))
 
     # HDF5 reads each chunk whole, but has next to no fixed cost for a column of chunks.
     if not layout.row_major:
@@ -285,6 +293,12 @@ def _plan_by_offset(
 
 def _plan_whole_chunks(axes: tuple[Axis, ...], layout: Layout, settings: Settings) -> Plan:
     """Plan for chunks that are decoded or fetched whole, so that each is touched only once."""
+    if layout.decodable and not layout.cached and layout.filtered and settings.direct:
+        chunks = count_tiles(axes, layout.chunk_shape)
+        # What may change is not cached, so HDF5 keeps the reads that its own cache could serve.
+        are_tiny = layout.chunk_bytes < settings.costs.tiny_chunk_bytes
+        if chunks * layout.chunk_bytes > layout.library_cache_bytes and not are_tiny:
+            return Plan("chunks", axes, layout, decoding_threads(chunks, layout, settings))
     if layout.cached and settings.direct:
         chunks = count_tiles(axes, layout.chunk_shape)
         # Where HDF5 decodes either way, going chunk by chunk pays only if the chunks stay cached.

@@ -41,6 +41,11 @@ def sections(axes: Sequence[Axis], cell_shape: Sequence[int]) -> Iterator[tuple[
         yield tuple(next(axis.cut([-edge])) for axis, edge in zip(in_cell, origin, strict=True))
 
 
+def touched_origins(axes: Sequence[Axis], cell_shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """Yield the origin of each cell that holds a selected element, in C order."""
+    return product(*map(_touched_edges, axes, cell_shape))
+
+
 def count_tiles(axes: Sequence[Axis], cell_shape: Sequence[int]) -> int:
     return prod(len(_touched_edges(axis, n)) for axis, n in zip(axes, cell_shape, strict=True))
 

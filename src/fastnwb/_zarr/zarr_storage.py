@@ -67,6 +67,9 @@ class ZarrStorage:
     def check_open(self) -> None:
         """Never raise: as in stock, an array can still be read after its IO has closed."""
 
+    def check_same_file(self) -> None:
+        """Never raise: each chunk of a store is a file of its own, which is read whole."""
+
     def layout_for(self, axes: Sequence[Axis]) -> Layout:
         return self.layout
 

@@ -1,0 +1,95 @@
+"""Check that the gzip chunks which HDF5 is about to decode inflate to the length of a chunk.
+
+HDF5 does not. After a short chunk it gives whatever the process had in memory, and it lets a long
+one grow without bound. So fastnwb inflates each such chunk once beforehand.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import filterfalse, islice
+from math import prod
+
+import numpy as np
+from h5py import h5d, h5t
+
+from fastnwb._arrays.chunk_cache import ChunkOrigin
+from fastnwb._arrays.protocols import Job
+from fastnwb._arrays.threads import run_jobs
+from fastnwb._hdf5 import stored_chunks
+from fastnwb._hdf5.filters import DEFLATE, FLETCHER32, SHUFFLE
+from fastnwb._hdf5.stored_chunks import StoredChunk
+from fastnwb._planning.chunk_rules import decoding_threads, group_sizes
+from fastnwb._planning.layout import Layout
+from fastnwb._selection.axes import Axis
+from fastnwb._selection.grid import touched_origins
+from fastnwb._settings import settings
+
+# This many sound chunks are remembered, which takes about 16 MiB. Then the checks start anew.
+MAX_REMEMBERED_CHUNKS = 2**17
+
+
+def has_fixed_length(filters: tuple[int, ...]) -> bool:
+    """Whether these filters include gzip, and no other that makes a chunk's length vary."""
+    return filters.count(DEFLATE) == 1 and {*filters} <= {DEFLATE, SHUFFLE, FLETCHER32}
+
+
+class ChunkLengths:
+    """The check of one dataset's chunks, which remembers those that it has found sound.
+
+    That holds in a writable file too, since what HDF5 writes has the right length.
+    """
+
+    def __init__(
+        self, dataset: h5d.DatasetID, layout: Layout, filters: tuple[int, ...], address_bytes: int
+    ) -> None:
+        self._dataset, self._filters = dataset, filters
+        # The chunks as they are in the file, whatever their values become in memory.
+        itemsize = _stored_itemsize(dataset.get_type(), address_bytes)
+        self._layout = replace(layout, itemsize=itemsize, decodable=True)
+        self._dtype = np.dtype((np.void, itemsize))
+        self._sound: set[ChunkOrigin] = set()
+
+    @property
+    def is_done(self) -> bool:
+        return len(self._sound) == self._layout.chunk_count
+
+    def check(self, axes: Sequence[Axis]) -> None:
+        """Raise a `DamagedChunkError` if the selection touches a chunk of another length."""
+        touched = touched_origins(axes, self._layout.chunk_shape)
+        unknown = filterfalse(self._sound.__contains__, touched)
+        while origins := list(islice(unknown, settings.costs.chunks_per_step)):
+            # Without any chunk, HDF5 would report a garbage size for the one we ask for.
+            if not stored_chunks.has_any_chunk(self._dataset):
+                return
+            threads = decoding_threads(len(origins), self._layout, settings)
+            run_jobs(self._jobs(origins, threads), threads)
+            if len(self._sound) >= MAX_REMEMBERED_CHUNKS:
+                self._sound.clear()
+            self._sound.update(origins)
+
+    def _jobs(self, origins: list[ChunkOrigin], threads: int) -> Iterator[Job]:
+        per_job, _ = group_sizes(len(origins), threads, self._layout, settings)
+        stored = filter(None, (stored_chunks.read_stored(self._dataset, at) for at in origins))
+        while chunks := list(islice(stored, per_job)):
+            yield partial(self._inflate, chunks)
+
+    def _inflate(self, chunks: list[StoredChunk]) -> None:
+        for chunk in chunks:
+            if not stored_chunks.may_be_raw(chunk, self._layout):
+                stored_chunks.decode_stored(chunk, self._filters, self._layout, self._dtype)
+
+
+def _stored_itemsize(type_id: h5t.TypeID, address_bytes: int) -> int:
+    """Return the size of an element in the file. HDF5 tells only its size in memory."""
+    kind = type_id.get_class()
+    if kind == h5t.VLEN or (kind == h5t.STRING and type_id.is_variable_str()):
+        return 4 + address_bytes + 4  # a length, and the address and the index of a heap object
+    if kind == h5t.REFERENCE:
+        return address_bytes if type_id.equal(h5t.STD_REF_OBJ) else address_bytes + 4
+    if kind == h5t.ARRAY:
+        return prod(type_id.get_array_dims()) * _stored_itemsize(type_id.get_super(), address_bytes)
+    count = type_id.get_nmembers() if kind == h5t.COMPOUND else 0
+    members = [type_id.get_member_type(i) for i in range(count)]
+    growth = sum(_stored_itemsize(member, address_bytes) - member.get_size() for member in members)
+    return type_id.get_size() + growth

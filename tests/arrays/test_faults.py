@@ -130,10 +130,13 @@ def test_a_child_does_not_share_its_parents_file_object(file, was_read):
                 assert_same(in_memory[key], want[key])
             with pytest.raises(OSError, match="after a fork"):
                 shared.read_direct(np.empty_like(want))
+            with pytest.raises(OSError, match="after a fork"):
+                fastnwb.FastHDF5IO(file=unread, mode="r").read_builder()
             with hdf5.opened(path, "fileobj") as own:
                 assert_same(own[:], want)
 
         with (
+            h5py.File(open(path, "rb")) as unread,
             hdf5.opened(path, "fileobj") as shared,
             hdf5.opened(io.BytesIO(open(path, "rb").read()), "fileobj") as in_memory,
         ):

@@ -9,6 +9,7 @@ import h5py
 
 from fastnwb._arrays.local_bytes import CopiedBytes, LocalBytes
 from fastnwb._arrays.protocols import ByteSource, KnownTargets
+from fastnwb._hdf5.h5py_private import lock
 from fastnwb._hdf5.seeking_bytes import Handle, SeekingBytes, is_descriptor_of
 from fastnwb._identity import FileIdentity, Version, local_version
 from fastnwb._planning.layout import Medium
@@ -16,6 +17,25 @@ from fastnwb._urls import redact
 
 # The driver that HDF5 uses when it is given only a path. h5py has another name for it on Windows.
 PLAIN_DRIVERS = ("sec2", "windows")
+
+
+# HDF5's numbers of the files that were open when this process was forked.
+_open_at_fork: set[object] = set()
+
+
+def _note_open_files() -> None:
+    # Older releases of h5py let a fork copy their lock while another thread holds it.
+    if lock.acquire(blocking=False):
+        try:
+            _open_at_fork.update(
+                file.fileno for file in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE)
+            )
+        finally:
+            lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_open_files)
 
 
 class RemoteSource(ByteSource, Protocol):
@@ -92,7 +112,10 @@ class FileInfo:
             self.local = self._local_bytes(file.id, descriptor)
         # h5py names a file after its file object. A fork copies one that is in memory.
         is_shared = self.medium == "file object" and not self.name.startswith("<_io.BytesIO ")
-        self._only_process = os.getpid() if is_shared else None
+        self._only_process = None
+        if is_shared:
+            self._only_process = os.getppid() if file.id.fileno in _open_at_fork else os.getpid()
+        self.check_not_forked()
         self.version = self._current_version()
         self.reference_targets: KnownTargets = {}
 

@@ -53,6 +53,17 @@ jobs:
       - run: pip install --editable ".[test]"
       - run: pytest -n auto
 
+  releases:
+    name: The releases of hdmf and pynwb that are not probed at run time
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: bash .ci/run releases
+
   development:
     name: The development branches of hdmf and pynwb
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'

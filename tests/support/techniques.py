@@ -7,7 +7,7 @@ from fastnwb._checks import technique
 from fastnwb._checks.technique import TESTED_RELEASES, Technique, taking_turn
 from fastnwb._command.versions import all_techniques, report
 
-__all__ = ["TESTED_RELEASES", "all_techniques", "report", "taking_turn"]
+__all__ = ["all_techniques", "report", "taking_turn"]
 
 
 def pose_as_unknown_release():
@@ -24,3 +24,8 @@ def watch_probes():
     probed, compare = [], Technique._compare_both_ways
     Technique._compare_both_ways = lambda self, probe: probed.append(self) or compare(self, probe)
     return probed
+
+
+if __name__ == "__main__":  # for .ci/run
+    for pair in TESTED_RELEASES:
+        print(*pair)

@@ -68,7 +68,8 @@ def write_fields(file, rng):
 def move_behind_link(file, path, rng):
     """Leave a soft or external link in the object's place, or give it a second hard link."""
     kind = pick(rng, ["soft", "hard", "external"])
-    name = pick(rng, [path.rpartition("/")[2]] * 5 + ["other"])
+    # Of several links whose targets have one name, stock would keep only the last.
+    name = path.rpartition("/")[2] + pick(rng, [""] * 5 + ["_moved"])
     new_path = f"/{pick(rng, ['aside', 'zone'])}/{rng.integers(2**30)}/{name}"
     if kind == "external":
         with h5py.File(f"{file.filename}.other", "a") as other:

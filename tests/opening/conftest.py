@@ -8,6 +8,7 @@ from pynwb import NWBHDF5IO, TimeSeries
 from pynwb.ecephys import LFP, ElectricalSeries
 from pynwb.file import Subject
 
+from fastnwb._opening.builder_probe import BUILDERS
 from tests.support import tables
 
 
@@ -50,3 +51,8 @@ def stock_reader():
     with mock.patch.object(HDF5IO, "_HDF5IO__read_attrs", autospec=True) as spy:
         spy.side_effect = read_attributes
         yield spy
+
+
+@pytest.fixture(params=[None, False], ids=["fast builders", "stock builders"])
+def either_reader(request, monkeypatch):
+    monkeypatch.setattr(BUILDERS, "verdict", request.param)

@@ -20,7 +20,6 @@ from pynwb.ophys import TwoPhotonSeries
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO
-from fastnwb._opening.builder_probe import BUILDERS
 from tests.support import tables
 from tests.support.checks import assert_same
 from tests.support.opened import containers
@@ -48,11 +47,6 @@ def damaged(session, path):
     """A copy of the session, open for writing until the test closes it."""
     with h5py.File(shutil.copy(session, path), "r+") as file:
         yield file
-
-
-@pytest.fixture(params=[None, False], ids=["fast builders", "stock builders"])
-def either_reader(request, monkeypatch):
-    monkeypatch.setattr(BUILDERS, "verdict", request.param)
 
 
 @pytest.mark.parametrize(

@@ -94,18 +94,15 @@ def _odd_datasets(file):
 
 def _external(file):
     other = write_session(file.filename + ".other.nwb")
-    file["acquisition/outside"] = h5py.ExternalLink(other, "/acquisition/s2")
-    file["analysis/through"] = h5py.SoftLink("/acquisition/outside/data")
+    file["analysis/outside"] = h5py.ExternalLink(other, "/acquisition/s2")
 
 
 EDITS = {
     "soft link ahead": _set("acquisition/alias", h5py.SoftLink("/processing/ecephys/LFP/low")),
     "soft link to a scalar": _set("analysis/id", h5py.SoftLink("/identifier")),
-    "relative link": _set("acquisition/near", h5py.SoftLink("s1")),
     "hard link": _set("analysis/twin", lambda file: file["acquisition/s1"]),
     "hard link in a referred table": _set("analysis/x", lambda f: f["units/spike_times"]),
     "broken link": _set("acquisition/lost", h5py.SoftLink("/nowhere")),
-    "broken external link": _set("acquisition/lost", h5py.ExternalLink("none.nwb", "/x")),
     "external link": _external,
     "named datatype": _set("analysis/type", np.dtype("f4")),
     "dataset without a shape": _set("analysis/none", h5py.Empty("f")),

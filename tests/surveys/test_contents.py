@@ -150,11 +150,9 @@ def test_broken_links(file, path, link):
     link = h5py.SoftLink(link) if link else h5py.ExternalLink("gone.nwb", "/x")
     file["acquisition/plain/data"] = link
     file.close()
-    with pytest.warns(
-        BrokenLinkWarning, match="'acquisition/plain/data' in .* is broken"
-    ) as caught:
-        row = listed(path)["acquisition/plain"]
-    assert (len(caught), "shape" in row, row["rate"]) == (1, False, 30)
+    with pytest.warns(BrokenLinkWarning, match="'acquisition/plain/data' is left out") as caught:
+        assert "acquisition/plain" not in listed(path)
+    assert len(caught) == 1
 
 
 @pytest.fixture
@@ -192,9 +190,9 @@ def test_files_that_link_to_each_other(linking):
 
 
 def test_a_url_cannot_reach_other_files(linking, serve):
-    with pytest.warns(BrokenLinkWarning, match="leads to another file") as caught:
+    with pytest.warns(BrokenLinkWarning, match="cannot reach from a URL") as caught:
         got = listed(serve(linking).url + "?token=hunter2")
-    assert (list(got), "shape" in got["acquisition/near"]) == (["acquisition/near"], False)
+    assert not got
     assert "hunter2" not in "".join(str(warning.message) for warning in caught)
 
 

@@ -21,7 +21,15 @@ from hdmf.backends.warnings import BrokenLinkWarning
 from hdmf.build import Builder, DatasetBuilder, GroupBuilder, LinkBuilder
 
 from fastnwb._hdf5.metadata.decoding import Address, MetadataReader, read_scalar
-from fastnwb._hdf5.metadata.handles import Link, ObjectID, address_of, high_level, links_of
+from fastnwb._hdf5.metadata.handles import (
+    Link,
+    ObjectID,
+    address_of,
+    high_level,
+    is_stored_elsewhere,
+    links_of,
+)
+from fastnwb._hdf5.metadata.links import breakage_of, follow
 from fastnwb._hdf5.metadata.parsing import ObjectHeader
 from fastnwb._opening.cached_schema import schema_group
 from fastnwb._opening.faults import cause_in_a_line
@@ -79,6 +87,7 @@ class BuilderReader:
 
     With ``names_in``, it reads only a part of the file. The paths in ``skipped`` are not read where
     they are stored. With ``faults``, an entry that cannot be read is left out, and noted there.
+    ``may_lack_data`` tells afterwards whether it has met a broken link, or a way to another file.
     """
 
     def __init__(
@@ -90,7 +99,7 @@ class BuilderReader:
         faults: dict[str, str] | None = None,
     ) -> None:
         self.skipped, self.faults = skipped, faults
-        self.io = io
+        self.io, self.may_lack_data = io, False
         self.metadata = metadata
         self.names_in = names_in
         self.state = ReaderState(io)
@@ -163,16 +172,21 @@ class BuilderReader:
                 members.datasets[entry] = self.built.by_address.setdefault(address, builder)
                 return
         try:
-            child = open_child()
-        except KeyError:
-            if address is not None and self.faults is not None:  # a damaged object, and no link
+            child = follow(group, raw_name) if address is None else open_child()
+        except KeyError:  # a damaged object
+            if self.faults is not None:
                 raise
+            child = None
+        if child is None:
+            cause, is_external = breakage_of(group, raw_name)
             message = "Path to Group altered/broken at " + os.path.join(path, entry)
-            warnings.warn(message, BrokenLinkWarning, stacklevel=1)
-            members.datasets[entry] = None
+            warnings.warn(f"{message}: {cause}" if is_external else message, BrokenLinkWarning, 1)
+            members.datasets[entry], self.may_lack_data = None, True
             return
         if address is None:
-            members.links.update(self._link(group, route, entry, child))
+            for key, found in self._link(group, route, entry, child).items():
+                self.may_lack_data |= key in members.links
+                members.links[key] = found
             return
         if by_reference:
             child_path = self.metadata.paths.of(child).decode()
@@ -184,7 +198,7 @@ class BuilderReader:
     def _link(
         self, group: h5g.GroupID, route: Route, entry: str, target: ObjectID
     ) -> dict[str, LinkBuilder]:
-        """The builder of a soft or external link by its target's name, which is hdmf's key."""
+        """The builder of a soft or external link by hdmf's key, which is its target's name."""
         if h5py.h5i.get_name(target).decode() in route.ignored:
             return {}
         value = group.links.get_val(entry.encode())
@@ -195,10 +209,18 @@ class BuilderReader:
         builder = self.built.get(target) if is_absolute and self._is_in_file(target) else None
         if builder is None:
             file = high_level(target).file
-            builder = self._link_target(file[target_path], file.filename, name, route.ignored)
+            found = file.get(target_path)
+            # hdmf goes by that path, though it may be relative, or begin in another file.
+            if found is None or found.id != target:
+                found = file[high_level(target).ref]
+                name = os.path.basename(found.name)
+            builder = self._link_target(found, file.filename, name, route.ignored)
         if is_external:
             self.state.open_links.append(high_level(target))
-        return {name: self._finished(LinkBuilder(builder, entry, source=self.source), route.path)}
+        # A field goes by the link's name, so that two links to datasets called "data" both stay.
+        is_field = isinstance(builder, DatasetBuilder) and "namespace" not in builder.attributes
+        link = self._finished(LinkBuilder(builder, entry, source=self.source), route.path)
+        return {f"/{entry}" if is_field else name: link}
 
     def _link_target(
         self, target: h5py.HLObject, file_name: str, name: str, ignored: set[str]
@@ -207,6 +229,7 @@ class BuilderReader:
         is_in_file = self._is_in_file(target.id) and file_name == self.file.filename
         if is_in_file and target.name.endswith(f"/{name}"):
             return self._target(target.id, Route(target.name, ignored, by_reference=False))
+        self.may_lack_data = True
         built = self.state.built.setdefault(file_name, {})
         builder = built.get(target.id)
         if builder is None:
@@ -227,6 +250,7 @@ class BuilderReader:
         dtype, shape, maxshape, _ = self.metadata.describe(handle, header)
         is_plain = dtype.kind in "biuf" or h5py.check_string_dtype(dtype) is not None
         if is_plain and shape == ():
+            self.may_lack_data |= is_stored_elsewhere(handle)
             return self._scalar(header, lambda: handle, path, dtype, read_scalar(handle, dtype))
         dataset = h5py.Dataset(handle, readonly=self.readonly)
         is_reference = not is_plain and h5py.check_ref_dtype(dtype) is h5py.Reference

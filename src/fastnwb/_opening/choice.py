@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
+from glob import escape
 from typing import TypeAlias
 
 from h5py import h5g, h5l, h5o
 
 from fastnwb._errors import close_paths
 from fastnwb._hdf5.metadata.handles import ObjectID, address_of, links_below, links_of
+from fastnwb._hdf5.metadata.links import follow
 from fastnwb._opening.cached_schema import USUAL_PATH
-from fastnwb._opening.stored_types import StoredTypes, try_open
+from fastnwb._opening.stored_types import StoredTypes
 
 # A path, a short name or a pattern; or a class.
 Entry: TypeAlias = str | type
@@ -88,33 +90,39 @@ class EntryFinder:
     """Finds the absolute paths of what entries name in one file.
 
     A plain path is only looked up. For a pattern, a class or a slip the whole file is listed, after
-    a call of ``before_listing``. ``follows_links`` says whether HDF5 can reach linked files.
+    a call of ``before_listing``.
     """
 
-    def __init__(
-        self, types: StoredTypes, before_listing: Callable[[], None], follows_links: bool
-    ) -> None:
+    def __init__(self, types: StoredTypes, before_listing: Callable[[], None]) -> None:
         self._types, self._root = types, types.metadata.root
-        self._before_listing, self._follows_links = before_listing, follows_links
+        self._before_listing = before_listing
+        # The broken links that the listing has met in place of objects.
+        self._hidden: list[str] = []
 
-    def paths(self, entries: Iterable[Entry]) -> list[str]:
-        """Raises a KeyError for an entry that matches nothing."""
-        return [path for entry in entries for path in self._matches(entry)]
+    def paths(self, entries: Iterable[Entry], with_hidden: bool = False) -> list[str]:
+        """Raises a KeyError for an entry that matches nothing.
 
-    def _matches(self, entry: Entry) -> list[str]:
+        With ``with_hidden``, a pattern or a class also takes broken links that may hide a match.
+        """
+        return [path for entry in entries for path in self._matches(entry, with_hidden)]
+
+    def _matches(self, entry: Entry, with_hidden: bool) -> list[str]:
+        hidden = self._hidden if with_hidden else []  # which the listing fills
         if isinstance(entry, str):
             is_at_root = entry in SHORT_NAMES and self._root.links.exists(entry.encode())
             (path,) = [f"/{entry}"] if is_at_root else paths_of([entry])
             walked, last = self._walk(path)
-            found = [path] if walked == path else self._matching(entry)
-            if not found:
+            if walked == path or last is None:
+                return [walked]
+            found = self._matching(entry)
+            if not (found or (hidden and escape(entry) != entry)):
                 raise KeyError(self._not_found(path, walked, last))
         else:
             found = list(self._of_type(_type_name(entry)))
-            if not found:
+            if not (found or hidden):
                 names = sorted({self._types.hierarchy(handle)[0] for _, handle in self._typed()})
                 raise KeyError(f"the file has no {entry.__name__}; its types are: {_listed(names)}")
-        return found
+        return found + hidden
 
     def _walk(self, path: str) -> tuple[str, ObjectID | None]:
         """Follow a path as far as it exists. The handle there is None for a broken link."""
@@ -125,7 +133,7 @@ class EntryFinder:
                 break
             if not here.links.exists(name.encode()):
                 break
-            here = try_open(here, name.encode())
+            here = follow(here, name.encode())
             walked += f"/{name}"
         return walked or "/", here
 
@@ -139,7 +147,9 @@ class EntryFinder:
             for name, address in links_below(group):
                 paths.append(prefix + name.decode(errors="replace"))
                 is_external = not address and group.links.get_info(name).type == h5l.TYPE_EXTERNAL
-                target = try_open(group, name) if is_external and self._follows_links else None
+                target = follow(group, name) if is_external else None
+                if is_external and target is None and self._holds_objects(paths[-1]):
+                    self._hidden.append(f"/{paths[-1]}")
                 if (
                     isinstance(target, h5g.GroupID)
                     and (target.fileno, address_of(target)) not in seen
@@ -147,6 +157,12 @@ class EntryFinder:
                     seen.add((target.fileno, address_of(target)))
                     groups.append((f"{paths[-1]}/", target))
         return [path for path in paths if not f"/{path}/".startswith(f"{USUAL_PATH}/")]
+
+    def _holds_objects(self, path: str) -> bool:
+        """Whether a path is in a group of objects, and is no field or column."""
+        parent = h5o.open(self._root, path.rpartition("/")[0].encode() or b"/")
+        kinds = self._types.hierarchy(parent)
+        return not kinds or "NWBFile" in kinds or self._types.is_collection(parent)
 
     def _matching(self, pattern: str) -> list[str]:
         """The objects that match. Columns and fields count only if nothing else does."""
@@ -157,7 +173,7 @@ class EntryFinder:
         return [f"/{path}" for path in list(filter(self._is_object, found)) or found]
 
     def _is_object(self, path: str) -> bool:
-        handle = try_open(self._root, path.encode())
+        handle = follow(self._root, path.encode())
         if isinstance(handle, h5g.GroupID):
             return True
         parent = h5o.open(self._root, path.rpartition("/")[0].encode() or b"/")
@@ -167,7 +183,7 @@ class EntryFinder:
         """The objects of known types, where they are stored or linked in from another file."""
         for path in self._all_paths:
             name = path.encode()
-            handle = try_open(self._root, name)
+            handle = follow(self._root, name)
             is_stored = handle is not None and self._root.links.get_info(name).type != h5l.TYPE_SOFT
             if is_stored and self._types.hierarchy(handle):
                 yield f"/{path}", handle

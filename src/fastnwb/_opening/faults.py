@@ -11,6 +11,7 @@ from hdmf.build import BuildManager, GroupBuilder, TypeMap
 
 from fastnwb._arrays.read_errors import DamagedChunkError, MissingFilterError
 from fastnwb._errors import cause_of
+from fastnwb._hdf5.metadata.links import BrokenLinkError
 from fastnwb._opening.cached_schema import SchemaFile
 from fastnwb._opening.pruning import Node
 
@@ -24,7 +25,7 @@ def is_fault_of_medium(error: BaseException | None) -> bool:
     h5py raises KeyError and others too when a read fails, and OSError also for what it cannot
     decode. hdmf wraps whatever it meets.
     """
-    while error is not None:
+    while error is not None and not isinstance(error, BrokenLinkError):
         files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
         is_from_file_object = any(name.endswith("h5fd.pyx") for name in files)
         is_from_system = "errno = " in str(error.args[-1:])  # as HDF5 reports a failed call

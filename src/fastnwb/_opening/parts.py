@@ -12,11 +12,13 @@ from hdmf.spec import GroupSpec
 from fastnwb._hdf5.dataset_references import referred_addresses
 from fastnwb._hdf5.metadata.decoding import Address
 from fastnwb._hdf5.metadata.handles import ObjectID, address_of, high_level, links_of
+from fastnwb._hdf5.metadata.links import follow
 from fastnwb._opening.faults import is_fault_of_medium
-from fastnwb._opening.stored_types import StoredTypes, try_open
+from fastnwb._opening.stored_types import StoredTypes
 
 # What every part of a file needs, for a URL to fetch ahead.
 METADATA_PATTERNS = ("*", "stimulus/*", "intervals/*", "general/**", "specifications/**")
+ELECTRODES_PATH = "/general/extracellular_ephys/electrodes"
 
 
 class FilePart:
@@ -66,6 +68,11 @@ class FilePart:
         """The entries of a group that belong to the part, or None if all do."""
         return self._kept[path] if path in self._collections else None
 
+    def __contains__(self, path: str) -> bool:
+        """Whether a member of a group that is read belongs to the part."""
+        parent, name = posixpath.split(path)
+        return parent not in self._collections or name.encode() in self._kept[parent]
+
     def prune(self, group: GroupBuilder, path: str = "/") -> None:
         """Cut the builders of a whole file down to this part."""
         for members in (group.groups, group.datasets, group.links):
@@ -87,12 +94,15 @@ class FilePart:
             child_spec = specs.get(name)
             if child_spec is not None and child_spec.data_type is None:
                 self._kept[path].add(name)
-                handle = None if address is None else try_open(group, name)
+                handle = None if address is None else follow(group, name)
                 if isinstance(handle, h5g.GroupID) and isinstance(child_spec, GroupSpec):
                     self._add_metadata(handle, child, child_spec)
                 else:
                     self._wanted.append(child)
-            elif is_general and not self._types.is_table(try_open(group, name)):
+            # The electrodes are known to be a table, even if their link is broken.
+            elif is_general and not (
+                child == ELECTRODES_PATH or self._types.is_table(follow(group, name))
+            ):
                 self._wanted.append(child)
 
     def _add(self, path: str) -> None:
@@ -110,7 +120,7 @@ class FilePart:
             if _link_type(here, name.encode()) != h5l.TYPE_HARD:
                 self._follow_link(here, name.encode())
                 return
-            here = try_open(here, name.encode())
+            here = follow(here, name.encode())
             if here is None or address_of(here) in self._scanned:
                 return
         self._scan(here, address_of(here), walked)
@@ -134,7 +144,7 @@ class FilePart:
                 if child_address is None:
                     self._follow_link(handle, entry)
                     continue
-                child = try_open(handle, entry)
+                child = follow(handle, entry)
                 if child is not None:
                     self._scan(child, child_address, posixpath.join(path, entry.decode()))
 
@@ -151,9 +161,11 @@ class FilePart:
     def _follow_link(self, group: h5g.GroupID, name: bytes) -> None:
         """Note the target of a soft link. An external link needs nothing more of this file."""
         if _link_type(group, name) == h5l.TYPE_SOFT:
-            target = group.links.get_val(name).decode()
-            if try_open(self._metadata.root, target.encode()) is not None:
-                self._wanted.append(posixpath.normpath("/" + target))
+            path = group.links.get_val(name)
+            if not path.startswith(b"/"):
+                path = b"%s/%s" % (self._metadata.paths.at(address_of(group)) or b"", path)
+            if follow(group, name) is not None:
+                self._wanted.append(posixpath.normpath(path.decode()))
 
 
 def _link_type(group: h5g.GroupID, name: bytes) -> int | None:

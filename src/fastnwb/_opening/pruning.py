@@ -24,6 +24,7 @@ from hdmf.query import HDMFDataset
 from hdmf.spec import DatasetSpec, GroupSpec
 
 from fastnwb._hdf5.dataset_references import referred_addresses
+from fastnwb._opening.stored_types import is_collection
 
 Node: TypeAlias = GroupBuilder | DatasetBuilder
 
@@ -57,20 +58,21 @@ class Pruning:
         self.shortened: set[int] = set()
         self._gone: set[str] = set()
 
-    def leave_out(self, causes: Mapping[str, str | None]) -> None:
+    def leave_out(self, causes: Mapping[str, str | None], whole: bool = False) -> None:
         """Remove what is at these paths, and all that needs it. The user named those without cause.
 
         A path need not have a builder. Raises a ValueError if the file itself needs one of them.
+        With ``whole``, only a group of objects may lose a member. A table goes with any column.
         """
         pending = deque(causes.items())
         dependents = self._dependents if pending else {}  # found while all is still there
         while pending:
             path, cause = pending.popleft()
-            if not self._is_gone(path):
+            if not self.is_gone(path):
                 self._gone.add(path)
                 if cause is not None:
                     self.causes[path] = cause
-                pending += self._remove(path, is_named=cause is None)
+                pending += self._remove(path, cause is None, whole)
                 pending += ((other, f"it needs {_shown(path)}") for other in dependents[path])
 
     def paths_of(self, builder: Node) -> list[str]:
@@ -82,9 +84,10 @@ class Pruning:
         """A builder's absolute path, or for one of another file a name that is no path."""
         if builder.source != self._root.source:
             return str(id(builder))
-        return "/" if builder is self._root else posixpath.join(builder.location, builder.name)
+        return "/" if builder is self._root else stored_path(builder)
 
-    def _is_gone(self, path: str) -> bool:
+    def is_gone(self, path: str) -> bool:
+        """Whether a path, or a group above it, has been left out."""
         return not self._gone.isdisjoint(_with_parents(path))
 
     @cached_property
@@ -121,32 +124,56 @@ class Pruning:
         paths = map(self._path_at, referred_addresses(dataset.id))
         return (path.decode() for path in paths if path)
 
-    def _remove(self, path: str, is_named: bool) -> Iterator[tuple[str, str]]:
-        """Take one entry out of its group, and list what has to go with it, with the reasons."""
-        *names, name = PurePosixPath(path).parts[1:] or ("",)
+    def _groups_to(self, names: list[str]) -> list[GroupBuilder]:
+        """The root and the groups along these names, as far as those are read and are no links."""
         groups = [self._root]
-        for step in names:
-            if step not in groups[-1].groups:
-                # The group was not read, or is behind a link and so is stored under another path.
-                if step in groups[-1].links:
-                    yield self._behind_link(groups[-1], path, len(groups))
-                return
-            groups.append(groups[-1].groups[step])
+        for name in names:
+            if name not in groups[-1].groups:
+                break
+            groups.append(groups[-1].groups[name])
+        return groups
+
+    def _depth_of_owner(self, groups: list[GroupBuilder]) -> int:
+        """Which of the groups on its way is the object with a type to which a member belongs."""
+        return max(n for n, g in enumerate(groups) if not n or self._manager.get_builder_dt(g))
+
+    def holds_data(self, path: str) -> bool:
+        """Whether a path is the place of a dataset in the schema, or of a table's column."""
+        *names, name = PurePosixPath(path).parts[1:]
+        groups = self._groups_to(names)
+        depth = self._depth_of_owner(groups)
+        spec = self._spec_of(groups[depth], [*names[depth:], name])
+        columns = _listed_columns(groups[-1])
+        return isinstance(spec, DatasetSpec) or _column_of(name, columns) in columns
+
+    def _remove(self, path: str, is_named: bool, whole: bool) -> Iterator[tuple[str, str]]:
+        """Take one member out of its group, and list what has to go with it, with the reasons."""
+        *names, name = PurePosixPath(path).parts[1:] or ("",)
+        groups = self._groups_to(names)
         group = groups[-1]
-        _take_out(group, name)
-        # The owner is the object with a type to which the entry belongs.
-        depth = max(n for n, g in enumerate(groups) if not n or self._manager.get_builder_dt(g))
+        if len(groups) <= len(names):
+            # The group was not read, or is behind a link and so is stored under another path.
+            if names[len(groups) - 1] in group.links:
+                yield self._behind_link(group, path, len(groups))
+            return
+        take_out(group, name)
+        depth = self._depth_of_owner(groups)
         owner, owner_path = groups[depth], "/" + "/".join(names[:depth])
         self.shortened.add(id(owner))
         spec = self._spec_of(owner, [*names[depth:], name])
         is_untyped = getattr(spec, "data_type", "") is None
         is_required = spec is not None and spec.required
-        if is_required and is_untyped and isinstance(spec, GroupSpec):
+        if whole:
+            # What the schema names would read as None, where any other object gives a KeyError.
+            holds_objects = owner is self._root or is_collection(self._spec_of(owner, []))
+            is_required = spec is not None or not holds_objects or "colnames" in group.attributes
+        elif is_required and is_untyped and isinstance(spec, GroupSpec):
             self._add_empty(group, spec, posixpath.dirname(path))
             return
         # Without the link to its timestamps, say, it would build a series that has no times.
         is_field = is_untyped and isinstance(spec, DatasetSpec) and owner is not self._root
-        is_required |= self._drops_emptied and self._is_emptied(group, owner, names[depth:])
+        if whole or self._drops_emptied:
+            is_required |= self._is_emptied(group, owner, names[depth:])
         if not name or is_required or (is_field and not is_named):
             if owner is self._root:
                 cause = f" ({self.causes[path]})" if path in self.causes else ""
@@ -242,28 +269,41 @@ def _shown(path: str) -> str:
     return path.lstrip("/") or "/"
 
 
-def _take_out(group: GroupBuilder, name: str) -> None:
+def stored_path(builder: Node) -> str:
+    """The absolute path in its own file of a builder that is not the root."""
+    return posixpath.join(builder.location, builder.name)
+
+
+def take_out(group: GroupBuilder, name: str) -> None:
+    """Remove a member from a group, if it has one of that name."""
     for members in (group.groups, group.datasets, group.links):
         if name in members:
             del members[name], group.obj_type[name]
 
 
+def _listed_columns(table: GroupBuilder) -> set[str]:
+    """The names of a table's columns and categories."""
+    lists = (np.ravel(table.attributes.get(key, [])) for key in LISTS_OF_COLUMNS)
+    return {_text(column) for names in lists for column in names}
+
+
+def _column_of(name: str, columns: set[str]) -> str:
+    """The name of the column that a dataset belongs to, which may be its own."""
+    while name not in columns and PARTS_OF_COLUMN.search(name):
+        name = PARTS_OF_COLUMN.sub("", name)
+    return name
+
+
 def _drop_column(table: GroupBuilder, name: str) -> list[str]:
     """Strike the column that a dataset belongs to from a table, and list its other datasets."""
-    listed = {key: np.ravel(table.attributes.get(key, [])) for key in LISTS_OF_COLUMNS}
-    columns = {_text(column) for names in listed.values() for column in names}
-
-    def column_of(name: str) -> str:
-        while name not in columns and PARTS_OF_COLUMN.search(name):
-            name = PARTS_OF_COLUMN.sub("", name)
-        return name
-
-    column = column_of(name)
-    others = [other for other in (*table.datasets, *table.links) if column_of(other) == column]
-    for key, names in listed.items():
+    columns = _listed_columns(table)
+    column = _column_of(name, columns)
+    for key in LISTS_OF_COLUMNS:
+        names = np.ravel(table.attributes.get(key, []))
         if column in map(_text, names):
             table.attributes[key] = names[[_text(other) != column for other in names]]
-    return others
+    members = (*table.datasets, *table.links)
+    return [other for other in members if _column_of(other, columns) == column]
 
 
 def _text(name: object) -> str:

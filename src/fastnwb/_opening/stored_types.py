@@ -1,11 +1,9 @@
 """The types of the objects in an HDF5 file, told from attributes before any builder exists."""
 
-from h5py import h5g, h5o
 from hdmf.spec import GroupSpec, NamespaceCatalog
 
 from fastnwb._hdf5.metadata.decoding import MetadataReader
 from fastnwb._hdf5.metadata.handles import ObjectID, address_of
-from fastnwb._opening.faults import is_fault_of_medium
 
 TYPE_ATTRIBUTES = ("namespace", "neurodata_type")
 
@@ -44,21 +42,15 @@ class StoredTypes:
 
     def is_collection(self, handle: ObjectID) -> bool:
         """Whether an object's type holds any number of objects and nothing else."""
-        spec = self.group_spec(handle)
-        if spec is None or spec.datasets or spec.links:
-            return False
-        any_number = all(inner.name is None and inner.is_many() for inner in spec.groups)
-        return any_number and (len(spec.groups) == 1 or not any(g.required for g in spec.groups))
+        return is_collection(self.group_spec(handle))
 
 
-def try_open(group: h5g.GroupID, name: bytes) -> ObjectID | None:
-    """Open an entry of a group. Returns None for a broken link, which the builders warn of."""
-    try:
-        return h5o.open(group, name)
-    except (KeyError, RuntimeError) as error:
-        if is_fault_of_medium(error):
-            raise
-        return None
+def is_collection(spec: object) -> bool:
+    """Whether a spec is that of a group which holds any number of objects and nothing else."""
+    if not isinstance(spec, GroupSpec) or spec.datasets or spec.links:
+        return False
+    any_number = all(inner.name is None and inner.is_many() for inner in spec.groups)
+    return any_number and (len(spec.groups) == 1 or not any(g.required for g in spec.groups))
 
 
 def _text(value: object) -> str:

@@ -1,6 +1,5 @@
 """Reads what ``only=``, ``skip=`` and ``errors=`` choose, and says what else had to be left out."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
@@ -9,7 +8,7 @@ import h5py
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import GroupBuilder
 
-from fastnwb._errors import Errors, check_errors, escaped, level_of_caller
+from fastnwb._errors import Errors, check_errors
 from fastnwb._hdf5.file_info import is_hdf5
 from fastnwb._opening.cached_schema import USUAL_PATH
 from fastnwb._opening.choice import Choice
@@ -43,11 +42,7 @@ def read_chosen(io: HDF5IO, choice: Choice, errors: Errors, read: Callable[[], T
             with hdf5_opening.constructing(io):
                 leave_out_failing(io, state.root, errors)
             result = read()
-    if state.left_out and not state.has_warned:
-        state.has_warned = True
-        lines = (f"{path[1:]}: {cause}" for path, cause in sorted(state.left_out.items()))
-        heading = f"these are {'also ' * bool(choice.skip)}left out of {state.name}:"
-        warnings.warn("\n  ".join(map(escaped, [heading, *lines])), stacklevel=level_of_caller())
+    state.warn_of_left_out()
     return result
 
 

@@ -18,11 +18,14 @@ from hdmf.build import BuildManager, GroupBuilder
 from pynwb import NWBHDF5IO
 
 from fastnwb._checks.signatures import arguments_by_name
+from fastnwb._errors import escaped
 from fastnwb._hdf5.file_info import FileInfo, is_hdf5
 from fastnwb._hdf5.filters import naming_missing_filters
 from fastnwb._hdf5.metadata.decoding import MetadataReader
+from fastnwb._hdf5.metadata.links import BrokenLinkError
 from fastnwb._hdf5.plain_chunks import open_without_chunk_cache
 from fastnwb._hdf5.prefetch.objects import prefetch_all, prefetch_objects
+from fastnwb._opening.broken_links import BrokenLinkFinder
 from fastnwb._opening.builder_probe import BUILDERS
 from fastnwb._opening.builders import BuilderReader
 from fastnwb._opening.choice import EntryFinder, paths_of
@@ -87,8 +90,39 @@ def _shared_schema(given: dict[str, object], open_files: ExitStack) -> Schema | 
 def hdf5io_read(
     original: Method[HDF5IO, P, R], io: HDF5IO, /, *args: P.args, **kwargs: P.kwargs
 ) -> R:
-    with constructing(io):
-        return original(io, *args, **kwargs)
+    """Construct the containers, without the objects that broken links leave incomplete."""
+    is_chosen = _reading.get()[0] is io
+    with constructing(io), nullcontext() if is_chosen else reading_part(io, skips_faults=False):
+        if can_adopt(file_of(io)):
+            io.read_builder()
+            leave_out_broken_links(io, skips_faults=_reading.get()[1])
+        container = original(io, *args, **kwargs)
+    if not is_chosen:
+        state_of(io).warn_of_left_out()
+    return container
+
+
+def leave_out_broken_links(io: HDF5IO, skips_faults: bool) -> None:
+    """Remove each object that has a broken link, or with ``skips_faults`` only what needs the link.
+
+    Raises a `BrokenLinkError` if a field of the file would read as None, as ``nwb.units`` would.
+    """
+    state = state_of(io)
+    if state.broken_links and state.pruning is not None and state.refusal is None:
+        try:
+            state.pruning.leave_out(state.broken_links, whole=not skips_faults)
+        except ValueError as error:
+            lines = [f"{path[1:]}: {cause}" for path, cause in state.broken_links.items()]
+            if not skips_faults:
+                lines.append(
+                    "For the rest of the file, call "
+                    "fastnwb.FastNWBHDF5IO.read_nwb(path, errors='skip')"
+                )
+            heading = f"cannot read {state.name}: {error}, and has these broken links:"
+            state.refusal = "\n  ".join(map(escaped, [heading, *lines]))
+        state.has_faults |= skips_faults
+    if state.refusal is not None:  # also at a later read, since the builders are half removed
+        raise BrokenLinkError(state.refusal)
 
 
 @contextmanager
@@ -149,11 +183,13 @@ def _read_builders(
     skips_faults = _reading.get() == (io, True)
     metadata.paths.around_damage = skips_faults or bool(choice.arguments())
     types = StoredTypes(metadata, io.manager.namespace_catalog)
-    finder = EntryFinder(types, prefetch_all_once, follows_links=info.medium == "local")
+    finder = EntryFinder(types, prefetch_all_once)
     skipped = set(finder.paths(choice.skip))
     part = None
     if choice.only is not None:
-        part = FilePart(finder.paths(choice.only), skipped, types, choice.metadata)
+        part = FilePart(
+            finder.paths(choice.only, with_hidden=True), skipped, types, choice.metadata
+        )
     is_streamed = info.immutable and info.medium != "local"
     names = None if part is None else part.datasets
     # The first handle of a dataset sets its cache, so these must live until hdmf has its own.
@@ -161,9 +197,8 @@ def _read_builders(
     faults: dict[str, str] = {}
     if is_own:
         names_in = part.names_in if part else None
-        root = BuilderReader(
-            io, metadata, names_in, skipped, faults if skips_faults else None
-        ).read()
+        reader = BuilderReader(io, metadata, names_in, skipped, faults if skips_faults else None)
+        root = reader.read()
         # Whoever else has wrapped the method still gets to see the result.
         root = root if _is_hdmfs(original) else original(io)
     else:
@@ -172,12 +207,18 @@ def _read_builders(
             part.prune(root)
     del handles
     state.has_builders = True
-    if info.remote is not None:
-        url_opening.drop_external_links(root, metadata.root)
+    broken = {}
+    if not is_own or reader.may_lack_data:
+        broken = BrokenLinkFinder(root, lambda path: part is None or path in part).find(
+            metadata.root
+        )
     # A survey builds what a cell refers to only if it reads that cell, and fails only then.
     path_at = metadata.paths.at if choice.metadata else lambda _: None
     pruning = Pruning(root, io.manager, path_at, choice.drops_emptied)
+    # Where a soft link leads nowhere, no file has an object to miss. Data must be there even so.
+    causes = {p: b.cause for p, b in broken.items() if b.is_external or pruning.holds_data(p)}
     pruning.leave_out(dict.fromkeys(sorted(skipped)) | faults)
+    state.broken_links = {p: cause for p, cause in causes.items() if not pruning.is_gone(p)}
     state.pruning = pruning
     state.has_faults |= bool(faults)
     return root

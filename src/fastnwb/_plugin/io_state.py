@@ -1,10 +1,12 @@
 """What fastnwb remembers about an IO, which under ``enable()`` may be of any class."""
 
+import warnings
 from dataclasses import dataclass, field
 
 import h5py
 from hdmf.build import GroupBuilder
 
+from fastnwb._errors import escaped, level_of_caller
 from fastnwb._opening.choice import Choice
 from fastnwb._opening.pruning import Pruning
 from fastnwb._opening.type_maps import Schema
@@ -25,6 +27,10 @@ class IOState:
     pruning: Pruning | None = None
     # The cached extensions that were passed over, by path, with the causes.
     unloaded: dict[str, str] = field(default_factory=dict)
+    # The broken links for which a read leaves objects out, by path, with the causes. If it could
+    # not, `refusal` says why.
+    broken_links: dict[str, str] = field(default_factory=dict)
+    refusal: str | None = None
     # Whether anything is left out by its own fault, and whether the user has been told what.
     has_faults: bool = False
     has_warned: bool = False
@@ -40,13 +46,27 @@ class IOState:
 
     @property
     def part(self) -> str | None:
-        """The arguments with which only a part was read, or None for the whole file."""
-        return ", ".join(self.choice.arguments() + ["errors='skip'"] * self.has_faults) or None
+        """How only a part was read, in words that follow "read with". None for a whole file."""
+        arguments = self.choice.arguments()
+        if self.has_faults:
+            arguments.append("errors='skip'")
+        elif self.broken_links and self.left_out:
+            arguments.append("broken links left out")
+        return ", ".join(arguments) or None
 
     @property
     def left_out(self) -> dict[str, str]:
         """The paths that are left out though the user did not name them, with the causes."""
         return self.unloaded | (self.pruning.causes if self.pruning else {})
+
+    def warn_of_left_out(self) -> None:
+        """Tell the user, once, what is left out that ``skip`` does not name."""
+        if self.left_out and not self.has_warned:
+            self.has_warned = True
+            lines = (f"{path[1:]}: {cause}" for path, cause in sorted(self.left_out.items()))
+            heading = f"these are {'also ' if self.choice.skip else ''}left out of {self.name}:"
+            message = "\n  ".join(map(escaped, [heading, *lines]))
+            warnings.warn(message, stacklevel=level_of_caller())
 
 
 def state_of(io: object, *, attach: bool = True) -> IOState:

@@ -9,9 +9,11 @@ import html
 from collections.abc import Callable, Mapping
 
 import pynwb
+from hdmf.backends.hdf5 import HDF5IO
 from hdmf.backends.io import HDMFIO
 from pynwb import NWBFile
 
+from fastnwb._opening.hdmf_private import file_of
 from fastnwb._plugin.io_state import state_of
 from fastnwb._tables.originals import Method, P, R
 
@@ -56,8 +58,14 @@ def explain_only_in_read_nwb(enabled: bool) -> None:
 def hdmfio_export(
     original: Method[HDMFIO, P, R], io: HDMFIO, /, *args: P.args, **kwargs: P.kwargs
 ) -> R:
-    """Refuse to export a part."""
-    part = state_of(args[0] if args else kwargs.get("src_io"), attach=False).part
+    """Refuse to export a part, or a file whose linked data is out of reach."""
+    source = args[0] if args else kwargs.get("src_io")
+    if isinstance(source, HDF5IO) and file_of(source) and not state_of(source, attach=False).part:
+        source.read_builder()  # as the export is about to
+    state = state_of(source, attach=False)
+    for path, cause in state.broken_links.items():
+        raise ValueError(f"cannot export {state.name}, since {path[1:]} would be lost: {cause}")
+    part = state.part
     if part is not None:
         raise ValueError(
             f"cannot export a file that was read with {part}, since the rest would be lost; "

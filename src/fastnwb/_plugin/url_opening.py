@@ -9,8 +9,6 @@ from typing import Any
 import h5py
 import pynwb
 from hdmf.backends.hdf5 import HDF5IO
-from hdmf.backends.warnings import BrokenLinkWarning
-from hdmf.build import GroupBuilder
 
 from fastnwb._checks.signatures import arguments_by_name
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
@@ -109,22 +107,6 @@ def reporting_faults(io: HDF5IO) -> AbstractContextManager[None]:
     """Have the block raise the error of a failed request, which HDF5 or hdmf may hide."""
     remote = state_of(io).remote
     return nullcontext() if remote is None else remote.reporting_faults()
-
-
-def drop_external_links(group: GroupBuilder, handle: h5py.h5g.GroupID) -> None:
-    """Remove the links to other files from the builders of a URL, with a warning for each.
-
-    Through a file object, HDF5 looks for the target of such a link in the file itself, and may
-    find another object there.
-    """
-    for key, link in list(group.links.items()):
-        if h5py.h5o.open(handle, link.name.encode()).fileno != handle.fileno:
-            del group.links[key], group.obj_type[key]
-            message = f"{link.path} is left out, as a URL cannot follow a link to another file"
-            warnings.warn(message, BrokenLinkWarning, stacklevel=1)
-    for name, inner in group.groups.items():
-        if (inner.links or inner.groups) and name.encode() in handle:
-            drop_external_links(inner, h5py.h5g.open(handle, name.encode()))
 
 
 def can_open(

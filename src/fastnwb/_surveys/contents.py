@@ -154,12 +154,15 @@ def _entries(file: StoredFile) -> Iterator[tuple[str, Entry]]:
             continue
         seen.add(item.identity)
         entry = _describe(item)
+        if entry is None:
+            continue
         if entry.columns is not None:
             columns_of[path] = set(entry.columns)
         yield path, entry
 
 
-def _describe(item: StoredObject) -> Entry:
+def _describe(item: StoredObject) -> Entry | None:
+    """The entry of an object, or None if a link to its data or its start is broken."""
     attributes = item.attributes
     entry = Entry(
         type=_text(attributes["neurodata_type"]) or "",
@@ -174,7 +177,12 @@ def _describe(item: StoredObject) -> Entry:
     if is_table or _type_of(ids) == "ElementIdentifiers":
         columns = _columns(item)
         return entry._replace(shape=_table_shape(item, ids, columns), columns=columns)
-    data, start = _dataset(item, "data"), _dataset(item, "starting_time")
+    members = {name: item.member(name) for name in ("data", "starting_time") if name in item.names}
+    if None in members.values():
+        return None
+    data, start = (
+        m if m and m.is_dataset else None for m in map(members.get, ("data", "starting_time"))
+    )
     if start:
         rate = _number(start.attributes.get("rate"))
         entry = entry._replace(rate=rate, starting_time=_number(start.single_value()))

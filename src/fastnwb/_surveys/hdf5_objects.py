@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 import h5py
-import h5py.h5o as h5o
 import numpy as np
 from h5py import h5d, h5g
 from hdmf.utils import StrDataset
@@ -13,7 +12,8 @@ from hdmf.utils import StrDataset
 from fastnwb._hdf5.dataset import adopt_dataset
 from fastnwb._hdf5.file_info import FileInfo
 from fastnwb._hdf5.metadata.decoding import DatasetDescription, MetadataReader, read_scalar
-from fastnwb._hdf5.metadata.handles import ObjectID, address_of, links_of
+from fastnwb._hdf5.metadata.handles import ObjectID, address_of, is_stored_elsewhere, links_of
+from fastnwb._hdf5.metadata.links import BrokenLinkError, breakage_of, follow
 from fastnwb._hdf5.metadata.parsing import ObjectHeader
 from fastnwb._hdf5.prefetch.objects import prefetch_all
 from fastnwb._reopening.read_only import ReadOnlyFile
@@ -57,15 +57,16 @@ class HDF5Objects:
         self.metadata.paths.known[address_of(self.root.handle)] = b"/"
 
     def open(self, group: HDF5Object, path: str) -> HDF5Object | None:
-        """The object at a path below the group. None if there is none, or its link is broken."""
-        try:
-            handle = h5o.open(group.handle, path.encode())
-        except KeyError:
-            return None
+        """The object at a path below the group, or None. A broken link on the way is an error."""
+        handle = group.handle
+        for name in filter(None, path.encode().split(b"/")):
+            if not (isinstance(handle, h5g.GroupID) and handle.links.exists(name)):
+                return None
+            parent, handle = handle, follow(handle, name)
+            if handle is None:
+                raise BrokenLinkError(f"{name.decode()}: {breakage_of(parent, name).cause}")
         if handle.fileno == self.root.handle.fileno:
             return self._describe(handle)
-        if self._file.remote is not None:
-            raise OSError(f"'{path}' is in another file, which a URL cannot reach")
         return HDF5Object(handle, None, None)
 
     def _describe(self, handle: ObjectID) -> HDF5Object:
@@ -93,6 +94,8 @@ class HDF5Objects:
 
     def scalar(self, dataset: HDF5Object) -> object:
         """The value of a dataset without dimensions."""
+        if is_stored_elsewhere(dataset.handle):
+            return decoded(self.array(dataset)[()])
         return decoded(read_scalar(dataset.handle, self.description(dataset).dtype))
 
     def array(self, dataset: HDF5Object) -> h5py.Dataset:

@@ -97,17 +97,16 @@ class HDF5Table:
         """The datasets that hdmf makes containers of, by name."""
         datasets = {}
         for name, address in self._objects.links(group).items():
+            if address is None:  # hdmf names a linked column after the link's target
+                raise NeedsPynwb
             item = self._objects.open(group, name)
-            if item is None:
-                continue
+            assert item is not None
             attributes = self._objects.attributes(item)
             if not item.is_dataset:
                 if "colnames" in attributes:  # a category of an aligned table
                     raise NeedsPynwb
                 continue
             item.check_one_name()
-            if address is None:  # hdmf names a linked column after the link's target
-                raise NeedsPynwb
             if "neurodata_type" in attributes and "namespace" in attributes:
                 datasets[name] = _typed_dataset(item, attributes)
         return datasets

@@ -17,7 +17,7 @@ from pynwb import NWBFile
 
 from fastnwb._arrays.protocols import reader_of
 from fastnwb._selection.axes import Array, Indices
-from fastnwb._surveys.fields import field_from_containers
+from fastnwb._surveys.fields import FIELDS, field_from_containers
 from fastnwb._tables import frames
 from fastnwb._tables.regions import has_column, region_of, split_dotted, unknown_column_message
 from fastnwb._tables.tables import read_columns, reads_to_prefetch
@@ -82,7 +82,8 @@ class PynwbTable:
 
     def _check_not_affected(self, name: str) -> None:
         """Raise the `fault` if a column is gone, or consists of rows that may have lost some."""
-        if self.fault is not None:
+        is_of_session = name in (*FIELDS, "file") and name not in self.is_scalar
+        if self.fault is not None and not is_of_session:
             table, inner = self._locate(name)
             while dotted := split_dotted(table, inner):
                 table, inner = cast(DynamicTableRegion, region_of(dotted[0])).table, dotted[1]

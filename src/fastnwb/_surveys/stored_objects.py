@@ -16,7 +16,10 @@ from h5py import h5d, h5g
 from hdmf.backends.warnings import BrokenLinkWarning
 from hdmf.build import DatasetBuilder, GroupBuilder, LinkBuilder
 
-from fastnwb._hdf5.metadata.handles import ObjectID, address_of, links_below
+from fastnwb._hdf5.dataset import adopt_dataset
+from fastnwb._hdf5.file_info import FileInfo
+from fastnwb._hdf5.metadata.handles import ObjectID, address_of, is_stored_elsewhere, links_below
+from fastnwb._hdf5.metadata.links import breakage_of, follow
 from fastnwb._hdf5.metadata.parsing import ObjectHeader
 from fastnwb._reopening.read_only import ReadOnlyFile
 from fastnwb._surveys.hdf5_objects import HDF5Objects
@@ -96,7 +99,7 @@ class _HDF5File:
     """Finds the objects of an HDF5 file, and of the files that it links to."""
 
     def __init__(self, file: ReadOnlyFile, name: str) -> None:
-        self._name, self._is_remote = name, file.remote is not None
+        self._name = name
         self.metadata = HDF5Objects(file).metadata
         self.fileno = self.metadata.root.fileno
         # The objects that have been listed, by their identity.
@@ -135,20 +138,18 @@ class _HDF5File:
             elif (target := self.follow(handle, inner_path, path)) is not None:
                 members[name] = target.fileno, address_of(target)
                 external.append((path, target))
+            else:
+                members[name] = None
         # An object gets the shortest of its paths, as /general/devices/probe before a link to it.
         return sorted(external, key=lambda link: link[0].count("/"))
 
     def follow(self, group: ObjectID, name: bytes, path: str) -> ObjectID | None:
         """Open the target of a soft or external link, or warn that it cannot be reached."""
-        try:
-            target = h5o.open(group, name)
-        except (KeyError, RuntimeError):  # the second is for a cycle of links
-            target = None
-        # Through a file object, HDF5 looks for the target of an external link in the file itself.
-        if target is not None and not (self._is_remote and target.fileno != self.fileno):
+        parent, _, name = name.rpartition(b"/")
+        group = h5g.open(group, parent or b".")
+        if (target := follow(group, name)) is not None:
             return target
-        cause = "is broken or leads to another file" if self._is_remote else "is broken"
-        message = f"the link {path!r} in {self._name} {cause}, and is left out"
+        message = f"{path!r} is left out of {self._name}: {breakage_of(group, name).cause}"
         warnings.warn(message, BrokenLinkWarning, stacklevel=1)
         return None
 
@@ -165,7 +166,7 @@ class _HDF5Object:
     ) -> None:
         self._file, self.identity, self._start, self._path = file, identity, start, path
         # For each name: the identity of its object, or the name as it is stored for a soft link.
-        self.members: dict[str, Identity | bytes] = {}
+        self.members: dict[str, Identity | bytes | None] = {}
 
     @cached_property
     def _header(self) -> ObjectHeader | None:
@@ -189,7 +190,7 @@ class _HDF5Object:
     def names(self) -> Collection[str]:
         def is_link(name: str) -> bool:
             member = self.members[name]
-            return isinstance(member, bytes) or member[0] != self.identity[0]
+            return not isinstance(member, tuple) or member[0] != self.identity[0]
 
         return sorted(self.members, key=is_link)
 
@@ -217,7 +218,12 @@ class _HDF5Object:
             return known[1]
         shape, dtype, _ = self.array()
         is_single = shape is not None and prod(shape) == 1 and dtype is not None
-        return h5py.Dataset(self._open())[()] if is_single else None
+        if not is_single:
+            return None
+        dataset = h5py.Dataset(self._open(), readonly=True)
+        if is_stored_elsewhere(dataset.id):
+            adopt_dataset(dataset, FileInfo(dataset.file))
+        return dataset[()]
 
 
 def _objects_of_store(root: GroupBuilder) -> StoredFile:

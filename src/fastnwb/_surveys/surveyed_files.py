@@ -9,13 +9,15 @@ from typing import TypeAlias
 from hdmf.backends.io import HDMFIO
 
 from fastnwb._errors import Errors
+from fastnwb._hdf5.metadata.links import BrokenLinkError
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
 from fastnwb._opening.choice import Choice
 from fastnwb._opening.faults import is_fault_of_medium
 from fastnwb._opening.parts import METADATA_PATTERNS
+from fastnwb._opening.pruning import stored_path
 from fastnwb._plugin.building import building
 from fastnwb._plugin.choosing import choosing, leave_out_failing, open_without_faulty_extensions
-from fastnwb._plugin.hdf5_opening import constructing
+from fastnwb._plugin.hdf5_opening import constructing, leave_out_broken_links
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.store_opening import open_store, read_fast
@@ -135,7 +137,8 @@ class HDF5File:
         try:
             return HDF5Table(self._objects, group, path, pynwb_table)
         except NeedsWholeFile:
-            return self._build(None).table(path)
+            # If the file has lost the table to a broken link, the second way names that.
+            return self._build(None).table(path) or self._build_table(path, "raise")
         except NeedsPynwb:
             is_typed = "neurodata_type" in self._objects.attributes(group)
             return self._build_table(path, "raise") if is_typed else None
@@ -161,10 +164,22 @@ class HDF5File:
         io = self._open(partial(open_without_faulty_extensions, FastNWBHDF5IO))
         with choosing(io, Choice(only=(path,), metadata=False), errors):
             root = io.read_builder()
+        group = typed_group_at(io.manager, root, path)
+        prefix = "" if group is None else f"{stored_path(group)}/"
+        leave_out_broken_links(io, skips_faults=True)
         with constructing(io):
             if errors == "skip" and (group := typed_group_at(io.manager, root, path)):
                 leave_out_failing(io, group, errors)
-            return build_table(io.manager, root, path)
+            table = build_table(io.manager, root, path)
+        if broken := state_of(io).broken_links:
+            causes = "; ".join(f"{link[1:]}: {cause}" for link, cause in broken.items())
+            if table is None:
+                raise BrokenLinkError(causes)
+            table.fault = BrokenLinkError(f"{causes}. Or name the other columns in columns=")
+            # A column that is gone may have been one of those that are read by default.
+            for gone in (gone for gone in state_of(io).left_out if gone.startswith(prefix)):
+                table.is_scalar[gone.removeprefix(prefix).replace("/", ".")] = True
+        return table
 
     def _open(self, open_io: Callable[..., FastNWBHDF5IO]) -> FastNWBHDF5IO:
         file = self._file

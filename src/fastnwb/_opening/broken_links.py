@@ -6,14 +6,13 @@ pynwb would go on to build a series without samples, or a table without a column
 import posixpath
 from collections.abc import Callable, Iterator
 
-import h5py
 from h5py import h5g, h5o
 from hdmf.build import DatasetBuilder, GroupBuilder, LinkBuilder
 
-from fastnwb._hdf5.dataset import adopt_dataset
 from fastnwb._hdf5.file_info import FileInfo
-from fastnwb._hdf5.metadata.handles import ObjectID, high_level, is_stored_elsewhere, links_of
+from fastnwb._hdf5.metadata.handles import ObjectID, high_level, links_of
 from fastnwb._hdf5.metadata.links import Breakage, breakage_of, follow
+from fastnwb._hdf5.scalars import is_stored_elsewhere, read_scalar
 from fastnwb._opening.pruning import Node, stored_path, take_out
 
 
@@ -24,8 +23,8 @@ class BrokenLinkFinder:
     path of a member in the first file, and says whether it belongs to what was chosen.
     """
 
-    def __init__(self, root: GroupBuilder, is_read: Callable[[str], bool]) -> None:
-        self._root, self._is_read = root, is_read
+    def __init__(self, root: GroupBuilder, file: FileInfo, is_read: Callable[[str], bool]) -> None:
+        self._root, self._file, self._is_read = root, file, is_read
         # The ids of the builders of other files that lack nothing, and need nothing that does.
         self._sound: set[int] = set()
 
@@ -68,18 +67,17 @@ class BrokenLinkFinder:
         link, since hdmf has read it already.
         """
         path = "/" if builder is self._root else stored_path(builder)
+        is_own = builder.source == self._root.source
         if isinstance(builder, DatasetBuilder):
-            if not builder.maxshape and (
-                cause := _why_unreadable(h5o.open(in_file, path.encode()))
-            ):
+            scalar = None if builder.maxshape else h5o.open(in_file, path.encode())
+            if scalar and (cause := _why_unreadable(scalar, self._file if is_own else None)):
                 yield path, Breakage(cause)
             return
         group = h5o.open(in_file, path.encode())
         for raw_name, address in links_of(group) if isinstance(group, h5g.GroupID) else ():
             name = raw_name.decode(errors="replace")
             inner = posixpath.join(path, name)
-            is_chosen = builder.source != self._root.source or self._is_read(inner)
-            if address is not None or not is_chosen:
+            if address is not None or (is_own and not self._is_read(inner)):
                 continue
             target, link = follow(group, raw_name), builder.links.get(name)
             if target is None:
@@ -113,13 +111,11 @@ def _is_displaced(builder: GroupBuilder, group: h5g.GroupID, name: bytes, target
     return bool(kept) and not any(_stands_for(link, target) for link in kept)
 
 
-def _why_unreadable(scalar: ObjectID) -> str | None:
+def _why_unreadable(scalar: ObjectID, file: FileInfo | None) -> str | None:
     """Read a scalar that is stored in other files again, with the checks that hdmf lacks."""
-    if is_stored_elsewhere(scalar):
-        dataset = h5py.Dataset(scalar, readonly=True)
-        adopt_dataset(dataset, FileInfo(dataset.file))
-        try:
-            dataset[()]
-        except OSError as error:
-            return str(error)
+    try:
+        if is_stored_elsewhere(scalar):
+            read_scalar(scalar, scalar.dtype, file or FileInfo(high_level(scalar).file))
+    except OSError as error:
+        return str(error)
     return None

@@ -20,17 +20,17 @@ from hdmf.backends.hdf5.h5tools import ROOT_NAME, SPEC_LOC_ATTR
 from hdmf.backends.warnings import BrokenLinkWarning
 from hdmf.build import Builder, DatasetBuilder, GroupBuilder, LinkBuilder
 
-from fastnwb._hdf5.metadata.decoding import Address, MetadataReader, read_scalar
+from fastnwb._hdf5.metadata.decoding import Address, MetadataReader
 from fastnwb._hdf5.metadata.handles import (
     Link,
     ObjectID,
     address_of,
     high_level,
-    is_stored_elsewhere,
     links_of,
 )
 from fastnwb._hdf5.metadata.links import breakage_of, follow
 from fastnwb._hdf5.metadata.parsing import ObjectHeader
+from fastnwb._hdf5.scalars import is_stored_elsewhere, read_scalar
 from fastnwb._opening.cached_schema import schema_group
 from fastnwb._opening.faults import cause_in_a_line
 from fastnwb._opening.hdmf_private import ReaderState
@@ -250,8 +250,13 @@ class BuilderReader:
         dtype, shape, maxshape, _ = self.metadata.describe(handle, header)
         is_plain = dtype.kind in "biuf" or h5py.check_string_dtype(dtype) is not None
         if is_plain and shape == ():
-            self.may_lack_data |= is_stored_elsewhere(handle)
-            return self._scalar(header, lambda: handle, path, dtype, read_scalar(handle, dtype))
+            try:
+                value = read_scalar(handle, dtype, self.metadata.file)
+            except OSError:
+                if not is_stored_elsewhere(handle):
+                    raise
+                value, self.may_lack_data = None, True  # which counts as a broken link
+            return self._scalar(header, lambda: handle, path, dtype, value)
         dataset = h5py.Dataset(handle, readonly=self.readonly)
         is_reference = not is_plain and h5py.check_ref_dtype(dtype) is h5py.Reference
         if not shape or not (is_plain or is_reference) or (dtype.kind == "O" and 0 in shape):

@@ -209,7 +209,7 @@ def _read_builders(
     state.has_builders = True
     broken = {}
     if not is_own or reader.may_lack_data:
-        broken = BrokenLinkFinder(root, lambda path: part is None or path in part).find(
+        broken = BrokenLinkFinder(root, info, lambda path: part is None or path in part).find(
             metadata.root
         )
     # A survey builds what a cell refers to only if it reads that cell, and fails only then.

@@ -1,16 +1,16 @@
 """What fastnwb remembers about an IO, which under ``enable()`` may be of any class."""
 
-import warnings
 from dataclasses import dataclass, field
 
 import h5py
 from hdmf.build import GroupBuilder
 
-from fastnwb._errors import escaped, level_of_caller
+from fastnwb._errors import escaped
 from fastnwb._opening.choice import Choice
 from fastnwb._opening.pruning import Pruning
 from fastnwb._opening.type_maps import Schema
 from fastnwb._remote.remote_file import RemoteFile
+from fastnwb._user_warnings import warn_user
 from fastnwb._zarr.zarr_reader import ZarrReader
 
 
@@ -66,7 +66,7 @@ class IOState:
             lines = (f"{path[1:]}: {cause}" for path, cause in sorted(self.left_out.items()))
             heading = f"these are {'also ' if self.choice.skip else ''}left out of {self.name}:"
             message = "\n  ".join(map(escaped, [heading, *lines]))
-            warnings.warn(message, stacklevel=level_of_caller())
+            warn_user(message)
 
 
 def state_of(io: object, *, attach: bool = True) -> IOState:

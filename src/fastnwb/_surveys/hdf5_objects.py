@@ -11,11 +11,12 @@ from hdmf.utils import StrDataset
 
 from fastnwb._hdf5.dataset import adopt_dataset
 from fastnwb._hdf5.file_info import FileInfo
-from fastnwb._hdf5.metadata.decoding import DatasetDescription, MetadataReader, read_scalar
-from fastnwb._hdf5.metadata.handles import ObjectID, address_of, is_stored_elsewhere, links_of
+from fastnwb._hdf5.metadata.decoding import DatasetDescription, MetadataReader
+from fastnwb._hdf5.metadata.handles import ObjectID, address_of, links_of
 from fastnwb._hdf5.metadata.links import BrokenLinkError, breakage_of, follow
 from fastnwb._hdf5.metadata.parsing import ObjectHeader
 from fastnwb._hdf5.prefetch.objects import prefetch_all
+from fastnwb._hdf5.scalars import read_scalar
 from fastnwb._reopening.read_only import ReadOnlyFile
 from fastnwb._selection.axes import Array
 
@@ -94,9 +95,8 @@ class HDF5Objects:
 
     def scalar(self, dataset: HDF5Object) -> object:
         """The value of a dataset without dimensions."""
-        if is_stored_elsewhere(dataset.handle):
-            return decoded(self.array(dataset)[()])
-        return decoded(read_scalar(dataset.handle, self.description(dataset).dtype))
+        info = self._file.info if dataset.address else FileInfo(h5py.Dataset(dataset.handle).file)
+        return decoded(read_scalar(dataset.handle, self.description(dataset).dtype, info))
 
     def array(self, dataset: HDF5Object) -> h5py.Dataset:
         """The dataset as hdmf would hand it out, and read through fastnwb."""

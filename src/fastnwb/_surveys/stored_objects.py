@@ -18,9 +18,10 @@ from hdmf.build import DatasetBuilder, GroupBuilder, LinkBuilder
 
 from fastnwb._hdf5.dataset import adopt_dataset
 from fastnwb._hdf5.file_info import FileInfo
-from fastnwb._hdf5.metadata.handles import ObjectID, address_of, is_stored_elsewhere, links_below
+from fastnwb._hdf5.metadata.handles import ObjectID, address_of, links_below
 from fastnwb._hdf5.metadata.links import breakage_of, follow
 from fastnwb._hdf5.metadata.parsing import ObjectHeader
+from fastnwb._hdf5.scalars import is_stored_elsewhere, read_scalar
 from fastnwb._reopening.read_only import ReadOnlyFile
 from fastnwb._surveys.hdf5_objects import HDF5Objects
 from fastnwb._surveys.listing import ListedFile
@@ -221,6 +222,8 @@ class _HDF5Object:
         if not is_single:
             return None
         dataset = h5py.Dataset(self._open(), readonly=True)
+        if shape == ():
+            return read_scalar(dataset.id, dataset.dtype, FileInfo(dataset.file))
         if is_stored_elsewhere(dataset.id):
             adopt_dataset(dataset, FileInfo(dataset.file))
         return dataset[()]

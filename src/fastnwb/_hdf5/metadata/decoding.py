@@ -83,6 +83,7 @@ class MetadataReader:
     def __init__(
         self, file_id: h5f.FileID, file: FileInfo, likely: bytes, before_search: Callable[[], None]
     ) -> None:
+        self.file = file
         self.root: h5g.GroupID = h5g.open(file_id, b"/")
         self.paths = ObjectPaths(self.root, likely, before_search)
         source = file.local_for(self.root) if file.remote is None else file.remote
@@ -148,13 +149,6 @@ class MetadataReader:
         except Unsupported:
             pass
         return None
-
-
-def read_scalar(dataset: h5d.DatasetID, dtype: np.dtype[Any]) -> object:
-    """Read a scalar dataset through HDF5."""
-    scalar = np.zeros((), dtype)
-    dataset.read(h5s.ALL, h5s.ALL, scalar, MemoryType.of(dtype).type_id)
-    return scalar[()]
 
 
 class _StringHeaps:

@@ -87,14 +87,6 @@ def address_of(handle: ObjectID) -> int:
     return int(low | high << 32)
 
 
-def is_stored_elsewhere(dataset: h5d.DatasetID) -> bool:
-    """Whether a dataset is virtual, or has its values in external files."""
-    if dataset.get_offset() is not None:  # which is quicker to ask
-        return False
-    creation = dataset.get_create_plist()
-    return bool(creation.get_layout() == h5d.VIRTUAL or creation.get_external_count())
-
-
 class ObjectPaths:
     """Finds the paths of objects by their addresses, as is needed to follow references.
 

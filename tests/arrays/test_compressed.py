@@ -186,10 +186,10 @@ def test_an_interrupted_change_of_the_cache_does_no_lasting_harm(gzip_file):
     with hdf5.opened(gzip_file) as dataset, fastnwb.configure(cache_bytes=5 * CHUNK_BYTES):
         dataset[0], dataset[4000]
         kept = dataset._fastnwb_reader.storage().cache
-        kept.entries = Interrupting(kept.entries)
+        kept.chunks = Interrupting(kept.chunks)
         with pytest.raises(KeyboardInterrupt):
             dataset[2000]
-        kept.entries = dict(kept.entries)
+        kept.chunks = dict(kept.chunks)
         for row in range(0, 40_000, 2000):
             assert_same(dataset[row], SIGNAL[row])
 

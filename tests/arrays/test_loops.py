@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fastnwb
-from fastnwb._arrays.chunk_cache import chunk_cache, entry_bytes
+from fastnwb._arrays.chunk_cache import chunk_cache, room_for
 from tests.support import hdf5, tuning
 from tests.support.checks import assert_same
 
@@ -18,7 +18,7 @@ RNG = np.random.default_rng(0)
 SIGNAL = RNG.integers(-8, 8, (9_500, 46), "i2")
 CHUNKS = (1000, 4)
 ROW, ALL = 12, 120  # chunks
-ROOM = entry_bytes(1000 * 4 * 2)
+ROOM = room_for(1000 * 4 * 2)
 
 
 @pytest.fixture(scope="module")

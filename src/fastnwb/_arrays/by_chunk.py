@@ -41,7 +41,7 @@ def chunk_steps(storage: Storage, plan: Plan) -> Iterator[Step]:
 
 
 def _count_cached(cache: ArrayCache, selected: SelectionByChunk) -> int:
-    present = selected.keys() & cache.entries.keys()
+    present = selected.keys() & cache.chunks.keys()
     remnants = [origin for origin in present if cache.remnant_with(origin, selected[origin][0])]
     return cache.count_decoded(present) + len(remnants)
 
@@ -62,7 +62,7 @@ class _ChunkReading:
         in_order = partial(tiles, self._plan.axes, layout.chunk_shape)
         free_bytes = settings.cache_bytes - chunk_cache.nbytes
         may_lose = self._has_steps and self._chunk_count * layout.chunk_bytes > free_bytes
-        cached = set(self._storage.cache.entries) if may_lose else None
+        cached = set(self._storage.cache.chunks) if may_lose else None
         if not cached:
             return in_order()
         others = (tile for tile in in_order() if tile[0] not in cached)
@@ -162,9 +162,9 @@ def _load(
     """Yield first the chunks that the cache has as they are stored, and then load the others."""
     absent = []
     for origin in origins:
-        entry = storage.cache.entries.get(origin) if uses_cache else None
-        if entry is not None and entry.stored is not None:
-            yield origin, entry.version, entry.stored
+        cached = storage.cache.chunks.get(origin) if uses_cache else None
+        if cached is not None and cached.stored is not None:
+            yield origin, cached.version, cached.stored
         else:
             absent.append(origin)
     version_of = storage.cache.version_of

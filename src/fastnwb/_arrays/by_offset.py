@@ -89,7 +89,7 @@ def _range_stages(plan: Plan, addresses: Indices) -> Iterator[_RangeStage]:
             max_bytes = costs.step_bytes * FETCHED_IN_PLACE_STEPS
         # Their number is bounded too, as a list of tiny ranges takes more memory than their bytes.
         cover_bytes = prod(axis.count for axis in cover) * itemsize
-        range_bytes = cover_bytes // covers.count_stretches(cover, shape)
+        range_bytes = cover_bytes // covers.count_byte_ranges(cover, shape)
         max_bytes = min(max_bytes, range_bytes * costs.batch_indices // costs.indices_per_run)
         for stage, selection in covers.split_into_stages(axes, cover, itemsize, max_bytes):
             offsets, sizes = covers.byte_ranges(stage, shape, itemsize, column_addresses)

@@ -23,8 +23,8 @@ from fastnwb._selection.axes import Array, Axis
 from fastnwb._selection.boxes import Box
 from fastnwb._settings import on_change, settings
 
-# What Python needs to hold one entry, counted so that tiny chunks cannot outgrow the bound.
-ENTRY_OVERHEAD_BYTES = 512
+# What Python needs to hold one chunk, counted so that tiny chunks cannot outgrow the bound.
+CHUNK_OVERHEAD_BYTES = 512
 # Weighing every string of a chunk would take longer than decoding it, so only this many are.
 WEIGHED_OBJECTS = 64
 
@@ -34,7 +34,7 @@ CacheKey: TypeAlias = tuple["ArrayCache", ChunkOrigin]
 # Returns the version of a stored chunk: a value that changes whenever the chunk does.
 VersionOf: TypeAlias = Callable[[ChunkOrigin], Hashable]
 # Tells whether a cached chunk of the array that is being read must stay.
-IsPinned: TypeAlias = Callable[[ChunkOrigin, "CacheEntry"], bool]
+IsPinned: TypeAlias = Callable[[ChunkOrigin, "CachedChunk"], bool]
 
 
 class LoadedChunk(NamedTuple):
@@ -80,7 +80,7 @@ _PROTECTED = Rank.PROTECTED
 
 
 @dataclass(slots=True)
-class CacheEntry:
+class CachedChunk:
     """A chunk in the cache. It has one of ``values``, ``stored`` and ``remnant``."""
 
     values: Array | None
@@ -96,13 +96,13 @@ class CacheEntry:
     remnant: Remnant | None = None
 
 
-def entry_bytes(chunk_bytes: int) -> int:
+def room_for(chunk_bytes: int) -> int:
     """Return the room that a chunk of numbers takes in the cache."""
-    return chunk_bytes + ENTRY_OVERHEAD_BYTES
+    return chunk_bytes + CHUNK_OVERHEAD_BYTES
 
 
 def chunks_that_fit(chunk_bytes: int) -> int:
-    return settings.cache_bytes // entry_bytes(chunk_bytes)
+    return settings.cache_bytes // room_for(chunk_bytes)
 
 
 class CacheOwner(Protocol):
@@ -126,7 +126,7 @@ class ArrayCache:
     ) -> None:
         self.version_of = version_of
         self.is_uncacheable = is_uncacheable
-        self.entries: dict[ChunkOrigin, CacheEntry] = {}
+        self.chunks: dict[ChunkOrigin, CachedChunk] = {}
         # The number of reads that have looked up chunks of this array.
         self.reads = 0
         # The room that a whole row of chunks would take, and the chunks of a recent read.
@@ -144,15 +144,15 @@ class ArrayCache:
 
     def remnant_with(self, origin: ChunkOrigin, rows: Axis) -> Remnant | None:
         """Return what is left of a chunk, if that has all these rows of it."""
-        entry = self.entries.get(origin)
-        remnant = None if entry is None else entry.remnant
+        cached = self.chunks.get(origin)
+        remnant = None if cached is None else cached.remnant
         if remnant is None or rows.first < remnant.first_row:
             return None
         return remnant if rows.stop <= remnant.first_row + len(remnant.values) else None
 
     def count_decoded(self, origins: Iterable[ChunkOrigin]) -> int:
-        entries = map(self.entries.get, origins)
-        return len([entry for entry in entries if entry is not None and entry.values is not None])
+        kept = map(self.chunks.get, origins)
+        return len([cached for cached in kept if cached is not None and cached.values is not None])
 
 
 class ChunkCache:
@@ -176,24 +176,24 @@ class ChunkCache:
         array.large_rows = {origin[0] for origin in origins} if is_large else ()
         found = {}
         for origin in origins:
-            entry = array.entries.get(origin)
-            if entry is None:
+            cached = array.chunks.get(origin)
+            if cached is None:
                 continue
-            if array.version_of and array.version_of(origin) != entry.version:
+            if array.version_of and array.version_of(origin) != cached.version:
                 with self._changing():
-                    if array.entries.get(origin) is entry:
+                    if array.chunks.get(origin) is cached:
                         self._drop(array, origin)
                 continue
             # Reads in direct succession are how a scan moves through a chunk, and count as one. So
             # do all reads in a large row, whose chunks must make way for the next row.
-            is_back = read - entry.last_read > 1
-            if is_back and entry.rank is not _PROTECTED and origin[0] not in earlier_rows:
+            is_back = read - cached.last_read > 1
+            if is_back and cached.rank is not _PROTECTED and origin[0] not in earlier_rows:
                 with self._changing():
-                    self._protect((array, origin), entry)
-            entry.last_read = read
-            entry.used = True
-            if entry.values is not None:
-                found[origin] = entry.values
+                    self._protect((array, origin), cached)
+            cached.last_read = read
+            cached.used = True
+            if cached.values is not None:
+                found[origin] = cached.values
         return found
 
     def keep(
@@ -208,40 +208,40 @@ class ChunkCache:
         They evict chunks up to the rank ``evicts``. With None they take only free room, and are
         the first to go.
         """
-        entries = [(new.origin, _new_entry(array, new)) for new in chunks]
+        kept = [(new.origin, _to_cache(array, new)) for new in chunks]
         with self._changing():
-            for origin, entry in entries:
-                old = array.entries.get(origin)
-                if entry is None or (old is not None and old.values is not None):
+            for origin, cached in kept:
+                old = array.chunks.get(origin)
+                if cached is None or (old is not None and old.values is not None):
                     continue
-                most_bytes = settings.cache_bytes - entry.nbytes + (old.nbytes if old else 0)
+                most_bytes = settings.cache_bytes - cached.nbytes + (old.nbytes if old else 0)
                 if evicts is not None and 0 <= most_bytes < self.nbytes:
                     self._shrink_to(most_bytes, evicts, array, is_pinned)
-                # Making the room may have evicted the old entry too.
-                replaced_bytes = old.nbytes if old and origin in array.entries else 0
-                if self.nbytes - replaced_bytes + entry.nbytes > settings.cache_bytes:
+                # Making the room may have evicted the old chunk too.
+                replaced_bytes = old.nbytes if old and origin in array.chunks else 0
+                if self.nbytes - replaced_bytes + cached.nbytes > settings.cache_bytes:
                     break
                 if replaced_bytes:
                     self._drop(array, origin)
-                self._add(array, origin, entry)
+                self._add(array, origin, cached)
                 if evicts is None:
                     self._queues[Rank.PROBATION].move_to_end((array, origin), last=False)
 
     def crop(self, array: ArrayCache, origin: ChunkOrigin, rows: range) -> None:
         """Replace a decoded chunk that is on probation with a remnant of these rows."""
         with self._changing():
-            entry = array.entries.get(origin)
-            if entry is None or entry.values is None or entry.rank is not Rank.PROBATION:
+            cached = array.chunks.get(origin)
+            if cached is None or cached.values is None or cached.rank is not Rank.PROBATION:
                 return
-            remnant = Remnant(rows.start, entry.values[rows.start : rows.stop].copy())
-            nbytes = entry.nbytes - entry.values.nbytes + remnant.values.nbytes
+            remnant = Remnant(rows.start, cached.values[rows.start : rows.stop].copy())
+            nbytes = cached.nbytes - cached.values.nbytes + remnant.values.nbytes
             self._drop(array, origin)
-            self._add(array, origin, replace(entry, values=None, remnant=remnant, nbytes=nbytes))
+            self._add(array, origin, replace(cached, values=None, remnant=remnant, nbytes=nbytes))
 
     def forget(self, array: ArrayCache, but_for: Container[ChunkOrigin] = ()) -> None:
         """Drop the chunks of an array, for a reader that knows that it will not come back."""
         with self._changing():
-            for origin in [origin for origin in array.entries if origin not in but_for]:
+            for origin in [origin for origin in array.chunks if origin not in but_for]:
                 self._drop(array, origin)
 
     def fit(self) -> None:
@@ -260,7 +260,7 @@ class ChunkCache:
         if abandoned and (wait or not self._own_lock().locked()):
             with self._changing():
                 for array in abandoned:
-                    for origin in list(array.entries):
+                    for origin in list(array.chunks):
                         self._drop(array, origin)
                     self._arrays.discard(array)
 
@@ -281,27 +281,27 @@ class ChunkCache:
             self._half_changed = False
 
     def _clear(self) -> None:
-        # One for each rank, with the oldest entry first.
-        self._queues: list[OrderedDict[CacheKey, CacheEntry]] = [OrderedDict() for _ in Rank]
-        # The size of all entries, and of those above probation.
+        # One for each rank, with the oldest chunk first.
+        self._queues: list[OrderedDict[CacheKey, CachedChunk]] = [OrderedDict() for _ in Rank]
+        # The size of all chunks, and of those above probation.
         self.nbytes = self._upper_bytes = 0
         for array in self._arrays:
-            array.entries.clear()
+            array.chunks.clear()
         self._arrays = set()
 
-    def _protect(self, key: CacheKey, entry: CacheEntry) -> None:
-        if self._queues[entry.rank].get(key) is entry:  # else another thread has dropped it
-            self._move(key, entry, Rank.PROTECTED)
+    def _protect(self, key: CacheKey, cached: CachedChunk) -> None:
+        if self._queues[cached.rank].get(key) is cached:  # else another thread has dropped it
+            self._move(key, cached, Rank.PROTECTED)
             self._limit_upper_ranks()
 
     def _limit_upper_ranks(self) -> None:
         """Put the oldest chunks that were not used lately back on probation, down to half."""
         while 2 * self._upper_bytes > settings.cache_bytes:
             queue = self._queues[Rank.CURRENT] or self._queues[Rank.PROTECTED]
-            key, entry = next(iter(queue.items()))
-            # Reordering at each hit would take the lock, so a hit only marks the entry as used.
-            was_used, entry.used = entry.used, False
-            self._move(key, entry, entry.rank if was_used else Rank.PROBATION)
+            key, cached = next(iter(queue.items()))
+            # Reordering at each hit would take the lock, so a hit only marks the chunk as used.
+            was_used, cached.used = cached.used, False
+            self._move(key, cached, cached.rank if was_used else Rank.PROBATION)
 
     def _shrink_to(self, nbytes: int, up_to: Rank, reader: ArrayCache, is_pinned: IsPinned) -> None:
         """Evict for a chunk of the array ``reader``, until ``nbytes`` are left or none may go."""
@@ -310,53 +310,53 @@ class ChunkCache:
             for _ in range(len(queue)):
                 if self.nbytes <= nbytes:
                     return
-                key, entry = next(iter(queue.items()))
+                key, cached = next(iter(queue.items()))
                 array, origin = key
-                is_current = array is not reader and entry.used and entry.last_read == array.reads
-                if array is reader and is_pinned(origin, entry):
+                is_current = array is not reader and cached.used and cached.last_read == array.reads
+                if array is reader and is_pinned(origin, cached):
                     queue.move_to_end(key)
-                elif is_current and entry.rank is Rank.PROBATION:
-                    entry.used = False
-                    has_room = 2 * (self._upper_bytes + entry.nbytes) <= settings.cache_bytes
+                elif is_current and cached.rank is Rank.PROBATION:
+                    cached.used = False
+                    has_room = 2 * (self._upper_bytes + cached.nbytes) <= settings.cache_bytes
                     # A large read would crowd out all others, and gets only one more round.
                     is_promoted = has_room and 2 * array.read_bytes <= settings.cache_bytes
-                    self._move(key, entry, Rank.CURRENT if is_promoted else Rank.PROBATION)
+                    self._move(key, cached, Rank.CURRENT if is_promoted else Rank.PROBATION)
                 else:
                     self._drop(array, origin)
 
-    def _add(self, array: ArrayCache, origin: ChunkOrigin, entry: CacheEntry) -> None:
-        values = entry.values
+    def _add(self, array: ArrayCache, origin: ChunkOrigin, cached: CachedChunk) -> None:
+        values = cached.values
         # A view of a larger array would keep all of that alive.
         if values is not None and getattr(values.base, "nbytes", 0) > values.nbytes:
-            entry.values = values.copy()
+            cached.values = values.copy()
         self._arrays.add(array)
-        array.entries[origin] = self._queues[Rank.PROBATION][array, origin] = entry
-        self.nbytes += entry.nbytes
+        array.chunks[origin] = self._queues[Rank.PROBATION][array, origin] = cached
+        self.nbytes += cached.nbytes
 
-    def _move(self, key: CacheKey, entry: CacheEntry, rank: Rank) -> None:
-        """Make an entry the newest of a rank."""
-        self._queues[rank][key] = self._queues[entry.rank].pop(key)
-        self._upper_bytes -= entry.nbytes if entry.rank > Rank.PROBATION else 0
-        self._upper_bytes += entry.nbytes if rank > Rank.PROBATION else 0
-        entry.rank = rank
+    def _move(self, key: CacheKey, cached: CachedChunk, rank: Rank) -> None:
+        """Make a chunk the newest of a rank."""
+        self._queues[rank][key] = self._queues[cached.rank].pop(key)
+        self._upper_bytes -= cached.nbytes if cached.rank > Rank.PROBATION else 0
+        self._upper_bytes += cached.nbytes if rank > Rank.PROBATION else 0
+        cached.rank = rank
 
     def _drop(self, array: ArrayCache, origin: ChunkOrigin) -> None:
-        entry = array.entries.pop(origin)
-        del self._queues[entry.rank][array, origin]
-        self._upper_bytes -= entry.nbytes if entry.rank > Rank.PROBATION else 0
-        self.nbytes -= entry.nbytes
+        cached = array.chunks.pop(origin)
+        del self._queues[cached.rank][array, origin]
+        self._upper_bytes -= cached.nbytes if cached.rank > Rank.PROBATION else 0
+        self.nbytes -= cached.nbytes
 
 
-def _new_entry(array: ArrayCache, new: NewChunk) -> CacheEntry | None:
-    """Make the entry for a chunk, or return None if it must not be cached."""
+def _to_cache(array: ArrayCache, new: NewChunk) -> CachedChunk | None:
+    """Make the record of a chunk, or return None if it must not be cached."""
     content = new.content
     if isinstance(content, LoadedChunk):
-        nbytes = entry_bytes(content.stored_bytes)
-        return CacheEntry(None, content, nbytes, array.reads, new.version)
+        nbytes = room_for(content.stored_bytes)
+        return CachedChunk(None, content, nbytes, array.reads, new.version)
     if array.is_uncacheable is not None and array.is_uncacheable(content):
         return None
-    nbytes = entry_bytes(content.nbytes + _object_bytes(content))
-    return CacheEntry(content, None, nbytes, array.reads, new.version)
+    nbytes = room_for(content.nbytes + _object_bytes(content))
+    return CachedChunk(content, None, nbytes, array.reads, new.version)
 
 
 def _object_bytes(chunk: Array) -> int:

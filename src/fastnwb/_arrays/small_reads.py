@@ -110,7 +110,7 @@ def _read_from_chunks(storage: Storage, box: Box) -> Any:
 
 def _read_from_several_chunks(storage: Storage, box: Box) -> Array:
     cuts = map(boxes.cut_into_chunks, box, storage.layout.chunk_shape)
-    # Each of these has a list for each axis, with an entry for each chunk along that axis.
+    # Each of these has a list for each axis, with an item for each chunk along that axis.
     origins, sources, targets = zip(*cuts, strict=True)
     result = np.empty(boxes.box_shape(box), storage.dtype)
     # This view keeps the axes that an integer drops from the result.

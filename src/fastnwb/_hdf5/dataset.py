@@ -177,7 +177,7 @@ class DatasetReader:
 
     @contextmanager
     def left_to_h5py(self, key: object) -> Iterator[None]:
-        """Give a block in which h5py reads the key the checks and the errors of fastnwb's reads."""
+        """Wrap h5py's own read of a key in the checks and the errors of fastnwb's reads."""
         storage = self.storage()
         try:
             storage.check_before_hdf5()

@@ -53,8 +53,8 @@ class DatasetStorage:
     it wastes, and at zero the upgrade is made. So one look at a huge dataset never lists its
     chunks, while a loop or a large read soon does.
 
-    For example, listing 1,000 local chunks of 32 KiB takes as long as 1,032 entries of the index,
-    with the time to start. Reading a chunk through HDF5 wastes the time of 2 entries. So the
+    For example, listing 1,000 local chunks of 32 KiB takes as long as 1,032 would without the
+    time to start. Reading a chunk through HDF5 wastes the time of listing 2. So the
     chunks are listed once planned reads have touched about 500. `chunk_rules` has these figures.
     """
 
@@ -111,6 +111,7 @@ class DatasetStorage:
         if chunks and not self.dtype.hasobject and (pipeline or file.medium != "local"):
             is_plain = self._bytes_are_values()
             may_bypass &= is_plain
+        self._may_bypass = may_bypass
         if may_bypass and kind == h5d.CONTIGUOUS and self.source and not self.is_elsewhere:
             self.addresses = self._contiguous_address(shape)
         self.layout = Layout(
@@ -130,7 +131,7 @@ class DatasetStorage:
             self._guard = ChunkLengths(self.id, self.layout, self._filters, file.address_bytes)
         if may_bypass and is_plain and chunk_rules.is_worth_caching(self.layout, settings.costs):
             self.layout = replace(self.layout, cached=True)
-        if may_bypass and chunks:
+        if chunks and (may_bypass or file.remote is not None):
             self._price_upgrade()
 
     def _check_other_files(self, creation: h5p.PropDCID) -> None:
@@ -176,7 +177,9 @@ class DatasetStorage:
         """If this chunked dataset could gain from an upgrade, start to count what reads waste."""
         layout, costs, file = self.layout, settings.costs, self.file
         # HDF5 finds a local compressed chunk in a small share of the time that inflating takes.
-        gains_from_index = layout.decodable if file.remote else not layout.filtered
+        gains_from_index = not layout.filtered
+        if file.remote is not None:
+            gains_from_index = layout.decodable or self.prefetcher.needs_listed_index
         if self.source is None:
             if file.medium == "file object" and chunk_rules.is_fetched_in_parts(layout, costs):
                 self._waste_left = READS_BEFORE_CACHING
@@ -186,7 +189,7 @@ class DatasetStorage:
         elif gains_from_index and not file.user_block_bytes:
             self._waste_left = chunk_rules.index_price(layout, costs)
             self._loop_waste = chunk_rules.loop_waste(layout, costs)
-            self.watches_reads = any(self._loop_waste)
+            self.watches_reads = self._may_bypass and any(self._loop_waste)
             self._count_waste(chunks=1)
 
     def layout_for(self, axes: Sequence[Axis]) -> Layout:
@@ -205,7 +208,8 @@ class DatasetStorage:
     def _count_waste(self, chunks: int) -> None:
         """Count a read of this many chunks without the index, and upgrade if that is now due."""
         self._waste_left -= chunk_rules.waste_without_index(chunks, self.layout, settings.costs)
-        if self._waste_left <= 0 and settings.direct:
+        # From a URL, the index also helps to fetch ahead of HDF5.
+        if self._waste_left <= 0 and (settings.direct or self.file.remote is not None):
             self._upgrade()
 
     def _upgrade(self) -> None:
@@ -227,7 +231,9 @@ class DatasetStorage:
             if self.file.remote is not None:
                 raise
             return  # HDF5 reports damage to a local index if a read comes upon it, and only then
-        if self._index is None or layout.filtered:
+        if self.file.remote is not None:
+            self.prefetcher.index = self._index
+        if self._index is None or layout.filtered or not self._may_bypass:
             return
         if (self._index.sizes == layout.chunk_bytes).all() and self._bytes_are_values():
             # The addresses come first, as another thread may act on the new layout at once.
@@ -284,8 +290,9 @@ class DatasetStorage:
         other.dtype = memory_type.dtype
         other._memory_type = memory_type
         other._compiled_read = None
-        other._waste_left = inf
-        other.watches_reads = False
+        other._may_bypass = other.watches_reads = False
+        if self.file.remote is None:
+            other._waste_left = inf
         other.layout = replace(
             self.layout,
             itemsize=other.dtype.itemsize,
@@ -300,6 +307,9 @@ class DatasetStorage:
     # ---- Reads through HDF5 ----
 
     def prefetch(self, selections: Sequence[Sequence[Axis]]) -> None:
+        if self.prefetcher.needs_listed_index:
+            for axes in selections:
+                self._count_waste(count_tiles(axes, self.layout.chunk_shape))
         self.prefetcher.prefetch(selections)
 
     def prepare(self, axes: Sequence[Axis]) -> None:

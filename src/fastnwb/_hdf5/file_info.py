@@ -56,7 +56,7 @@ class RemoteSource(ByteSource, Protocol):
         """Yield the ranges in turn, each in one or more pieces, while later ones are fetched."""
 
     def holding(self, offset: int, data: bytes) -> AbstractContextManager[None]:
-        """Within the block, answer HDF5's read of exactly these bytes without a request."""
+        """Meanwhile, answer HDF5's read of exactly these bytes without a request."""
 
 
 def is_hdf5(file: object) -> TypeGuard[h5py.File]:

@@ -29,7 +29,7 @@ MAX_LISTED_CHUNKS = 250_000
 
 
 class ChunkIndex(NamedTuple):
-    """Where the chunks of a dataset are. Each array is a grid, with an entry for each chunk."""
+    """Where the chunks of a dataset are. Each array is a grid, with an element for each chunk."""
 
     addresses: Indices
     # The sizes in the file, in bytes.

@@ -8,7 +8,7 @@ from math import prod
 from operator import mul
 
 from fastnwb._costs import KIB, MIB, Costs
-from fastnwb._planning.covers import count_stretches
+from fastnwb._planning.covers import count_byte_ranges
 from fastnwb._planning.layout import Layout
 from fastnwb._selection.axes import Axis
 from fastnwb._selection.grid import bounded_cell, count_tiles, grid_shape
@@ -26,12 +26,12 @@ PARTLY_FETCHED_CHUNK_BYTES = 256 * KIB
 STRINGS_PER_HEAP = 64
 
 # ---- The chunk index ----
-# Starting to list a local chunk index takes as long as listing this many entries.
-INDEX_SETUP_ENTRIES = 32
-# Listing an entry takes as long as HDF5 needs for this much of a chunk that is not wanted.
-INDEX_ENTRY_BYTES = 32 * KIB
-# One request brings a node of the chunk index, with about this many entries.
-INDEX_NODE_ENTRIES = 48
+# Starting to list a local chunk index takes as long as listing this many chunks.
+INDEX_SETUP_CHUNKS = 32
+# Listing a chunk takes as long as HDF5 needs for this much of a chunk that is not wanted.
+LISTED_CHUNK_BYTES = 32 * KIB
+# One request brings a node of the chunk index, with about this many chunks.
+INDEX_NODE_CHUNKS = 48
 # A small read gains little from the chunk index, so this many count as one planned read.
 SMALL_READS_PER_CREDIT = 4
 
@@ -92,7 +92,7 @@ def strip_shape(layout: Layout, dim: int, cache_chunks: int) -> tuple[int, ...] 
 
 
 def is_fetched_in_parts(layout: Layout, costs: Costs) -> bool:
-    """Tell whether HDF5 asks a stream for each selected stretch of bytes, not for whole chunks."""
+    """Tell whether HDF5 asks a stream for each selected range of bytes, not for whole chunks."""
     has_large_chunks = layout.row_major and layout.chunk_bytes >= PARTLY_FETCHED_CHUNK_BYTES
     return not layout.filtered and (layout.chunks is None or has_large_chunks)
 
@@ -103,24 +103,24 @@ def is_many_requests(axes: Sequence[Axis], layout: Layout, costs: Costs) -> bool
         return True
     if layout.has_objects and prod(axis.count for axis in axes) > STRINGS_PER_HEAP:
         return True
-    has_gaps = count_stretches([axis.cover(0) for axis in axes], layout.chunk_shape) != 1
+    has_gaps = count_byte_ranges([axis.cover(0) for axis in axes], layout.chunk_shape) != 1
     return has_gaps and (layout.has_objects or is_fetched_in_parts(layout, costs))
 
 
 def index_price(layout: Layout, costs: Costs) -> int:
-    """Estimate what it costs to list the chunk index. The unit is the time for one entry.
+    """Estimate what it costs to list the chunk index. The unit is the time for one chunk.
 
     A storage lists the index once the time that its reads waste adds up to this price.
     """
     # Beside a request, the setup costs nothing.
-    return layout.chunk_count + (0 if layout.medium == "url" else INDEX_SETUP_ENTRIES)
+    return layout.chunk_count + (0 if layout.medium == "url" else INDEX_SETUP_CHUNKS)
 
 
 def waste_without_index(chunks: float, layout: Layout, costs: Costs) -> float:
     """Estimate the time lost by reading this many chunks without the index, in the price's unit."""
     if layout.medium == "url":
-        return chunks * INDEX_NODE_ENTRIES
-    return chunks * (1 + layout.chunk_bytes / INDEX_ENTRY_BYTES)
+        return chunks * INDEX_NODE_CHUNKS
+    return chunks * (1 + layout.chunk_bytes / LISTED_CHUNK_BYTES)
 
 
 def loop_waste(layout: Layout, costs: Costs) -> tuple[float, float]:

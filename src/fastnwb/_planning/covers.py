@@ -2,7 +2,7 @@
 
 A *cover* holds the selected indices, and those gaps between them that cost less to read than one
 more call would. A *stage* is a piece of a cover that fits one buffer, from which the gather then
-takes what was selected. A *stretch* is a series of consecutive bytes.
+takes what was selected. A *range* is a series of consecutive bytes.
 
 For the rows [7, 2, 4, 50], with gaps of up to 2 rows and a buffer of 4:
 
@@ -34,7 +34,7 @@ Stage: TypeAlias = tuple[tuple[Cover, ...], tuple[Axis, ...]]
 def byte_cover(
     axes: Sequence[Axis], shape: Sequence[int], itemsize: int, max_gap_bytes: int
 ) -> tuple[Cover, ...]:
-    """Choose a cover that is few stretches of a C-ordered array, with no gap over the limit.
+    """Choose a cover that is few byte ranges of a C-ordered array, with no gap over the limit.
 
     From the last axis on, each is read whole for as long as the limit allows.
     """
@@ -127,8 +127,8 @@ def _move_to_chunk_starts(positions: Indices, cover: Cover, chunk_length: int) -
 # ---- The bytes of a cover, for data that is stored without filters ----
 
 
-def count_stretches(axes: Sequence[Axis], shape: Sequence[int]) -> int:
-    """Count the stretches of bytes that hold a cover or a selection, and nothing else."""
+def count_byte_ranges(axes: Sequence[Axis], shape: Sequence[int]) -> int:
+    """Count the ranges of bytes that hold a cover or a selection, and nothing else."""
     dim = _last_partial_dim(axes, shape)
     return prod(axis.count for axis in axes[:dim]) * axes[dim].run_count
 
@@ -136,7 +136,7 @@ def count_stretches(axes: Sequence[Axis], shape: Sequence[int]) -> int:
 def byte_ranges(
     cover: Sequence[Cover], chunk_shape: Sequence[int], itemsize: int, addresses: Indices
 ) -> tuple[Indices, Indices]:
-    """Return the file offset and the size of each stretch of the cover, in C order.
+    """Return the file offset and the size of each byte range of the cover, in C order.
 
     ``addresses`` has the offset of each chunk. These chunks follow each other along the first axis.
     """
@@ -158,7 +158,7 @@ def byte_ranges(
 
 
 def _last_partial_dim(axes: Sequence[Axis], shape: Sequence[int]) -> int:
-    """Find the dimension after which all are read whole. Each of its runs is one stretch."""
+    """Find the dimension after which all are read whole. Each of its runs is one byte range."""
     dim = len(axes) - 1
     while dim and isinstance(axes[dim], Stride) and axes[dim].count == shape[dim]:
         dim -= 1

@@ -67,7 +67,7 @@ class Layout:
     # The shape and size of a row, which is one index of the first axis.
     row_shape: Final[tuple[int, ...]] = field(init=False)
     row_bytes: Final[int] = field(init=False)
-    # Chunks hold whole rows, so each row is one stretch of bytes.
+    # Chunks hold whole rows, so each row is one range of bytes.
     row_major: Final[bool] = field(init=False)
     # The boxes that select the whole array, and a whole row.
     extents: Final[tuple[range, ...]] = field(init=False)

@@ -6,7 +6,7 @@ time to read than a plan takes to make. Any other key gets a `Plan` from `plan_r
 For example, take a contiguous float64 array of shape (1_000_000, 8) in a local file:
 
     key               decided by     way          why
-    1000:1300         way_for_box    pread        the rows are one stretch of bytes
+    1000:1300         way_for_box    pread        the rows are one range of bytes
     1000:1300:2       way_for_box    hyperslabs   HDF5 skips rows in one call
     [900_000, 7, 50]  plan_read      pread        no box, and its rows are far apart
     ::10              plan_read      pread        too large for a box; its close rows are swept
@@ -28,7 +28,7 @@ from fastnwb._planning.chunk_rules import (
     is_fetched_in_parts,
     shares_chunks_with_loop,
 )
-from fastnwb._planning.covers import byte_cover, chunk_cover, count_stretches, hyperslab_cover
+from fastnwb._planning.covers import byte_cover, chunk_cover, count_byte_ranges, hyperslab_cover
 from fastnwb._planning.layout import Layout
 from fastnwb._selection.axes import Axis, Cover, Indices, Points, Stride
 from fastnwb._selection.boxes import Box, IndexList, box_size, count_box_chunks
@@ -46,8 +46,8 @@ SHORT_SCAN_BYTES = 256 * KIB
 # ---- Plans ----
 # The longest gap that a pread reads across: one page, which a cold cache reads whole anyway.
 PREAD_GAP_BYTES = 4 * KIB
-# The longest gap between the steps of a slice to read through HDF5, which skips them cheaply.
-STEP_GAP_BYTES = 64
+# The longest gap between the indices of a slice to read through HDF5, which skips them cheaply.
+SLICE_GAP_BYTES = 64
 # Sweeping one chunk costs as much as this many preads.
 SWEPT_CHUNK_READS = 6
 
@@ -127,7 +127,7 @@ def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
 def _way_for_streamed_box(
     box: Box, row_count: int, nbytes: int, layout: Layout, settings: Settings
 ) -> Way | None:
-    """Choose the way where each stretch of bytes is a call to a stream: join close ones."""
+    """Choose the way where each range of bytes is a call to a stream: join close ones."""
     rows = box[0]
     has_whole_rows = box[1:] == layout.row_extents
     spanned_rows = 1 if isinstance(rows, int) else rows[-1] - rows[0] + 1
@@ -262,7 +262,7 @@ def _plan_by_offset(
     nbytes = _count_elements(axes) * layout.itemsize
     # The estimates are for the first column of chunks, which stands for all of them.
     column = axes if layout.row_major else (axes[0], *next(tiles(axes[1:], chunk_shape[1:]))[1])
-    reads = count_stretches(column, chunk_shape)
+    reads = count_byte_ranges(column, chunk_shape)
 
     # Reads that are few or long go straight into the result.
     few_or_long = reads <= costs.plan_reads or nbytes >= reads * costs.call_bytes
@@ -320,9 +320,9 @@ def _plan_whole_chunks(axes: tuple[Axis, ...], layout: Layout, settings: Setting
 
 def _plan_local_hdf5(axes: tuple[Axis, ...], layout: Layout, gap_bytes: int, costs: Costs) -> Plan:
     """Choose between hyperslabs and points, where HDF5's own work sets the time of a read."""
-    # HDF5 steps through contiguous data about as fast as the gather does.
-    steps_quickly = _all_strides(axes) and not (layout.in_chunks and len(axes) > 1)
-    gap_bytes = min(gap_bytes, STEP_GAP_BYTES if steps_quickly else costs.call_bytes)
+    # HDF5 skips through contiguous data about as fast as the gather does.
+    skips_quickly = _all_strides(axes) and not (layout.in_chunks and len(axes) > 1)
+    gap_bytes = min(gap_bytes, SLICE_GAP_BYTES if skips_quickly else costs.call_bytes)
     cover = hyperslab_cover(axes, layout.chunk_shape, layout.itemsize, gap_bytes)
     if len(axes) == 1 and isinstance(axes[0], Points) and not layout.virtual:
         has_short_runs = axes[0].count < costs.points_per_hyperslab * cover[0].run_count

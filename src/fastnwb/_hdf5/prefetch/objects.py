@@ -62,7 +62,7 @@ def _route(path: bytes) -> Route:
 
 
 class _ObjectSteps:
-    """The steps of a `Walk` through the objects of a file.
+    """The tasks of a `Walk` through the objects of a file.
 
     A group stores its links in one of three forms, each of which ends in `_follow`:
 
@@ -80,7 +80,7 @@ class _ObjectSteps:
         self._local_heaps: dict[int, bytes] = {}
 
     def start(self, patterns: Sequence[str]) -> None:
-        """The first step, which must run before any other."""
+        """The first task, which must run before any other."""
         self._root = indexes.root_address(self._read)
         routes = [_route(pattern.encode()) for pattern in patterns]
         self._visits_all = (ALL,) in routes
@@ -88,7 +88,7 @@ class _ObjectSteps:
             self._walk.add_once(self._visit, self._root, route, False)
 
     def _visit(self, address: int, route: Route, is_named_id: bool) -> None:
-        """Read an object header, and add steps for what its messages point to."""
+        """Read an object header, and add tasks for what its messages point to."""
         messages = parsing.messages_of(self._read, address)
         has_reference = False
         for kind, message in messages:
@@ -110,7 +110,7 @@ class _ObjectSteps:
             self._want_small_data(by_kind, is_id_or_region=is_named_id or has_reference)
 
     def _visit_attribute(self, message: bytes) -> int:
-        """Add steps for an attribute's strings or its target. Return the class of its datatype."""
+        """Add tasks for an attribute's strings or its target. Return the class of its datatype."""
         datatype, data = parsing.attribute_contents(message)
         type_class = datatype[0] & CLASS_BITS
         if type_class == VARIABLE_LENGTH:
@@ -124,7 +124,7 @@ class _ObjectSteps:
             self._walk.want_heap(heap)
 
     def _follow(self, link: indexes.StoredLink, group: int, route: Route) -> None:
-        """Add a step for the target of a link, if the link is on the route."""
+        """Add a task for the target of a link, if the link is on the route."""
         if route[0] not in (ANY, ALL, link.name):
             return
         rest = route if route[0] == ALL else route[1:]
@@ -143,9 +143,9 @@ class _ObjectSteps:
             # The key of a child is the last name before its own, so only one child can match.
             names = self._local_heap(heap)
             children = [c for c in children if indexes.name_in(names, c[0]) < route[0]][-1:]
-        step = self._visit_group_node if level else self._visit_symbols
+        task = self._visit_group_node if level else self._visit_symbols
         for _, child in children:
-            self._walk.add_once(step, child, heap, group, route)
+            self._walk.add_once(task, child, heap, group, route)
 
     def _local_heap(self, address: int) -> bytes:
         if address not in self._local_heaps:
@@ -157,7 +157,7 @@ class _ObjectSteps:
             self._follow(link, group, route)
 
     def _visit_dense(self, heap: int, trees: list[int], group: int, route: Route | None) -> None:
-        """Add steps for the dense links of a group, or without a route, for dense attributes."""
+        """Add tasks for the dense links of a group, or without a route, for dense attributes."""
 
         def visit_tree(address: int) -> None:
             visit_node(indexes.btree_v2_root(self._read, address), address == trees[0])

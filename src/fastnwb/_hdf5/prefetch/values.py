@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from math import inf, prod
+from math import prod
 
 import numpy as np
 from h5py import h5d, h5t
@@ -14,8 +14,8 @@ from fastnwb._hdf5.metadata import indexes, parsing
 from fastnwb._hdf5.metadata.decoding import STRING
 from fastnwb._hdf5.metadata.handles import address_of
 from fastnwb._hdf5.prefetch.walk import OnChunk, Walk, find_chunks
-from fastnwb._hdf5.stored_chunks import ChunkIndex, list_chunks
-from fastnwb._planning.chunk_rules import index_price, is_fetched_in_parts, waste_without_index
+from fastnwb._hdf5.stored_chunks import ChunkIndex
+from fastnwb._planning.chunk_rules import is_fetched_in_parts
 from fastnwb._planning.covers import byte_cover, byte_ranges
 from fastnwb._planning.layout import Layout
 from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_indices
@@ -56,15 +56,14 @@ class ValuePrefetcher:
     def __init__(
         self, dataset: h5d.DatasetID, layout: Layout, filters: tuple[int, ...], file: FileInfo
     ) -> None:
-        self._dataset, self._layout, self._filters, self._file = dataset, layout, filters, file
+        self._layout, self._filters, self._file = layout, filters, file
         self._chunk_shape = layout.chunk_shape
         self._is_fetched_in_parts = is_fetched_in_parts(layout, settings.costs)
         self._heap_offsets = _heap_address_offsets(dataset.get_type())
         # This stays if the message cannot be parsed, and then nothing is prefetched.
         self._data_layout = indexes.DataLayout(indexes.COMPACT, indexes.UNDEFINED, 0)
-        # For the kinds of chunk index that only HDF5 can read. See `_listed_index`.
-        self._index: ChunkIndex | None = None
-        self._index_debt = float(index_price(layout, settings.costs))
+        # Set once the storage has listed it. Without it, only a version 1 B-tree can be searched.
+        self.index: ChunkIndex | None = None
         self._latest_rows = range(0)
         if file.has_usual_sizes:
             walk = walk_in(file)
@@ -75,6 +74,10 @@ class ValuePrefetcher:
 
     def _read_data_layout(self, walk: Walk, header_address: int) -> None:
         self._data_layout = _data_layout(walk, header_address)
+
+    @property
+    def needs_listed_index(self) -> bool:
+        return self._layout.chunks is not None and not self._data_layout.has_btree_v1
 
     def prefetch_index(self) -> None:
         """Prefetch the whole chunk index, if it is a version 1 B-tree."""
@@ -138,7 +141,7 @@ class ValuePrefetcher:
         walk.run()
 
     def _want_tiles(self, walk: Walk, selected: Mapping[ChunkOrigin, InChunk]) -> None:
-        """Add steps that find chunks, and then fetch what is selected in each."""
+        """Add tasks that find chunks, and then fetch what is selected in each."""
 
         def on_chunk(origin: ChunkOrigin, address: int, size: int, mask: int) -> None:
             if self._is_fetched_in_parts and selected[origin]:
@@ -158,20 +161,11 @@ class ValuePrefetcher:
             on_chunk(next(iter(origins)), data_layout.address, data_layout.nbytes, 0)
         elif data_layout.has_btree_v1:
             find_chunks(walk, data_layout, sorted(origins), on_chunk)
-        elif index := self._listed_index(len(origins)):
+        elif index := self.index:
             grids = index.addresses, index.sizes, index.masks
             for origin in origins:
                 cell = tuple(np.floor_divide(origin, self._chunk_shape))
                 on_chunk(origin, *(int(grid[cell]) for grid in grids))
-
-    def _listed_index(self, chunk_count: int) -> ChunkIndex | None:
-        """The chunk index as HDF5 lists it, once going without has cost as much as listing will."""
-        self._index_debt -= waste_without_index(chunk_count, self._layout, settings.costs)
-        # Versions of HDF5 disagree on whether chunk offsets include the user block.
-        if self._index_debt <= 0 and not self._file.user_block_bytes:
-            self._index = list_chunks(self._dataset, self._layout.shape, self._chunk_shape)
-            self._index_debt = inf
-        return self._index
 
     def _shape_for(self, axes: InChunk) -> tuple[int, ...]:
         """The shape of the chunk that ``axes`` index, which may be flattened."""

@@ -15,27 +15,27 @@ from fastnwb._settings import settings
 
 # This many more requests go with a round trip that is made anyway, and hardly make it longer.
 SPECULATIVE_REQUESTS = 16
-# A sound file has steps read each byte a few times. This ends a walk through a damaged one.
+# A sound file has tasks read each byte a few times. This ends a walk through a damaged one.
 MAX_READS_OF_EACH_BYTE = 16
 
 P = ParamSpec("P")
 
 
 class MissingBytes(Exception):
-    """A step needs bytes that are not in the cache. The arguments are their offset and size."""
+    """A task needs bytes that are not in the cache. The arguments are their offset and size."""
 
 
 class Walk:
     """Brings the structures of a remote file into its block cache, many in each round trip.
 
-    A *step* is a function that reads one structure with `read`, and adds a step for each address
-    in it. If the bytes are not in the cache, `read` ends the step, and it is run again later.
-    `run` runs all the steps that it can, fetches together what they missed, and repeats.
+    A *task* is a function that reads one structure with `read`, and adds a task for each address
+    in it. If the bytes are not in the cache, `read` ends the task, and it is run again later.
+    `run` runs all the tasks that it can, fetches together what they missed, and repeats.
 
     For example, the root group is in the cache, and links to a group ``a`` and a scalar ``x``.
     ``a`` links to the datasets ``b`` and ``c``. All lie far apart:
 
-        round   steps that finish       steps that miss       one round trip fetches
+        round   tasks that finish       tasks that miss       one round trip fetches
         1       visit(/)                visit(a), visit(x)    the headers of a and x
         2       visit(a), visit(x)      visit(b), visit(c)    the headers of b and c, x's value
         3       visit(b), visit(c)                            nothing
@@ -48,33 +48,33 @@ class Walk:
 
     def __init__(self, source: RemoteSource, base_address: int) -> None:
         self._source, self._base_address = source, base_address
-        self._steps: list[Callable[[], object]] = []
+        self._tasks: list[Callable[[], object]] = []
         self._wanted: list[tuple[int, int]] = []
         self._added: set[tuple[object, ...]] = set()
-        # How much more the walk may fetch, and how much more its steps may read.
+        # How much more the walk may fetch, and how much more its tasks may read.
         self._room_bytes = settings.costs.block_cache_bytes * 3 // 4
         self._work_bytes = self._room_bytes * MAX_READS_OF_EACH_BYTE
 
     def read(self, address: int, size: int) -> bytes:
-        """Give a step cached bytes, or end it. What it has done so far must be safe to repeat."""
+        """Give a task cached bytes, or end it. What it has done so far must be safe to repeat."""
         self._work_bytes -= max(size, MIN_HEAP_BYTES)
         data = self._source.peek(self._base_address + address, size)
         if data is None:
             raise MissingBytes(self._base_address + address, size)
         return data
 
-    def add(self, step: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
-        self._steps.append(partial(step, *args, **kwargs))
+    def add(self, task: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
+        self._tasks.append(partial(task, *args, **kwargs))
 
-    def add_once(self, step: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
-        """Add a step, unless this method has added it with the same arguments before."""
-        key = (step, *args, *kwargs.items())
+    def add_once(self, task: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
+        """Add a task, unless this method has added it with the same arguments before."""
+        key = (task, *args, *kwargs.items())
         if key not in self._added:
             self._added.add(key)
-            self.add(step, *args, **kwargs)
+            self.add(task, *args, **kwargs)
 
     def want(self, address: int, size: int) -> None:
-        """Have the next round trip fetch bytes that no step needs to read."""
+        """Have the next round trip fetch bytes that no task needs to read."""
         self._wanted.append((self._base_address + address, size))
 
     def want_heap(self, address: int) -> None:
@@ -88,34 +88,34 @@ class Walk:
             self.want(address, min(size, 8 * MAX_METADATA_BYTES))
 
     def run(self, speculative_walk: "Walk | None" = None) -> None:
-        """Run the steps, and fetch for them, until none is left.
+        """Run the tasks, and fetch for them, until none is left.
 
-        ``speculative_walk`` is after bytes that may be needed later. Some of what its steps miss
-        goes with each round trip for this walk's steps, but it never causes a round trip.
+        ``speculative_walk`` is after bytes that may be needed later. Some of what its tasks miss
+        goes with each round trip for this walk's tasks, but it never causes a round trip.
         """
-        while (self._steps or self._wanted) and self._room_bytes > 0 and self._work_bytes > 0:
-            missed = self._run_steps()
+        while (self._tasks or self._wanted) and self._room_bytes > 0 and self._work_bytes > 0:
+            missed = self._run_tasks()
             if missed and speculative_walk is not None:
-                missed += speculative_walk._run_steps()[:SPECULATIVE_REQUESTS]
+                missed += speculative_walk._run_tasks()[:SPECULATIVE_REQUESTS]
             # More metadata tends to lie around metadata. What lies around data is of use only to
             # a loop, which wants one range at a time.
             guess = bool(missed) or len(self._wanted) == 1
             ranges, self._wanted = missed + self._wanted, []
             self._room_bytes -= self._source.prefetch(ranges, guess, self._room_bytes)
 
-    def _run_steps(self) -> list[tuple[int, int]]:
-        """Run each step, also those that steps add. Return the offsets and sizes that they miss."""
+    def _run_tasks(self) -> list[tuple[int, int]]:
+        """Run each task, also those that tasks add. Return the offsets and sizes that they miss."""
         waiting, missed = [], []
-        while self._steps and self._work_bytes > 0:
-            step = self._steps.pop()
+        while self._tasks and self._work_bytes > 0:
+            task = self._tasks.pop()
             try:
-                step()
+                task()
             except MissingBytes as missing:
-                waiting.append(step)
+                waiting.append(task)
                 missed.append(missing.args)
             except (Unsupported, struct.error, LookupError, ValueError):
                 continue  # HDF5 will read it, and say so if it is damaged
-        self._steps = waiting
+        self._tasks = waiting
         return missed
 
 
@@ -126,7 +126,7 @@ OnChunk = Callable[[ChunkOrigin, int, int, int], object]
 def find_chunks(
     walk: Walk, layout: DataLayout, wanted: Sequence[ChunkOrigin] | None, on_chunk: OnChunk | None
 ) -> None:
-    """Add steps that look chunks up in a version 1 B-tree, reading only the nodes that lead there.
+    """Add tasks that look chunks up in a version 1 B-tree, reading only the nodes that lead there.
 
     ``wanted`` are their origins in C order, or None for all. Other kinds of index are ignored.
     """

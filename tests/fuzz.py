@@ -120,9 +120,15 @@ def random_indices(rng, n):
         lambda: rng.permutation(n),
         lambda: np.union1d(np.arange(0, n, rng.integers(2, 5)), rng.integers(0, n, count // 9)),
     ))()  # fmt: skip
+    indices = not_flags(indices, n)
     if rng.random() < 0.2 and (indices >= 0).all():
         return indices.astype(pick(rng, ("u2", "u8", ">i4")))
     return indices.tolist() if rng.random() < 0.3 else indices
+
+
+def not_flags(indices, n):
+    """Positions that are all 0 and 1 may be refused as flags, unless they count from the end."""
+    return indices - n if indices.size >= 4 and np.isin(indices, (0, 1)).all() else indices
 
 
 def random_slice(rng, n):
@@ -159,7 +165,7 @@ def random_key(rng, shape):
         joint = rng.integers(1, 7, 2)
         for dim in dims if style == "paired" else dims[:1]:
             size = pick(rng, (joint, joint[1:], (joint[0], 1)))
-            parts[dim] = rng.integers(-shape[dim], shape[dim], size)
+            parts[dim] = not_flags(rng.integers(-shape[dim], shape[dim], size), shape[dim])
     elif style == "mask" and len(shape) > 1:
         parts[:2] = [rng.random(shape[:2]) < 0.3]
     whole = [i for i, part in enumerate(parts) if isinstance(part, slice) and part == slice(None)]
@@ -275,7 +281,7 @@ def stock_rows(table, key, **options):
 
 
 def _check_all(cases, connection):
-    warnings.filterwarnings("ignore", "EnumData is experimental|this key has a 0 or a 1")
+    warnings.filterwarnings("ignore", "EnumData is experimental")
     with tempfile.TemporaryDirectory() as folder:
         for check, seed in cases:
             try:

@@ -42,6 +42,10 @@ class UnknownColumnError(KeyError):
         return self.message
 
 
+class DamagedIndexError(ValueError, OSError):
+    """The offsets of a ragged column do not tell its rows. To a survey, a bad file is OSError."""
+
+
 class ClosedFileError(ValueError, RuntimeError, OSError):
     """The file is closed. h5py raises any of the three, depending on its version and the key."""
 

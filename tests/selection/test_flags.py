@@ -1,6 +1,6 @@
-"""The warning for a column of 0 and 1 that is used as a key, where a mask was meant."""
+"""The error for a column of 0 and 1 that is used as a key, where a mask was meant."""
 
-import warnings
+import re
 
 import numpy as np
 import pandas as pd
@@ -40,7 +40,15 @@ READS = {
     "column": lambda nwb, key: nwb.trials["stop_time"][key],
     "ragged": lambda nwb, key: nwb.units["spike_times"][key],
     "region": lambda nwb, key: nwb.units["trial"].get(key, index=True),
-    "channels": lambda nwb, key: fastnwb.read_between(nwb.acquisition["s"], 0, 1, channels=key),
+    "region's cells": lambda nwb, key: nwb.units["trial"][key, "stop_time"],
+    "text": lambda nwb, key: nwb.units["label"][key],
+    "enum": lambda nwb, key: nwb.units["kind"][key],
+    "mesh": lambda nwb, key: nwb.acquisition["s"].data[np.ix_(key, [3, 1])],
+    "flat arrays": lambda nwb, key: fastnwb.read_ragged(nwb.units["spike_times"], key).values,
+    "interval": lambda nwb, key: nwb.units.get_unit_spike_times(np.asarray(key), (0, 9)),
+    "channels": lambda nwb, key: fastnwb.read_windows(
+        nwb.acquisition["s"], [1], 0, 1, channels=key
+    ),
     "units": lambda nwb, key: fastnwb.bin_spikes(nwb.units, [0], [0, 2], rows=key),
 }
 
@@ -49,24 +57,43 @@ READS = {
 @pytest.mark.parametrize(
     "key", [CODES, np.array([1, 0, 1, 0], "u1"), [0, 1, 1, 0], pd.Series(CODES)], ids=type
 )
-def test_flags_get_one_warning_and_are_still_positions(nwb, name, key):
-    with pytest.warns(UserWarning, match=r"\.astype\(bool\)") as caught:
-        got = READS[name](nwb, key)
-    assert [warning.filename for warning in caught] == [__file__]
-    assert_same(got, READS[name](nwb, np.asarray(key, int) - 4))
+def test_flags_are_refused_and_the_advice_works(nwb, name, key):
+    with pytest.raises(TypeError, match="a 0 or a 1 for each") as caught:
+        READS[name](nwb, key)
+    as_mask, as_positions = (
+        eval(code, {"np": np, "key": key})
+        for code in re.findall(r"np\.asarray\(key\)\.astype\(\w+\)(?: - \d+)?", str(caught.value))
+    )
+    assert_same(READS[name](nwb, as_mask), READS[name](nwb, np.flatnonzero(key)))
+    # With one more position, the key no longer has the length of a mask.
+    longer = READS[name](nwb, [*key, 0])
+    want = longer[..., :4] if name in ("columns", "channels") else longer[:4]
+    assert_same(READS[name](nwb, as_positions), want)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+def test_flags_for_two_axes_are_refused_but_not_paired_coordinates(nwb):
+    data = nwb.acquisition["s"].data
+    with pytest.raises(TypeError, match="a 0 or a 1 for each"):
+        data[np.eye(4, dtype=int)]
+    assert_same(data[np.arange(4), CODES], DATA[np.arange(4), CODES])
+
+
+def test_a_lone_boolean_is_no_row(nwb):
+    for read in (nwb.units.get, nwb.units["spike_times"].get, nwb.units["trial"].get):
+        with pytest.raises(TypeError, match="cannot select rows with True"):
+            read(True)
+
+
 @pytest.mark.parametrize("name", READS)
 @pytest.mark.parametrize("key", [[0, 1], [0, 1, 1], [0, 1, 2, 1], [0, 1, -1, 1], [1] * 5], ids=str)
-def test_plausible_positions_get_no_warning(nwb, name, key):
+def test_plausible_positions_are_taken(nwb, name, key):
     assert_same(READS[name](nwb, key), READS[name](nwb, np.array(key) % 4 - 4))
 
 
-def test_keys_that_regions_and_enums_make_get_no_warning(nwb):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        assert nwb.units["trial"][:, "stop_time"].tolist() == [1, 1, 2, 2]
-        assert nwb.units["trial"][:].index.tolist() == CODES.tolist()
-        assert list(nwb.units["kind"][:]) == list("wwxx")
-        assert len(nwb.units.to_dataframe()) == 4
+def test_keys_that_regions_and_enums_make_are_taken(nwb):
+    region = nwb.units["trial"]
+    assert region[:, "stop_time"].tolist() == [1, 1, 2, 2]
+    assert nwb.units[:, "trial.stop_time"].tolist() == [1, 1, 2, 2]
+    assert region[:].index.tolist() == region.to_dataframe().index.tolist() == CODES.tolist()
+    assert list(nwb.units["kind"][:]) == list("wwxx")
+    assert len(nwb.units.to_dataframe()) == 4

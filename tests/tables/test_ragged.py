@@ -1,6 +1,6 @@
 """Ragged columns of every kind."""
 
-import warnings
+from functools import partial
 from itertools import product
 
 import h5py
@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 import fastnwb
+from fastnwb import read_ragged
 from tests.support import tables
-from tests.support.checks import assert_same, bytes_kept_alive, with_peak
+from tests.support.checks import assert_same, bytes_kept_alive
 
 LENGTHS = [2, 0, 3, 1, 0]
 INNER = [1, 2, 0, 3, 1, 2]
+# Stock loses the index of an enum, and is no oracle for it.
 KINDS = [k for k in tables.KINDS if k != "enum" and not (tables.OLD_HDMF and k == "region")]
 TABLE = "/acquisition/table/"
 
@@ -57,9 +59,9 @@ def test_other_rows_are_not_fetched_or_kept_alive(path, mode, rows):
     builder.save(path, builder.columns("w", "matrix", [3] * 400, [2] * 1200, rows=400), range(400))
     with fastnwb.FastNWBHDF5IO(path, mode) as io:
         column = io.read().acquisition["table"]["w"]
-        plan = fastnwb.explain(column, rows)
         with fastnwb.count_reads() as reads:
             got = column[rows]
+        plan = fastnwb.explain(column, rows)
     wanted = len(rows) * 3 * 2 * 3 * 4
     assert reads[TABLE + "w"].bytes == plan.bytes_to_read == bytes_kept_alive(got[0][0]) == wanted
     assert reads[TABLE + "w_index"].bytes <= len(rows) * 4 * 2
@@ -108,47 +110,6 @@ def test_index_dtypes_and_narrow_keys(path, dtype):
         assert_same(fast[np.array([254, 0], "u1")], stock[[254, 0]])
 
 
-@pytest.mark.parametrize(
-    "offsets",
-    [[4, 2, 6], [2, 9, 12], [-2, 3, 6], np.array([2, 2**63 + 1, 6], "u8")],
-    ids=["decreasing", "past the end", "negative", "huge"],
-)
-@pytest.mark.parametrize("kind", [kind for kind in ("float", "text", "region") if kind in KINDS])
-@pytest.mark.slow
-def test_a_damaged_index_gives_stocks_result_and_one_warning(path, kind, offsets):
-    builder = tables.Builder(np.random.default_rng(0))
-    builder.save(path, builder.columns("licks", kind, [2, 2, 2], rows=3), range(3))
-    tables.rewrite(path, TABLE + "licks_index", np.asarray(offsets))
-    with tables.both(path) as files, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        fast, stock = (nwb.acquisition["table"] for nwb in files)
-        assert_same(fast.to_dataframe(), stock.to_dataframe())
-        for key in (0, 1, 2, [0, 2], [1]):
-            assert_same(fast["licks"][key], stock["licks"][key])
-    (warning,) = [str(w.message) for w in caught if "damaged" in str(w.message)]
-    assert "'licks'" in warning
-
-
-@pytest.mark.parametrize("key", [np.s_[:], np.s_[::2], [398, 0, 0, 2]], ids=str)
-@pytest.mark.parametrize("depth", [1, 2])
-@pytest.mark.slow
-def test_rows_that_overlap_through_damage_share_their_memory(path, key, depth):
-    builder, count = tables.Builder(np.random.default_rng(0)), 400
-    lengths = [[500] * count] if depth == 1 else [[1] * count, [500] * count]
-    builder.save(path, builder.columns("c", "float", *lengths, rows=count), range(count))
-    whole = count * 500 if depth == 1 else count
-    tables.rewrite(path, TABLE + "c" + "_index" * depth, np.tile([whole, 0], count // 2))
-    with tables.both(path) as files:
-        fast, stock = (nwb.acquisition["table"]["c"] for nwb in files)
-        plan = fastnwb.explain(fast, key)
-        with fastnwb.count_reads() as reads, pytest.warns(UserWarning, match="is damaged"):
-            got, peak = with_peak(lambda: fast[key])
-        assert plan.bytes_to_read == reads[TABLE + "c"].bytes == 1_600_000
-        assert list(map(len, got)) == [0 if i % 2 else whole for i in np.arange(count)[key]]
-        assert_same(got[0], stock[0])
-    assert peak < 4 * 1_600_000
-
-
 @pytest.mark.parametrize("name", ["reference", "series_reference", "text", "double_float"])
 def test_explain_foretells_the_read_of_the_values(pair, name):
     column = pair[0][name]
@@ -179,11 +140,18 @@ def test_undecodable_text_in_another_row_does_no_harm(path):
 
 def test_bad_keys(pair):
     fast, stock = (table["float"] for table in pair)
-    for key, index in ((5, 5), (-6, -6), ([0, 5], 5), ([False] * 6 + [True], 6)):
+    for key, index in ((5, 5), (-6, -6), ([0, 5], 5)):
         with pytest.raises(IndexError, match=f"index {index} is out of range for length 5"):
             fast[key]
     for key in (1.0, "a", None, [0.5], np.zeros((2, 2), int), Ellipsis):
         with pytest.raises(TypeError):
             fast[key]
-    assert_same(fast[[True, False, True]], stock[[True, False, True]])
+    for mask in ([True, False, True], np.arange(6) < 2):
+        for read in (
+            fast.get,
+            lambda key: pair[0][key, "double_float"],
+            partial(read_ragged, fast),
+        ):
+            with pytest.raises(IndexError, match=r"mask of shape .* does not match shape"):
+                read(mask)
     assert_same(list(fast), list(stock))

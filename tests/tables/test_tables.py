@@ -159,15 +159,6 @@ def test_frames_have_stocks_dtypes(path, dtype):
             assert_same(*(nwb.acquisition["table"][key] for nwb in files))
 
 
-@pytest.mark.filterwarnings("ignore:An attribute 'name' already exists")
-def test_a_column_called_name(path):
-    tables.Builder(np.random.default_rng(0)).save(path, [tables.column("name", ["a", "b"])], [0, 1])
-    with tables.both(path) as files:
-        fast, stock = (nwb.acquisition["table"] for nwb in files)
-        assert_same(fast[:], stock[:])
-        assert fast[:, ["name"]]["name"].tolist() == ["a", "b"]
-
-
 def test_references_follow_the_manager_after_it_is_emptied(pair):
     for table in pair:
         before = table["reference"][0]

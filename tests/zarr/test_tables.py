@@ -229,3 +229,23 @@ def test_an_aligned_table(tmp_path):
         assert_same(fast.acquisition["t"][[0, 2]], stock.acquisition["t"][[0, 2]])
     frame = fastnwb.read_table(store, "acquisition/t", where="part.b != 'y'")
     assert frame.to_dict("list") == {"a": [1, 3], "part.b": ["x", "z"]}
+
+
+def test_what_stock_reads_wrongly(tmp_path):
+    builder = tables.Builder(np.random.default_rng(0))
+    columns = [tables.column("name", list("abcd"))]
+    columns += builder.columns("bad", "float", [1] * 4, rows=4)
+    enum = builder.columns("enum", "enum", [2, 0, 1, 3], rows=4)
+    want = [row.tolist() for row in enum[1][:]]
+    builder.nwb.add_acquisition(DynamicTable(name="table", description="", columns=columns + enum))
+    columns[2].data[2] = 9
+    with stores.both(stores.save(builder.nwb, tmp_path / "table.zarr")) as (fast, _):
+        table = fast.acquisition["table"]
+        frame = table.to_dataframe(exclude={"bad"})
+        assert frame["name"].tolist() == list("abcd")
+        assert [row.tolist() for row in frame["enum"]] == want
+        assert "(damaged index)" in table._repr_html_()
+        with pytest.raises(ValueError, match="is damaged"):
+            table["bad"][0]
+        with pytest.raises(TypeError, match="a 0 or a 1 for each"):
+            table[[0, 1, 1, 0], "name"]

@@ -1,15 +1,17 @@
 """Read a ragged column as flat arrays: `read_ragged`, and the `Ragged` that it returns."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from hdmf.common import VectorIndex
+import numpy as np
+from hdmf.common import EnumData, VectorIndex
 
 from fastnwb._analysis.inputs import PositionKey, as_indexable
-from fastnwb._arrays.protocols import reader_of
+from fastnwb._arrays.protocols import read_from, reader_of
 from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_runs, offsets_of
 from fastnwb._selection.keys import AxisKey
-from fastnwb._tables.columns import is_fast
+from fastnwb._tables.columns import check_codes, is_fast
 from fastnwb._tables.offsets import bounds, levels_of
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows, refuse_misleading
 from fastnwb._tables.taking import as_array, take_rows
@@ -84,17 +86,19 @@ def read_ragged(column: VectorIndex, rows: PositionKey | None = None) -> Ragged:
     ------
     TypeError
         If the column is not ragged. ``table.spike_times`` is only the values of a ragged column;
-        write ``table["spike_times"]``.
+        write ``table["spike_times"]``. Also if ``rows`` has a 0 or a 1 for each row.
     IndexError
         If a row is out of range.
     ValueError
-        If ``rows`` is a pandas key that tables refuse (see :doc:`/usage`).
+        If the column's index is damaged, or ``rows`` is a pandas key that tables refuse (see
+        :doc:`/usage`).
     MemoryError
         If the result cannot fit in memory.
 
     Notes
     -----
-    Text is decoded and references are resolved. A region gives the numbers of its rows.
+    Text is decoded, and references and the codes of an ``EnumData`` are resolved. A region gives
+    the numbers of its rows.
 
     Examples
     --------
@@ -126,21 +130,25 @@ def take_ragged(column: VectorIndex, rows: Axis) -> Ragged:
     levels, target = levels_of(column)
     offsets = []
     for level in levels:
-        starts, lengths = level_bounds(level, rows)
+        starts, lengths = level_bounds(level, rows, is_inner=level is not column)
         offsets.append(offsets_of(lengths))
         rows = from_runs(starts, lengths)
     data = as_indexable(target.data, target.name)
     # The wrappers that decode text and resolve references have no reader, but pass the key on.
     if is_fast(data) and reader_of(data) is None:
-        values = data[AxisKey(rows, exact=True)]  # type: ignore[call-overload]
-        return Ragged(as_array(values), tuple(offsets))
-    return Ragged(take_rows(data, rows, exact=True), tuple(offsets))
+        values = as_array(data[AxisKey(rows, exact=True)])  # type: ignore[call-overload]
+    else:
+        values = take_rows(data, rows, exact=True)
+    if isinstance(target, EnumData):
+        check_codes(target, values)
+        values = np.asarray(target.elements[:])[values.astype(np.int64)]
+    return Ragged(values, tuple(offsets))
 
 
-def level_bounds(level: VectorIndex, rows: Axis) -> tuple[Indices, Indices]:
+def level_bounds(level: VectorIndex, rows: Axis, is_inner: bool = False) -> tuple[Indices, Indices]:
     """Return where each of the rows starts in the target of ``level``, and its length."""
     data = as_indexable(level.data, level.name)
     if reader := reader_of(data):
-        return bounds(level, reader.read, rows)
+        return bounds(level, reader.read, rows, is_inner)
     loaded = take_rows(data, Stride(0, len(level)))
-    return bounds(level, lambda k: loaded[k.indices() if isinstance(k, AxisKey) else k], rows)
+    return bounds(level, partial(read_from, loaded), rows)

@@ -123,8 +123,9 @@ def _parse_other_item(
         indices = indices.nonzero()[0]
     if not len(indices):
         return range(0)
-    # A key of flags is left to `parse_key`, which warns.
-    if len(indices) > max_listed or (len(indices) == length and looks_like_flags(indices, length)):
+    if len(indices) > max_listed:
+        return None
+    if len(indices) == length and looks_like_flags(indices, (length,)):  # `parse_key` refuses it
         return None
     # Sorted indices are all in range if both ends are, and unsorted ones are refused below.
     if indices.item(0) < 0 or not 0 <= indices.item(-1) < length:

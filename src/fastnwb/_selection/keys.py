@@ -12,7 +12,6 @@ An *item* is what a key has between two commas.
 
 import inspect
 import operator
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -27,7 +26,7 @@ from fastnwb._selection import axes
 from fastnwb._selection.axes import Array, Axis, Indices, Points, Runs, Stride
 from fastnwb._selection.grid import sections
 
-# On a shorter axis, a key such as [0, 1, 1] may well mean what it says, so it gets no warning.
+# On a shorter axis, a key such as [0, 1, 1] may well mean what it says, so it is not refused.
 FEWEST_FLAGS = 4
 # The user's own call is the first one outside these packages.
 LIBRARIES = ("fastnwb", "h5py", "hdmf", "pynwb")
@@ -236,9 +235,14 @@ def parse_key(key: object, shape: tuple[int, ...]) -> Selection | Pairs:
         item = items[dim]
         if isinstance(item, range):
             items[dim] = range_to_key(item, shape[dim], dim, may_slice=len(listed) == 1)
-        elif len(listed) == 1 and looks_like_flags(np.asarray(item), shape[dim]):
-            warn_of_flags(given[written_at[dim]])
-    return _parse_product(items, shape) if len(listed) < 2 else _pair(items, written_at, shape)
+    parsed = _parse_product(items, shape) if len(listed) < 2 else _pair(items, written_at, shape)
+    # Paired arrays are coordinates, which often repeat.
+    if isinstance(parsed, Selection):
+        for dim in listed:
+            item = items[dim]
+            if isinstance(item, np.ndarray) and looks_like_flags(item, shape[dim:]):
+                refuse_flags(given[written_at[dim]], shape[dim])
+    return parsed
 
 
 def as_key_item(item: object) -> KeyItem:
@@ -447,28 +451,33 @@ def _non_negative(indices: Array, length: int, has_negative: bool = True) -> Ind
 # ---- Flags: a column of 0 and 1 that is used as a key, where a mask was meant ----
 
 
-def looks_like_flags(indices: Array, length: int) -> bool:
-    """Tell whether the key has an integer for each index of the axis, and all are 0 or 1."""
-    if indices.shape != (length,) or length < FEWEST_FLAGS or indices.dtype.kind not in "iu":
+def looks_like_flags(indices: Array, shape: tuple[int, ...]) -> bool:
+    """Tell whether integers are all 0 or 1, and would fit as a mask of the first axes of ``shape``.
+
+    A mask of one axis may have further axes of length 1, as ``np.ix_`` adds them.
+    """
+    fits_one_axis = indices.size == shape[0] and indices.size in indices.shape
+    fits = fits_one_axis or indices.shape == shape[: indices.ndim]
+    if not fits or indices.size < FEWEST_FLAGS or indices.dtype.kind not in "iu":
         return False
     return bool(indices.item(-1) <= 1 and indices.max() <= 1 and indices.min() >= 0)
 
 
-def warn_of_flags(key: object) -> None:
-    """Warn that ``key`` looks like flags, but only if it is the user who passed it.
+def refuse_flags(key: object, length: int) -> None:
+    """Raise for a key that looks like flags, but only if it is the user who passed it.
 
     Regions, enums and ragged columns make such keys of their own, and these come through the
     same methods as the user's. Only the arguments of the outermost call tell them apart.
     """
-    frame, level = _outermost_call()
+    frame = _outermost_call()[0]
     if frame is None:
         return
     names, positional, keywords, values = inspect.getargvalues(frame)
     if any(_holds(values.get(name), key) for name in (*names, positional, keywords) if name):
-        warnings.warn(
-            "this key has a 0 or a 1 for each element, and integers are positions, so it selects "
-            "elements 0 and 1 over and over; if it holds flags, write np.asarray(key).astype(bool)",
-            stacklevel=level,
+        raise TypeError(
+            "this key has a 0 or a 1 for each element, so it may hold flags or positions. For "
+            "flags, write np.asarray(key).astype(bool). For positions, count them from the end: "
+            f"np.asarray(key).astype(int) - {length}"
         )
 
 

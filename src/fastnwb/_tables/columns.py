@@ -65,11 +65,25 @@ def data_get(original: Callable[[Data, object], Any], container: Data, args: obj
 def enum_data_get(
     original: EnumGet, column: EnumData, /, arg: object, *args: bool, **kwargs: Any
 ) -> Any:
-    """Read the codes through their reader. Stock indexes the array, which in Zarr bypasses it."""
+    """Read the codes through their reader, which indexing a Zarr array bypasses, and check them."""
     reader = reader_of(column.data)
     if reader is None:
         return original(column, arg, *args, **kwargs)
-    return column._get_helper(reader.read(arg), *args, **kwargs)
+    codes = reader.read(arg)
+    if not (args[0] if args else kwargs.get("index")):
+        check_codes(column, codes)
+    return column._get_helper(codes, *args, **kwargs)
+
+
+def check_codes(column: EnumData, codes: Array) -> None:
+    """Raise for a code without an element. Stock takes -1, often meant as none, for the last."""
+    is_unknown = (codes < 0) | (codes >= len(column.elements))
+    if np.count_nonzero(is_unknown):
+        raise ValueError(
+            f"column '{column.name}' has the code {np.extract(is_unknown, codes)[0]}, and "
+            f"{len(column.elements)} elements. To get the codes as they are stored, pass "
+            "index=True to get() or to a table's to_dataframe()"
+        )
 
 
 class ArrayMethod:

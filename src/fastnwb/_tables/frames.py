@@ -83,8 +83,9 @@ def _frame(ids: Ids, columns: dict[str, object], id_name: str) -> pd.DataFrame:
 
 
 def _named(frame: pd.DataFrame, table: DynamicTable) -> pd.DataFrame:
-    # `frame.name = ...` would overwrite a column of that name, and first build a table of names.
-    vars(frame)["name"] = table.name
+    # Stock's `frame.name = ...` overwrites a column of that name, and builds a table of names.
+    if "name" not in table.colnames or "name" not in frame:
+        vars(frame)["name"] = table.name
     return frame
 
 

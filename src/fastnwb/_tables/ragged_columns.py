@@ -21,7 +21,7 @@ from fastnwb._selection.axes import Array, Axis, Cover, Indices, Stride
 from fastnwb._selection.keys import AxisKey
 from fastnwb._tables import frames, regions
 from fastnwb._tables.columns import has_known_get, is_fast, key_for, takes_axis_key
-from fastnwb._tables.offsets import bounds, levels_of, offsets_reader, row_bounds, warn_of_damage
+from fastnwb._tables.offsets import bounds, levels_of, offsets_reader, row_bounds
 from fastnwb._tables.originals import IndexGet
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows, refuse_misleading
 
@@ -39,20 +39,23 @@ def vector_index_get(original: IndexGet, column: VectorIndex, /, arg: object, **
         if isinstance(column.parent, DynamicTable):
             refuse_misleading(arg[0], column.parent)
         return regions.follow(column, *arg)
-    if isinstance(arg, AxisKey):
+    if isinstance(arg, AxisKey):  # which only the level above passes
         rows = arg.axis
     else:
         length = offsets.shape[0]
-        # Stock takes a mask of any length here, as long as its true rows exist.
-        parsed = parse_rows(arg, length, any_mask_length=True)
+        parsed = parse_rows(arg, length)
         if isinstance(parsed, int):
-            return column.target.get(slice(*row_bounds(column, offsets.read, parsed)), **kwargs)
+            start, stop = row_bounds(column, offsets.read, parsed)
+            if _is_fast_index(column.target):
+                return column.target.get(AxisKey(Stride(start, stop - start)), **kwargs)
+            return column.target.get(slice(start, stop), **kwargs)
         rows = axis_of_rows(parsed, length)
     if not rows.count:
         offsets.check_open()
         return []
     levels_of(column)  # raises for a cycle
-    cells = _read_rows(column, rows, *bounds(column, offsets.read, rows), kwargs)
+    starts, lengths = bounds(column, offsets.read, rows, is_inner=isinstance(arg, AxisKey))
+    cells = _read_rows(column.target, starts, lengths, kwargs)
     if cells is None:
         return original(column, axes.requested_indices(rows).tolist(), **kwargs)
     return cells
@@ -62,41 +65,31 @@ def _names_column_of_region(column: VectorIndex, key: tuple[object, ...]) -> boo
     return len(key) == 2 and isinstance(key[1], str) and regions.region_of(column) is not None
 
 
+def _is_fast_index(column: VectorData) -> bool:
+    return isinstance(column, VectorIndex) and has_known_get(column) and is_fast(column.data)
+
+
 def _read_rows(
-    column: VectorIndex, rows: Axis, starts: Indices, lengths: Indices, options: dict[str, Any]
+    target: VectorData, starts: Indices, lengths: Indices, options: dict[str, Any]
 ) -> list[Cells] | None:
     """Read the elements of the rows and split them. Return None if only stock's way will do."""
-    target: VectorData = column.target
     elements = axes.from_runs(starts, lengths)
     if not elements.count:
         return _split(_template_for_empty_rows(target, options), lengths)
     if not has_known_get(target):
         return _read_run_by_run(target, elements, starts, lengths, options)
-    if cover := overlapping_cover(rows, lengths, elements):
-        warn_of_damage(column)
-    if not is_fast(target.data):
-        # Whatever else holds the values, it takes a slice.
-        cover = Stride(elements.first, elements.stop - elements.first)
-    if cover is None:
-        return _split(target.get(key_for(elements), **options), lengths)
-    values = target.get(key_for(cover), **options)
-    positions = cover.position_of(starts)
-    return _slices(values, positions.tolist(), (positions + lengths).tolist())
+    if is_fast(target.data):
+        key = AxisKey(elements) if isinstance(target, VectorIndex) else key_for(elements)
+        return _split(target.get(key, **options), lengths)
+    # Whatever else holds the values, it takes a slice.
+    values = target.get(slice(elements.first, elements.stop), **options)
+    starts = starts - elements.first
+    return _slices(values, starts.tolist(), (starts + lengths).tolist())
 
 
 def overlapping_cover(rows: Axis, lengths: Indices, elements: Axis) -> Cover | None:
-    """If different rows share elements, return the cover that has each element once.
-
-    Only a damaged index makes rows overlap. Each row may then span all the values, so the rows
-    must be views of one read, and not copies. A row that the key repeats is no overlap.
-    """
-    if not elements.count or elements.ordered:
-        return None
-    cover = elements.cover(0)
-    if cover.count == elements.count:
-        return None
-    _, distinct = np.unique(axes.requested_indices(rows), return_index=True)
-    return cover if lengths[distinct].sum() > cover.count else None
+    """Return None, as the rows of a sound index do not overlap."""
+    return None
 
 
 def _read_run_by_run(

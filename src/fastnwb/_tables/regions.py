@@ -15,7 +15,7 @@ from hdmf.common.alignedtable import AlignedDynamicTable
 from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
 
 from fastnwb._arrays.protocols import reader_of
-from fastnwb._selection.axes import Indices
+from fastnwb._selection.axes import Array, Indices
 from fastnwb._selection.keys import AxisKey
 from fastnwb._tables import frames
 from fastnwb._tables.columns import takes_axis_key
@@ -45,16 +45,40 @@ def region_get(
 ) -> Any:
     """Return the target's rows as a frame, or with ``index`` their numbers."""
     reader = reader_of(region.data)
-    if reader is None or isinstance(arg, (str, tuple)) or not (df or index):
+    if reader is None or isinstance(arg, str) or not (df or index):
         return original(region, arg, index, df, **kwargs)
+    if isinstance(arg, tuple):  # rows, and columns of the target
+        rows = reader.read(arg[0])
+        distinct_rows(region, rows)
+        return region.table[rows, arg[1]]
     rows = reader.read(arg if isinstance(arg, AxisKey) else parse_rows(arg, reader.shape[0]))
     if index:
         return rows
     if not isinstance(rows, np.ndarray):
+        _check_row(region, rows)
         return _read_target(region, rows, df=df, index=index, **kwargs)
-    distinct, inverse = np.unique(rows, return_inverse=True)
-    frame = _read_target(region, distinct.astype(np.int64), df=df, index=index, **kwargs)
-    return frame.iloc[inverse]
+    distinct, inverse = distinct_rows(region, rows)
+    return _read_target(region, distinct, df=df, index=index, **kwargs).iloc[inverse]
+
+
+def distinct_rows(region: DynamicTableRegion, numbers: Array) -> tuple[Indices, Indices]:
+    """Check row numbers from a region. Return the distinct ones, and where each is among those."""
+    distinct, inverse = np.unique(numbers, return_inverse=True)
+    if len(distinct):
+        _check_row(region, distinct[0])
+        _check_row(region, distinct[-1])
+    return distinct.astype(np.int64), inverse
+
+
+def _check_row(region: DynamicTableRegion, number: int) -> None:
+    """Raise unless the target has this row. Stock takes -1, often meant as none, for the last."""
+    # It is no IndexError, which would end a loop over the region in silence.
+    if not 0 <= number < len(region.table):
+        raise ValueError(
+            f"region '{region.name}' points at row {number} of {title_of(region.table)}, which "
+            f"has {len(region.table)} rows. To get the row numbers as they are stored, pass "
+            "index=True to get() or to a table's to_dataframe(), or read the region's .data[:]"
+        )
 
 
 def first_target_row(
@@ -127,7 +151,7 @@ def follow(column: VectorData, rows: object, name: str) -> Any:
     region = region_of(column)
     assert region is not None
     numbers = column.get(rows, index=True, df=False)
-    distinct = np.unique(np.concatenate([np.zeros(0, np.int64), *_flatten(numbers)]))
+    distinct, _ = distinct_rows(region, np.concatenate([np.zeros(0, np.int64), *_flatten(numbers)]))
     values = DynamicTable.get(region.table, (distinct if len(distinct) else slice(0), name))
     if isinstance(values, pd.DataFrame):
         values = frames.single_rows(values)

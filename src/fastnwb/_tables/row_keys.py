@@ -17,6 +17,8 @@ Rows: TypeAlias = int | slice | Indices
 
 def parse_rows(key: object, length: int, any_mask_length: bool = False) -> Rows:
     """Check a key for an axis of this length, and return its rows. A mask becomes positions."""
+    if isinstance(key, bool):
+        raise RowKeyError(f"cannot select rows with {key!r}")
     try:
         item = keys.as_key_item(key)
     except TypeError as error:
@@ -31,12 +33,10 @@ def parse_rows(key: object, length: int, any_mask_length: bool = False) -> Rows:
         what = f"an array of {item.ndim} dimensions" if hasattr(item, "ndim") else repr(key)
         raise RowKeyError(f"cannot select rows with {what}")
     if keys.is_mask(item):
-        if not any_mask_length:
-            keys.check_mask(item, (length,))
+        keys.check_mask(item, (length,))
         item = item.nonzero()[0]
-    elif keys.looks_like_flags(item, length):
-        keys.warn_of_flags(key)
-        item = item.copy()  # no longer the user's, so that each column does not warn again
+    elif keys.looks_like_flags(item, (length,)):
+        keys.refuse_flags(key, length)
     return keys.normalize_indices(item, length)
 
 

@@ -5,21 +5,30 @@ A key is parsed once, and then each column that is wanted reads just those rows.
 """
 
 from collections.abc import Callable, Container, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeGuard
 
 import numpy as np
 from hdmf.common.alignedtable import AlignedDynamicTable
-from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorIndex
+from hdmf.common.table import DynamicTable, DynamicTableRegion, EnumData, VectorData, VectorIndex
 from pandas import DataFrame, Index
 
 from fastnwb._arrays.protocols import ArrayReader, read_from, reader_of
-from fastnwb._errors import OutOfRangeError, RowKeyError, UnknownColumnError
+from fastnwb._errors import DamagedIndexError, OutOfRangeError, RowKeyError, UnknownColumnError
 from fastnwb._selection.axes import Axis, Stride
 from fastnwb._tables import frames, regions
 from fastnwb._tables.columns import is_fast, unwrap
 from fastnwb._tables.originals import AlignedGet, DocvalMethod, RegionToFrame, TableGet
 from fastnwb._tables.regions import has_column, title_of, unknown_column_message
 from fastnwb._tables.row_keys import Rows, axis_of_rows, parse_rows, refuse_misleading
+
+# The parameters of `DynamicTable.to_dataframe` in their order, and the types that each takes.
+FRAME_OPTIONS: dict[str, tuple[type, ...]] = {
+    "exclude": (set, type(None)),
+    "index": (bool, np.bool_),
+}
+# Whether a notebook's preview is being made.
+_is_previewing = ContextVar("is_previewing", default=False)
 
 
 def is_fast_table(table: DynamicTable) -> bool:
@@ -30,6 +39,21 @@ def is_fast_table(table: DynamicTable) -> bool:
 def asks_for_column(args: tuple[object, ...]) -> bool:
     """Whether these are the arguments of ``table.get(name)``, which stock answers."""
     return len(args) > 1 and isinstance(args[1], str)
+
+
+def columns_in_order(columns: Sequence[VectorData], names: Sequence[str]) -> list[VectorData]:
+    """List the named columns as a table keeps them, each with its indexes and its elements."""
+    by_name = {column.name: column for column in columns}
+    index_of = {column.target.name: column for column in columns if isinstance(column, VectorIndex)}
+    ordered = []
+    for name in names:
+        levels = [by_name[name]]
+        while levels[0].name in index_of:
+            levels.insert(0, index_of.pop(levels[0].name))
+        ordered += levels
+        if isinstance(levels[-1], EnumData):
+            ordered.append(levels[-1].elements)
+    return list({column.name: column for column in ordered}.values())
 
 
 def dynamic_table_get(
@@ -79,34 +103,45 @@ def dynamic_table_to_dataframe(
     original: DocvalMethod[DynamicTable, DataFrame], table: DynamicTable, *args: Any, **kwargs: Any
 ) -> DataFrame:
     """Read the whole table."""
-    if args or not _are_valid_frame_options(kwargs) or not is_fast_table(table):
+    options = dict(zip(FRAME_OPTIONS, args, strict=False)) | kwargs
+    is_valid = len(options) == len(args) + len(kwargs) and _are_valid_frame_options(options)
+    if not is_valid or not is_fast_table(table):
         return original(table, *args, **kwargs)
-    return _read_all_columns(table, parse_table_rows(table, slice(None)), **kwargs)
+    return _read_all_columns(table, parse_table_rows(table, slice(None)), **options)
+
+
+def dynamic_table_generate_html_repr(
+    original: Callable[..., str], table: DynamicTable, /, *args: Any, **kwargs: Any
+) -> str:
+    """Show a table even if a column has a damaged index. The cells of that column say so."""
+    token = _is_previewing.set(True)
+    try:
+        return original(table, *args, **kwargs)
+    finally:
+        _is_previewing.reset(token)
 
 
 def region_to_dataframe(
     original: RegionToFrame, region: DynamicTableRegion, /, **kwargs: Any
 ) -> DataFrame:
     """Read only the rows that the region points at. Stock makes a frame of the whole target."""
-    table = region.table
-    is_overridden = type(table).to_dataframe is not DynamicTable.to_dataframe
-    is_plain = not is_overridden and _are_valid_frame_options(kwargs)
-    if not (is_plain and is_fast(region.data) and is_fast_table(table) and len(region.data)):
+    if not (is_fast(region.data) and len(region.data)):
         return original(region, **kwargs)
-    distinct, inverse = np.unique(read_from(region.data, slice(None)), return_inverse=True)
+    table = region.table
+    distinct, inverse = regions.distinct_rows(region, read_from(region.data, slice(None)))
+    is_overridden = type(table).to_dataframe is not DynamicTable.to_dataframe
+    if is_overridden or not _are_valid_frame_options(kwargs) or not is_fast_table(table):
+        return original(region, **kwargs)
     return _read_all_columns(table, parse_table_rows(table, distinct), **kwargs).iloc[inverse]
 
 
 def _are_valid_frame_options(options: dict[str, object]) -> bool:
     # Any others go to stock, which has the error for them.
-    kinds = {"exclude": (set, type(None)), "index": (bool,)}
-    return all(isinstance(value, kinds.get(name, ())) for name, value in options.items())
+    return all(isinstance(value, FRAME_OPTIONS.get(name, ())) for name, value in options.items())
 
 
 def parse_table_rows(table: DynamicTable, key: object) -> Rows:
     """Do what `parse_rows` does, with the checks and the errors of a table."""
-    if isinstance(key, bool):
-        raise RowKeyError(f"cannot select rows with {key!r}")
     if reader := reader_of(table.id.data):
         reader.check_open()
     refuse_misleading(key, table)
@@ -150,12 +185,7 @@ def _read_all_columns(
     table: DynamicTable, rows: Rows, df: bool = True, index: bool = False, **kwargs: Any
 ) -> Any:
     """Call `read_columns` for every column. The defaults are those of ``to_dataframe``."""
-    result = read_columns(table, rows, table.colnames, df, index, **kwargs)
-    if df and "name" in table.colnames and "name" in result:
-        # Stock overwrites this column by accident, and existing code must see no difference.
-        del result.__dict__["name"]
-        result.name = table.name
-    return result
+    return read_columns(table, rows, table.colnames, df, index, **kwargs)
 
 
 def read_columns(
@@ -183,7 +213,12 @@ def read_columns(
             continue
         values = column.target if isinstance(column, VectorIndex) else column
         gives_numbers = index and isinstance(values, DynamicTableRegion)
-        cells[name] = column.get(rows, df=df and not gives_numbers, index=index, **kwargs)
+        try:
+            cells[name] = column.get(rows, df=df and not gives_numbers, index=index, **kwargs)
+        except DamagedIndexError:
+            if not _is_previewing.get():
+                raise
+            cells[name] = "(damaged index)"
     if not df:
         return [ids, *cells.values()]
     make_frame = frames.one_row if isinstance(rows, int) else frames.many_rows

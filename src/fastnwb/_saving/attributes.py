@@ -8,16 +8,16 @@ import numpy as np
 from h5py import h5a, h5s
 
 from fastnwb._opening.pruning import LISTS_OF_COLUMNS
-from fastnwb._saving.entries import Entry
+from fastnwb._saving.places import Place
 from fastnwb._selection.axes import Array
 
 # Takes a reference of the source, and returns the one to the same object in the new file.
 Redirect: TypeAlias = Callable[[h5py.Reference], h5py.Reference]
 
 
-def copy_attributes(entry: Entry, target: h5py.HLObject, redirect: Redirect) -> None:
-    for name in entry.stored.attrs:
-        source = h5a.open(entry.stored.id, name.encode() if isinstance(name, str) else name)
+def copy_attributes(place: Place, target: h5py.HLObject, redirect: Redirect) -> None:
+    for name in place.stored.attrs:
+        source = h5a.open(place.stored.id, name.encode() if isinstance(name, str) else name)
         space, stored_type = source.get_space(), source.get_type().copy()
         if source.shape is None:  # it has a type and no value
             h5a.create(target.id, source.name, stored_type, space)
@@ -29,15 +29,15 @@ def copy_attributes(entry: Entry, target: h5py.HLObject, redirect: Redirect) -> 
         values = np.zeros(source.shape, dtype)
         if values.size:
             source.read(values, memory_type)
-        if name in LISTS_OF_COLUMNS and entry.is_shortened and values.ndim == 1:
-            values = values[_is_still_listed(entry, name)]
+        if name in LISTS_OF_COLUMNS and place.is_shortened and values.ndim == 1:
+            values = values[_is_still_listed(place, name)]
             space = h5s.create_simple(values.shape)
         copy = h5a.create(target.id, source.name, stored_type, space)
         if values.size:
             copy.write(redirected(values, redirect), memory_type)
 
 
-def _is_still_listed(table: Entry, attribute: str) -> Array:
+def _is_still_listed(table: Place, attribute: str) -> Array:
     """Which of the columns that a table lists the read has kept."""
     assert table.builder is not None
     kept = np.ravel(table.builder.attributes.get(attribute, [])).tolist()

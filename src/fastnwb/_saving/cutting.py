@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import h5py
 import numpy as np
 
-from fastnwb._saving.entries import Entries, Entry
+from fastnwb._saving.places import Place, Places
 from fastnwb._saving.runs import KeptRows
 from fastnwb._selection.axes import Array, Indices
 
@@ -36,26 +36,26 @@ class Change:
 
 
 class Cutting:
-    """The changes of the datasets, by entry. Call the two ``cut`` methods first, then `finish`."""
+    """The changes of the datasets, by place. Call the two ``cut`` methods first, then `finish`."""
 
-    def __init__(self, entries: Entries) -> None:
-        self._entries = entries
-        self.changes: dict[Entry, Change] = {}
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        self.changes: dict[Place, Change] = {}
         # The rows that are kept of each table, and the samples of each series, if that is not all.
-        self._kept: dict[Entry, KeptRows] = {}
+        self._kept: dict[Place, KeptRows] = {}
 
-    def cut_table(self, table: Entry, rows: KeptRows) -> None:
+    def cut_table(self, table: Place, rows: KeptRows) -> None:
         if table in self._kept and not self._kept[table].is_same(rows):
             raise ValueError(f"rows has two different keys for {table}")
         self._kept[table] = rows
         names = {"id", *_texts(table.stored.attrs.get("colnames", ()))}
         is_column = {e: n in names or "VectorData" in e.types for n, e in table.members.items()}
-        self._cut_columns([entry for entry in is_column if is_column[entry]], rows)
+        self._cut_columns([place for place in is_column if is_column[place]], rows)
         for name in _texts(table.stored.attrs.get("categories", ())):
             if name in table.members:
                 self.cut_table(_home(table.members[name]), rows)
 
-    def cut_series(self, series: Entry, samples: KeptRows) -> None:
+    def cut_series(self, series: Place, samples: KeptRows) -> None:
         data = series.members["data"].stored
         if samples.is_all(len(data)):
             return
@@ -68,28 +68,29 @@ class Cutting:
         if count := series.members.get("num_samples"):
             self.changes[count] = Change(edit=lambda old, _: np.full_like(old, samples.count))
 
-    def _for_each_sample(self, series: Entry, shape: tuple[int, ...]) -> Iterator[Entry]:
+    def _for_each_sample(self, series: Place, shape: tuple[int, ...]) -> Iterator[Place]:
         """The datasets of a series that have a row for each sample, and their ragged values."""
-        spec = self._entries.spec_of(series)
+        spec = self._places.spec_of(series)
         axes = {inner.name: _first_axes(inner) for inner in spec.datasets}
-        for name, entry in _datasets_of(series):
-            length = entry.stored.shape[:1]
+        for name, place in _datasets_of(series):
+            length = place.stored.shape[:1]
             is_timed = any(TIME_AXIS.search(axis) for axis in axes.get(name, ()))
             if name in ("data", "timestamps", "control"):
-                yield from [entry] if any(length) else []
+                if any(length):
+                    yield place
             elif is_timed and length == shape[:1]:
-                yield entry
+                yield place
             elif length == shape[:1] and not self._is_of_other_axis(series, name):
                 if shape[0] in shape[1:]:
                     raise ValueError(
-                        f"cannot cut {series} by time: nothing tells whether {entry} has a row for "
+                        f"cannot cut {series} by time: nothing tells whether {place} has a row for "
                         "each sample or for each channel"
                     )
-                yield entry
+                yield place
 
-    def _is_of_other_axis(self, series: Entry, name: str) -> bool:
+    def _is_of_other_axis(self, series: Place, name: str) -> bool:
         """Whether the schema says that a dataset's rows are no samples, though as many."""
-        spec = self._entries.spec_of(series)
+        spec = self._places.spec_of(series)
         inner = spec.get_dataset(name)
         if inner is None:
             return False
@@ -97,77 +98,77 @@ class Cutting:
             axis for dims in _alternatives(spec.get_dataset("data").dims) for axis in dims[1:]
         }
         has_fixed_length = any(shape[0] is not None for shape in _alternatives(inner.shape))
-        is_of_core = name in self._entries.names_in_core(series)
+        is_of_core = name in self._places.names_in_core(series)
         return is_of_core or has_fixed_length or not data_axes.isdisjoint(_first_axes(inner))
 
-    def _cut_columns(self, columns: list[Entry], rows: KeptRows) -> None:
+    def _cut_columns(self, columns: list[Place], rows: KeptRows) -> None:
         """Cut datasets to these rows, but for those that hold the values or labels of others."""
         inner = {self._referred(e, name) for e in columns for name in ("target", "elements")}
-        for entry in columns:
-            if _home(entry) not in inner:
-                self._cut_levels(entry, rows)
+        for place in columns:
+            if _home(place) not in inner:
+                self._cut_levels(place, rows)
 
-    def _cut_levels(self, entry: Entry, rows: KeptRows) -> None:
+    def _cut_levels(self, place: Place, rows: KeptRows) -> None:
         """Cut a dataset. If it is the index of a ragged column, cut the values to suit."""
-        length = entry.stored.shape[0] if entry.stored.shape else 0
+        length = place.stored.shape[0] if place.stored.shape else 0
         if rows.count and (rows.starts + rows.lengths).max() > length:
-            raise ValueError(f"cannot cut {entry}, which has only {length} rows")
-        if entry in self.changes:
-            raise ValueError(f"cannot cut {entry}, which belongs to two columns")
-        change = self.changes[entry] = Change(rows)
-        target = self._referred(entry, "target")
+            raise ValueError(f"cannot cut {place}, which has only {length} rows")
+        if place in self.changes:
+            raise ValueError(f"cannot cut {place}, which belongs to two columns")
+        change = self.changes[place] = Change(rows)
+        target = self._referred(place, "target")
         if target is None:
             return
         # A run of rows has one run of elements, from the offset before it to its last offset.
-        before, last = (_offsets_at(entry, at) for at in (rows.starts, rows.starts + rows.lengths))
+        before, last = (_offsets_at(place, at) for at in (rows.starts, rows.starts + rows.lengths))
         if (last < before).any():
-            raise ValueError(f"cannot cut {entry}, whose offsets decrease")
+            raise ValueError(f"cannot cut {place}, whose offsets decrease")
         elements = KeptRows(before, last - before)
-        change.edit = partial(_shift_offsets, entry, rows, elements)
-        change.dtype = _holding(elements.count, entry.stored.dtype)
+        change.edit = partial(_shift_offsets, place, rows, elements)
+        change.dtype = _holding(elements.count, place.stored.dtype)
         self._cut_levels(target, elements)
 
-    def _referred(self, entry: Entry, attribute: str) -> Entry | None:
-        reference = entry.stored.attrs.get(attribute) if entry.types else None
+    def _referred(self, place: Place, attribute: str) -> Place | None:
+        reference = place.stored.attrs.get(attribute) if place.types else None
         if not isinstance(reference, h5py.Reference):
             return None
-        return self._entries.home_of(entry.stored.file[reference], entry)
+        return self._places.home_of(place.stored.file[reference], place)
 
     def finish(self) -> None:
         """Renumber all that counts the rows or samples of what was cut."""
         if not self._kept:
             return
-        for entry in self._entries.by_path.values():
-            if entry.is_home and isinstance(entry.stored, h5py.Dataset):
-                self._renumber_dataset(entry)
+        for place in self._places.by_path.values():
+            if place.is_home and isinstance(place.stored, h5py.Dataset):
+                self._renumber_dataset(place)
             for kind, (dataset, link) in SAMPLE_NUMBERS.items():
-                if entry.is_home and kind in entry.types and link in entry.members:
-                    self._renumber(entry.members[dataset], _home(entry.members[link]), "sample")
-        for entry in self._entries.by_path.values():
-            if not entry.is_home and not self._is_changed_alike(entry, _home(entry)):
-                if entry.types:
-                    raise ValueError(f"{entry} is also {entry.home}, so both must be cut alike")
-                entry.home = entry  # shared timestamps, say, of which it needs others
+                if place.is_home and kind in place.types and link in place.members:
+                    self._renumber(place.members[dataset], _home(place.members[link]), "sample")
+        for place in self._places.by_path.values():
+            if not place.is_home and not self._is_changed_alike(place, _home(place)):
+                if place.types:
+                    raise ValueError(f"{place} is also {place.home}, so both must be cut alike")
+                place.home = place  # shared timestamps, say, of which it needs others
 
-    def _renumber_dataset(self, entry: Entry) -> None:
-        if "DynamicTableRegion" in entry.types and (table := self._referred(entry, "table")):
-            self._renumber(entry, table, "row")
-        elif entry.stored.dtype.names == REFERENCE_FIELDS:
+    def _renumber_dataset(self, place: Place) -> None:
+        if "DynamicTableRegion" in place.types and (table := self._referred(place, "table")):
+            self._renumber(place, table, "row")
+        elif place.stored.dtype.names == REFERENCE_FIELDS:
             series_at = {
                 key[1]: kept
-                for key, home in self._entries.homes.items()
-                if key[0] == entry.stored.id.fileno and (kept := self._kept.get(home))
+                for key, home in self._places.homes.items()
+                if key[0] == place.stored.id.fileno and (kept := self._kept.get(home))
             }
-            edit = partial(_clip_references, entry, series_at)
-            self.changes.setdefault(entry, Change()).edit = edit
+            edit = partial(_clip_references, place, series_at)
+            self.changes.setdefault(place, Change()).edit = edit
 
-    def _renumber(self, entry: Entry, target: Entry, unit: str) -> None:
+    def _renumber(self, place: Place, target: Place, unit: str) -> None:
         """Have a dataset of row numbers of ``target`` get the new numbers."""
         kept = self._kept.get(target)
         if kept is None:
             return
         length = len(target.members["id" if unit == "row" else "data"].stored)
-        owner = self._parent_of(entry)
+        owner = self._parent_of(place)
 
         def renumber(values: Array, first: int) -> Array:
             values = values.astype(np.int64)
@@ -177,22 +178,22 @@ class Cutting:
             if (new < 0).any():
                 raise ValueError(
                     f"{owner} needs {unit} {old[new < 0][0]} of {target}, which would be dropped; "
-                    f"keep that {unit}, or leave out {entry} with skip="
+                    f"keep that {unit}, or leave out {place} with skip="
                 )
             old[...] = new
             return values
 
-        change = self.changes.setdefault(entry, Change())
-        change.edit, change.dtype = renumber, _holding(kept.count - 1, entry.stored.dtype)
+        change = self.changes.setdefault(place, Change())
+        change.edit, change.dtype = renumber, _holding(kept.count - 1, place.stored.dtype)
 
-    def _parent_of(self, entry: Entry) -> Entry:
-        return self._entries.by_path[entry.path.rpartition("/")[0] or "/"]
+    def _parent_of(self, place: Place) -> Place:
+        return self._places.by_path[place.path.rpartition("/")[0] or "/"]
 
-    def _is_changed_alike(self, link: Entry, home: Entry) -> bool:
+    def _is_changed_alike(self, link: Place, home: Place) -> bool:
         """Whether the object at its home is what a link to it needs."""
         if not isinstance(link.stored, h5py.Dataset):
             return True
-        wanted, made = (self.changes.get(entry, Change()) for entry in (link, home))
+        wanted, made = (self.changes.get(place, Change()) for place in (link, home))
         if link.types and wanted.rows is None:  # it follows its target, unless it is a column
             return made.rows is None or "DynamicTable" not in self._parent_of(link).types
         if wanted.rows is None or made.rows is None:
@@ -200,18 +201,18 @@ class Cutting:
         return wanted.rows.is_same(made.rows) and (bool(link.types) or wanted.edit is made.edit)
 
 
-def _home(entry: Entry) -> Entry:
-    assert entry.home is not None
-    return entry.home
+def _home(place: Place) -> Place:
+    assert place.home is not None
+    return place.home
 
 
-def _datasets_of(group: Entry, prefix: str = "") -> Iterator[tuple[str, Entry]]:
+def _datasets_of(group: Place, prefix: str = "") -> Iterator[tuple[str, Place]]:
     """The datasets of an object by their paths in it, with those in groups without a type."""
-    for name, entry in group.members.items():
-        if isinstance(entry.stored, h5py.Dataset):
-            yield prefix + name, entry
-        elif entry.is_home and not entry.types:
-            yield from _datasets_of(entry, f"{prefix}{name}/")
+    for name, place in group.members.items():
+        if isinstance(place.stored, h5py.Dataset):
+            yield prefix + name, place
+        elif place.is_home and not place.types:
+            yield from _datasets_of(place, f"{prefix}{name}/")
 
 
 def _alternatives(dims_or_shape: Any) -> list[Any]:
@@ -235,15 +236,16 @@ def _holding(largest: int, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
     return None if is_enough else np.dtype(f"{dtype.kind}8")
 
 
-def _offsets_at(index: Entry, rows: Indices) -> Indices:
+def _offsets_at(index: Place, rows: Indices) -> Indices:
     """The offsets at which the elements of these rows start."""
     offsets = np.zeros(len(rows), np.int64)
-    offsets[rows > 0] = index.stored[rows[rows > 0] - 1] if rows.any() else 0
+    if rows.any():
+        offsets[rows > 0] = index.stored[rows[rows > 0] - 1]
     return offsets
 
 
 def _shift_offsets(
-    index: Entry, rows: KeptRows, elements: KeptRows, offsets: Array, first: int
+    index: Place, rows: KeptRows, elements: KeptRows, offsets: Array, first: int
 ) -> Array:
     run = rows.run_of(np.arange(first, first + len(offsets)))
     in_run = offsets.astype(np.int64) - elements.starts[run]
@@ -254,7 +256,7 @@ def _shift_offsets(
 
 
 def _clip_references(
-    column: Entry, series_at: dict[int, KeptRows], values: Array, first: int
+    column: Place, series_at: dict[int, KeptRows], values: Array, first: int
 ) -> Array:
     """Shift and clip references to samples. Their third field holds the address of the series."""
     for address in set(values["timeseries"].tolist()) & series_at.keys():

@@ -25,13 +25,17 @@ def filters_for(source: h5py.Dataset, is_packed_anew: bool) -> tuple[list[Filter
     codes = [code for code, *_ in stored]
     if is_packed_anew and not LOSSY_FILTERS.isdisjoint(codes):
         return GZIP, False
-    asked = [
-        (code, flags, parameters[BITSHUFFLE_OWN_PARAMETERS * (code == BITSHUFFLE) :], name)
-        for code, flags, parameters, name in stored
-    ]
+    asked = list(map(_as_asked_for, stored))
     if max(codes, default=0) >= FIRST_PLUGIN_FILTER and not _comes_out_as(stored, asked, source):
         return GZIP, False
     return asked, True
+
+
+def _as_asked_for(stored: Filter) -> Filter:
+    code, flags, parameters, name = stored
+    if code == BITSHUFFLE:
+        parameters = parameters[BITSHUFFLE_OWN_PARAMETERS:]
+    return code, flags, parameters, name
 
 
 def set_filters(creation: h5p.PropDCID, pipeline: list[Filter]) -> None:

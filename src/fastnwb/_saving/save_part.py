@@ -18,8 +18,7 @@ from pynwb import NWBHDF5IO
 from fastnwb._analysis.between import samples_between
 from fastnwb._checks.recorded_warnings import recording_warnings
 from fastnwb._errors import Errors, cause_of, close_paths
-from fastnwb._opening.choice import Choice, paths_of
-from fastnwb._opening.choice import Entries as Chosen
+from fastnwb._opening.choice import Choice, Entries, paths_of
 from fastnwb._opening.faults import is_fault_of_medium
 from fastnwb._plugin.choosing import open_without_faulty_extensions, read_chosen
 from fastnwb._plugin.io import FastNWBHDF5IO
@@ -27,7 +26,7 @@ from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.url_opening import reporting_faults
 from fastnwb._saving.cutting import Cutting
 from fastnwb._saving.draft import Draft, deferring_ctrl_c
-from fastnwb._saving.entries import Entries, Entry
+from fastnwb._saving.places import Place, Places
 from fastnwb._saving.runs import KeptRows
 from fastnwb._saving.writing import PartWriter, tracks_order
 from fastnwb._selection.axes import requested_indices
@@ -44,8 +43,8 @@ def save_part(
     source: str | os.PathLike[str],
     target: str | os.PathLike[str],
     *,
-    only: Chosen | None = None,
-    skip: Chosen | None = None,
+    only: Entries | None = None,
+    skip: Entries | None = None,
     rows: Mapping[str, Any] | None = None,
     between: tuple[float, float] | None = None,
     errors: Errors = "raise",
@@ -124,30 +123,30 @@ def save_part(
         state = state_of(io)
         assert state.file is not None
         assert state.root is not None
-        entries = stack.enter_context(closing(Entries(io, state.file, state.root)))
-        _check_target(target, _files_of(entries), overwrite)
-        cutting = Cutting(entries)
+        places = stack.enter_context(closing(Places(io, state.file, state.root)))
+        _check_target(target, _files_of(places), overwrite)
+        cutting = Cutting(places)
         for name, key in (rows or {}).items():
-            table = _table_named(name, entries)
+            table = _table_named(name, places)
             cutting.cut_table(table, _kept_rows(io, table, key))
         if between is not None:
-            for series, samples in _kept_samples_of_all(io, entries, *between):
+            for series, samples in _kept_samples_of_all(io, places, *between):
                 cutting.cut_series(series, samples)
         cutting.finish()
         with _replacing(target, overwrite) as path:
-            _write(entries, cutting, path, target)
+            _write(places, cutting, path, target)
             _check_opens(path)
 
 
-def _write(entries: Entries, cutting: Cutting, path: str, target: str) -> None:
-    root = entries.root.stored
+def _write(places: Places, cutting: Cutting, path: str, target: str) -> None:
+    root = places.root.stored
     # Only the later format of objects holds attributes of more than 64 KiB.
     libver = ("v108", "v110") if h5py.h5o.get_info(root.id).hdr.version > 1 else None
     with Draft(path, target) as draft, deferring_ctrl_c(draft):
         # Whole chunks are written, so a cache for each dataset would only take memory.
         options = {"libver": libver, "track_order": tracks_order(root), "rdcc_nbytes": 0}
         with h5py.File(draft, "w", **options) as file:
-            PartWriter(entries, cutting.changes, file, draft.check).write()
+            PartWriter(places, cutting.changes, file, draft.check).write()
         draft.finish()
 
 
@@ -178,33 +177,34 @@ def _check_target(target: str, sources: Iterable[str], overwrite: bool) -> None:
         raise FileNotFoundError(f"the folder of the target {target} does not exist")
 
 
-def _files_of(entries: Entries) -> Iterator[str]:
+def _files_of(places: Places) -> Iterator[str]:
     """The files that hold what is saved, with those behind virtual and external datasets."""
-    for home in entries.homes.values():
+    for home in places.homes.values():
         stored, name = home.stored, home.stored.file.filename
         yield name
         if isinstance(stored, h5py.Dataset):
             others = [other for other, *_ in stored.external or ()]
-            others += [s.file_name for s in stored.virtual_sources()] if stored.is_virtual else []
+            if stored.is_virtual:
+                others += [source.file_name for source in stored.virtual_sources()]
             yield from others
             yield from (os.path.join(os.path.dirname(name), other) for other in others)
 
 
-def _table_named(name: str, entries: Entries) -> Entry:
-    tables = {path: e for path, e in entries.by_path.items() if "DynamicTable" in e.types}
+def _table_named(name: str, places: Places) -> Place:
+    tables = {path: e for path, e in places.by_path.items() if "DynamicTable" in e.types}
     path = f"/{name.strip('/')}"
     table = tables.get(path) or tables.get(paths_of([name.strip("/")])[0])
     if table is None or table.home is None:
         names = [path.lstrip("/") for path in tables]
         listed = ", ".join(close_paths(name, names) or names) or "none"
         raise KeyError(f"rows names {name!r}, which is no table that is saved; there are: {listed}")
-    parent = entries.by_path[table.home.path.rpartition("/")[0] or "/"]
+    parent = places.by_path[table.home.path.rpartition("/")[0] or "/"]
     if "AlignedDynamicTable" in parent.types:
         raise ValueError(f"{table} is a category, which has the rows of {parent}; name that")
     return table.home
 
 
-def _kept_rows(io: HDF5IO, table: Entry, key: object) -> KeptRows:
+def _kept_rows(io: HDF5IO, table: Place, key: object) -> KeptRows:
     container = io.manager.construct(table.builder)
     rows = requested_indices(axis_of_rows(parse_table_rows(container, key), len(container)))
     if "id" not in table.members and not KeptRows.of(rows).is_all(len(rows)):
@@ -213,11 +213,11 @@ def _kept_rows(io: HDF5IO, table: Entry, key: object) -> KeptRows:
 
 
 def _kept_samples_of_all(
-    io: HDF5IO, entries: Entries, start: float, stop: float
-) -> Iterable[tuple[Entry, KeptRows]]:
+    io: HDF5IO, places: Places, start: float, stop: float
+) -> Iterable[tuple[Place, KeptRows]]:
     """Find the samples of each series. From a URL, several search their timestamps at once."""
-    series = list(filter(_has_samples, entries.by_path.values()))
-    containers = [io.manager.construct(entry.builder) for entry in series]
+    series = list(filter(_has_samples, places.by_path.values()))
+    containers = [io.manager.construct(place.builder) for place in series]
     find = partial(_kept_samples, start=start, stop=stop)
     if state_of(io).remote is None:
         return zip(series, map(find, containers), strict=True)
@@ -225,11 +225,11 @@ def _kept_samples_of_all(
         return zip(series, list(threads.map(find, containers)), strict=True)
 
 
-def _has_samples(entry: Entry) -> bool:
+def _has_samples(place: Place) -> bool:
     """Whether it is a series with samples, whose frames are not in other files."""
-    if not (entry.is_home and "TimeSeries" in entry.types):
+    if not (place.is_home and "TimeSeries" in place.types):
         return False
-    data, files = (entry.members.get(name) for name in ("data", "external_file"))
+    data, files = (place.members.get(name) for name in ("data", "external_file"))
     return bool(data and any((data.stored.shape or ())[:1]) and not (files and files.stored.size))
 
 
@@ -238,14 +238,14 @@ def _kept_samples(series: Any, start: float, stop: float) -> KeptRows:
         # Without a rate only the first sample has a time, and any others cannot be told apart.
         length = len(series.data)
         is_kept = length > 1 or start <= (series.starting_time or 0) <= stop
-        return KeptRows.from_to(0, length * is_kept)
+        return KeptRows.from_to(0, length if is_kept else 0)
     rows = samples_between(series, start, stop)
     return KeptRows.from_to(rows.start, rows.stop) if isinstance(rows, range) else KeptRows.of(rows)
 
 
 @contextmanager
 def _replacing(target: str, overwrite: bool) -> Iterator[str]:
-    """Yield a new path beside the target, whose file takes its place if the block succeeds."""
+    """Yield a new path beside the target, whose file replaces it if the block succeeds."""
     final = os.path.realpath(target)
     draft = os.path.join(os.path.dirname(final), f".{uuid4().hex}.nwb.part")
     try:

@@ -1,4 +1,4 @@
-"""Write the entries of a part into an empty HDF5 file."""
+"""Write the places of a part into an empty HDF5 file."""
 
 import posixpath
 from collections import Counter
@@ -15,7 +15,7 @@ from fastnwb._hdf5.dataset import DatasetReader, fast_copy
 from fastnwb._progress import progress_bar
 from fastnwb._saving.attributes import copy_attributes, redirected
 from fastnwb._saving.cutting import Change
-from fastnwb._saving.entries import Entries, Entry
+from fastnwb._saving.places import Place, Places
 from fastnwb._saving.values import BLOCK_BYTES, DatasetCopy
 from fastnwb._selection.axes import Array
 
@@ -31,21 +31,21 @@ class PartWriter:
 
     def __init__(
         self,
-        entries: Entries,
-        changes: dict[Entry, Change],
+        places: Places,
+        changes: dict[Place, Change],
         file: h5py.File,
         check: Callable[[], None],
     ) -> None:
-        self._entries, self._changes, self._check = entries, changes, check
-        self._written: dict[Entry, Any] = {entries.root: file["/"]}
+        self._places, self._changes, self._check = places, changes, check
+        self._written: dict[Place, Any] = {places.root: file["/"]}
         self._copies: list[tuple[DatasetCopy, DatasetReader | None]] = []
 
     def write(self) -> None:
-        for entry in self._entries.by_path.values():
-            if entry is not self._entries.root:
-                self._create(entry)
-        for entry, target in self._written.items():
-            copy_attributes(entry, target, partial(self._redirect, entry))
+        for place in self._places.by_path.values():
+            if place is not self._places.root:
+                self._create(place)
+        for place, target in self._written.items():
+            copy_attributes(place, target, partial(self._redirect, place))
         with progress_bar(sum(copy.nbytes for copy, _ in self._copies), "B") as advance:
             uses = Counter(id(copy.source) for copy, _ in self._copies)
             for copy in self._fetched_ahead():
@@ -56,21 +56,21 @@ class PartWriter:
                 if not uses[id(copy.source)]:
                     copy.source.id.close()  # which frees HDF5's own cache of its chunks
 
-    def _create(self, entry: Entry) -> None:
-        parent_path, name = posixpath.split(entry.path)
-        parent = self._written[self._entries.by_path[parent_path]]
-        assert entry.home is not None
-        if not entry.is_home:
-            is_hard = entry.is_hard_link and entry.home in self._written
-            parent[name] = self._written[entry.home] if is_hard else h5py.SoftLink(entry.home.path)
-        elif isinstance(entry.stored, h5py.Group):
-            self._written[entry] = parent.create_group(name, track_order=tracks_order(entry.stored))
-        elif isinstance(entry.stored, h5py.Dataset):
-            found = reader_of(fast_copy(entry.stored))
+    def _create(self, place: Place) -> None:
+        parent_path, name = posixpath.split(place.path)
+        parent = self._written[self._places.by_path[parent_path]]
+        assert place.home is not None
+        if not place.is_home:
+            is_hard = place.is_hard_link and place.home in self._written
+            parent[name] = self._written[place.home] if is_hard else h5py.SoftLink(place.home.path)
+        elif isinstance(place.stored, h5py.Group):
+            self._written[place] = parent.create_group(name, track_order=tracks_order(place.stored))
+        elif isinstance(place.stored, h5py.Dataset):
+            found = reader_of(fast_copy(place.stored))
             reader = found if isinstance(found, DatasetReader) else None
-            finish = partial(self._with_new_references, entry, reader)
-            copy = DatasetCopy(entry.stored, reader, self._changes.get(entry, Change()), finish)
-            self._written[entry] = copy.create(parent, name)
+            finish = partial(self._with_new_references, place, reader)
+            copy = DatasetCopy(place.stored, reader, self._changes.get(place, Change()), finish)
+            self._written[place] = copy.create(parent, name)
             self._copies.append((copy, reader))
 
     def _fetched_ahead(self) -> Iterator[DatasetCopy]:
@@ -88,41 +88,41 @@ class PartWriter:
             nbytes += copy.nbytes
         yield from _fetched(group)
 
-    def _redirect(self, entry: Entry, reference: h5py.Reference) -> h5py.Reference:
-        """The reference in the new file for one that this entry holds."""
-        stored = entry.stored.file[reference]
-        home = self._entries.home_of(stored, entry)
+    def _redirect(self, place: Place, reference: h5py.Reference) -> h5py.Reference:
+        """The reference in the new file for one that this place holds."""
+        stored = place.stored.file[reference]
+        home = self._places.home_of(stored, place)
         if not isinstance(reference, h5py.RegionReference):
             return self._written[home].ref
         if home in self._changes:
-            raise ValueError(f"{entry} refers to a region of {home}, which therefore cannot be cut")
+            raise ValueError(f"{place} refers to a region of {home}, which therefore cannot be cut")
         region = h5r.get_region(reference, stored.id)
         return h5r.create(self._written[home].id, b".", h5r.DATASET_REGION, region)
 
     def _with_new_references(
-        self, entry: Entry, reader: DatasetReader | None, values: Array
+        self, place: Place, reader: DatasetReader | None, values: Array
     ) -> Array:
         """Point the references among some values of a dataset at the new file."""
         references = reader.references() if reader else None
         if references is None:
-            return redirected(values, partial(self._redirect, entry))
+            return redirected(values, partial(self._redirect, place))
         # These were read as addresses, so that each target is looked up once.
-        result = np.empty(values.shape, entry.stored.dtype)
+        result = np.empty(values.shape, place.stored.dtype)
         for name in values.dtype.names or (...,):
             if name is ... or name in (references.fields or ()):
                 addresses, inverse = np.unique(values[name], return_inverse=True)
-                targets = [self._reference_to(entry, address) for address in addresses.tolist()]
+                targets = [self._reference_to(place, address) for address in addresses.tolist()]
                 result[name] = np.array(targets, object)[inverse].reshape(values[name].shape)
             else:
                 result[name] = values[name]
         return result
 
-    def _reference_to(self, entry: Entry, address: int) -> h5py.Reference:
+    def _reference_to(self, place: Place, address: int) -> h5py.Reference:
         if not address:
             return h5py.Reference()
-        home = self._entries.homes.get((entry.stored.id.fileno, address))
+        home = self._places.homes.get((place.stored.id.fileno, address))
         if home is None:
-            raise ValueError(f"{entry} refers to an object that is not in the file")
+            raise ValueError(f"{place} refers to an object that is not in the file")
         return self._written[home].ref
 
 

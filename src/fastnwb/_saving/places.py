@@ -26,10 +26,10 @@ def key_of(stored: h5py.HLObject) -> ObjectKey:
 
 
 @dataclass(eq=False)
-class Entry:
+class Place:
     """A name in the new file, and the object of the source that it stands for.
 
-    ``home`` is the entry at which the object is written. For any other entry there is a link.
+    ``home`` is the place at which the object is written. For any other place there is a link.
     ``types`` are the names of its type and that type's ancestors.
     """
 
@@ -37,8 +37,8 @@ class Entry:
     stored: Any
     builder: Node | None
     types: tuple[str, ...]
-    members: dict[str, "Entry"]
-    home: "Entry | None" = None
+    members: dict[str, "Place"]
+    home: "Place | None" = None
     is_hard_link: bool = False
     # Whether the read has left out one of its members.
     is_shortened: bool = False
@@ -51,8 +51,8 @@ class Entry:
         return f"'{self.path.lstrip('/')}'"
 
 
-class Entries:
-    """All entries of the new file, by path. A group comes before its members.
+class Places:
+    """All places of the new file, by path. A group comes before its members.
 
     The builders tell what a read has kept. All else is taken from the file itself, since hdmf and
     pynwb alter builders as they construct.
@@ -60,8 +60,8 @@ class Entries:
 
     def __init__(self, io: HDF5IO, file: h5py.File, root: GroupBuilder) -> None:
         self._io = io
-        self.by_path: dict[str, Entry] = {}
-        self.homes: dict[ObjectKey, Entry] = {}
+        self.by_path: dict[str, Place] = {}
+        self.homes: dict[ObjectKey, Place] = {}
         self._file_number = file.id.fileno
         # Objects of other files that are needed, and have no home yet.
         self._needed: list[h5py.HLObject] = []
@@ -71,42 +71,44 @@ class Entries:
         self.root = self._add("/", file["/"], root)
         while self._needed:
             self._bring_in(self._needed.pop())
-        for entry in self.by_path.values():
-            entry.home = self.home_of(entry.stored, entry)
+        for place in self.by_path.values():
+            place.home = self.home_of(place.stored, place)
 
     def close(self) -> None:
         """Let go of the objects, which would keep linked files open until a garbage collection."""
-        for entry in self.by_path.values():
-            entry.stored = None
+        for place in self.by_path.values():
+            place.stored = None
 
-    def home_of(self, stored: h5py.HLObject, needed_by: Entry) -> Entry:
-        """The entry at which an object is written. Raises a ValueError if there is none."""
+    def home_of(self, stored: h5py.HLObject, needed_by: Place) -> Place:
+        """The place at which an object is written. Raises a ValueError if there is none."""
         home = self.homes.get(key_of(stored))
         if home is None:
             raise ValueError(f"{needed_by} needs '{stored.name}', which is not among what is saved")
         return home
 
-    def _add(self, path: str, stored: h5py.HLObject, builder: Any, is_link: bool = False) -> Entry:
-        """Add an entry. Unless it is a link, its object is written there, with all its members."""
+    def _add(self, path: str, stored: h5py.HLObject, builder: Any, is_link: bool = False) -> Place:
+        """Add a place. Unless it is a link, its object is written there, with all its members."""
         data = unwrap(builder.data) if isinstance(builder, DatasetBuilder) else None
         # The builder's own handle reads through fastnwb, with all that it has learnt.
         stored = data if isinstance(data, h5py.Dataset) else stored
-        entry = self.by_path[path] = Entry(path, stored, builder, self._types(builder), {})
-        entry.is_shortened = id(builder) in self._shortened
+        place = self.by_path[path] = Place(path, stored, builder, self._types(builder), {})
+        place.is_shortened = id(builder) in self._shortened
         if path != "/":
-            self.by_path[posixpath.dirname(path)].members[posixpath.basename(path)] = entry
+            self.by_path[posixpath.dirname(path)].members[posixpath.basename(path)] = place
         is_foreign = stored.id.fileno != self._file_number
         if is_link:
-            self._needed += [stored] * is_foreign
-        elif self.homes.setdefault(key_of(stored), entry) is not entry:
-            entry.is_hard_link = True
+            if is_foreign:
+                self._needed.append(stored)
+        elif self.homes.setdefault(key_of(stored), place) is not place:
+            place.is_hard_link = True
         else:
-            self._needed += _referred_objects(stored) if is_foreign else []
+            if is_foreign:
+                self._needed += _referred_objects(stored)
             if isinstance(stored, h5py.Group):
-                self._add_members(entry)
-        return entry
+                self._add_members(place)
+        return place
 
-    def _add_members(self, group: Entry) -> None:
+    def _add_members(self, group: Place) -> None:
         for raw_name, is_hard, builder in self._chosen_in(group):
             name = raw_name.decode(errors="surrogateescape")
             path = posixpath.join(group.path, name)
@@ -114,13 +116,13 @@ class Entries:
             if stored is None or path in state_of(self._io).unloaded:  # None is a broken link
                 continue
             is_external = stored.id.fileno != group.stored.id.fileno
-            # What another file holds takes the link's place, unless the schema wants a link there.
+            # What another file holds replaces the link, unless the schema wants a link there.
             is_copied = is_external and key_of(stored) not in self.homes
             is_copied = is_copied and not self._is_link_in_schema(group, name)
             self._add(path, stored, builder, is_link=not (is_hard or is_copied))
 
-    def _chosen_in(self, group: Entry) -> Iterator[tuple[bytes, bool, Node | None]]:
-        """The name of each entry that the read has kept, if it is a hard link, and its builder."""
+    def _chosen_in(self, group: Place) -> Iterator[tuple[bytes, bool, Node | None]]:
+        """The name of each member that the read has kept, if it is a hard link, and its builder."""
         parent, handle = group.builder, group.stored.id
         if not isinstance(parent, GroupBuilder):  # as in the cached schema
             yield from ((name, address is not None, None) for name, address in links_of(handle))
@@ -161,18 +163,18 @@ class Entries:
         is_known = manager.namespace_catalog.get_namespace(namespace).catalog.get_spec(name)
         return (namespace, name) if is_known else None
 
-    def spec_of(self, entry: Entry) -> Any:
-        """The spec of an entry's type, or None."""
-        kind = self._type_of(entry.builder)
+    def spec_of(self, place: Place) -> Any:
+        """The spec of a place's type, or None."""
+        kind = self._type_of(place.builder)
         return kind and self._io.manager.namespace_catalog.get_spec(*kind)
 
-    def names_in_core(self, entry: Entry) -> set[str]:
+    def names_in_core(self, place: Place) -> set[str]:
         """The datasets that an object's type has from NWB itself, and not from an extension."""
         core = self._io.manager.namespace_catalog.get_namespace("core").catalog
-        specs = filter(None, map(core.get_spec, entry.types))
+        specs = filter(None, map(core.get_spec, place.types))
         return {inner.name for spec in specs for inner in getattr(spec, "datasets", ())}
 
-    def _is_link_in_schema(self, group: Entry, name: str) -> bool:
+    def _is_link_in_schema(self, group: Place, name: str) -> bool:
         return any(link.name == name for link in getattr(self.spec_of(group), "links", ()))
 
     def _bring_in(self, stored: h5py.HLObject) -> None:
@@ -200,10 +202,10 @@ class Entries:
             return  # a link is in its way, so it has no home, and `home_of` will say so
         self._add(path, stored, self._known_builder(stored))
 
-    def _take_for_same(self, stored: h5py.HLObject, entry: Entry) -> None:
-        home = self.homes.get(key_of(entry.stored))
-        if home is None:  # the entry is itself a link to another file
-            self._needed += [stored, entry.stored]
+    def _take_for_same(self, stored: h5py.HLObject, place: Place) -> None:
+        home = self.homes.get(key_of(place.stored))
+        if home is None:  # the place is itself a link to another file
+            self._needed += [stored, place.stored]
         else:
             self.homes[key_of(stored)] = home
 

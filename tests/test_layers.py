@@ -2,6 +2,7 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -14,13 +15,30 @@ ROWS = re.findall(r"^\| (`_.*?) \|", DESIGN.split("## Packages")[1], re.MULTILIN
 LAYERS = [name for row in ROWS for name in re.findall(r"`(\w+)`", row)]
 
 
-def imports_of(layer):
-    files = [*(SOURCE / layer).rglob("*.py")] or [SOURCE / f"{layer}.py"]
-    for node in (node for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))):
+def imports_in(file):
+    """What a file imports, also in functions. ``from a import b`` counts as "a" and as "a.b"."""
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
         if isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{file} has a relative import"
             yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
+
+
+def imports_of(layer):
+    files = [*(SOURCE / layer).rglob("*.py")] or [SOURCE / f"{layer}.py"]
+    return {name for file in files for name in imports_in(file)} - {"fastnwb.__version__"}
+
+
+def module_of(file):
+    return ".".join(file.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    imports = {module_of(file): set(imports_in(file)) for file in SOURCE.rglob("*.py")}
+    order = list(TopologicalSorter(imports).static_order())  # which raises for a cycle
+    assert order.index("fastnwb._settings") < order.index("fastnwb")
 
 
 def test_the_table_lists_every_package():

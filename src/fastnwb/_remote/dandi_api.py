@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 import requests
@@ -18,7 +18,6 @@ from dandi.dandiarchive import ParsedDandiURL
 from dandi.exceptions import NotFoundError, UnknownURLError
 
 from fastnwb._locks import ProcessLock
-from fastnwb._remote.dandi_names import Asset
 from fastnwb._urls import NWB_SUFFIXES, redact
 
 UNAUTHORIZED, FORBIDDEN = 401, 403
@@ -29,6 +28,17 @@ PRIVATE_OPTIONS = ("headers", "cookies", "auth", "params")
 # The key is the API, the dandiset, and the API key in the environment, which may change.
 _logins: dict[tuple[str, str | None, str | None], str] = {}
 _login_lock = ProcessLock()
+
+
+class Asset(NamedTuple):
+    """An NWB file or store in a dandiset."""
+
+    # A DANDI name of it alone, with its version and its path.
+    name: str
+    url: str
+    # The storage options for the URL. They hold the user's API key if the asset is embargoed.
+    options: Mapping[str, object]
+    is_store: bool
 
 
 def look_up(spelling: str, name: str, options: Mapping[str, Any], single: bool) -> list[Asset]:

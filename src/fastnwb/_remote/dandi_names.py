@@ -5,26 +5,18 @@ and imports `dandi_api`, and with it the optional package dandi, only when there
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from fastnwb._urls import DANDI_IDENTIFIER, DANDI_ROUTE, NWB_SUFFIXES, display_name
+
+if TYPE_CHECKING:
+    from fastnwb._remote.dandi_api import Asset
 
 # The parameters of a route that choose assets. A web page adds others, such as "page".
 SELECTING_PARAMETERS = ("location", "path", "glob")
 
 
-class Asset(NamedTuple):
-    """An NWB file or store in a dandiset."""
-
-    # A DANDI name of it alone, with its version and its path.
-    name: str
-    url: str
-    # The storage options for the URL. They hold the user's API key if the asset is embargoed.
-    options: Mapping[str, object]
-    is_store: bool
-
-
-def list_assets(name: str, options: Mapping[str, object], single: bool = False) -> list[Asset]:
+def list_assets(name: str, options: Mapping[str, object], single: bool = False) -> list["Asset"]:
     """The NWB assets of a name, in the order of their paths. There is at least one.
 
     With ``single``, a name of a dandiset or a folder is refused.
@@ -45,12 +37,12 @@ def list_assets(name: str, options: Mapping[str, object], single: bool = False) 
     return assets
 
 
-def find_asset(name: str, options: Mapping[str, object]) -> Asset:
+def find_asset(name: str, options: Mapping[str, object]) -> "Asset":
     """The one asset that a name stands for."""
     return list_assets(name, options, single=True)[0]
 
 
-def find_file(name: str, options: Mapping[str, object]) -> Asset:
+def find_file(name: str, options: Mapping[str, object]) -> "Asset":
     """The one asset that a name stands for, which must not be a store."""
     asset = find_asset(name, options)
     if asset.is_store:

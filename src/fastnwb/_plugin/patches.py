@@ -3,19 +3,14 @@
 They stay for good, and each leaves to its original whatever fastnwb did not read.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import ObjectMapper
-from hdmf.common import DynamicTable, ElementIdentifiers, EnumData, VectorData, VectorIndex
-from hdmf.utils import pystr
+from hdmf.common import ElementIdentifiers, VectorData
 
 from fastnwb._arrays.chunk_cache import chunk_cache
 from fastnwb._hdf5.dataset import FastDataset
-from fastnwb._plugin import appending, nwb_types, part_guards, writing
+from fastnwb._plugin import nwb_types, part_guards, table_repairs, writing
 from fastnwb._plugin import table_probes as probes
-from fastnwb._plugin.building import is_building
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.patching import Patch, PatchSet
 from fastnwb._plugin.table_patch import TablePatch
@@ -34,21 +29,6 @@ def hdf5io_close(
         remote = state_of(io, attach=False).remote
         if remote is not None:
             remote.release()
-
-
-def dynamic_table_init(
-    original: Callable[..., None], table: DynamicTable, /, *args: Any, **kwargs: Any
-) -> None:
-    """Keep the index of a ragged ``EnumData``, which hdmf drops as it sorts columns by name."""
-    given, names = kwargs.get("columns"), kwargs.get("colnames")
-    if isinstance(given, (list, tuple)) and names is not None and len(names):
-        targets = (column.target for column in given if isinstance(column, VectorIndex))
-        enum = next((target for target in targets if isinstance(target, EnumData)), None)
-        if enum is not None and (is_building() or columns.is_fast(enum.data)):
-            # Without names, hdmf takes the columns in the order given.
-            ordered = tables.columns_in_order(given, [pystr(name) for name in names])
-            kwargs.update(columns=ordered, colnames=None)
-    original(table, *args, **kwargs)
 
 
 def _prepare_classes() -> None:
@@ -80,9 +60,9 @@ PATCHES = PatchSet(
     Patch("hdmf.common:DynamicTable.__getitem__", tables.dynamic_table_getitem),
     Patch("hdmf.common:AlignedDynamicTable.get_category", tables.aligned_table_get_category),
     # These mend faults of hdmf, which would lose data.
-    Patch("hdmf.common:DynamicTable.__init__", dynamic_table_init),
-    Patch("hdmf.common:DynamicTable.add_row", appending.dynamic_table_add_row),
-    Patch("hdmf.common:VectorIndex.add_vector", appending.vector_index_add_vector),
+    Patch("hdmf.common:DynamicTable.__init__", table_repairs.dynamic_table_init),
+    Patch("hdmf.common:DynamicTable.add_row", table_repairs.dynamic_table_add_row),
+    Patch("hdmf.common:VectorIndex.add_vector", table_repairs.vector_index_add_vector),
     # These make the result themselves.
     TablePatch("hdmf.container:Data.get", columns.data_get, probes.flat_column),
     TablePatch("hdmf.common:EnumData.get", columns.enum_data_get, probes.enumerated_column),

@@ -15,7 +15,7 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from types import EllipsisType, FrameType
+from types import EllipsisType
 from typing import SupportsIndex, TypeAlias, TypeGuard, cast
 
 import numpy as np
@@ -25,11 +25,10 @@ from fastnwb._errors import KeyShapeError, MaskLengthError, OutOfRangeError
 from fastnwb._selection import axes
 from fastnwb._selection.axes import Array, Axis, Indices, Points, Runs, Stride
 from fastnwb._selection.grid import sections
+from fastnwb._user_warnings import library_frames
 
 # On a shorter axis, a key such as [0, 1, 1] may well mean what it says, so it is not refused.
 FEWEST_FLAGS = 4
-# The user's own call is the first one outside these packages.
-LIBRARIES = ("fastnwb", "h5py", "hdmf", "pynwb")
 
 
 @dataclass(slots=True)
@@ -469,35 +468,13 @@ def refuse_flags(key: object, length: int) -> None:
     Regions, enums and ragged columns make such keys of their own, and these come through the
     same methods as the user's. Only the arguments of the outermost call tell them apart.
     """
-    frame = _outermost_call()[0]
-    if frame is None:
-        return
-    names, positional, keywords, values = inspect.getargvalues(frame)
+    names, positional, keywords, values = inspect.getargvalues(library_frames()[-1])
     if any(_holds(values.get(name), key) for name in (*names, positional, keywords) if name):
         raise TypeError(
             "this key has a 0 or a 1 for each element, so it may hold flags or positions. For "
             "flags, write np.asarray(key).astype(bool). For positions, count them from the end: "
             f"np.asarray(key).astype(int) - {length}"
         )
-
-
-def user_stacklevel() -> int:
-    """Return the ``stacklevel`` with which a warning of the caller names the user's own line."""
-    return _outermost_call()[1] - 1
-
-
-def _outermost_call() -> tuple[FrameType | None, int]:
-    """Return the frame that the user called, and the ``stacklevel`` of the user for our caller."""
-    frame = inspect.currentframe()
-    level = 1
-    while frame and frame.f_back and _is_library(frame.f_back.f_globals.get("__name__")):
-        frame = frame.f_back
-        level += 1
-    return frame, level
-
-
-def _is_library(module_name: object) -> bool:
-    return str(module_name).partition(".")[0] in LIBRARIES
 
 
 def _holds(argument: object, key: object) -> bool:

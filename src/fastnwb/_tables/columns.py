@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from fastnwb._arrays.protocols import reader_of
 from fastnwb._selection.axes import Array, Axis, Stride
 from fastnwb._selection.keys import AxisKey
-from fastnwb._tables.originals import EnumGet, Method, P, R
+from fastnwb._tables.originals import Method, P, R
 
 # How many strings are looked at to tell a column of a few repeated labels from one of free text.
 SAMPLE_STRINGS = 256
@@ -63,7 +63,7 @@ def data_get(original: Callable[[Data, object], Any], container: Data, args: obj
 
 
 def enum_data_get(
-    original: EnumGet, column: EnumData, /, arg: object, *args: bool, **kwargs: Any
+    original: Callable[..., Any], column: EnumData, /, arg: object, *args: bool, **kwargs: Any
 ) -> Any:
     """Read the codes through their reader, which indexing a Zarr array bypasses, and check them."""
     reader = reader_of(column.data)

@@ -61,6 +61,11 @@ def levels_of(index: VectorIndex) -> tuple[list[VectorIndex], VectorData]:
     return levels, column
 
 
+def is_checked(index: VectorIndex) -> bool:
+    """Whether the next read of some rows will take only their offsets, and not the whole index."""
+    return index in _sound_indexes
+
+
 def row_bounds(index: VectorIndex, read: ReadOffsets, row: int) -> tuple[int, int]:
     """Return the start and the stop of one row."""
     limit = len(index.target)

@@ -6,10 +6,10 @@ For example, with the offsets [2, 2, 5, 6] and the values [a, b, c, d, e, f], ``
     2. reads their elements together      target.get(5, 0, 1) -> [f, a, b]
     3. splits them by the lengths         [[f], [a, b]]
 
-If the target is itself ragged, step 2 comes back here for the next level.
+If the target is itself ragged, reading its elements comes back here for the next level.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,7 +22,6 @@ from fastnwb._selection.keys import AxisKey
 from fastnwb._tables import frames, regions
 from fastnwb._tables.columns import has_known_get, is_fast, key_for, takes_axis_key
 from fastnwb._tables.offsets import bounds, levels_of, offsets_reader, row_bounds
-from fastnwb._tables.originals import IndexGet
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows, refuse_misleading
 
 # What the `get` of a column returns for several rows.
@@ -30,7 +29,9 @@ Cells: TypeAlias = Array | pd.DataFrame | Sequence[object]
 
 
 @takes_axis_key
-def vector_index_get(original: IndexGet, column: VectorIndex, /, arg: object, **kwargs: Any) -> Any:
+def vector_index_get(
+    original: Callable[..., Any], column: VectorIndex, /, arg: object, **kwargs: Any
+) -> Any:
     """Read one row, or a list of rows. A ragged region also takes ``(rows, column name)``."""
     offsets = offsets_reader(column)
     if offsets is None:

@@ -20,7 +20,6 @@ from fastnwb._selection.keys import AxisKey
 from fastnwb._tables import frames
 from fastnwb._tables.columns import takes_axis_key
 from fastnwb._tables.offsets import levels_of
-from fastnwb._tables.originals import RegionGet
 from fastnwb._tables.row_keys import parse_rows
 
 # The icephys tables, the deepest in NWB, chain five. The limit turns a cycle into an error.
@@ -35,7 +34,7 @@ _thread = threading.local()
 
 @takes_axis_key
 def region_get(
-    original: RegionGet[DynamicTableRegion],
+    original: Callable[..., Any],
     region: DynamicTableRegion,
     /,
     arg: object,

@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 from hdmf.common.alignedtable import AlignedDynamicTable
-from hdmf.common.table import DynamicTable, DynamicTableRegion, EnumData, VectorData, VectorIndex
+from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorIndex
 from pandas import DataFrame, Index
 
 from fastnwb._arrays.protocols import ArrayReader, read_from, reader_of
@@ -18,7 +18,7 @@ from fastnwb._errors import DamagedIndexError, OutOfRangeError, RowKeyError, Unk
 from fastnwb._selection.axes import Axis, Stride
 from fastnwb._tables import frames, regions
 from fastnwb._tables.columns import is_fast, unwrap
-from fastnwb._tables.originals import AlignedGet, DocvalMethod, RegionToFrame, TableGet
+from fastnwb._tables.offsets import is_checked
 from fastnwb._tables.regions import has_column, title_of, unknown_column_message
 from fastnwb._tables.row_keys import Rows, axis_of_rows, parse_rows, refuse_misleading
 
@@ -41,23 +41,8 @@ def asks_for_column(args: tuple[object, ...]) -> bool:
     return len(args) > 1 and isinstance(args[1], str)
 
 
-def columns_in_order(columns: Sequence[VectorData], names: Sequence[str]) -> list[VectorData]:
-    """List the named columns as a table keeps them, each with its indexes and its elements."""
-    by_name = {column.name: column for column in columns}
-    index_of = {column.target.name: column for column in columns if isinstance(column, VectorIndex)}
-    ordered = []
-    for name in names:
-        levels = [by_name[name]]
-        while levels[0].name in index_of:
-            levels.insert(0, index_of.pop(levels[0].name))
-        ordered += levels
-        if isinstance(levels[-1], EnumData):
-            ordered.append(levels[-1].elements)
-    return list({column.name: column for column in ordered}.values())
-
-
 def dynamic_table_get(
-    original: TableGet,
+    original: Callable[..., Any],
     table: DynamicTable,
     /,
     key: object,
@@ -100,7 +85,7 @@ def dynamic_table_getitem(
 
 
 def dynamic_table_to_dataframe(
-    original: DocvalMethod[DynamicTable, DataFrame], table: DynamicTable, *args: Any, **kwargs: Any
+    original: Callable[..., DataFrame], table: DynamicTable, *args: Any, **kwargs: Any
 ) -> DataFrame:
     """Read the whole table."""
     options = dict(zip(FRAME_OPTIONS, args, strict=False)) | kwargs
@@ -122,7 +107,7 @@ def dynamic_table_generate_html_repr(
 
 
 def region_to_dataframe(
-    original: RegionToFrame, region: DynamicTableRegion, /, **kwargs: Any
+    original: Callable[..., DataFrame], region: DynamicTableRegion, /, **kwargs: Any
 ) -> DataFrame:
     """Read only the rows that the region points at. Stock makes a frame of the whole target."""
     if not (is_fast(region.data) and len(region.data)):
@@ -236,7 +221,8 @@ def reads_to_prefetch(
     columns = (DynamicTable.get(table, name) for name in names if name in table.colnames)
     for column in (table.id, *columns):
         if reader := reader_of(unwrap(column.data)):
-            yield reader, axis
+            is_read_whole = isinstance(column, VectorIndex) and not is_checked(column)
+            yield reader, Stride(0, len(column)) if is_read_whole and axis.count else axis
         if isinstance(column, VectorIndex) and axis.count == len(table):
             reader = reader_of(unwrap(column.target.data))
             if reader is not None:
@@ -244,7 +230,7 @@ def reads_to_prefetch(
 
 
 def aligned_table_get(
-    original: AlignedGet, table: AlignedDynamicTable, /, item: object, **kwargs: Any
+    original: Callable[..., Any], table: AlignedDynamicTable, /, item: object, **kwargs: Any
 ) -> Any:
     """Let an aligned table take every key that a plain one does. Stock knows only a few."""
     if _is_category_key(item) or not is_fast_table(table):
@@ -277,7 +263,7 @@ def aligned_table_get(
 
 
 def aligned_table_get_category(
-    original: DocvalMethod[AlignedDynamicTable, DynamicTable],
+    original: Callable[..., DynamicTable],
     table: AlignedDynamicTable,
     *args: Any,
     **kwargs: Any,

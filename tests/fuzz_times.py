@@ -3,7 +3,6 @@
 import tempfile
 import traceback
 import warnings
-from bisect import bisect_left, bisect_right
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
@@ -15,7 +14,6 @@ import pytest
 from pynwb import NWBHDF5IO, TimeSeries
 
 import fastnwb
-from fastnwb._analysis import order
 from tests.support import tables, tuning
 from tests.support.checks import assert_same
 from tests.support.long_run import long_run
@@ -182,13 +180,36 @@ def check_windows(rng, series, ticks, rate):
                 read(events[[event]])
 
 
-def check_spikes(rng, units, trains, observed):
+def check_held(rng, series, stamps):
+    """The timestamps as those of values that hold until the next."""
+    exact = stamps.astype(float)
+    finite = np.isfinite(exact).nonzero()[0]
+    if len(np.unique(exact[finite])) < 2:
+        return
+    events = rng.choice(exact[finite], 6) + rng.choice([0, 0.013, -0.013, 50.013], 6)
+    options = {"fill": -1, "return_lags": True, "method": pick(rng, ["nearest", "linear"])}
+    with patch.dict(series.fields, continuity="step"):
+        if not is_in_order(exact[finite[0] : finite[-1] + 1]):
+            with pytest.raises(ValueError, match="until when each value holds"):
+                fastnwb.read_windows(series, events, 3, 3, **options)
+            return
+        got, lags = fastnwb.read_windows(series, events, 3, 3, **options)
+    times = events[:, None] + lags + 1e-8
+    rows = exact[finite].searchsorted(times, "right") - 1
+    is_known = times < exact[finite[-1]] + 2e-8
+    np.testing.assert_array_equal(got[is_known], np.where(rows < 0, -1, finite[rows])[is_known])
+
+
+def check_spikes(rng, units, trains, observed, is_adopted):
     rows = pick(rng, [None, rng.integers(len(trains), size=3)])
     chosen = range(len(trains)) if rows is None else rows
     times = np.concatenate([*trains, [1.0]]).astype(float)
     events = rng.choice(times[np.isfinite(times)], rng.integers(1, 4)) + pick(rng, [0, 1e-9, 0.3])
     edges = np.sort(rng.integers(-8, 9, rng.integers(2, 6))) / pick(rng, [1, 10])
-    grid, mark = events[:, None] + edges, pick(rng, [None, -1])
+    mark = pick(rng, [None, -1])
+    if mark and rng.random() < 0.3:
+        events = np.r_[events, np.nan]
+    grid = events[:, None] + edges
     want = []
     for row in chosen:
         train = trains[row].astype(float)[:, None, None]
@@ -200,13 +221,16 @@ def check_spikes(rng, units, trains, observed):
         got = fastnwb.bin_spikes(units, *given, rows=rows, unobserved=mark)
     assert_same(got, np.array(want, "i4"))
 
-    def as_pynwb(train, start, stop):
-        first = bisect_left(train, start)
-        return train[first : bisect_right(train, stop, first)]
+    def compared(train, start, stop):
+        return train[(train.astype(float) >= start) & (train.astype(float) <= stop)]
 
-    want = [[as_pynwb(trains[row], *pair) for pair in grid[:, [0, -1]]] for row in chosen]
+    want = [[compared(trains[row], *pair) for pair in grid[:, [0, -1]]] for row in chosen]
     starts, stops = (pick(rng, CONTAINERS)(grid[:, end]) for end in (0, -1))
     assert_same(fastnwb.read_spikes(units, starts, stops, rows=rows), want)
+    if is_adopted:
+        interval, rows = tuple(grid[0, [0, -1]]), [int(row) for row in chosen]
+        assert_same(units.get_unit_spike_times(rows, interval), [own[0] for own in want])
+        assert_same(units.get_unit_spike_times(rows[0], interval), want[0][0])
 
 
 def check_seed(seed, path):
@@ -247,12 +271,13 @@ def check_seed(seed, path):
                 store_as(path, name, dtype, **pick(rng, [{}, packed]))
             nwb = stack.enter_context(opened(stack, path, source)).read()
         stack.enter_context(tuning.costs(pick(rng, [None, tuning.SMALL])))
-        stack.enter_context(patch.object(order, "SEGMENT_TIMES", pick(rng, [1, 5, 12, 4096])))
+        stack.enter_context(tuning.costs(SEGMENT_TIMES=pick(rng, [1, 5, 12, 4096])))
         for name in "aba":
             check_between(rng, nwb.acquisition[name], stamps)
+            check_held(rng, nwb.acquisition[name], stamps)
             if has_rate and repeats_only_at_breaks(ticks):
                 check_windows(rng, nwb.acquisition[name], ticks, rate)
-            check_spikes(rng, nwb.units, trains, observed)
+            check_spikes(rng, nwb.units, trains, observed, source not in ("memory", "stock"))
 
 
 def opened(stack, path, source):

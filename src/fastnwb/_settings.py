@@ -120,7 +120,7 @@ def configure(
         extension or pynwb's mappers, for programs that edit those (see :doc:`/differences`).
         Opening is then slower, and reads stay fast. Initially ``True``.
     max_gap_bytes : int or None
-        The longest stretch of unwanted bytes that may be read to save a call. ``0`` reads no
+        The longest run of unwanted bytes that may be read to save a call. ``0`` reads no
         element that was not asked for, except that a compressed chunk is always read whole.
         ``None``, the initial value, leaves it to the planner, whose limits are at most 256 KiB.
     threads : int or None
@@ -135,10 +135,9 @@ def configure(
     cache_dir_bytes : int
         The bound on what is kept in that folder. Initially 10 GiB.
     max_checked_times : int or None
-        The most timestamps of a series, or spikes of a train, whose order is checked (see
-        :doc:`/reading-by-time`). ``0`` checks none. ``None``, the initial value, is 16,777,216 in
-        memory and in a local file or store. It is 1,048,576 (8 MiB of float64) by URL, in a
-        remote store, and through a Python file object such as remfile's.
+        Your word that the timestamps of a series, or the spikes of a train, ascend if there are
+        more than this many. They are then searched without the check that reads them all (see
+        :doc:`/reading-by-time`). ``None``, the initial value, checks any number of times.
 
     Returns
     -------

@@ -13,12 +13,10 @@ from tests.support import tables, tuning
 from tests.support.checks import assert_fresh, assert_same, refusal, with_peak
 from tests.support.timed import with_trains
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*count as no spikes")
-
 RNG = np.random.default_rng(0)
 # On a grid of 10 ms, so that many spikes lie on an edge or a rounding error from it.
 TRAINS = [np.sort(RNG.integers(0, 10_000, count)) / 100 for count in (300, 0, 1, 2000, 60_000)]
-EVENTS = np.r_[RNG.integers(-100, 10_100, 80) / 100, np.nan, np.inf, 50, 50]
+EVENTS = np.r_[RNG.integers(-100, 10_100, 80) / 100, 50, 50]
 OBSERVED = [[[0, 100]], [], [[40, 60.5], [0, 40]], [[10, 20], [15, 17], [50.2, 50.7]], [[-9, 999]]]
 EDGES = {
     "even": np.linspace(-0.5, 1.5, 101),
@@ -50,7 +48,7 @@ def units(request, tmp_path_factory):
 @pytest.mark.parametrize("name", EDGES)
 def test_counts_are_those_of_searchsorted(units, name, searched):
     edges, events = EDGES[name], EVENTS.astype("f4" if name == "float32" else "f8")
-    costs = {"PROBE_BYTES": 8, "SEARCH_ROUND_BYTES": 8, "SEARCHED_EDGES": 0, "batch_indices": 999}
+    costs = {"PIVOT_BYTES": 8, "SEARCH_ROUND_BYTES": 8, "SEARCHED_EDGES": 0, "batch_indices": 999}
     with tuning.costs(**(costs if searched else {})):
         got = bin_spikes(units, pd.Series(events), edges)
     assert_same(got, counted(TRAINS, events, edges))
@@ -66,7 +64,7 @@ def test_rows(units, rows):
 
 @pytest.mark.parametrize(("mark", "dtype"), [(np.nan, "f8"), (-1, "i4")])
 def test_bins_outside_the_observed_intervals_are_marked(units, mark, dtype):
-    edges, events = np.arange(-8, 9) / 4, np.r_[EVENTS, 0, 40, 60, 100]
+    edges, events = np.arange(-8, 9) / 4, np.r_[EVENTS, np.nan, np.inf, 0, 40, 60, 100]
     grid, want = events[:, None] + edges, counted(TRAINS, events, edges).astype(dtype)
     for counts, intervals in zip(want, [*OBSERVED[:2], [[0, 60.5]], *OBSERVED[3:]], strict=True):
         inside = np.zeros(counts.shape, bool)
@@ -92,9 +90,10 @@ def test_bad_arguments_are_refused_at_once(units, times, edges, options, error):
     assert peak < 16 * 2**20
 
 
-def test_unobserved_needs_the_intervals():
-    with pytest.raises(ValueError, match="'obs_intervals', which 'units' lacks"):
-        bin_spikes(with_trains(TRAINS).units, [1], [0, 1], unobserved=np.nan)
+def test_without_observed_intervals_only_events_without_a_time_are_marked():
+    got = bin_spikes(with_trains(TRAINS).units, [1, np.nan, -np.inf], [0, 1, 2], unobserved=-1)
+    assert_same(got[:, :1].copy(), counted(TRAINS, np.array([1.0]), np.arange(3)))
+    assert (got[:, 1:] == -1).all()
 
 
 @pytest.mark.parametrize("train", [[3.0, 1.0], [np.nan], RNG.random(200_000) * 100], ids=len)
@@ -115,9 +114,9 @@ def test_many_trains_out_of_order_give_one_short_warning():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("times", [[1, np.nan, 5, np.nan], pd.array([1, None, 5, None], "Int64")])
-def test_nan_events_give_a_warning_unless_they_are_marked(units, times):
-    with pytest.warns(UserWarning, match="2 of 4 times .* NaN .* event 1; they count as no spikes"):
-        assert not bin_spikes(units, times, [0, 1])[:, 1::2].any()
+def test_nan_events_are_refused_unless_they_are_marked(units, times):
+    with pytest.raises(ValueError, match=r"2 of 4 times .* NaN .* event 1, .*unobserved=np\.nan"):
+        bin_spikes(units, times, [0, 1])
     assert np.isnan(bin_spikes(units, times, [0, 1], unobserved=np.nan)[:, 1::2]).all()
 
 

@@ -8,7 +8,7 @@ import fastnwb
 from fastnwb import FastNWBHDF5IO, read_between, read_windows
 from tests.support import tables
 from tests.support.checks import assert_same
-from tests.support.timed import nearest, opened_series, with_trains
+from tests.support.timed import nearest, opened_series
 
 FRAMES = np.arange(6000)
 
@@ -78,9 +78,14 @@ def test_dropped_frames_and_pauses_are_gaps(path, name):
     lost = np.r_[150:5900:211, 700:702, 2000:2005, 4000:4100]
     kept = np.delete(FRAMES, lost)
     stamps = clock(rng)[kept]
-    # Jitter can hide a dropped frame, which then leaves no sample of a window far from a row.
-    gaps = (np.diff(kept) > 1) & (np.diff(stamps) > 1.5 / rate)
-    check(path, stamps, rate, gaps.nonzero()[0], rng)
+    check(path, stamps, rate, (np.diff(kept) > 1).nonzero()[0], rng)
+
+
+def test_a_dropped_frame_is_a_gap_even_if_jitter_shortens_its_interval(path):
+    rng, kept = np.random.default_rng(0), np.delete(FRAMES, FRAMES[1100:2400:73])
+    gaps, errors = (np.diff(kept) > 1).nonzero()[0], jitter(rng)[kept]
+    errors[gaps], errors[gaps + 1] = 0.3, -0.3
+    check(path, (kept + errors) / 30, 30, gaps, rng)
 
 
 @pytest.mark.parametrize("name", ["regular", "float32"])
@@ -104,42 +109,6 @@ def test_timestamps_linked_from_another_series(path):
             got, lags = read_windows(series, times, 1, 2, return_lags=True)
             assert_same(got, nearest(stamps, times[:, None] + lags))
             assert_same(read_between(series, 3, 4)[0], FRAMES[(stamps >= 3) & (stamps <= 4)])
-
-
-@pytest.fixture
-def _order_unchecked():
-    with fastnwb.configure(max_checked_times=0):
-        yield
-
-
-@pytest.mark.usefixtures("_order_unchecked")
-@pytest.mark.parametrize("length", [6000, 100_000])
-@pytest.mark.parametrize("fault", [np.nan, 0.0, 1e6])
-def test_timestamps_that_go_backwards_where_they_are_read(path, length, fault):
-    stamps = np.arange(length) / 1000
-    stamps[1500] = fault
-    with opened_series(path, np.arange(length), timestamps=stamps) as series:
-        for read in (
-            lambda: read_windows(series, [1.49], 0.1, 0.1, fill=0),
-            lambda: read_windows(series, [1.49], 0.1, 0.1, method="linear"),
-            lambda: read_between(series, 1.4, 1.6),
-        ):
-            with pytest.raises(ValueError, match=r"timestamps of 's' decrease .* or hold NaN"):
-                read()
-
-
-@pytest.mark.usefixtures("_order_unchecked")
-@pytest.mark.parametrize("zeroed", [np.s_[50_000], np.s_[49_500:50_500], np.s_[25_000], None])
-@pytest.mark.slow
-def test_a_wrong_time_at_a_probe_does_not_lead_the_search_astray(path, zeroed):
-    stamps = np.arange(100_000) / 1000 % (50 if zeroed is None else np.inf)
-    stamps[zeroed or 0] = 0
-    with opened_series(path, np.arange(len(stamps)), timestamps=stamps) as series:
-        with pytest.raises(ValueError, match="decrease"):
-            read_between(series, 5, 6)
-    with FastNWBHDF5IO(tables.save(with_trains([stamps]), path)) as io:
-        with pytest.raises(ValueError, match="decrease"):
-            fastnwb.bin_spikes(io.read().units, [5], [0, 1])
 
 
 @pytest.mark.parametrize("share", [0.05, 0.1])

@@ -47,8 +47,8 @@ def test_unobserved_bins():
     frame = frame_of([[0.5], [0.5, 1.5], []], obs_intervals=[[[0, 1]], np.array([[0, 2.0]]), []])
     got = bin_spikes(frame, [0.0], [0, 1, 2], unobserved=-1)
     assert got.tolist() == [[[1, -1]], [[1, 1]], [[-1, -1]]]
-    with pytest.raises(ValueError, match="needs a column 'obs_intervals'"):
-        bin_spikes(frame[["spike_times"]], [0.0], [0, 1], unobserved=-1)
+    got = bin_spikes(frame[["spike_times"]], [0.0, np.nan], [0, 1], unobserved=-1)
+    assert got[..., 0].tolist() == [[1, -1], [1, -1], [0, -1]]
 
 
 def test_disorder_names_the_row_of_the_frame():

@@ -1,5 +1,6 @@
 """Timestamps and spike trains that are out of order."""
 
+import sys
 from contextlib import contextmanager
 
 import h5py
@@ -9,7 +10,6 @@ from pynwb import NWBHDF5IO, TimeSeries
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO, bin_spikes, read_between, read_windows
-from fastnwb._analysis import order
 from tests import fuzz_times
 from tests.support import tables, tuning
 from tests.support.checks import assert_same, refusal, with_peak
@@ -69,7 +69,7 @@ def test_the_check_takes_bounded_memory(path, shuffled):
     stamps = np.random.default_rng(0).permutation(stamps) if shuffled else stamps
     with FastNWBHDF5IO(save(stamps, path)) as io:
         nwb = io.read()
-        with tuning.costs(step_bytes=2**18, buffer_bytes=2**18):
+        with tuning.costs(step_bytes=2**18, buffer_bytes=2**17), fastnwb.configure(threads=2):
             got, peak = with_peak(
                 lambda: (
                     read_between(nwb.acquisition["s"], 5, 5.01)[0].size,
@@ -89,30 +89,84 @@ def test_ranges_that_cannot_fit_are_refused():
     assert peak < 128 * 2**20
 
 
-@pytest.mark.parametrize("medium", ["url", "file object"])
-def test_fewer_times_are_checked_remotely_unless_the_setting_says_otherwise(
-    restarted, serve, monkeypatch, medium
-):
-    @contextmanager
-    def opened():
-        with restarted.open("rb") as file:
-            source = (
-                {"path": serve(restarted).url} if medium == "url" else {"file": h5py.File(file)}
-            )
-            with FastNWBHDF5IO(**source) as io, tuning.costs(REMOTE_SEARCH_ROUND_BYTES=2**12):
-                yield io.read()
+@contextmanager
+def opened_on(medium, path, serve):
+    with path.open("rb") as file:
+        source = {"path": serve(path).url if medium == "url" else path}
+        if medium == "file object":
+            source = {"file": h5py.File(file)}
+        with FastNWBHDF5IO(**source) as io:
+            yield io.read()
 
-    with opened() as nwb, pytest.warns(UserWarning, match=f"index {CUT}"):
-        check_range(nwb, RESTARTED, 128, 128.5)
-    monkeypatch.setattr(order, "CHECKED_REMOTE_TIMES", LENGTH - 1)
-    with opened() as nwb, tuning.costs(REMOTE_PROBE_BYTES=2**12):
-        with fastnwb.count_reads() as reads:
+
+@pytest.mark.filterwarnings("ignore:.*at index")
+@pytest.mark.parametrize("medium", ["local", "url", "file object"])
+@pytest.mark.parametrize("storage", [{}, {"chunks": (2**16,), "compression": 1}], ids=len)
+@pytest.mark.slow
+def test_long_times_are_checked_wherever_they_are(path, serve, medium, storage):
+    times = np.arange(1_200_000) / 1000
+    times[700_123:] -= 2
+    save(times, path)
+    for name in (STAMPS, SPIKES) if storage else ():
+        store_as(path, name, "f8", **storage)
+    with opened_on(medium, path, serve) as nwb, tuning.costs(fetch_ahead_bytes=2**21):
+        with pytest.raises(ValueError, match=r"index 700123.* ambiguous"):
+            read_windows(nwb.acquisition["s"], [699.0], 0, 0.001)
+        want = times[(times >= 699) & (times <= 699.5)]
+        assert_same(nwb.units.get_unit_spike_times(0, (699, 699.5)), want)
+        assert_same(fastnwb.read_spikes(nwb.units, [699], [699.5]), [[want]])
+        check_range(nwb, times, 699, 699.5)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("fault", [0, np.nan])
+def test_each_thread_checks_its_own_chunks_and_each_is_decoded_once(path, threads, fault):
+    times = np.arange(LENGTH) / 1000
+    times[[CUT, 2 * CUT + 1]] = fault
+    store_as(save(times, path), STAMPS, "f8", chunks=(2**12,), compression=1)
+    with FastNWBHDF5IO(path) as io, fastnwb.configure(threads=threads, cache_bytes=0):
+        series = io.read().acquisition["s"]
+        with tuning.costs(step_bytes=2**18, buffer_bytes=2**18), fastnwb.count_reads() as reads:
+            with pytest.warns(UserWarning, match=f"at index {CUT}"):
+                assert read_between(series, 5, 5.0015)[0].tolist() == [5000, 5001]
+    assert times.nbytes <= reads[STAMPS].bytes < 1.1 * times.nbytes
+
+
+@pytest.mark.parametrize("medium", ["local", "url", "file object"])
+def test_only_the_user_waives_the_check(restarted, serve, medium):
+    prices = {"REMOTE_SEARCH_ROUND_BYTES": 2**12, "REMOTE_PIVOT_BYTES": 2**12}
+    with opened_on(medium, restarted, serve) as nwb, tuning.costs(**prices):
+        with fastnwb.configure(max_checked_times=LENGTH - 1), fastnwb.count_reads() as reads:
             check_range(nwb, RESTARTED, 250, 250.5)
         assert max(reads[STAMPS].bytes, reads[SPIKES].bytes) < RESTARTED.nbytes / 10
-        with pytest.raises(ValueError, match=rf"configure\(max_checked_times={LENGTH}\)"):
-            read_between(nwb.acquisition["s"], 100, 150)
         with fastnwb.configure(max_checked_times=LENGTH), pytest.warns(UserWarning, match="index"):
             check_range(nwb, RESTARTED, 100, 150)
+
+
+def test_no_rate_is_made_of_unchecked_times_that_are_out_of_order():
+    series = in_memory(np.r_[0:2000, np.nan, 2001:4000] / 1000)
+    with fastnwb.configure(max_checked_times=0):
+        with pytest.raises(ValueError, match=r"configure\(max_checked_times=None\)"):
+            read_windows(series, [1.0], 0, 0)
+        with fastnwb.configure(max_checked_times=None):
+            assert read_windows(series, [1.0], 0, 0).item() == 1000
+
+
+@pytest.mark.parametrize("call", ["read_between", "read_spikes"])
+def test_a_long_check_shows_a_bar_that_names_the_setting(restarted, capsys, monkeypatch, call):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    shown = []
+    with FastNWBHDF5IO(restarted) as io, tuning.costs(PROGRESS_AFTER_SECONDS=0, PROGRESS_TIMES=1):
+        nwb = io.read()
+        for _ in range(2):
+            if call == "read_spikes":
+                with tuning.costs(step_bytes=2**20):
+                    fastnwb.read_spikes(nwb.units, [5], [6])
+            else:
+                with pytest.warns(UserWarning, match="index"):
+                    read_between(nwb.acquisition["s"], 5, 6)
+            shown.append("max_checked_times" in capsys.readouterr().err)
+    assert shown == [True, False]
 
 
 @pytest.mark.parametrize(("value", "error"), [(-1, ValueError), (1e6, TypeError)])

@@ -67,11 +67,22 @@ def stock_loop(units, starts, stops, rows):
     return [[units.get_unit_spike_times(int(r), in_interval=pair) for pair in pairs] for r in rows]
 
 
+def compared_loop(units, starts, stops, rows):
+    """What comparing every time gives, in the trains as stock reads them."""
+    trains = [units.get_unit_spike_times(int(row)) for row in rows]
+    pairs = list(zip(np.array(starts), np.array(stops), strict=True))
+    exact = [train.astype(float) for train in trains]
+    return [
+        [train[(times >= start) & (times <= stop)] for start, stop in pairs]
+        for train, times in zip(trains, exact, strict=True)
+    ]
+
+
 @pytest.mark.parametrize("rows", [None, [5, 0, 0], np.s_[::-2], [], [True] + [False] * 6], ids=str)
 @pytest.mark.parametrize(("starts", "stops"), [(STARTS, STOPS), ([1.0], [1.1]), ([], [])])
 @pytest.mark.slow
-def test_read_spikes_equals_the_stock_loop(units, stock, starts, stops, rows):
-    want = stock_loop(stock, starts, stops, np.arange(7)[slice(None) if rows is None else rows])
+def test_read_spikes_equals_comparing_every_time(units, stock, starts, stops, rows):
+    want = compared_loop(stock, starts, stops, np.arange(7)[slice(None) if rows is None else rows])
     assert_same(read_spikes(units, starts, stops, rows=rows), want)
     with tuning.costs(tuning.SMALL, step_bytes=2**16, buffer_bytes=2**16, box_bytes=2**16):
         assert_same(read_spikes(units, starts, stops, rows=rows), want)
@@ -80,14 +91,16 @@ def test_read_spikes_equals_the_stock_loop(units, stock, starts, stops, rows):
 @pytest.mark.parametrize("stops", [[0.1, 2, np.nan], pd.Series([0.1, 2, None], dtype="Float64")])
 def test_an_interval_without_an_end_has_no_spikes(units, stock, stops):
     none = np.empty(0)
-    want = [[none, *unit, none] for unit in stock_loop(stock, [1], [2], range(7))]
+    want = [[none, *unit, none] for unit in compared_loop(stock, [1], [2], range(7))]
     assert_same(read_spikes(units, [np.nan, 1, 9.9], stops), want)
 
 
 @pytest.mark.parametrize("by_url", [False, True])
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 @pytest.mark.slow
-def test_every_search_finds_what_stock_does_in_any_train(path, serve, dtype, by_url):
+def test_every_search_finds_the_spikes_of_any_train_as_stock_does_of_a_sorted_one(
+    path, serve, dtype, by_url
+):
     rng = np.random.default_rng(1)
     trains = [rng.integers(0, 100, count) / 10 for count in rng.integers(0, 200, 12)]
     for train in trains[::2]:
@@ -100,12 +113,16 @@ def test_every_search_finds_what_stock_does_in_any_train(path, serve, dtype, by_
     with NWBHDF5IO(path) as stock_io, FastNWBHDF5IO(serve(path).url if by_url else path) as io:
         stock, units = stock_io.read().units, io.read().units
         with tuning.costs(tuning.SMALL), fastnwb.count_reads() as reads:
-            for pair in (*zip(starts, stops, strict=True), (np.nan, 5.0), (5.0, np.nan)):
-                for some in (rows, (0,), 2):
+            for pair in zip(starts, stops, strict=True):
+                for some in ([*range(0, 12, 2), -2], (0,), 2):
                     got = units.get_unit_spike_times(some, in_interval=pair)
                     assert_same(got, stock.get_unit_spike_times(some, in_interval=pair))
+            for pair in np.c_[[*starts, np.nan, 5], [*stops, 5, np.nan]]:
+                want = [unit[0] for unit in compared_loop(stock, pair[:1], pair[1:], rows)]
+                assert_same(units.get_unit_spike_times(rows, tuple(pair)), want)
+                assert_same(units.get_unit_spike_times(rows[0], [*map(np.array, pair)]), want[0])
             got = read_spikes(units, starts, stops, rows=rows)
-        assert_same(got, stock_loop(stock, np.array(starts), np.array(stops), rows))
+        assert_same(got, compared_loop(stock, starts, stops, rows))
     assert reads["/units/spike_times"].calls > 100
 
 
@@ -127,7 +144,7 @@ ONE_INTERVAL = {
 def test_one_interval_reads_near_it_in_all_units_at_once(long_trains, call):
     with FastNWBHDF5IO(long_trains) as io:
         units = io.read().units
-        ONE_INTERVAL["bin_spikes"](units)  # checks the order
+        ONE_INTERVAL[call](units)  # checks the order
         with fastnwb.count_reads() as reads:
             assert ONE_INTERVAL[call](units).tolist() == [5, 6]
     assert reads["/units/spike_times"].bytes < 50 * 160_000 / 5
@@ -148,7 +165,7 @@ def test_by_url_short_trains_come_whole_and_a_long_one_in_few_rounds(
     assert server.requests <= 8
 
     tables.save(with_trains([np.arange(500_000.0)]), path)
-    prices = {"REMOTE_PROBE_BYTES": 2**12, "REMOTE_SEARCH_ROUND_BYTES": 2**17}
+    prices = {"REMOTE_PIVOT_BYTES": 2**12, "REMOTE_SEARCH_ROUND_BYTES": 2**17}
     with FastNWBHDF5IO(serve(path).url) as io, tuning.costs(**prices):
         units = io.read().units
         with fastnwb.count_reads() as reads, fastnwb.configure(max_checked_times=10**5):
@@ -198,7 +215,7 @@ def test_intervals_compare_as_float64_in_any_container(path, container, count):
 
 
 def test_read_spikes_works_in_bounded_batches(long_trains):
-    with FastNWBHDF5IO(long_trains) as io, tuning.costs(step_bytes=2**19, PROBE_BYTES=2**19):
+    with FastNWBHDF5IO(long_trains) as io, tuning.costs(step_bytes=2**19, PIVOT_BYTES=2**19):
         units = io.read().units
         tracemalloc.start()
         with fastnwb.count_reads() as reads:
@@ -226,7 +243,9 @@ def test_get_unit_spike_times_is_the_same_in_few_reads(file, stock):
     with FastNWBHDF5IO(file) as io:
         units = io.read().units
         rows = [*range(7), -1]
-        assert_same(stock_loop(units, STARTS, STOPS, rows), stock_loop(stock, STARTS, STOPS, rows))
+        want = compared_loop(stock, STARTS, STOPS, rows)
+        assert_same(stock_loop(units, STARTS, STOPS, rows), want)
+        assert_same(stock_loop(stock, STARTS, STOPS, [0, 1, 2, 5]), [*want[:3], want[5]])
         for call in (
             lambda u: u.get_unit_spike_times([2, 0], [1, 3]),
             lambda u: u.get_unit_spike_times(2),

@@ -12,7 +12,8 @@ from fastnwb._analysis.inputs import PositionKey, Seconds, as_intervals
 from fastnwb._analysis.series import SeriesLike, SeriesReader, clock_of
 from fastnwb._arrays.memory import check_bytes_fit
 from fastnwb._selection.axes import Array, Indices, from_indices, from_runs, offsets_of
-from fastnwb._tables.time_search import Times, spans_of
+from fastnwb._tables.time_order import in_stored_order
+from fastnwb._tables.time_search import Times
 
 OUTCOME_OF_DISORDER = "a range gets every sample whose time lies in it, in the stored order"
 
@@ -61,9 +62,9 @@ def read_between(
     Raises
     ------
     ValueError
-        If starts and stops differ in length, if the series has neither timestamps nor a rate, or
-        if ``channels`` is a pandas key that tables refuse (see :doc:`/usage`). Also if the search
-        meets disorder in more timestamps than the setting ``max_checked_times`` lets it check.
+        If starts and stops differ in length, or if ``channels`` is a pandas key that tables refuse
+        (see :doc:`/usage`). Also if the series does not tell the time of each row of its data, as
+        when it is transposed or its frames are in external files (see :doc:`/reading-by-time`).
     TypeError
         If a start or a stop is not a number.
     IndexError
@@ -83,7 +84,8 @@ def read_between(
     Notes
     -----
     A range without samples, or with a NaN for an end, gives empty arrays. All ranges come from one
-    read of the data. Times are compared as float64.
+    read of the data. Times are compared as float64. A value that was set before ``start`` and still
+    holds is not among the samples; `read_windows` gives it.
 
     If the timestamps are out of order, a range has the samples that comparing every time gives, in
     the order in which they are stored. See :doc:`/reading-by-time`.
@@ -145,7 +147,7 @@ def _search(
     limits = np.concatenate([starts[valid], np.nextafter(stops[valid], np.inf)])
     bounds = np.zeros((2, len(starts)), np.int64)
     bounds[:, valid] = clock.count_before(limits).reshape(2, -1)
-    return bounds[0], bounds[1] - bounds[0]
+    return bounds[0], np.maximum(bounds[1] - bounds[0], 0)
 
 
 def _compare_each_time(
@@ -166,8 +168,7 @@ def _compare_each_time(
     firsts = ascending.searchsorted(starts)
     counts = np.where(starts <= stops, ascending.searchsorted(stops, "right") - firsts, 0)
     _check_result_fits(reader, counts, 24)  # each sample has a time and two indices
-    by_range = (np.sort(order[low:high]) for low, high in spans_of(firsts, counts))
-    positions = np.concatenate([order[:0], *by_range])
+    positions = in_stored_order(order, firsts, counts)
     return rows[positions], times[positions], counts
 
 

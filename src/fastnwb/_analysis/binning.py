@@ -1,27 +1,22 @@
 """Count spikes in bins around events: `bin_spikes`."""
 
 import warnings
-from collections.abc import Iterator
-from itertools import islice, pairwise
-from typing import TypeAlias
+from itertools import pairwise
 
 import numpy as np
 
 from fastnwb._analysis.inputs import PositionKey, Seconds, as_seconds, dtype_holding
-from fastnwb._analysis.order import OrderCheck, first_fault, is_in_order
 from fastnwb._analysis.spikes import SpikeTrains, UnitsTable
 from fastnwb._arrays.memory import check_fits
 from fastnwb._selection.axes import Array, Indices, expand_runs, requested_indices
 from fastnwb._settings import settings
 from fastnwb._tables.time_search import Mask, Times, ascends, merge_intervals
+from fastnwb._tables.trains import spikes_near
 
 # Up to this many edges of bins, looking each up in a train takes less than binning its spikes.
 SEARCHED_EDGES = 2048
 # A warning names this many rows, which is enough to see a pattern.
 NAMED_ROWS = 3
-
-# The position of a unit, its sorted spikes, and any fault in their stored order, in words.
-UnitSpikes: TypeAlias = tuple[int, Times, str]
 
 
 def bin_spikes(
@@ -47,8 +42,9 @@ def bin_spikes(
         The positions (not the ids) of the units, in the order wanted, or a mask. All units by
         default.
     unobserved : float, optional
-        The value for bins that are not wholly inside a unit's ``obs_intervals``. Intervals that
-        touch count as one. By default, all bins are counted.
+        The value for the bins of an event that is NaN or infinite, such as a missed trial. If the
+        table has ``obs_intervals``, it is also the value for bins that are not wholly inside those
+        of a unit. Intervals that touch count as one.
 
     Returns
     -------
@@ -59,10 +55,9 @@ def bin_spikes(
     Raises
     ------
     ValueError
-        If ``edges`` are fewer than two, decrease or hold NaN, if ``unobserved`` is given and the
-        table has no ``obs_intervals``, if a selected row of a frame has no spike times, or if
-        ``rows`` is a pandas key that tables refuse (see :doc:`/usage`). Also if the search meets
-        disorder in a train of more spikes than the setting ``max_checked_times`` lets it check.
+        If an event is NaN or infinite and ``unobserved`` is not given, if ``edges`` are fewer than
+        two, decrease or hold NaN, if a selected row of a frame has no spike times, or if ``rows``
+        is a pandas key that tables refuse (see :doc:`/usage`).
     TypeError
         If the table has no ragged ``spike_times`` column, or a time is not a number.
     IndexError
@@ -73,8 +68,7 @@ def bin_spikes(
     Warns
     -----
     UserWarning
-        If an event is NaN or infinite, unless ``unobserved`` marks its bins. Such an event has no
-        spikes, which lowers any mean over events. Also if a train is out of order.
+        If a train is out of order. Its counts are right all the same.
 
     See Also
     --------
@@ -110,14 +104,13 @@ def bin_spikes(
         dtype = dtype_holding(dtype, unobserved, "unobserved", trains.name)
     shape = (len(trains.spans), len(events), len(edges) - 1)
     check_fits(f"the counts of '{trains.name}'", shape, dtype)
-    observed = [] if unobserved is None else _observed_intervals(trains)
+    observed = None if unobserved is None else _observed_intervals(trains)
     timeless = ~np.isfinite(events)
     if unobserved is None and timeless.any():
-        warnings.warn(
+        raise ValueError(
             f"{timeless.sum()} of {len(events)} times for '{trains.name}' are NaN or infinite, "
-            f"starting with event {timeless.argmax()}; they count as no spikes, which lowers any "
-            "mean over events, so leave them out",
-            stacklevel=2,
+            f"starting with event {timeless.argmax()}, and a count of 0 would pass for silence; "
+            "leave them out, or pass unobserved=np.nan to mark their bins"
         )
     counts = np.zeros(shape, dtype)
     if not counts.size:
@@ -127,14 +120,18 @@ def bin_spikes(
     most = max(1, settings.costs.batch_indices // len(edges))
     batches = {i: _Bins(events[i : i + most], edges) for i in range(0, len(events), most)}
     faults: dict[int, str] = {}
-    for unit, train, fault in _trains_near(trains, events + edges[:1], events + edges[-1:]):
+    starts, stops = ((events + edge).astype(float) for edge in (edges[:1], edges[-1:]))
+    for unit, train, fault in spikes_near(trains.search, trains.spans, starts, stops):
+        train = train.astype(float, copy=False)
         if fault:
-            faults[unit] = fault
+            faults[unit], train = fault, np.sort(train[~np.isnan(train)])
         for first, bins in batches.items():
             out = counts[unit, first : first + most]
             bins.count(train, out)
-            if unobserved is not None:
+            if observed and unobserved is not None:
                 bins.mark_outside(*observed[unit], out, unobserved)
+    if unobserved is not None:
+        counts[:, timeless] = unobserved
     if faults:
         warnings.warn(_describe_faults(trains, faults), stacklevel=2)
     return counts
@@ -149,62 +146,11 @@ def _describe_faults(trains: SpikeTrains, faults: dict[int, str]) -> str:
     return "; ".join([*named, "each spike is counted where its time lies, and NaN nowhere"])
 
 
-def _trains_near(trains: SpikeTrains, starts: Times, stops: Times) -> Iterator[UnitSpikes]:
-    """Yield the spikes of each unit in the intervals, and maybe more, in no order of units."""
-    starts, stops = merge_intervals(starts.astype(float), stops.astype(float))
-    search = trains.search
-    is_long = search.worth_searching(trains.spans, len(starts))
-    searched: list[int] = []
-    loaded: dict[int, OrderCheck | None] = {}
-    for unit, (low, high) in enumerate(trains.spans):
-        check = OrderCheck(search, (low, high)) if is_long[unit] else None
-        # The check reads all of a train, so one that fits in a batch is counted from that read.
-        if check is None or (check.is_due and high - low <= search.batch_times):
-            loaded[unit] = check
-        elif disorder := check.disorder(search):
-            spikes = (times for _, times in disorder.within(search, starts, stops))
-            yield unit, np.sort(np.concatenate([np.empty(0), *spikes])), disorder.fault
-        else:
-            searched.append(unit)
-    yield from _search_trains(trains, searched, starts, stops)
-    for unit, train in zip(loaded, search.load([trains.spans[u] for u in loaded]), strict=True):
-        if not is_in_order(train):
-            yield unit, np.sort(train[~np.isnan(train)].astype(float)), first_fault(train)
-            continue
-        if check := loaded[unit]:
-            check.note_in_order()
-        yield unit, train.astype(float, copy=False), ""
-
-
-def _search_trains(
-    trains: SpikeTrains, units: list[int], starts: Times, stops: Times
-) -> Iterator[UnitSpikes]:
-    """Yield the spikes of each unit in the intervals. Disorder that is met is an error."""
-    spans = [trains.spans[unit] for unit in units]
-
-    def order_error(position: int) -> ValueError:
-        row = requested_indices(trains.rows)[units[position]]
-        low, high = spans[position]
-        return ValueError(
-            f"the times of row {row} of '{trains.name}' decrease (go backwards) or hold NaN; to "
-            f"bin them all the same, call fastnwb.configure(max_checked_times={high - low})"
-        )
-
-    limits = np.column_stack([starts, stops]).ravel()
-    found = trains.search.find(spans, limits, lambda i: order_error(i // len(limits)))
-    runs = trains.search.load(list(zip(found[::2], found[1::2], strict=True)))
-    for position, unit in enumerate(units):
-        train = np.concatenate([np.empty(0), *islice(runs, len(starts))])
-        if not ascends(train):
-            raise order_error(position)
-        yield unit, train, ""
-
-
-def _observed_intervals(trains: SpikeTrains) -> list[tuple[Times, Times]]:
+def _observed_intervals(trains: SpikeTrains) -> list[tuple[Times, Times]] | None:
     """Return the starts and the stops of each unit's ``obs_intervals``, joined where they touch."""
     ragged, name = trains.observed_intervals(), trains.table_name
     if ragged is None:
-        raise ValueError(f"unobserved= needs a column 'obs_intervals', which '{name}' lacks")
+        return None
     if len(ragged.values) and (ragged.values.shape[1:] != (2,) or len(ragged.offsets) > 1):
         raise ValueError(f"the 'obs_intervals' of '{name}' are not pairs of times")
     pairs = np.asarray(ragged.values, float).reshape(-1, 2)

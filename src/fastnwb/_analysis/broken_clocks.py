@@ -1,6 +1,6 @@
-"""Find the rows of windows among timestamps that step back.
+"""Find the rows of windows among timestamps that go back.
 
-Each step back starts a new *piece*. A piece ascends, and so is a clock of its own. A window is
+Each jump back starts a new *piece*. A piece ascends, and so is a clock of its own. A window is
 read from the one piece that has times in it. It is *ambiguous* if several have, or if that piece
 is a lone sample. But *strays* do not count if just one piece is left without them. A stray is the
 first or the last time of a piece, if the clock does not tick to it or from it.
@@ -21,10 +21,11 @@ from functools import cache, cached_property
 import numpy as np
 
 from fastnwb._analysis.clocks import SampleRows, TimestampClock
-from fastnwb._analysis.order import SEGMENT_TIMES, Disorder
-from fastnwb._analysis.sampling import LONG_STEP_PERIODS, Sampling, choose_excerpts, mend
+from fastnwb._analysis.gaps import LONG_INTERVAL_PERIODS
+from fastnwb._analysis.sampling import Sampling, choose_excerpts, mend
 from fastnwb._selection.axes import Indices, from_indices
 from fastnwb._tables.taking import take_rows
+from fastnwb._tables.time_order import SEGMENT_TIMES, Disorder
 from fastnwb._tables.time_search import Mask, Span, Times, TimeSearch, merge_intervals
 
 # These stand in place of the start and the stop of a piece, for a window without just one.
@@ -91,16 +92,16 @@ class BrokenClock:
         Timestamp ``i`` is in the piece from row ``edges[owners[i]]`` to ``edges[owners[i] + 1]``.
         """
         borders, breaks = self.disorder.borders, self.disorder.breaks
-        margin = LONG_STEP_PERIODS / self.rate
+        margin = LONG_INTERVAL_PERIODS / self.rate
         segments = self.disorder.segments_in(*merge_intervals(starts - margin, stops + margin))
         segments = segments[borders[segments] < borders[segments + 1]]
         # With the timestamp before it, a segment shows all of its breaks.
         spans = np.c_[np.maximum(borders[segments] - 1, 0), borders[segments + 1]].tolist()
         for (low, high), stamps in zip(spans, self.search.load(spans), strict=True):
-            steps_back = stamps[1:] < stamps[:-1]
+            goes_back = stamps[1:] < stamps[:-1]
             before, after = breaks.searchsorted([low + 1, high])
-            edges = np.r_[breaks[before - 1], steps_back.nonzero()[0] + low + 1, breaks[after]]
-            yield stamps.astype(float), np.r_[0, steps_back.cumsum()], edges
+            edges = np.r_[breaks[before - 1], goes_back.nonzero()[0] + low + 1, breaks[after]]
+            yield stamps.astype(float), np.r_[0, goes_back.cumsum()], edges
 
     def _are_strays(self, stamps: Times, owners: Indices, edges: Indices) -> Mask:
         """Tell which timestamps of a segment are strays.
@@ -109,8 +110,8 @@ class BrokenClock:
         """
         earliest = take_rows(self.search.times, from_indices(edges[:-1]), exact=True)
         latest = take_rows(self.search.times, from_indices(edges[1:] - 1), exact=True)
-        steps = np.diff(stamps) * self.rate
-        ticks = (steps > 0) & (steps <= LONG_STEP_PERIODS)
+        intervals = np.diff(stamps) * self.rate
+        ticks = (intervals > 0) & (intervals <= LONG_INTERVAL_PERIODS)
         is_outermost = (stamps == earliest[owners]) | (stamps == latest[owners])
         return is_outermost & ~np.r_[False, ticks] & ~np.r_[ticks, False]
 
@@ -118,11 +119,13 @@ class BrokenClock:
 def _covered_times(stamps: Times, owners: Indices, period: float) -> tuple[Times, Indices]:
     """Return ascending times, and for each the piece that covers half a period around it.
 
-    They are the timestamps, and the middles of the steps that jitter may have made longer.
+    They are the timestamps, and the middles of the intervals that jitter may have made longer.
     """
-    steps = np.diff(stamps)
-    long = ((owners[1:] == owners[:-1]) & (steps > period) & (steps < 2 * period)).nonzero()[0]
-    times = np.r_[stamps, stamps[long] + steps[long] / 2]
+    intervals = np.diff(stamps)
+    long = (
+        (owners[1:] == owners[:-1]) & (intervals > period) & (intervals < 2 * period)
+    ).nonzero()[0]
+    times = np.r_[stamps, stamps[long] + intervals[long] / 2]
     order = times.argsort(kind="stable")
     return times[order], np.r_[owners, owners[long]][order]
 

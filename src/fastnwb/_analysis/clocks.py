@@ -13,6 +13,9 @@ Every clock answers three questions about windows:
 - `runs_off`: which windows reach beyond an end of the data?
 - `runs`: which are just consecutive rows, and from which row on? Those are read in one go.
 - `locate`: which row does each sample come from? This is for all other windows.
+
+If each value holds until the next, `holding` gives a clock that takes the last row at or before a
+time, in place of the nearest.
 """
 
 from collections.abc import Iterator
@@ -21,11 +24,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnwb._analysis import sampling
-from fastnwb._analysis.sampling import LONG_STEP_PERIODS, Sampling
+from fastnwb._analysis.gaps import LONG_INTERVAL_PERIODS, SHORTEST_GAP_PERIODS, find_gaps
+from fastnwb._analysis.rounding import spread_repeats
+from fastnwb._analysis.sampling import Sampling, choose_excerpts, slack_of
 from fastnwb._selection.axes import Array, Indices, from_runs
 from fastnwb._settings import settings
 from fastnwb._tables.taking import take_rows
+from fastnwb._tables.time_order import is_in_order
 from fastnwb._tables.time_search import Mask, Span, Times, TimeSearch, ascends, spans_of
 
 # Far beyond any recording, and safe to add to in 64 bits.
@@ -62,6 +67,11 @@ class RateClock:
 
     def __init__(self, starting_time: float, rate: float, length: int) -> None:
         self.starting_time, self.rate, self.length = starting_time, rate, length
+
+    @property
+    def slack(self) -> float:
+        """How many periods apart two times may be and still count as the same."""
+        return slack_of(abs(self.starting_time) + self.length / self.rate, self.rate)
 
     def times(self, firsts: Indices, counts: Indices) -> Times:
         """Return the times of these runs of rows, end to end, as ``get_timestamps`` gives them."""
@@ -101,14 +111,18 @@ class RateClock:
         if not linear:
             rows = nearest + lags
             return SampleRows(rows, (rows < 0) | (rows >= self.length))
-        slack = sampling.slack_of(abs(self.starting_time) + self.length / self.rate, self.rate)
         fractions = periods - nearest
         # An event within the slack of a row is on it. One that is huge or NaN has no fraction.
-        fractions[~((np.abs(fractions) > slack) & (np.abs(fractions) <= 0.5))] = 0
+        fractions[~((np.abs(fractions) > self.slack) & (np.abs(fractions) <= 0.5))] = 0
         rows = np.where(fractions < 0, nearest - 1, nearest) + lags
         last_row = np.where(fractions == 0, self.length - 1, self.length - 2)
         weights = np.broadcast_to(fractions % 1, rows.shape)
         return SampleRows(rows, (rows < 0) | (rows > last_row), weights)
+
+    def holding(self) -> "HoldingRateClock":
+        # The last row at or before a time is the row that is nearest half a period earlier.
+        start = self.starting_time + (0.5 - self.slack) / self.rate
+        return HoldingRateClock(start, self.rate, self.length)
 
     def _time_of(self, rows: Indices) -> Times:
         return rows / self.rate + self.starting_time
@@ -121,9 +135,9 @@ class RateClock:
 class TimestampClock:
     """The clock of timestamps that ascend. It reads only those near the times asked for.
 
-    It has the methods of `RateClock`, and counts rows from the start of ``span``. It raises
-    ValueError if it comes upon timestamps that are out of order. Step ``i`` is the time from row
-    ``i`` to the next. A piece of a longer clock is given the ``known`` sampling of the whole.
+    It has the methods of `RateClock`, and counts rows from the start of ``span``. Interval ``i``
+    is the time from row ``i`` to the next. A piece of a longer clock is given the ``known``
+    sampling of the whole.
     """
 
     def __init__(
@@ -134,34 +148,25 @@ class TimestampClock:
 
     @property
     def rate(self) -> float:
-        return self._sampling.rate
+        return self.sampling.rate
 
     def times(self, firsts: Indices, counts: Indices) -> Array:
         """Read the timestamps of these runs of rows, end to end, in their stored dtype."""
-        stamps = take_rows(self._search.times, from_runs(firsts + self.first, counts), exact=True)
-        in_order = np.ones(len(stamps), bool)
-        np.greater_equal(stamps[1:], stamps[:-1], out=in_order[1:])
-        # The first timestamp of a run may be anything but NaN.
-        heads = (counts.cumsum() - counts)[counts > 0]
-        in_order[heads] = stamps[heads] == stamps[heads]
-        if not in_order.all():
-            raise self._order_error()
-        return stamps
+        return take_rows(self._search.times, from_runs(firsts + self.first, counts), exact=True)
 
     def count_before(self, times: Times) -> Indices:
-        found = self._search.find([self._span], times, lambda _: self._order_error())
-        return np.array(found, np.int64) - self.first
+        return self._search.find([self._span], times)[0] - self.first
 
     def runs_off(self, events: Times, lags: range, linear: bool) -> Mask:
         first, last = (events + lag / self.rate for lag in (lags[0], lags[-1]))
         return self._is_beyond_ends(first, linear) | self._is_beyond_ends(last, linear)
 
     def runs(self, events: Times, lags: range) -> tuple[Indices, Mask]:
-        """Find the windows in which every step is one period, and the first row of each."""
+        """Find the windows in which every interval is one period, and the first row of each."""
         firsts, is_run = np.zeros(len(events), np.int64), np.zeros(len(events), bool)
-        if not self._sampling.is_regular:
+        if not self.sampling.is_regular:
             return firsts, is_run
-        period, tolerance = 1 / self.rate, self._sampling.tolerance / self.rate
+        period, tolerance = 1 / self.rate, self.sampling.tolerance / self.rate
         is_recorded = events == self._clip_to_ends(events)
         inside = (is_recorded & ~self.runs_off(events, lags, linear=False)).nonzero()[0]
         firsts[inside] = self._nearest(events[inside])[0] + lags[0]
@@ -173,88 +178,91 @@ class TimestampClock:
         for batch, cut in window_batches(inside, count - 1, max(1, self._search.batch_times // 4)):
             starts = lows[batch] + cut.start
             stamps = self._read_runs(starts, cut.stop - cut.start + 1)
-            steps = np.diff(stamps)
-            is_run[batch] &= steps.max(axis=1) <= period + tolerance
-            is_run[batch] &= steps.min(axis=1) >= period - tolerance
+            spacings = np.diff(stamps)
+            is_run[batch] &= spacings.max(axis=1) <= period + tolerance
+            is_run[batch] &= spacings.min(axis=1) >= period - tolerance
             # Small errors must not add up to half a period by either end.
-            for end in (0, steps.shape[1]):
+            for end in (0, spacings.shape[1]):
                 wanted = events[batch] + (starts + end - firsts[batch] + lags[0]) * period
                 is_run[batch] &= np.abs(stamps[:, end] - wanted) <= period / 2 + tolerance
         return firsts, is_run
 
     def locate(self, events: Times, lags: Indices, linear: bool) -> SampleRows:
-        if self._sampling.is_regular and not linear:
+        if self.sampling.is_regular and not linear:
             events = self._break_ties(events)
         times = events[:, None] + lags / self.rate
         missing = self._is_beyond_ends(times, linear)
         clipped = self._clip_to_ends(times)
-        steps, earlier, later = self._steps_around(clipped)
-        # The periods since the earlier row of the step, and until the later one.
+        intervals, earlier, later = self._intervals_around(clipped)
+        # The periods since the earlier row of the interval, and until the later one.
         since, until = (clipped - earlier) * self.rate, (later - clipped) * self.rate
         distance = np.minimum(since, until)
-        slack = self._sampling.slack
-        missing |= distance > 1 + slack
-        # A sample that no row is close enough to is missing if its step is a gap.
+        slack = self.sampling.slack
+        missing |= distance > self.sampling.reach
+        # A sample that no row is close enough to is missing if its interval is a gap.
         is_apart = distance > slack if linear else (since > 0.5 + slack) & (until > 0.5 - slack)
-        doubtful = is_apart & ~missing & (since + until > LONG_STEP_PERIODS)
-        gaps = sampling.find_gaps(steps[doubtful], 1 / self.rate, self.length, self._read_runs)
-        missing[doubtful] = gaps
+        periods = since + until
+        doubtful = is_apart & ~missing & (periods > SHORTEST_GAP_PERIODS)
+        missing[doubtful] = find_gaps(
+            intervals[doubtful], periods[doubtful], 1 / self.rate, self.length, self._read_runs
+        )
         if not linear:
-            return SampleRows(np.where(until < since - slack, steps + 1, steps), missing)
-        weights = np.divide(since, since + until, out=np.zeros_like(since), where=is_apart)
-        return SampleRows(np.where(~is_apart & (until < since), steps + 1, steps), missing, weights)
+            return SampleRows(np.where(until < since - slack, intervals + 1, intervals), missing)
+        weights = np.divide(since, periods, out=np.zeros_like(since), where=is_apart)
+        return SampleRows(
+            np.where(~is_apart & (until < since), intervals + 1, intervals), missing, weights
+        )
 
     @cached_property
     def _excerpts(self) -> Times:
         """The timestamps at the start, the middle and the end, as the rows of an array."""
         if self.length < 2:
-            raise ValueError(f"'{self._name}' has too few timestamps to tell its sampling rate")
-        excerpts = self._read_runs(*sampling.choose_excerpts(self.length))
-        if not (ascends(excerpts[:, 0]) and ascends(excerpts[:, -1])):
-            raise self._order_error()
-        if not np.isfinite(excerpts[[0, -1], [0, -1]]).all():
-            raise ValueError(f"the timestamps of '{self._name}' are not finite")
+            fault = "has too few timestamps to tell its sampling rate"
+            raise ValueError(f"'{self._name}' {fault}; use read_between")
+        excerpts = self._read_runs(*choose_excerpts(self.length))
+        if not (all(map(is_in_order, excerpts)) and ascends(excerpts[:, 0])):
+            raise ValueError(
+                f"the timestamps of '{self._name}' are out of order, though max_checked_times "
+                "says that so many need no check; call fastnwb.configure(max_checked_times=None)"
+            )
         return excerpts
 
     @cached_property
-    def _sampling(self) -> Sampling:
+    def sampling(self) -> Sampling:
         return self._known or Sampling(self._excerpts, self._excerpts, self._name)
-
-    def _order_error(self) -> ValueError:
-        return ValueError(
-            f"the timestamps of '{self._name}' decrease (go backwards) or hold NaN; to read them "
-            f"all the same, call fastnwb.configure(max_checked_times={self.length})"
-        )
 
     def _read_runs(self, firsts: Indices, count: int) -> Times:
         """Read ``count`` timestamps from each first row on, as the rows of a float64 array."""
         stamps = self.times(firsts, np.full(len(firsts), count))
         return stamps.astype(float, copy=False).reshape(len(firsts), count)
 
+    def holding(self) -> "HoldingTimestampClock":
+        return HoldingTimestampClock(self._search, self._span, self._name)
+
     def _clip_to_ends(self, times: Times) -> Times:
         """Clip times to the first and the last timestamp. NaN becomes the first."""
         return np.fmin(np.fmax(times, self._excerpts[0, 0]), self._excerpts[-1, -1])
 
     def _is_beyond_ends(self, times: Times, linear: bool) -> Mask:
-        reach = (self._sampling.slack + (0 if linear else 0.5)) / self.rate
+        reach = (self.sampling.slack + (0 if linear else 0.5)) / self.rate
         first, last = self._excerpts[0, 0], self._excerpts[-1, -1]
         return ~((times >= first - reach) & (times <= last + reach))
 
-    def _step_of(self, times: Times) -> Indices:
+    def _interval_of(self, times: Times) -> Indices:
         return (self.count_before(times) - 1).clip(0, self.length - 2)
 
     def _nearest(self, times: Times) -> tuple[Indices, Times]:
-        """Return the row nearest to each time, and the two timestamps of the time's step."""
-        # Up to the first gap in regular timestamps, the rate tells the step without a search.
+        """Return the row nearest to each time, and the two timestamps of the time's interval."""
+        # Up to the first gap in regular timestamps, the rate tells the interval without a search.
         periods = (times - self._excerpts[0, 0]) * self.rate
-        steps = _round_to_rows(periods - 0.5).clip(0, self.length - 2)
-        pairs = self._read_runs(steps, 2)
-        slack = self._sampling.slack / self.rate
+        intervals = _round_to_rows(periods - 0.5).clip(0, self.length - 2)
+        pairs = self._read_runs(intervals, 2)
+        slack = self.sampling.slack / self.rate
         wrong = ((times < pairs[:, 0] - slack) | (times > pairs[:, 1] + slack)).nonzero()[0]
         if len(wrong):
-            steps[wrong] = self._step_of(times[wrong])
-            pairs[wrong] = self._read_runs(steps[wrong], 2)
-        return np.where(pairs[:, 1] - times < times - pairs[:, 0], steps + 1, steps), pairs
+            intervals[wrong] = self._interval_of(times[wrong])
+            pairs[wrong] = self._read_runs(intervals[wrong], 2)
+        return np.where(pairs[:, 1] - times < times - pairs[:, 0], intervals + 1, intervals), pairs
 
     def _break_ties(self, events: Times) -> Times:
         """Move each event that is half way between two rows a little towards one of them.
@@ -266,22 +274,52 @@ class TimestampClock:
         nearest = np.where(later - clipped < clipped - earlier, later, earlier)
         periods = (events - nearest) * self.rate
         # In a gap or beyond an end, measure from where a row would have been.
-        lacks_row = (events != clipped) | ((later - earlier) * self.rate > LONG_STEP_PERIODS)
+        lacks_row = (events != clipped) | ((later - earlier) * self.rate > LONG_INTERVAL_PERIODS)
         fractions = np.where(lacks_row, periods - _round_to_rows(periods), periods)
-        is_tied = np.abs(np.abs(fractions) - 0.5) <= self._sampling.slack
-        nudges = np.where(is_tied, np.sign(fractions), 0) * 4 * self._sampling.slack
+        is_tied = np.abs(np.abs(fractions) - 0.5) <= self.sampling.slack
+        nudges = np.where(is_tied, np.sign(fractions), 0) * 4 * self.sampling.slack
         return events - nudges / self.rate
 
-    def _steps_around(self, times: Times) -> tuple[Indices, Times, Times]:
-        """Return the step of each time and its two timestamps. Each row of ``times`` ascends.
+    def _intervals_around(self, times: Times) -> tuple[Indices, Times, Times]:
+        """Return the interval of each time and its two timestamps. Each row of ``times`` ascends.
 
-        Only the ends of each row are searched for. All timestamps between them are then read.
+        Only the ends of each row are searched for. All timestamps between them are then read. If
+        they are so coarse that many are equal, they are spread out among their neighbours.
         """
-        lows, highs = self._step_of(times[:, [0, -1]].ravel()).reshape(-1, 2).T
+        lows, highs = self._interval_of(times[:, [0, -1]].ravel()).reshape(-1, 2).T
+        if margin := 3 * self.sampling.most_repeats:
+            lows, highs = np.maximum(lows - margin, 0), np.minimum(highs + margin, self.length - 2)
         cover = from_runs(lows + self.first, np.maximum(highs - lows, 0) + 2).cover(0)
         stamps = take_rows(self._search.times, cover, exact=True).astype(float, copy=False)
-        if not ascends(stamps):
-            raise self._order_error()
+        if margin:
+            stamps = spread_repeats(stamps, 1 / self.rate)
         positions = (stamps.searchsorted(times) - 1).clip(0, len(stamps) - 2)
         shifts = lows - cover.position_of(lows + self.first)
         return positions + shifts[:, None], stamps[positions], stamps[positions + 1]
+
+
+class HoldingRateClock(RateClock):
+    """A `RateClock` for the windows of values that each hold for a period."""
+
+    def locate(self, events: Times, lags: Indices, linear: bool) -> SampleRows:
+        return super().locate(events, lags, linear=False)
+
+
+class HoldingTimestampClock(TimestampClock):
+    """A `TimestampClock` for the windows of values that hold until the next. It has no gaps.
+
+    Nothing tells how long the last value holds, so it is trusted for one period.
+    """
+
+    def runs(self, events: Times, lags: range) -> tuple[Indices, Mask]:
+        return np.zeros(len(events), np.int64), np.zeros(len(events), bool)
+
+    def locate(self, events: Times, lags: Indices, linear: bool) -> SampleRows:
+        times = events[:, None] + lags / self.rate
+        limits = self._clip_to_ends(times + self.sampling.slack / self.rate)
+        rows = self.count_before(np.nextafter(limits, np.inf).ravel()).reshape(times.shape) - 1
+        return SampleRows(rows, self._is_beyond_ends(times, linear))
+
+    def _is_beyond_ends(self, times: Times, linear: bool) -> Mask:
+        times = times + self.sampling.slack / self.rate
+        return ~((times >= self._excerpts[0, 0]) & (times < self._excerpts[-1, -1] + 1 / self.rate))

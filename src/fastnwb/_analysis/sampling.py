@@ -1,33 +1,12 @@
-"""Estimate the period of a clock from its timestamps, and tell gaps from jitter.
-
-A *step* is the time from one timestamp to the next, and has the index of the earlier one. A *gap*
-is a step in which samples are missing. Its length alone does not tell it from jitter. But after a
-gap the clock stays late, whereas after jitter it catches up. With a period of 1:
-
-    timestamps   0  1  2  4    5  6  7        0  1  2  3.6  4  5  6
-    late by      0  0  0  1    1  1  1        0  0  0  0.6  0  0  0
-                 step 2 is a gap              step 2 is long, but no gap
-"""
-
-from collections.abc import Callable
-from math import log
+"""Estimate the period of a clock from its timestamps, and tell a clock from irregular events."""
 
 import numpy as np
 
+from fastnwb._analysis.gaps import LONG_INTERVAL_PERIODS, SAME_PERIOD_SHARE, find_gaps
+from fastnwb._analysis.rounding import float32_error
 from fastnwb._selection.axes import Indices
-from fastnwb._settings import settings
 from fastnwb._tables.time_search import Mask, Times
 
-# Only a step of more than this many periods can be a gap. The excess is for rounding errors.
-LONG_STEP_PERIODS = 1.5 + 1e-6
-# A long step is judged by this many timestamps around it.
-NEARBY_TIMESTAMPS = 64
-# Of those, this many on each side tell how late the clock runs there.
-SIDE_TIMESTAMPS = 7
-# Over this many steps, jitter and rounding hardly change the mean step.
-SMOOTHING_STEPS = 8
-# Steps and periods that differ by less than this share count as equal.
-SAME_PERIOD_SHARE = 0.03
 # Times that differ by this share of a period, or by a few rounding errors, are the same.
 SAME_TIME_PERIODS = 1e-7
 # A regular clock is off by the first share of a period if it was rounded to microseconds, and
@@ -35,6 +14,12 @@ SAME_TIME_PERIODS = 1e-7
 REGULAR_PERIODS = 1e-4, 1e-2
 # The rate is estimated from this many timestamps at the start, the middle and the end.
 EXCERPT_TIMESTAMPS = 1024
+# If this share of the timestamps repeat, their unit is about 1.5 periods or more.
+COARSE_REPEATED_SHARE = 0.3
+# An interval of this many usual ones is a pause, which a few dropped frames are not.
+PAUSE_INTERVALS = 3.5
+# Events that come in bouts, such as licks, have more pauses than this share of their intervals.
+MOST_PAUSES_SHARE = 0.03
 
 
 def slack_of(largest_time: float, rate: float) -> float:
@@ -59,119 +44,146 @@ class Sampling:
         period = _estimate_period(excerpts)
         if not period:
             raise ValueError(
-                f"the timestamps of '{name}' do not advance from most samples to the next"
+                f"the timestamps of '{name}' do not advance from most samples to the next, so "
+                "they tell no sampling rate; use read_between"
             )
         self.rate = 1 / period
-        # How many periods apart two times may be and still count as the same.
-        self.slack = slack_of(float(np.abs(excerpts).max()), self.rate)
-        with np.errstate(over="ignore"):
-            single = stored.astype(np.float32)
-        rounding = 2 * float(np.spacing(np.abs(single).max())) if (single == stored).all() else 0
+        # How many periods apart two times may be and still count as the same. One absurd timestamp
+        # must not decide that.
+        middles = excerpts[:, (excerpts.shape[1] - 1) // 2]
+        self.slack = slack_of(float(np.abs(middles).max()) + excerpts.shape[1] * period, self.rate)
+        self._error = float32_error(stored)
         # How many periods the timestamps of a regular clock may be off, from how they were stored.
-        self.tolerance = max(self.slack, float(np.clip(rounding * self.rate, *REGULAR_PERIODS)))
-        uneven = np.abs(np.diff(excerpts) * self.rate - 1) > self.tolerance
-        # Whether at least half the steps are one period, within the tolerance.
-        self.is_regular = bool(2 * np.count_nonzero(uneven) <= uneven.size)
+        rounding = float(np.clip(2 * self._error * self.rate, *REGULAR_PERIODS))
+        self.tolerance = max(self.slack, rounding)
+        # How many periods from a time its nearest sample may be.
+        self.reach = 1 + self.slack + min(self._error * self.rate, 0.25)
+        self._spacings = np.diff(excerpts)
+        uneven = np.count_nonzero(np.abs(self._spacings * self.rate - 1) > self.tolerance)
+        # Whether at least half the intervals are one period, within the tolerance.
+        self.is_regular = bool(2 * uneven <= self._spacings.size)
+        self._is_even = not uneven
+        # The most samples that share a timestamp, if the unit is much longer than a period, or 0.
+        coarse = [] if self._is_even else map(_samples_per_tick, self._spacings)
+        self.most_repeats = int(max((counts.max(initial=0) for counts in coarse), default=0))
+
+    def is_periodic(self, strictly: bool) -> bool:
+        """Tell whether most excerpts are those of a clock, and not of irregular events.
+
+        ``strictly`` allows for little jitter.
+        """
+        if self._is_even:
+            return True
+        votes = [self._keeps_time(spacings, strictly) for spacings in self._spacings]
+        return 2 * sum(votes) > len(votes)
+
+    def _keeps_time(self, spacings: Times, strictly: bool) -> bool:
+        counts = _samples_per_tick(spacings)
+        if len(counts) and _are_usual(counts).mean() < 0.8:
+            return False
+        spacings = spacings[spacings > 0]
+        if len(spacings) < 2:
+            return True
+        usual = np.sort(spacings)[(len(spacings) - 1) // 2]
+        # How far the others are from the usual interval, as shares of it.
+        deviations = np.sort(np.abs(spacings - usual) - self._error)[1:] / usual
+        # However it was rounded, and even if it drops many frames, a clock repeats one interval.
+        if np.mean(deviations < 0.02) >= (0.75 if strictly else 0.4):
+            return True
+        if np.mean(spacings > PAUSE_INTERVALS * usual) > MOST_PAUSES_SHARE:
+            return False
+        if strictly:
+            return bool(np.mean(deviations < 0.1) >= 0.9)
+        multiples = spacings / usual
+        is_on_beat = np.abs(multiples - np.rint(multiples).clip(1, 3)) < 0.3
+        if np.count_nonzero(is_on_beat) - 1 >= 0.75 * len(deviations):
+            return True
+        # Strong jitter stays within a period, and even among dropped frames it catches up.
+        lateness = np.cumsum(spacings / spacings.mean() - 1)
+        return bool(len(lateness) >= 8 and np.ptp(lateness) < 1) or _catches_up(
+            spacings * self.rate
+        )
+
+
+def _catches_up(periods: Times) -> bool:
+    """Tell whether a long interval tends to follow a short one, as with jitter around a beat."""
+    pairs = np.c_[periods[:-1], periods[1:]]
+    pairs = pairs[(pairs < 1.75).all(axis=1)]
+    if len(pairs) < 2 or not pairs.std(axis=0).all():
+        return False
+    # Jitter gives a correlation of -0.5. Few intervals show a weaker one by chance.
+    return bool(np.corrcoef(pairs.T)[0, 1] < -max(0.2, 3 / len(pairs) ** 0.5))
+
+
+def _samples_per_tick(spacings: Times) -> Indices:
+    """Count the samples at each time but the first and the last, if many repeat. Else none."""
+    counts = np.diff(spacings.nonzero()[0])
+    is_coarse = (counts > 1).sum() > 1 and len(counts) < (1 - COARSE_REPEATED_SHARE) * counts.sum()
+    return counts if is_coarse else counts[:0]
+
+
+def _are_usual(counts: Indices) -> Mask:
+    """Tell which ticks have as many samples as most, give or take rounding and some jitter."""
+    return np.abs(counts - np.median(counts)) <= 1 + counts / 10
 
 
 def mend(excerpt: Times) -> Times | None:
-    """Make an ascending excerpt of the same length, by repeating the sound steps of this one.
+    """Make an ascending excerpt of the same length, by repeating the sound intervals of this one.
 
-    Returns None if too few of its steps advance to tell a rate.
+    Returns None if too few of its intervals advance to tell a rate.
     """
-    steps = np.diff(excerpt)
-    back = steps < 0
-    # Even of shuffled times, half the steps advance.
-    if (steps > 0).sum() <= max(2 * back.sum(), (steps == 0).sum()):
+    spacings = np.diff(excerpt)
+    back = spacings < 0
+    # Even of shuffled times, half the intervals advance.
+    if (spacings > 0).sum() <= max(2 * back.sum(), (spacings == 0).sum()):
         return None
     if not back.any():
         return excerpt
-    # Beside a step back, a stray time makes a long step, and padding makes steps of zero.
-    is_odd = (steps > LONG_STEP_PERIODS * np.median(steps[~back])) | (steps == 0)
-    # Equal times in a row share a level, so all of some padding is beside the step back.
-    levels = np.r_[0, np.cumsum(steps != 0)]
+    # Beside a jump back, a stray time makes a long interval, and padding makes intervals of zero.
+    is_odd = (spacings > LONG_INTERVAL_PERIODS * np.median(spacings[~back])) | (spacings == 0)
+    # Equal times in a row share a level, so all of some padding is beside the jump back.
+    levels = np.r_[0, np.cumsum(spacings != 0)]
     at_break = np.isin(levels, [levels[:-1][back], levels[1:][back]])
     stray = is_odd & (at_break[:-1] | at_break[1:])
-    sound = np.resize(steps[~back & ~stray], len(steps))
+    sound = np.resize(spacings[~back & ~stray], len(spacings))
     return np.median(excerpt) + np.r_[0, sound.cumsum()]
 
 
-def find_gaps(
-    steps: Indices, period: float, length: int, read_runs: Callable[[Indices, int], Times]
-) -> Mask:
-    """Tell which of these long steps are gaps, in a clock that has ``length`` timestamps.
-
-    ``read_runs(firsts, count)`` gives a row of ``count`` timestamps from each first index on.
-    """
-    distinct, inverse = np.unique(steps, return_inverse=True)
-    count = min(NEARBY_TIMESTAMPS, length)
-    firsts = (distinct + 1 - count // 2).clip(0, length - count)
-    gaps = np.empty(len(distinct), bool)
-    most = settings.costs.batch_indices // NEARBY_TIMESTAMPS + 1
-    for batch in (slice(i, i + most) for i in range(0, len(distinct), most)):
-        nearby = read_runs(firsts[batch], count)
-        gaps[batch] = _stays_late(nearby, distinct[batch] - firsts[batch], period)
-    return gaps[inverse]
-
-
-def _stays_late(stamps: Times, steps: Indices, period: float) -> Mask:
-    """Tell for each row of ``stamps`` whether its step leaves the clock half a period late."""
-    count = stamps.shape[1]
-    apart = min(SMOOTHING_STEPS, max(1, count // 8))
-    local_period = np.median(stamps[:, apart:] - stamps[:, :-apart], axis=1) / apart
-    # Frequent gaps would pass for a lower rate, but most steps then still have the period.
-    lengths = np.diff(stamps)
-    keeps_period = np.abs(np.median(lengths, axis=1) - period) < 2 * SAME_PERIOD_SHARE * period
-    local_period[keeps_period] = period
-    # The delay from a longer step nearby is not blamed on this one.
-    is_longer = lengths > np.take_along_axis(lengths, steps[:, None], 1)
-    due = np.zeros(stamps.shape)
-    due[:, 1:] = np.where(is_longer, lengths, local_period[:, None]).cumsum(axis=1)
-    sides = steps[:, None] + np.arange(1 - SIDE_TIMESTAMPS, 1 + SIDE_TIMESTAMPS)
-    lateness = np.take_along_axis(stamps - stamps[:, :1] - due, sides.clip(0, count - 1), 1)
-    before, after = np.median(lateness.reshape(-1, 2, SIDE_TIMESTAMPS), axis=2).T
-    return after - before > period / 2
-
-
 def _estimate_period(excerpts: Times) -> float:
-    """Return the mean of the steps that are no gaps, which is 0 if the clock does not advance."""
-    steps = np.diff(excerpts)
-    if steps.max() < (1 + SAME_PERIOD_SHARE) * steps.min():
-        return float(steps.ravel().mean())
-    counted = np.array([~_gaps_in(excerpt) for excerpt in excerpts])
-    periods = (steps * counted).sum(axis=1) / counted.sum(axis=1)
+    """Return the mean of the intervals that are no gaps. It is 0 if the clock does not advance."""
+    spacings = np.diff(excerpts)
+    if spacings.max() < (1 + SAME_PERIOD_SHARE) * spacings.min():
+        return float(spacings.ravel().mean())
+    counted = np.array([_without_gaps(excerpt) for excerpt in excerpts])
+    periods = (spacings * counted).sum(axis=1) / counted.sum(axis=1).clip(1)
+    if not periods.any():
+        return 0.0
     # An excerpt at another rate is outvoted.
-    typical = np.sort(periods)[(len(periods) - 1) // 2]
+    typical = np.sort(periods[periods > 0])[(np.count_nonzero(periods) - 1) // 2]
     counted[np.abs(periods - typical) > SAME_PERIOD_SHARE * typical] = False
-    return float(steps[counted].mean())
+    return float(spacings[counted].mean())
 
 
-def _gaps_in(excerpt: Times) -> Mask:
-    """Tell which steps of an excerpt are gaps, before its period is known."""
-    period = _guess_period(excerpt)
-    gaps = np.diff(excerpt) > LONG_STEP_PERIODS * period
-    if period and gaps.any():
-        long = gaps.nonzero()[0]
-        gaps[long] = find_gaps(
-            long, period, len(excerpt), lambda firsts, n: excerpt[firsts[:, None] + np.arange(n)]
-        )
-    return gaps
+def _without_gaps(excerpt: Times) -> Mask:
+    """Tell which intervals of an excerpt count towards its period, before that is known."""
+    spacings = np.diff(excerpt)
+    advances = spacings.nonzero()[0]
+    counted = np.zeros(len(spacings), bool)
+    if not len(advances):
+        return counted
+    usual = float(np.sort(spacings[advances])[(len(advances) - 1) // 2])
+    is_long = spacings > LONG_INTERVAL_PERIODS * usual
+    if len(counts := _samples_per_tick(spacings)):
+        # Only whole ticks count, each with all the samples that share it.
+        is_whole = ~is_long[advances[1:]] & _are_usual(counts)
+        counted[advances[0] + 1 : advances[-1] + 1] = is_whole.repeat(counts)
+        return counted
+    # Many equal timestamps at an end are padding.
+    counted[advances[0] : advances[-1] + 1] = True
+    long = is_long.nonzero()[0]
 
+    def read_runs(firsts: Indices, count: int) -> Times:
+        return excerpt[firsts[:, None] + np.arange(count)]
 
-def _guess_period(excerpt: Times) -> float:
-    """Return the median step, unless that is merely what the timestamps were rounded to.
-
-    800 Hz rounded to milliseconds has steps of 1, 1, 1, 2. Unlike dropped frames, the long steps
-    are both frequent and evenly spread. The mean over many steps is then the better guess.
-    """
-    median = float(np.sort(np.diff(excerpt))[len(excerpt) // 2 - 1])
-    if not median or len(excerpt) < NEARBY_TIMESTAMPS:
-        return median
-    # Rounding to decimals leaves a power of 10, and a passage through float32 a power of 2.
-    is_round = any(abs(median / base ** round(log(median, base)) - 1) < 1e-3 for base in (10, 2))
-    apart = 2 * SMOOTHING_STEPS
-    distances = (excerpt[apart:] - excerpt[:-apart]) / median
-    least, most = np.percentile(distances, (10, 90))
-    if is_round and most - least < 1.5 and least > apart + 1.5:
-        return median * float(distances[distances < most + 0.5].mean()) / apart
-    return median
+    counted[long] = ~find_gaps(long, spacings[long] / usual, usual, len(excerpt), read_runs)
+    return counted

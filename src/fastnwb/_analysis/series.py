@@ -1,26 +1,30 @@
 """The two sides of a ``TimeSeries``: a reader of its data, and the clock of its rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from copy import copy
 from dataclasses import replace
-from math import inf
-from typing import Protocol
+from math import inf, isfinite, ulp
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 from hdmf.common import DynamicTableRegion
+from pynwb.behavior import SpatialSeries
 
 from fastnwb._analysis.broken_clocks import BrokenClock
 from fastnwb._analysis.clocks import RateClock, TimestampClock
 from fastnwb._analysis.inputs import PositionKey, as_indexable
-from fastnwb._analysis.order import OrderCheck
 from fastnwb._arrays.memory import check_fits
 from fastnwb._arrays.protocols import Indexable, read_from, reader_of
 from fastnwb._selection.axes import Array, Axis, Indices, Stride
 from fastnwb._settings import settings
 from fastnwb._tables.row_keys import LabelledAxis, Rows, parse_rows, refuse_mislabelled
 from fastnwb._tables.taking import RowSubset, take_rows
+from fastnwb._tables.time_order import OrderCheck, checking_bar
 from fastnwb._tables.time_search import TimeSearch
+
+# The fields of a series that have an element for each index of the second axis of its data.
+CHANNEL_FIELDS = ("electrodes", "rois", "channel_conversion", "features")
 
 
 class SeriesLike(Protocol):
@@ -33,7 +37,7 @@ class SeriesLike(Protocol):
     rate: float | None
     conversion: float
     offset: float
-    fields: Mapping[str, object]
+    fields: Mapping[str, Any]
 
 
 class SeriesReader:
@@ -43,13 +47,14 @@ class SeriesReader:
         if not hasattr(series, "timestamps"):
             raise TypeError(f"expected a TimeSeries, not {type(series).__name__}")
         self.series, self.in_units = series, in_units
-        self._data: Indexable = series.data  # type: ignore[assignment]
+        self._data: Indexable = () if series.data is None else series.data  # type: ignore[assignment]
         self._reader = reader_of(self._data)
         if self._reader is None:
             self._data = as_indexable(self._data, self.series.name)
             self._reader = reader_of(self._data)
         shape = self._reader.shape if self._reader else self._data.shape
-        self.length = shape[0]
+        _refuse_external(series, shape)
+        self.length, self.row_shape = shape[0], shape[1:]
         self._channels = None if channels is None else _parse_channels(series, channels, shape)
 
     def subset(self, spans: Indices) -> "SeriesReader":
@@ -105,22 +110,93 @@ def clock_of(reader: SeriesReader, searches: int) -> RateClock | TimestampClock 
     series = reader.series
     stored = series.timestamps
     if stored is None:
-        rate = series.rate
-        if rate is None or not 0 < rate < inf:
-            raise ValueError(f"'{series.name}' has no timestamps, and its rate is {rate}")
-        start = series.starting_time
-        return RateClock(float(start) if start else 0.0, float(rate), reader.length)
-    timestamps = as_indexable(stored, series.name)
-    if timestamps.shape[0] and not reader.length:
-        raise ValueError(f"'{series.name}' has timestamps but no data, which may be external")
-    length = min(reader.length, timestamps.shape[0])
+        _refuse_transposed(reader)
+        return _rate_clock(series, reader.length)
+    timestamps, length = as_indexable(stored, series.name), reader.length
+    if timestamps.shape[0] != length:
+        raise _lengths_error(reader, timestamps.shape[0])
     search = TimeSearch(timestamps)
     check = OrderCheck(search, (0, length))
-    if search.is_short(length, searches):
-        search = TimeSearch(np.asarray(read_from(timestamps, slice(length))))
-    if disorder := check.disorder(search):
-        return BrokenClock(search, disorder, series.name)
+    with checking_bar(check.due_times) as advance:
+        if search.is_short(length, searches):
+            search = TimeSearch(np.asarray(read_from(timestamps, slice(length))))
+        if disorder := check.disorder(search, advance):
+            return BrokenClock(search, disorder, series.name)
     return TimestampClock(search, (0, length), series.name)
+
+
+def _rate_clock(series: SeriesLike, length: int) -> RateClock:
+    rate, start = series.rate, float(series.starting_time or 0)
+    if rate is None or not 0 < rate < inf:
+        raise ValueError(f"'{series.name}' has no timestamps, and its rate is {rate}")
+    rate = float(rate)
+    if not isfinite(start) or (length > 1 and ulp(abs(start) + length / rate) * rate > 1):
+        raise ValueError(
+            f"'{series.name}' starts at {start} s with a rate of {rate} Hz, so its samples have no "
+            "distinct times; if you know better, write series.fields.update(starting_time=0.0, "
+            f"rate={rate}) with the right numbers, which changes no file"
+        )
+    return RateClock(start, rate, length)
+
+
+def _refuse_external(series: SeriesLike, shape: tuple[int, ...]) -> None:
+    """Raise for a series whose data only stands in for frames that are in other files."""
+    files = series.fields.get("external_file")
+    if not (isinstance(files, Sized) and len(files)):
+        return
+    stamps = series.timestamps
+    has_each_frame = len(stamps) == shape[0] if isinstance(stamps, Sized) else shape[0] > 1
+    if not (has_each_frame and all(shape)):
+        raise ValueError(
+            f"the frames of '{series.name}' are in external files, which series.external_file[:] "
+            "lists; read them with a library for video or images, at the frame numbers that "
+            "series.timestamps or series.rate gives for your times"
+        )
+
+
+def _refuse_transposed(reader: SeriesReader) -> None:
+    """Raise if the other fields of a series with a rate show that its first axis is not time."""
+    if not reader.row_shape:
+        return
+    series = reader.series
+    for field in CHANNEL_FIELDS if len(reader.row_shape) == 1 else ():
+        channels = series.fields.get(field)
+        if channels is not None and len(channels) == reader.length != reader.row_shape[0]:
+            raise _transposed_error(reader, f"{reader.length} {field}")
+    control, size = series.fields.get("control"), series.fields.get("dimension")
+    if control is not None and reader.length != len(control) == reader.row_shape[-1]:
+        raise _transposed_error(reader, f"{len(control)} values of control")
+    if size is not None and len(size) == len(reader.row_shape):
+        pixels = sorted(np.asarray(size).tolist())
+        if sorted([reader.length, *reader.row_shape[:-1]]) == pixels != sorted(reader.row_shape):
+            raise _transposed_error(reader, "frames of the size of its first axes")
+    # A position has at most three coordinates.
+    if 1 < reader.length <= 3 < reader.row_shape[0] and isinstance(series, SpatialSeries):
+        raise _transposed_error(reader, "at most 3 coordinates")
+
+
+def _transposed_error(reader: SeriesReader, evidence: str) -> ValueError:
+    return ValueError(
+        f"'{reader.series.name}' is stored transposed: it has {evidence}, and data of shape "
+        f"{(reader.length, *reader.row_shape)}, whose first axis should be time; write "
+        "series.fields.update(data=np.moveaxis(series.data[:], -1, 0)), which changes no file"
+    )
+
+
+def _lengths_error(reader: SeriesReader, count: int) -> ValueError:
+    """Return the error for ``count`` timestamps, which are not one for each row."""
+    if reader.length and reader.row_shape[-1:] == (count,):
+        return _transposed_error(reader, f"{count} timestamps")
+    stamps = f"series.timestamps[:{reader.length}]"
+    if count < reader.length:
+        stamps = f"np.r_[series.timestamps[:], np.full({reader.length - count}, np.nan)]"
+    fault = f"'{reader.series.name}' has {count} timestamps for {reader.length} rows of data"
+    if not (count and reader.length):
+        return ValueError(fault)
+    return ValueError(
+        f"{fault}, so the time of a row is in doubt; if the two start together, write "
+        f"series.fields.update(timestamps={stamps}), which changes no file"
+    )
 
 
 def without_nan(

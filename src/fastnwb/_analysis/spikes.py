@@ -1,10 +1,7 @@
-"""Read the spikes of many units in many intervals: `read_spikes`.
+"""Read the spikes of many units in many intervals: `read_spikes`."""
 
-The *train* of a unit is its spike times. A long train is searched in storage for the ends of the
-intervals, and a short one is loaded whole and searched in memory.
-"""
-
-from itertools import compress, islice, pairwise
+from functools import partial
+from itertools import pairwise
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -18,7 +15,9 @@ from fastnwb._arrays.memory import check_bytes_fit, fits_in_memory
 from fastnwb._selection.axes import Array, Indices, expand_runs, offsets_of
 from fastnwb._settings import settings
 from fastnwb._tables.row_keys import refuse_misleading
-from fastnwb._tables.time_search import TimeSearch, ascends, bisect_train, spans_of
+from fastnwb._tables.time_order import in_stored_order
+from fastnwb._tables.time_search import Times, TimeSearch, spans_of
+from fastnwb._tables.trains import Spikes, spikes_near
 
 # The memory that an array takes without its values, together with its entry in a list.
 ARRAY_BYTES = 120
@@ -111,11 +110,8 @@ def read_spikes(
 
     Notes
     -----
-    Each array equals ``units.get_unit_spike_times(row, in_interval=(start, stop))``. But an
-    interval with a NaN for an end, such as a missed trial, has no spikes.
-
-    The order of a train is not checked. An unsorted train gives what stock's bisection gives, which
-    may miss spikes. See :doc:`/reading-by-time`.
+    Each array equals ``train[(train >= start) & (train <= stop)]``, whether the train is sorted or
+    not. So an interval with a NaN for an end, such as a missed trial, has no spikes.
 
     Starts and stops count as ``np.float64``, in whatever container they come. Given Python floats,
     stock's method under NumPy 2 would compare float32 spike times in float32.
@@ -132,44 +128,29 @@ def read_spikes(
     True
     """
     trains = SpikeTrains(units, rows)
-    search = trains.search
-    intervals = _Intervals(starts, stops, trains.name)
-    arrays = len(trains.spans) * len(intervals.has_ends)
+    intervals = _Intervals(*as_intervals(starts, stops, trains.name))
+    near = partial(spikes_near, trains.search, trains.spans, intervals.starts, intervals.stops)
+    arrays = len(trains.spans) * len(intervals.starts)
     check_bytes_fit(f"'{trains.name}'", f"{arrays} arrays", arrays * ARRAY_BYTES)
-
-    is_long = search.worth_searching(trains.spans, len(intervals.pairs))
-    found = search.between(list(compress(trains.spans, is_long)), intervals.pairs)
-    short = list(compress(trains.spans, [not long for long in is_long]))
-
-    # The spikes of the short trains are counted only if the most that there could be do not fit.
-    itemsize = search.times.dtype.itemsize
-    spikes = sum(high - low for low, high in found)
-    most = spikes + intervals.most_overlapping() * sum(high - low for low, high in short)
+    # The spikes are counted first only if the most that there could be do not fit.
+    itemsize = trains.search.times.dtype.itemsize
+    most = intervals.most_overlapping() * sum(high - low for low, high in trains.spans)
     if not fits_in_memory(most * itemsize + arrays * ARRAY_BYTES):
-        spikes += sum(int(intervals.locate(train)[1].sum()) for train in search.load(short))
-        nbytes = spikes * itemsize + arrays * ARRAY_BYTES
-        check_bytes_fit(f"'{trains.name}'", f"{spikes} spikes", nbytes)
-
-    found_spikes, short_trains = search.load(found), search.load(short)
-    result = []
-    for long in is_long:
-        if long:
-            own = [run.copy() for run in islice(found_spikes, len(intervals.pairs))]
-        else:
-            own = intervals.cut(next(short_trains))
-        result.append(intervals.pad(own, search.times.dtype))
-    return result
+        count = sum(int(intervals.locate(spikes)[1].sum()) for spikes in near())
+        nbytes = count * itemsize + arrays * ARRAY_BYTES
+        check_bytes_fit(f"'{trains.name}'", f"{count} spikes", nbytes)
+    found = {spikes.train: intervals.cut(spikes) for spikes in near()}
+    return [found[unit] for unit in range(len(found))]
 
 
 class _Intervals:
-    """The intervals of one call. Those with a NaN for an end are left out until `pad`."""
+    """The intervals of one call."""
 
-    def __init__(self, starts: Seconds, stops: Seconds, name: str) -> None:
-        firsts, lasts = as_intervals(starts, stops, name)
-        self.has_ends = ~(np.isnan(firsts) | np.isnan(lasts))
-        self.starts, self.stops = firsts[self.has_ends], lasts[self.has_ends]
-        # These are NumPy's scalars, as it would compare a Python float in the spikes' precision.
-        self.pairs = list(zip(self.starts, self.stops, strict=True))
+    def __init__(self, starts: Times, stops: Times) -> None:
+        # One that is reversed or lacks an end becomes one that no time can lie in.
+        is_valid = starts <= stops
+        self.starts = np.where(is_valid, starts, np.inf)
+        self.stops = np.where(is_valid, stops, -np.inf)
 
     def most_overlapping(self) -> int:
         """Return the most intervals that one spike can lie in."""
@@ -177,30 +158,22 @@ class _Intervals:
         ended = np.sort(self.stops[valid]).searchsorted(np.sort(self.starts[valid]))
         return int((np.arange(1, len(ended) + 1) - ended).max(initial=0))
 
-    def locate(self, train: Array) -> tuple[Indices, Indices]:
-        """Return the index of the first spike in each interval, and how many spikes it has."""
-        if len(self.pairs) > 1 and ascends(train):
-            firsts = train.searchsorted(self.starts, "left")
-            return firsts, np.maximum(train.searchsorted(self.stops, "right") - firsts, 0)
-        # Only the very comparisons that pynwb makes are sure to give its result.
-        spans = np.array([bisect_train(train, *pair) for pair in self.pairs], np.int64)
-        firsts, ends = spans.reshape(-1, 2).T
-        return firsts, ends - firsts
+    def locate(self, spikes: Spikes) -> tuple[Indices, Indices]:
+        """Return the rank of the first spike in each interval, and how many spikes it has."""
+        times = np.sort(spikes.times) if spikes.fault else spikes.times
+        firsts = times.searchsorted(self.starts, "left")
+        return firsts, np.maximum(times.searchsorted(self.stops, "right") - firsts, 0)
 
-    def cut(self, train: Array) -> list[Array]:
+    def cut(self, spikes: Spikes) -> list[Array]:
         """Return the spikes in each interval, as views of a new array that holds no others."""
-        firsts, counts = self.locate(train)
+        times = spikes.times
+        firsts, counts = self.locate(spikes)
         offsets = offsets_of(counts).tolist()
-        if offsets[-1] > settings.costs.long_run_rows * len(counts):
-            runs = [train[low:high] for low, high in spans_of(firsts, counts)]
-            kept = np.concatenate(runs, dtype=train.dtype)
+        if spikes.fault:
+            kept = times[in_stored_order(times.argsort(), firsts, counts)]
+        elif offsets[-1] > settings.costs.long_run_rows * len(counts):
+            runs = [times[low:high] for low, high in spans_of(firsts, counts)]
+            kept = np.concatenate(runs, dtype=times.dtype)
         else:
-            kept = train[expand_runs(firsts, counts)]
+            kept = times[expand_runs(firsts, counts)]
         return [kept[start:stop] for start, stop in pairwise(offsets)]
-
-    def pad(self, spikes: list[Array], dtype: np.dtype[np.generic]) -> list[Array]:
-        """Put in an empty array for each interval that lacks an end."""
-        if len(spikes) == len(self.has_ends):
-            return spikes
-        rest = iter(spikes)
-        return [next(rest) if kept else np.empty(0, dtype) for kept in self.has_ends.tolist()]

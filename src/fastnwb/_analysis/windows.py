@@ -5,6 +5,7 @@ The clock of the series tells which rows a window has (see `clocks`). This modul
 
 import warnings
 from dataclasses import dataclass
+from functools import cache
 from math import isfinite
 from typing import Literal, TypeAlias, overload
 
@@ -21,6 +22,15 @@ from fastnwb._tables.time_search import Times
 
 # A message names this many events, which is enough to see a pattern.
 NAMED_EVENTS = 3
+
+# The types of series whose values the NWB schema gives a continuity, even if they state none.
+CONTINUITY_OF_TYPES = {
+    "AbstractFeatureSeries": "step",
+    "ImageMaskSeries": "step",
+    "IntervalSeries": "step",
+    "AnnotationSeries": "instantaneous",
+    "SpikeEventSeries": "instantaneous",
+}
 
 Method: TypeAlias = Literal["nearest", "linear"]
 
@@ -75,6 +85,7 @@ def read_windows(
     method : {"nearest", "linear"}, default "nearest"
         ``"nearest"`` takes the stored sample that is nearest to ``time + lag``. ``"linear"``
         interpolates at exactly that time; floats keep their dtype, and integers become float64.
+        If the ``continuity`` of the series is ``"step"``, both give the value that holds then.
     return_lags : bool, default False
         Also return the lags.
 
@@ -89,8 +100,9 @@ def read_windows(
     ------
     ValueError
         Without ``fill``, if a sample is missing or a window is ambiguous; the message names the
-        first such events. Also if the timestamps tell no rate, or if ``channels`` is a pandas key
-        that tables refuse (see :doc:`/usage`).
+        first such events. Even with ``fill``, if the series holds irregular events, if it does not
+        tell the time of each row of its data, as when it is transposed or its frames are in
+        external files, or if ``channels`` is a pandas key that tables refuse (see :doc:`/usage`).
     TypeError
         If times are not numbers, or if data that is not numeric is to be interpolated or converted.
     IndexError
@@ -115,7 +127,7 @@ def read_windows(
 
     A sample is missing if its event is NaN, or if it lies beyond an end of the data or in a gap
     of the timestamps. A window is ambiguous if timestamps that are out of order cover its times
-    more than once, or step back within it. :doc:`/reading-by-time` has the exact rules, and tells
+    more than once, or go back within it. :doc:`/reading-by-time` has the exact rules, and tells
     how the rate is estimated from timestamps.
 
     Examples
@@ -142,12 +154,10 @@ def read_windows(
         raise ValueError(f"method for '{series.name}' is 'nearest' or 'linear', not {method!r}")
     time = _only_time(times)
     events = None if time is not None else as_seconds(times, "times", series.name)
-    clock = clock_of(reader, 1 if events is None else len(events))
-    if isinstance(clock, BrokenClock):
-        reader, clock = without_nan(reader, clock)
+    reader, clock = _clock_for_windows(reader, 1 if events is None else len(events))
     lags = _lags(series, before, after, clock.rate)
     windows = None
-    if time is not None and method == "nearest" and type(clock) is RateClock:
+    if time is not None and method == "nearest" and isinstance(clock, RateClock):
         windows = _one_window(reader, clock, time, lags, fill)
     if windows is None:
         events = np.array([time]) if events is None else events.astype(float, copy=False)
@@ -159,6 +169,41 @@ def read_windows(
     seconds = np.arange(lags.start, lags.stop, dtype=float)
     seconds /= clock.rate
     return windows, seconds
+
+
+def _clock_for_windows(
+    reader: SeriesReader, events: int
+) -> tuple[SeriesReader, RateClock | TimestampClock | BrokenClock]:
+    """Return the rows that have a time and their clock, or raise if windows would misstate them."""
+    series, clock = reader.series, clock_of(reader, events)
+    continuity = series.fields.get("continuity") or _continuity_of_type(type(series))
+    if isinstance(clock, BrokenClock):
+        disorder = clock.disorder
+        has_one_run = np.count_nonzero(np.diff(disorder.finite_spans)) == 1
+        if continuity == "step" and not (has_one_run and len(disorder.breaks) == 2):
+            raise ValueError(
+                f"{clock.fault}, so nothing tells until when each value holds; use read_between"
+            )
+        reader, clock = without_nan(reader, clock)
+    if continuity == "step" and not isinstance(clock, BrokenClock):
+        return reader, clock.holding()
+    if isinstance(clock, RateClock) or continuity == "continuous":
+        return reader, clock
+    if not clock.sampling.is_periodic(strictly=continuity == "instantaneous"):
+        raise ValueError(
+            f"'{series.name}' holds irregular events, which windows at a fixed rate would repeat "
+            "and lose; use read_between(series, times - before, times + after). If it is rather a "
+            "signal, write series.fields.update(continuity='continuous'), or 'step' if each value "
+            "holds until the next, which changes no file"
+        )
+    return reader, clock
+
+
+@cache
+def _continuity_of_type(kind: type) -> str | None:
+    return next(
+        filter(None, (CONTINUITY_OF_TYPES.get(base.__name__) for base in kind.__mro__)), None
+    )
 
 
 def _only_time(times: Seconds) -> float | None:
@@ -323,7 +368,7 @@ class _WindowReader:
 
     def _missing_error(self, positions: Indices) -> ValueError:
         # With timestamps, the search for gaps ends with the first that are found.
-        count = f"{'' if type(self.clock) is RateClock else 'at least '}{len(positions)}"
+        count = f"{'' if isinstance(self.clock, RateClock) else 'at least '}{len(positions)}"
         return ValueError(
             f"{count} of {len(self.events)} windows lack samples of '{self.reader.series.name}', "
             f"starting with {_name_events(self.events, positions)}: the time is NaN, or the window "

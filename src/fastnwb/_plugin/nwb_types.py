@@ -16,7 +16,8 @@ from fastnwb._tables.offsets import bounds_and_damage, offsets_reader, row_bound
 from fastnwb._tables.originals import ColumnGet, DocvalMethod
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows
 from fastnwb._tables.tables import is_fast_table
-from fastnwb._tables.time_search import times_between
+from fastnwb._tables.time_search import Span, spans_of
+from fastnwb._tables.trains import compare_each, spikes_between
 
 
 @takes_axis_key
@@ -44,7 +45,10 @@ def series_references_get(
 def units_get_unit_spike_times(
     original: DocvalMethod[Units, Array | list[Array]], units: Units, *args: Any, **kwargs: Any
 ) -> Array | list[Array]:
-    """Search the trains for an interval in a few reads, and take an array of units as a list."""
+    """Find the spikes in an interval in a few reads, and take an array of units as a list.
+
+    Stock bisects a train even if it is unsorted, and then gives other spikes than the interval's.
+    """
     index, interval = _parse_arguments(*args, **kwargs)
     column = None if index is None else units.get("spike_times")
     if not isinstance(column, VectorIndex):
@@ -58,35 +62,48 @@ def units_get_unit_spike_times(
         with suppress(ValueError):
             return np.asarray(trains)
         return trains
-    found = None if interval is None else _spikes_between(column, index, *interval)
-    return original(units, *args, **kwargs) if found is None else found
+    if interval is None or reader_of(column.target.data) is None:
+        return original(units, *args, **kwargs)
+    times = column.target.data
+    start, stop = (_as_compared(time, times.dtype) for time in interval)
+    is_one = isinstance(index, (int, np.integer))
+    if spans := _spans_of_trains(column, index):
+        trains = spikes_between(times, spans, start, stop)
+        return trains[0] if is_one else trains
+    if is_one:
+        train = np.asarray(original(units, index))
+        return compare_each(train.ravel(), start, stop).reshape(-1, *train.shape[1:])
+    # Stock calls this method again for each unit of a list.
+    return original(units, *args, **kwargs)
 
 
-def _spikes_between(
-    column: VectorIndex, index: object, start: float, stop: float
-) -> Array | list[Array] | None:
-    """Return the spikes of one unit, or of a plain list of units.
+def _spans_of_trains(column: VectorIndex, index: object) -> list[Span]:
+    """Return where the spikes of one unit are, or those of a plain list of units.
 
-    Return None to leave the call to stock: for any other key, or an unusual or damaged column.
+    There are no spans for any other key, or for an unusual or damaged column.
     """
-    offsets = offsets_reader(column)
-    times = reader_of(column.target.data) if type(column.target) is VectorData else None
-    if offsets is None or times is None or len(times.shape) != 1:
-        return None
+    offsets, times = offsets_reader(column), reader_of(column.target.data)
+    if not (offsets and times and type(column.target) is VectorData and len(times.shape) == 1):
+        return []
     length = offsets.shape[0]
     if isinstance(index, (int, np.integer)):
         low, high = row_bounds(column, offsets.read, normalize_index(int(index), length))
-        if not 0 <= low <= high <= times.shape[0]:
-            return None
-        return times_between(column.target.data, [(low, high)], start, stop)[0]
+        return [(low, high)] if 0 <= low <= high <= times.shape[0] else []
     if not (type(index) is list or type(index) is tuple) or not index:
-        return None
+        return []
     if not all(type(row) is int or isinstance(row, np.integer) for row in index):
-        return None
+        return []
     rows = axis_of_rows(parse_rows(index, length), length)
     firsts, counts, is_damaged = bounds_and_damage(column, offsets.read, rows)
-    spans = list(zip(firsts.tolist(), (firsts + counts).tolist(), strict=True))
-    return None if is_damaged else times_between(column.target.data, spans, start, stop)
+    return [] if is_damaged else spans_of(firsts, counts)
+
+
+def _as_compared(time: float, dtype: np.dtype[Any]) -> float:
+    """Return a time as stock compares it with a spike. NumPy 2 rounds a plain float to float32."""
+    if dtype.kind != "f" or dtype.itemsize >= 8:
+        return float(time)
+    with np.errstate(over="ignore"):
+        return float(dtype.type(0) + time)
 
 
 def _parse_arguments(
@@ -97,7 +114,12 @@ def _parse_arguments(
         return None, None
     if in_interval is None:
         return index, None
-    is_pair = type(in_interval) in (tuple, list) and len(in_interval) == 2
-    if is_pair and all(isinstance(time, (int, float, np.number)) for time in in_interval):
+    is_pair = isinstance(in_interval, (tuple, list)) and len(in_interval) == 2
+    if is_pair and all(map(_is_number, in_interval)):
         return index, in_interval
     return None, None
+
+
+def _is_number(time: object) -> bool:
+    is_scalar_array = isinstance(time, np.ndarray) and not time.ndim and time.dtype.kind in "iuf"
+    return is_scalar_array or isinstance(time, (int, float, np.number))

@@ -83,8 +83,8 @@ def test_dropped_frames_and_pauses_are_gaps(path, name):
 
 def test_a_dropped_frame_is_a_gap_even_if_jitter_shortens_its_interval(path):
     rng, kept = np.random.default_rng(0), np.delete(FRAMES, FRAMES[1100:2400:73])
-    gaps, errors = (np.diff(kept) > 1).nonzero()[0], jitter(rng)[kept]
-    errors[gaps], errors[gaps + 1] = 0.3, -0.3
+    gaps, errors = (np.diff(kept) > 1).nonzero()[0], jitter(rng, 0.1)[kept]
+    errors[gaps[:, None] + np.arange(-1, 3)] = 0, 0.3, -0.3, 0
     check(path, (kept + errors) / 30, 30, gaps, rng)
 
 

@@ -1,6 +1,5 @@
 """Read the samples of a series from one time to another: `read_between`."""
 
-import warnings
 from itertools import pairwise
 from typing import overload
 
@@ -14,6 +13,7 @@ from fastnwb._arrays.memory import check_bytes_fit
 from fastnwb._selection.axes import Array, Indices, from_indices, from_runs, offsets_of
 from fastnwb._tables.time_order import in_stored_order
 from fastnwb._tables.time_search import Times
+from fastnwb._user_warnings import warn_user
 
 OUTCOME_OF_DISORDER = "a range gets every sample whose time lies in it, in the stored order"
 
@@ -113,7 +113,7 @@ def read_between(
     starts, stops = as_intervals([start] if single else start, [stop] if single else stop, name)
     clock = clock_of(reader, 2 * len(starts))
     if isinstance(clock, BrokenClock):
-        warnings.warn(f"{clock.fault}; {OUTCOME_OF_DISORDER}", stacklevel=2)
+        warn_user(f"{clock.fault}; {OUTCOME_OF_DISORDER}")
         rows, times, counts = _compare_each_time(reader, clock, starts, stops)
         values = reader.take(from_indices(rows))
     else:
@@ -132,7 +132,7 @@ def samples_between(series: SeriesLike, start: float, stop: float) -> range | In
     starts, stops = as_intervals([start], [stop], series.name)
     clock = clock_of(reader, 2)
     if isinstance(clock, BrokenClock):
-        warnings.warn(f"{clock.fault}; {OUTCOME_OF_DISORDER}", stacklevel=4)
+        warn_user(f"{clock.fault}; {OUTCOME_OF_DISORDER}")
         return _compare_each_time(reader, clock, starts, stops)[0]
     (first,), (count,) = _search(clock, starts, stops)
     return range(first, first + count)

@@ -1,6 +1,5 @@
 """Count spikes in bins around events: `bin_spikes`."""
 
-import warnings
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +11,7 @@ from fastnwb._selection.axes import Array, Indices, expand_runs, requested_indic
 from fastnwb._settings import settings
 from fastnwb._tables.time_search import Mask, Times, ascends, merge_intervals
 from fastnwb._tables.trains import spikes_near
+from fastnwb._user_warnings import warn_user
 
 # Up to this many edges of bins, looking each up in a train takes less than binning its spikes.
 SEARCHED_EDGES = 2048
@@ -133,7 +133,7 @@ def bin_spikes(
     if unobserved is not None:
         counts[:, timeless] = unobserved
     if faults:
-        warnings.warn(_describe_faults(trains, faults), stacklevel=2)
+        warn_user(_describe_faults(trains, faults))
     return counts
 
 

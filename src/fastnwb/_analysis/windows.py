@@ -3,7 +3,6 @@
 The clock of the series tells which rows a window has (see `clocks`). This module reads them.
 """
 
-import warnings
 from dataclasses import dataclass
 from functools import cache
 from math import isfinite
@@ -19,6 +18,7 @@ from fastnwb._arrays.memory import check_fits
 from fastnwb._selection.axes import Array, Indices, from_indices, from_runs
 from fastnwb._settings import settings
 from fastnwb._tables.time_search import Times
+from fastnwb._user_warnings import warn_user
 
 # A message names this many events, which is enough to see a pattern.
 NAMED_EVENTS = 3
@@ -263,13 +263,12 @@ def _in_pieces(whole: BrokenClock, events: Times, lags: range, fill: Fill | None
         )
         if fill is None:
             raise ValueError(f"{fault}; leave them out, pass fill= for them, or use read_between")
-        warnings.warn(f"{fault}; they hold only the fill value", stacklevel=3)
+        warn_user(f"{fault}; they hold only the fill value")
     if len(clock.with_strays):
-        warnings.warn(
+        warn_user(
             f"{whole.fault}, and stray timestamps fall in {len(clock.with_strays)} of "
             f"{len(events)} windows, starting with {_name_events(events, clock.with_strays)}; "
-            "their samples are left out, as the clock does not advance to them or from them",
-            stacklevel=3,
+            "their samples are left out, as the clock does not advance to them or from them"
         )
     return clock
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
 from typing import TypeAlias
 
 # Shorter work needs no sign of life.
@@ -18,8 +19,24 @@ def progress_bar(total: int, unit: str, label: str | None = None) -> Iterator[Ad
     if not ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())):
         yield lambda count: None
         return
-    from tqdm import tqdm
+    due, done, bar = monotonic() + PROGRESS_AFTER_SECONDS, 0, None
 
-    options = {"unit": unit, "unit_scale": unit != "file", "delay": PROGRESS_AFTER_SECONDS}
-    with tqdm(total=total, desc=label, leave=False, **options) as bar:  # type: ignore[call-overload]
-        yield bar.update
+    def advance(count: int) -> None:
+        nonlocal done, bar
+        done += count
+        if bar is not None:
+            bar.update(count)
+        elif monotonic() >= due:
+            # Importing tqdm takes longer than most short work does.
+            from tqdm import tqdm
+
+            scaled = unit != "file"
+            bar = tqdm(
+                desc=label, total=total, initial=done, leave=False, unit=unit, unit_scale=scaled
+            )
+
+    try:
+        yield advance
+    finally:
+        if bar is not None:
+            bar.close()

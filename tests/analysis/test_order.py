@@ -156,7 +156,7 @@ def test_no_rate_is_made_of_unchecked_times_that_are_out_of_order():
 def test_a_long_check_shows_a_bar_that_names_the_setting(restarted, capsys, monkeypatch, call):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     shown = []
-    with FastNWBHDF5IO(restarted) as io, tuning.costs(PROGRESS_AFTER_SECONDS=0, PROGRESS_TIMES=1):
+    with FastNWBHDF5IO(restarted) as io, tuning.costs(PROGRESS_AFTER_SECONDS=0):
         nwb = io.read()
         for _ in range(2):
             if call == "read_spikes":

@@ -62,10 +62,10 @@ def units_get_unit_spike_times(
         with suppress(ValueError):
             return np.asarray(trains)
         return trains
-    if interval is None or reader_of(column.target.data) is None:
-        return original(units, *args, **kwargs)
     times = column.target.data
-    start, stop = (_as_compared(time, times.dtype) for time in interval)
+    if interval is None or (reader := reader_of(times)) is None:
+        return original(units, *args, **kwargs)
+    start, stop = (_as_compared(time, reader.dtype) for time in interval)
     is_one = isinstance(index, (int, np.integer))
     if spans := _spans_of_trains(column, index):
         trains = spikes_between(times, spans, start, stop)

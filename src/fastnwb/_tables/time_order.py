@@ -34,8 +34,6 @@ from fastnwb._tables.time_search import Span, Times, TimeSearch, ascends, merge_
 
 # Going through a segment of this many times takes about as long as one small read.
 SEGMENT_TIMES = 4096
-# Fewer times are checked too soon for a progress bar, even from a URL.
-PROGRESS_TIMES = 2**20
 
 # A job of the check that waited for jobs of its own could leave no thread to run them. So, like a
 # thread that holds a library's lock, it decodes what it reads by itself.
@@ -125,7 +123,7 @@ class OrderCheck:
 
 def checking_bar(count: int) -> AbstractContextManager[Advance]:
     """Return the progress bar for checking so many times."""
-    if count < PROGRESS_TIMES:
+    if not count:
         return nullcontext(lambda count: None)
     label = "Checking the order of times (see max_checked_times)"
     return progress_bar(count, " times", label)

@@ -1,6 +1,7 @@
 """Differential fuzz of `read_table`'s ``where`` against pandas' query on stock's joined frame.
 
 Each seed writes a few files whose columns differ in dtype or are absent, and tries random queries.
+It then writes units with and without an index of their electrodes, and asks Python about those.
 
 A long run: python -m tests.fuzz_queries --seconds 600
 """
@@ -13,6 +14,7 @@ import pandas as pd
 from pynwb import NWBHDF5IO
 
 import fastnwb
+from tests.support import recipe_files
 from tests.support.by_hand import TableWriter, empty_file, pick, texts
 from tests.support.long_run import failures_of, long_run
 
@@ -28,7 +30,17 @@ VARIABLES = {
     "raw_series": pd.Series([b"good", "mua"]),
     "best": b"good",
     "numbers": np.array([1, 200, 0.1]),
-    "is_long": lambda cell: isinstance(cell, bytes) and len(cell) > 3,
+    "is_good": lambda cell: isinstance(cell, (bytes, str)) and cell in (b"good", "good"),
+    "scores": {"good": 2, b"mua": 1},
+    "centred": lambda column: column - column.mean(),
+}
+# The same for pandas, whose frame has text for all bytes.
+AS_TEXT = VARIABLES | {
+    "raw_labels": ["good", "é # `x`"],
+    "raw_array": ["mua", "it's"],
+    "raw_series": ["good", "mua"],
+    "best": "good",
+    "scores": {"good": 2, "mua": 1},
 }
 NUMBER_TESTS = (
     "{n} > 0.1", "{n} == 0.1", "{n} != 1", "{n} <= @limit", "0 < {n} < 100", "{n} - 5 < 0",
@@ -46,13 +58,45 @@ TEXT_TESTS = (
 BYTES_TESTS = (
     "raw == @best", "raw == b'mua'", "raw in @raw_labels", "raw not in @raw_labels",
     "raw.isin(@raw_array)", "raw in @raw_series", "raw in [b'good', 'mua']", "raw != @best",
-    "raw.map(@is_long)", "raw.str.len() == 7", "raw.isna()", "raw.str.decode('utf-8') == 'mua'",
+    "raw.map(@is_good)", "raw.str.len() == 7", "raw.isna()", "raw.str.decode('utf-8') == 'mua'",
+    "raw == quality", "quality == b'mua'", "raw.map(@scores) == 1", "'good' not in raw",
+)  # fmt: skip
+JOINED_TESTS = (
+    "{n} > {n}.mean()", "{n} == {m}.max()", "{n}.rank() <= 3", "{n}.shift() < {n}", "{n} in {m}",
+    "{n}.cumsum() > 200", "{n}.diff().abs() > 1", "{n}.isin({m})", "{n} not in {m}.head(2)",
+    "raw.duplicated()", "{t} in raw", "row >= row.values[-1]", "@centred({n}) > 0",
+    "{n}.between({m}.min(), {m}.median())", "{n}.fillna({n}.max()) > 3", "id.duplicated()",
+    "row == row.groupby(file).transform('max')", "times.str.len() >= times.str.len().mean()",
+    "{n}.ffill() > 1", "{n}.pipe(@centred) < 0", "{n} >= {n}.quantile(0.5)",
 )  # fmt: skip
 OTHER_TESTS = (
     "flag", "flag == True", "flag != True", "flag == 0", "id - 3 < 0", "id in [0, 2]",
     "file.str.endswith('1.nwb')", "times.str.len() > 1", "times.str[0] > 0.5",
     "session_start_time > '2020-01-02T00:00Z'", "session_start_time.dt.year == 2021",
 )  # fmt: skip
+# Each with its answer for one electrode, on which all of a unit's electrodes must agree.
+ELECTRODE_TESTS = {
+    "electrodes.location == 'CA1'": lambda area, id_: area == "CA1",
+    "electrodes.location != 'DG'": lambda area, id_: area != "DG",
+    "electrodes.location in ['CA1', 'CA3']": lambda area, id_: area in ("CA1", "CA3"),
+    "~electrodes.location.isin(['DG'])": lambda area, id_: area != "DG",
+    "electrodes.location.str.contains('A3', na=False)": lambda area, id_: area == "CA3",
+    "electrodes.location.str.slice(0, 2) == 'CA'": lambda area, id_: area in ("CA1", "CA3"),
+    "electrodes.location.str.lower() == 'dg' and id > 1": lambda area, id_: (
+        area == "DG" and id_ > 1
+    ),
+    "electrodes.location == 'DG' or id == id.min()": lambda area, id_: area == "DG" or id_ == 0,
+    "electrodes.location.isna()": lambda area, id_: area is None,
+}
+# Each with its answer for the list of a unit's areas.
+UNIT_TESTS = {
+    "electrodes.location.str[0] in ['CA1', 'CA3']": lambda areas: areas[:1] in (["CA1"], ["CA3"]),
+    "electrodes.location.str[-1].str[0] == 'D'": lambda areas: areas[-1:] == ["DG"],
+    "electrodes.location.str.len() == 1": lambda areas: len(areas) == 1,
+    "'CA1' in electrodes.location": lambda areas: "CA1" in areas,
+    "'CA' not in electrodes.location": lambda areas: True,
+    "['DG', 'CA3'] in electrodes.location": lambda areas: bool({"DG", "CA3"} & set(areas)),
+}
 
 
 def write_session(path, rng):
@@ -86,13 +130,18 @@ def write_session(path, rng):
 
 
 def random_query(rng, depth=0):
+    """A query, and the same for pandas, which makes False of ``nan or True``."""
     if depth < 2 and rng.random() < 0.5:
-        left, right = random_query(rng, depth + 1), random_query(rng, depth + 1)
-        return pick(rng, ["{} and {}", "{} or {}", "({}) & ({})", "({})|({})"]).format(left, right)
-    test = pick(rng, pick(rng, [NUMBER_TESTS, TEXT_TESTS, BYTES_TESTS, OTHER_TESTS]))
+        queries, for_pandas = zip(*(random_query(rng, depth + 1) for _ in "ab"), strict=True)
+        form = pick(rng, ["({}) and ({})", "({}) or ({})", "({}) & ({})", "({})|({})"])
+        return form.format(*queries), form.format(*(f"({q}) == True" for q in for_pandas))
+    tests = pick(rng, [NUMBER_TESTS, TEXT_TESTS, BYTES_TESTS, JOINED_TESTS, OTHER_TESTS])
     n, m = rng.choice(["snr", "count", "`peak time`", "`snr`"], 2)
-    test = test.format(n=n, m=m, t=pick(rng, ["quality", "lab"]))
-    return pick(rng, ["{}", "{}", "{}", "~({})", "not ({})"]).format(test)
+    test = pick(rng, tests).format(n=n, m=m, t=pick(rng, ["quality", "lab"]))
+    query = pick(rng, ["{}", "{}", "{}", "~({})", "not ({})"]).format(test)
+    return query, query.replace("b'mua", "'mua").replace("b'good", "'good").replace(
+        ".str.decode('utf-8')", ""
+    )
 
 
 def joined_by_stock(files):
@@ -102,6 +151,8 @@ def joined_by_stock(files):
             nwb = io.read()
             frame = nwb.acquisition["t"].to_dataframe()
         frame["session_start_time"] = pd.Timestamp(nwb.session_start_time).tz_convert("UTC")
+        if len(frame) and "raw" in frame:
+            frame["raw"] = [c.decode() if isinstance(c, bytes) else c for c in frame["raw"]]
         if len(frame):
             frames[file] = frame if nwb.lab is None else frame.assign(lab=nwb.lab)
     return pd.concat(frames, names=["file"]) if frames else pd.DataFrame()
@@ -121,16 +172,49 @@ def check(seed, folder):
         warnings.simplefilter("ignore")
         joined = joined_by_stock(files)
         for _ in range(QUERIES_PER_SEED):
-            query = random_query(rng) + pick(rng, ["", "", "  # late ones, and @more"])
+            query, for_pandas = random_query(rng)
+            query += pick(rng, ["", "", "  # late ones, and @more"])
             try:
-                mask = joined.eval(query, local_dict=dict(VARIABLES), engine="python")
+                mask = joined.eval(for_pandas, local_dict=dict(AS_TEXT), engine="python")
             except Exception:
                 continue
             if pd.api.types.infer_dtype(mask, skipna=False) == "boolean":
                 got, want = survey(files, query).index.tolist(), joined[mask].index.tolist()
                 assert got == want, f"{query}: {len(got)} rows for {len(want)}"
                 answered += 1
+    check_units(rng, [str(folder / f"{seed}-units{i}.nwb") for i in range(rng.integers(1, 3))])
     return answered
+
+
+def check_units(rng, files):
+    """Raises unless queries by area give Python's answers, and refuse only where it has none."""
+    areas_of = {}
+    for file in files:
+        counts = pick(rng, [[1], [1], [1, 2], [0, 1, 1, 3]])
+        units = [rng.choice(["CA1", "CA3", "DG"], pick(rng, counts)).tolist() for _ in range(3)]
+        units.insert(0, ["CA1"])
+        has_index = counts != [1] or rng.random() < 0.3
+        recipe_files.write_units_in(file, units, has_index, as_bytes=rng.random() < 0.3)
+        areas_of |= {(file, id_): areas for id_, areas in enumerate(units)}
+    answers = {
+        query: {
+            key: {test(area, key[1]) for area in areas or [None]} for key, areas in areas_of.items()
+        }
+        for query, test in ELECTRODE_TESTS.items()
+    } | {
+        query: {key: {test(areas)} for key, areas in areas_of.items()}
+        for query, test in UNIT_TESTS.items()
+    }
+    for query in rng.choice(list(answers), 4, replace=False).tolist():
+        want = [key for key, answer in answers[query].items() if True in answer]
+        try:
+            got = fastnwb.read_table(files, "units", columns=["id"], where=query).index.tolist()
+        except ValueError as error:
+            got = "refused" if "different answers" in str(error) else error
+        assert got == ("refused" if {True, False} in answers[query].values() else want), (
+            query,
+            got,
+        )
 
 
 if __name__ == "__main__":

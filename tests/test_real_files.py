@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from hdmf.common import DynamicTable
@@ -50,6 +51,27 @@ def test_the_results_are_stocks(file, capsys):
     out = capsys.readouterr().out
     assert "stock cannot" not in out
     assert reads or "no table or series" in out
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_units_are_found_by_area(file):
+    with h5py.File(file) as raw:
+        if not len(raw.get("units/electrodes", ())):
+            pytest.skip("no units with electrodes")
+        numbers = raw["units/electrodes"]
+        areas = raw[numbers.attrs["table"]]["location"].asstr()[:][numbers[:]]
+        ends = raw.get("units/electrodes_index", np.arange(len(areas)) + 1)[:]
+        units = list(zip(raw["units/id"][:], np.split(areas, ends[:-1]), strict=True))
+    area = areas[0]  # noqa: F841 (the queries use it)
+    for where, is_wanted in {
+        "electrodes.location.str[0] in [@area]": lambda own: areas[0] in own[:1],
+        "@area in electrodes.location": lambda own: areas[0] in own,
+        "electrodes.location == @area": lambda own: areas[0] in own,
+    }.items():
+        if "==" not in where or all(len(set(own)) < 2 for _, own in units):
+            got = fastnwb.read_table(file, "units", columns="id", where=where)["id"].tolist()
+            assert got == [id_ for id_, own in units if is_wanted(own)] != []
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -54,9 +54,14 @@ def test_units_by_brain_area():
     assert found["units"].index.tolist() == list(trains)
     assert_same(found["units"].spike_times.tolist(), list(trains.values()))
 
-    # The trap that the recipe warns of. Whether a cell of one electrode matches is up to hashing.
-    cells = found["frame"]["electrodes.location"][found["chosen"]]
-    assert not cells.isin(["CA1", "CA3"]).all()
+
+@pytest.mark.parametrize("as_bytes", [False, True])
+def test_units_by_brain_area_without_an_index(as_bytes):
+    recipe_files.write_units_in("ecephys.nwb", [["CA1"], ["DG"], ["CA1"]], False, as_bytes)
+    found = run("Units by brain area")
+    assert found["units"].index.get_level_values("id").tolist() == [0, 2]
+    assert list(found["rates"]) == ["CA1"]
+    np.testing.assert_allclose(found["rates"]["CA1"], np.bincount([5, 7], minlength=15) * 5.0)
 
 
 def test_calcium_imaging():

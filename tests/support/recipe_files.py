@@ -2,6 +2,7 @@
 
 from datetime import datetime, timezone
 
+import h5py
 import numpy as np
 from pynwb import NWBHDF5IO, NWBFile
 from pynwb.icephys import CurrentClampSeries, CurrentClampStimulusSeries
@@ -37,6 +38,29 @@ def write_ecephys(path, seed):
             quality="mua" if unit % 4 == 0 else "good",
         )
     _write(nwb, path)
+
+
+def write_units_in(path, units, has_index=True, as_bytes=False):
+    """Good units, each with an electrode in each of its areas. Other writers store no index."""
+    nwb = _session(onsets=[0.5])
+    device = nwb.create_device(name="probe")
+    shank = nwb.create_electrode_group(name="shank", description="", location="", device=device)
+    areas = sorted({area for unit in units for area in unit})
+    for area in areas:
+        nwb.add_electrode(group=shank, location=area, x=0.1 * len(area))
+    nwb.add_unit_column("quality", "the sorter's label")
+    for number, unit in enumerate(units):
+        electrodes = np.array([areas.index(area) for area in unit], int)
+        nwb.add_unit(spike_times=[0.55 + number / 10], electrodes=electrodes, quality="good")
+    _write(nwb, path)
+    with h5py.File(path, "r+") as file:
+        if not has_index:
+            del file["units/electrodes_index"]
+        if as_bytes:
+            table = file["general/extracellular_ephys/electrodes"]
+            attributes = dict(table.pop("location").attrs)
+            table.create_dataset("location", data=np.array(areas, "S")).attrs.update(attributes)
+    return path
 
 
 def write_ophys(path):

@@ -1,13 +1,13 @@
 """One table of many files, as one frame."""
 
 import sys
-import warnings
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,10 @@ from fastnwb._selection.axes import Indices
 from fastnwb._surveys.contents import table_paths
 from fastnwb._surveys.fields import FIELD_PATTERNS, FIELDS
 from fastnwb._surveys.listing import Files, ListedFile, list_files
-from fastnwb._surveys.queries import Dtype, Query, QueryError, keeps_dtype, parse_query
-from fastnwb._surveys.runner import printable, run_on_files
+from fastnwb._surveys.queries import FileOperands, Query
+from fastnwb._surveys.runner import Skipped, outcomes_on_files, printable, warn_of_skipped
 from fastnwb._surveys.surveyed_files import SurveyedFile, SurveyedTable, open_file
+from fastnwb._user_warnings import warn_user
 
 
 def read_table(
@@ -49,8 +50,9 @@ def read_table(
         named. A name such as ``"electrodes.location"`` follows a region, and the columns of an
         aligned table's categories are ``"category.column"``.
     where : str, optional
-        A pandas query that selects rows. It may name any column, ``id``, ``file``, a field of
-        `read_sessions`, and ``@variables``. Other columns are read for the matching rows only.
+        A pandas query on the rows of all the files together. It may name any column, ``id``,
+        ``file``, a field of `read_sessions`, and ``@variables``. Other columns are read for the
+        matching rows only.
     session : str or list of str, optional
         Fields of `read_sessions` to add as columns.
     storage_options : dict, optional
@@ -74,7 +76,8 @@ def read_table(
     NameError
         If ``where`` uses a variable that is not defined.
     ValueError
-        If ``where`` cannot be evaluated, or a name is both a column and a field of a session.
+        If ``where`` cannot be evaluated, if the several values of a cell disagree on it, or if a
+        name is both a column and a field of a session.
     FileNotFoundError
         If a file does not exist, or a folder, a pattern or a dandiset has none.
     OSError
@@ -103,7 +106,7 @@ def read_table(
         raise TypeError(f"table and where must be text, not {table!r:.40} and {where!r:.40}")
     caller = sys._getframe(1)
     scope = ChainMap(caller.f_locals, caller.f_globals)
-    query = None if where is None else parse_query(where, scope)
+    query = None if where is None else Query(where, scope)
     wanted = _as_names("columns", columns)
     fields = _as_names("session", session) or []
     unknown = [name for name in fields if name not in FIELDS]
@@ -112,31 +115,26 @@ def read_table(
 
     task = _ReadRows(paths_of([table.strip("/")])[0], wanted, query, fields)
     listed = list_files(files, storage_options)
-    by_name = {file.name: file for file in listed}
-    results = run_on_files(task, listed, errors, executor)
-    lacking = [by_name[name] for name, result in results if result is None]
+    outcomes = [outcome for _, outcome in outcomes_on_files(task, listed, errors, executor)]
+    lacking = [file for file, outcome in zip(listed, outcomes, strict=True) if outcome is None]
+    file_rows = list(_with_table(outcomes).values())
     if lacking:
-        warnings.warn(_describe_lack(table, lacking, len(results), executor), stacklevel=2)
-    found = [(name, result) for name, result in results if result is not None]
-    file_rows = [result for _, result in found]
+        total = len(lacking) + len(file_rows)
+        warn_user(_describe_lack(table, lacking, total, executor))
     all_columns = list(dict.fromkeys(name for rows in file_rows for name in rows.all_columns))
-    _check_names(table, file_rows, all_columns)
+    try:
+        _check_names(table, file_rows, all_columns)
+        if query is not None:
+            _read_matching_rows(query, task, listed, outcomes, errors, executor)
+    finally:  # a skipped file may be why a name is unknown
+        warn_of_skipped(outcomes)
 
-    # A query's meaning can depend on the dtypes that its columns have once they are joined.
-    joined_dtypes = _joined_dtypes(file_rows)
-    repeated = [name for name, result in found if result.needs_repeating(joined_dtypes)]
-    task = replace(task, joined_dtypes=joined_dtypes)
-    again = dict(run_on_files(task, [by_name[name] for name in repeated], errors, executor))
-    # A file that was skipped the second time is left out.
-    final = [(name, again.get(name) if name in repeated else result) for name, result in found]
-
-    frames = [(name, result.frame) for name, result in final if result and result.frame is not None]
+    frames = [(listed[number].name, rows.frame) for number, rows in _with_table(outcomes).items()]
     joined = _join(frames, wanted, fields)
     if wanted is None and all_columns and list(joined.columns) == fields:
-        warnings.warn(
+        warn_user(
             f"no column of '{table}' has one number, boolean or text for each row, so none was "
-            f"read; name the ones that you want in columns=, out of: {', '.join(all_columns)}",
-            stacklevel=2,
+            f"read; name the ones that you want in columns=, out of: {', '.join(all_columns)}"
         )
     return joined
 
@@ -161,34 +159,29 @@ class _FileRows:
     # The names that were taken for columns, and those taken for fields of the session.
     used_columns: set[str]
     used_fields: set[str]
-    # The dtypes of the query's columns that the file has.
-    stored_dtypes: dict[str, Dtype] = field(default_factory=dict)
-    # The dtypes that the query was evaluated with, which include guesses for the other columns.
-    query_dtypes: dict[str, Dtype] = field(default_factory=dict)
-    # None if the query failed with those dtypes.
-    frame: pd.DataFrame | None = None
+    # The rows that were read, and their cells.
+    rows: slice | Indices = field(init=False)
+    frame: pd.DataFrame = field(init=False)
+    # Only with a query, and from the first reading of the file.
+    operands: FileOperands = field(init=False)
 
-    def needs_repeating(self, joined_dtypes: Mapping[str, Dtype]) -> bool:
-        """Whether the query may select other rows with the dtypes of the joined frame.
 
-        For instance, ``snr > 0.1`` is false for a float32 of 0.1, and true once it is a float64.
-        """
-        return self.frame is None or any(
-            dtype != joined_dtypes.get(name, dtype) and not keeps_dtype(dtype)
-            for name, dtype in self.query_dtypes.items()
-        )
+_Outcome: TypeAlias = _FileRows | Skipped | None
 
 
 @dataclass(frozen=True)
 class _ReadRows:
-    """The `FileTask` that reads the matching rows of a table. It gives None without the table."""
+    """The `FileTask` that reads rows of a table. It gives None without the table.
+
+    With a query, it reads what that needs, and the rows that are likely to match.
+    """
 
     path: str
     columns: list[str] | None
     query: Query | None
     fields: list[str]
-    # Known only once every file has been seen.
-    joined_dtypes: Mapping[str, Dtype] | None = None
+    # Without a query, the rows to read. By default all.
+    rows: Indices | None = None
 
     def open(self, file: ListedFile) -> AbstractContextManager[SurveyedFile]:
         names = [*self.fields, *(self.query.names if self.query else ())]
@@ -204,22 +197,45 @@ class _ReadRows:
         present = [column for column in wanted if table.has_column(column)]
         unknown = {column: table.spelling_hint(column) for column in set(wanted) - set(present)}
         result = _FileRows(list(table.is_scalar), unknown, set(present), set(self.fields))
-        rows: slice | Indices = slice(None)
+        result.rows = slice(None) if self.rows is None else self.rows
         if self.query is not None:
-            operands = _read_operands(self.query, file, table, name, result)
-            if len(operands):
-                self.query.check_cells(operands)
-                result.query_dtypes = self.query.own_dtypes(operands)
-                result.stored_dtypes = {str(key): dtype for key, dtype in operands.dtypes.items()}
-                try:
-                    rows = self.query.matching_rows(operands, printable(name), self.joined_dtypes)
-                except QueryError:
-                    if self.joined_dtypes is None:
-                        return result  # to be tried again, with those
-                    raise
-        result.frame = table.read(rows, present)
+            columns = _read_operands(self.query, file, table, name, result)
+            result.operands = self.query.operands_of(columns, printable(name))
+            result.rows = self.query.likely_rows(result.operands)
+        result.frame = table.read(result.rows, present)
         _add_constants(result.frame, file.fields(self.fields))
         return result
+
+
+def _with_table(outcomes: list[_Outcome]) -> dict[int, _FileRows]:
+    """The results of the files that have the table, by their positions."""
+    return {number: rows for number, rows in enumerate(outcomes) if isinstance(rows, _FileRows)}
+
+
+def _read_matching_rows(
+    query: Query,
+    task: _ReadRows,
+    files: list[ListedFile],
+    outcomes: list[_Outcome],
+    errors: Errors,
+    executor: Executor | None,
+) -> None:
+    """Evaluate the query on all files, and put right each outcome that has other rows."""
+    found = _with_table(outcomes)
+    index = _joined_index([(files[n].name, rows.operands.frame) for n, rows in found.items()])
+    matching = query.matching_rows([rows.operands for rows in found.values()], index)
+    tasks = {
+        number: replace(task, query=None, rows=rows)
+        for number, rows in zip(found, matching, strict=True)
+        if not np.array_equal(rows, found[number].rows)  # type: ignore[arg-type]
+    }
+    again = outcomes_on_files(list(tasks.values()), [files[n] for n in tasks], errors, executor)
+    for number, (_, outcome) in zip(tasks, again, strict=True):
+        if isinstance(outcome, _FileRows):
+            outcome.operands = found[number].operands
+        outcomes[number] = outcome
+    if len(_with_table(outcomes)) < len(found):  # a file that is skipped has no say in an aggregate
+        _read_matching_rows(query, task, files, outcomes, errors, executor)
 
 
 def _read_operands(
@@ -285,18 +301,6 @@ def _check_names(table: str, results: list[_FileRows], all_columns: list[str]) -
         )
 
 
-def _joined_dtypes(results: list[_FileRows]) -> dict[str, Dtype]:
-    """The dtypes that ``pd.concat`` would give the columns that the query mentions."""
-    distinct = {frozenset(rows.stored_dtypes.items()) for rows in results if rows.query_dtypes}
-    if len(distinct) < 2:
-        return dict(distinct.pop()) if distinct else {}
-    samples = [
-        pd.DataFrame({name: pd.Series([0]).astype(dtype) for name, dtype in dtypes}, index=[0])
-        for dtypes in distinct
-    ]
-    return {str(name): dtype for name, dtype in pd.concat(samples).dtypes.items()}
-
-
 def _join(
     found: list[tuple[str, pd.DataFrame]], columns: list[str] | None, fields: list[str]
 ) -> pd.DataFrame:
@@ -312,8 +316,14 @@ def _join(
             without_values = [name for name in fields if frame[name].isna().all()]
             frames[number] = frame.drop(columns=without_values)
     joined = pd.concat(frames) if frames else pd.DataFrame(index=np.zeros(0, np.int64))
-    file_codes, names = pd.factorize(pd.Index([name for name, _ in found]), sort=True)
-    id_codes, ids = pd.factorize(joined.index, sort=True)
-    codes = [file_codes.repeat([len(frame) for frame in frames]), id_codes]
-    joined.index = pd.MultiIndex([names, ids], codes, names=["file", "id"])  # type: ignore[arg-type, list-item]
+    joined.index = _joined_index(found)
     return joined if list(joined.columns) == order else joined.reindex(columns=order)
+
+
+def _joined_index(found: list[tuple[str, pd.DataFrame]]) -> pd.MultiIndex:
+    """The ``(file, id)`` of the rows of all the frames."""
+    indexes = [frame.index for _, frame in found] or [pd.Index(np.zeros(0, np.int64))]
+    file_codes, names = pd.factorize(pd.Index([name for name, _ in found]), sort=True)
+    id_codes, ids = pd.factorize(indexes[0].append(indexes[1:]), sort=True)
+    codes = [file_codes.repeat([len(frame) for _, frame in found]), id_codes]
+    return pd.MultiIndex([names, ids], codes, names=["file", "id"])  # type: ignore[arg-type, list-item]

@@ -1,296 +1,251 @@
-"""The ``where`` of `read_table`: a pandas query, evaluated on the columns of one file at a time."""
+"""Evaluate the ``where`` of `read_table` with pandas, on its columns joined over all files."""
 
 import ast
-import io
-import keyword
-import re
-import tokenize
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
-from pandas.api.extensions import ExtensionDtype
 
-from fastnwb._selection.axes import Indices
+from fastnwb._selection.axes import Array, Indices
+from fastnwb._surveys.query_syntax import THROUGH_ELECTRODES, Operand, QueryError, decoded, parse
 
-Dtype: TypeAlias = np.dtype[Any] | ExtensionDtype
+Column: TypeAlias = "pd.Series[Any]"
 
-# What follows one of these belongs to pandas, and is no part of a column's name.
-ACCESSORS = ("str", "dt", "cat", "values")
-CONSTANTS = ("inf", "Inf")
-LOGICAL_OPERATORS = ("and", "or", "&", "|")
-# The methods and accessors that make sense of a column with several values for each row.
-TAKING_LISTS = ("str", "map", "apply", "isna", "notna", "isnull", "notnull")
-# Those that pandas applies to bytes as they are.
-TAKING_BYTES = (".str.decode", ".str.len", ".map", ".apply")
-# The dtype that pandas infers for text, which depends on its version.
-TEXT_DTYPE = pd.Series([""]).dtype
-FLOAT_DTYPE: Dtype = np.dtype(float)
-OBJECT_DTYPE: Dtype = np.dtype(object)
-
-_BACKTICK_QUOTED = re.compile(r"`((?:[^`]|``)+)`")
+# The types of a cell with several values.
+LISTS = (list, tuple, np.ndarray, pd.DataFrame)
 
 
-class QueryError(ValueError):
-    """A query cannot be evaluated. That is no fault of a file, so it is never skipped."""
+class FileOperands(NamedTuple):
+    """What a query needs of one file."""
+
+    # A column for each operand that the file has.
+    frame: pd.DataFrame
+    # The operands to which `Operand.on_cells` has been applied already.
+    applied: set[str]
 
 
-class Operand(NamedTuple):
-    """One mention of a column in a query."""
-
-    name: str
-    # The accessors and methods after the name, such as ".str.len".
-    suffix: str
-    # Whether bytes are to be decoded here, because the query treats them as text.
-    wants_text: bool
-    # Whether the column is a condition by itself, as in "~flag and snr > 1".
-    is_condition: bool
-
-    @property
-    def accessor(self) -> str:
-        """The first attribute after the name, such as "str", or "" if there is none."""
-        return self.suffix[1:].partition(".")[0]
-
-    @property
-    def nullable_dtype(self) -> Dtype:
-        """A dtype whose missing values pandas accepts where the column is mentioned."""
-        by_accessor = {"str": "string", "dt": "datetime64[ns]"}
-        name = by_accessor.get(self.accessor, "boolean" if self.is_condition else "object")
-        return pd.api.types.pandas_dtype(name)
-
-
-@dataclass(frozen=True)
 class Query:
-    """A parsed ``where``, with the variables that it uses. It can be pickled if they can.
+    """A parsed ``where``, with the variables that it uses. It can be pickled if they can."""
 
-    ``given`` is the user's text. In ``expression``, ``operands[i]`` is written as ``c{i}``, so
-    ``peak.time.abs() > @limit`` becomes ``c0.abs ( ) > @limit``.
-    """
+    def __init__(self, given: str, scope: Mapping[str, object]) -> None:
+        self._given = given
+        self._tree, self._operands, self._variables = parse(given, scope)
+        # The columns that it mentions.
+        self.names = list(dict.fromkeys(operand.name for operand in self._operands.values()))
 
-    given: str
-    expression: str
-    operands: tuple[Operand, ...]
-    variables: Mapping[str, object]
+    def operands_of(self, columns: pd.DataFrame, file: str) -> FileOperands:
+        """The operands in one file, from all rows of the columns that it has."""
+        found, applied = {}, set()
+        for key, operand in self._operands.items():
+            if operand.name not in columns or not len(columns):
+                continue
+            cells = columns[operand.name]
+            cells = cells if operand.goes_to_function else _as_text(cells)
+            # Spike trains are not kept for all files, and a date is taken in its own time zone.
+            is_ragged = operand.name.startswith(THROUGH_ELECTRODES) or _has_lists(cells)
+            if operand.on_cells and (is_ragged or cells.dtype.kind == "M"):
+                with self._explaining(f" in {file}"):
+                    cells = self._on_cells(operand, _as_lists(cells) if is_ragged else cells)
+                applied.add(key)
+            found[key] = cells.array
+        return FileOperands(pd.DataFrame(found, columns.index, copy=False), applied)
 
-    @property
-    def names(self) -> list[str]:
-        """The columns that it mentions."""
-        return list(dict.fromkeys(operand.name for operand in self.operands))
+    def likely_rows(self, file: FileOperands) -> Indices:
+        """The rows that match if this is the only file, or none if that says little.
 
-    def own_dtypes(self, columns: pd.DataFrame) -> dict[str, Dtype]:
-        """The dtype of each column in one file, and a guess for those that the file lacks."""
-        guesses = dict.fromkeys(self.names, FLOAT_DTYPE)
-        guesses |= {op.name: TEXT_DTYPE for op in self.operands if op.wants_text}
-        return guesses | {str(name): dtype for name, dtype in columns.dtypes.items()}
-
-    def matching_rows(
-        self, columns: pd.DataFrame, file: str, joined_dtypes: Mapping[str, Dtype] | None = None
-    ) -> Indices:
-        """The positions of the rows that match. A column that is absent has only missing values.
-
-        ``joined_dtypes`` are those of the columns once all files are joined. Without them, the
-        query is evaluated with `own_dtypes`.
+        A guess, which saves opening the file again if `matching_rows` confirms it.
         """
-        own = self.own_dtypes(columns)
-        if joined_dtypes is None:
-            return self._evaluate(columns, [own[op.name] for op in self.operands], file)
-        dtypes = [
-            own[op.name] if keeps_dtype(own[op.name]) else joined_dtypes.get(op.name, OBJECT_DTYPE)
-            for op in self.operands
-        ]
-        try:
-            return self._evaluate(columns, dtypes, file)
-        except QueryError:
-            # pandas refuses `~flag` or `date.dt.year` on objects. Try dtypes that allow for gaps.
-            for number, operand in enumerate(self.operands):
-                if dtypes[number] == OBJECT_DTYPE:
-                    is_present = operand.name in columns
-                    dtypes[number] = own[operand.name] if is_present else operand.nullable_dtype
-            return self._evaluate(columns, dtypes, file)
+        if all(operand.is_row_wise for operand in self._operands.values()):
+            try:
+                return self._mask([file], file.frame.index, is_guess=True).nonzero()[0]
+            except Exception:  # `matching_rows` reports it, if the joined columns give it too
+                pass
+        return np.zeros(0, np.intp)
 
-    def check_cells(self, columns: pd.DataFrame) -> None:
-        """Refuse to compare lists, which pandas would take as a whole, and find nothing."""
-        for operand in self.operands:
-            name = operand.name
-            first = columns[name].iloc[0] if name in columns else None
-            is_list = isinstance(first, (list, tuple, np.ndarray, pd.DataFrame))
-            if is_list and operand.accessor not in TAKING_LISTS:
-                raise QueryError(
-                    f"'{name}' has several values for each row; in where, pick one, "
-                    f"as in {name}.str[0], or test them with {name}.map(@function)"
-                )
+    def matching_rows(self, files: Sequence[FileOperands], index: "pd.Index[Any]") -> list[Indices]:
+        """The positions of the matching rows of each file. ``index`` is that of all their rows."""
+        mask = np.zeros(0, bool)
+        if len(index):
+            with self._explaining():
+                mask = self._mask([file for file in files if len(file.frame)], index)
+        ends = np.cumsum([len(file.frame) for file in files], dtype=np.intp)
+        return [part.nonzero()[0] for part in np.split(mask, ends)[:-1]]
 
-    def _evaluate(self, columns: pd.DataFrame, dtypes: Sequence[Dtype], file: str) -> Indices:
-        """The positions of the rows that match, with one of ``dtypes`` for each operand."""
+    @contextmanager
+    def _explaining(self, place: str = "") -> Iterator[None]:
         try:
-            operands = {
-                f"c{number}": _values(operand, columns, dtypes[number])
-                for number, operand in enumerate(self.operands)
-            }
-            found = pd.eval(
-                self.expression, engine="python", resolvers=[operands],
-                local_dict=dict(self.variables), global_dict={}, level=1,
-            )  # fmt: skip
-            if isinstance(found, pd.Series) and not found.index.equals(columns.index):
-                raise TypeError("it gives a Series with other rows than the table has")
-            mask = pd.Series(found, columns.index)
-            if pd.api.types.infer_dtype(mask.dropna()) not in ("boolean", "empty") and mask.count():
-                raise TypeError(f"it gives {mask.dtype}, and not True or False for each row")
+            yield
+        except MemoryError:
+            raise
         except Exception as error:  # pandas raises all kinds
-            raise QueryError(f"cannot evaluate where={self.given!r} in {file}: {error}") from error
-        return mask.to_numpy(bool, na_value=False).nonzero()[0]
+            raise QueryError(f"cannot evaluate where={self._given!r}{place}: {error}") from error
+
+    def _mask(
+        self, files: Sequence[FileOperands], index: "pd.Index[Any]", is_guess: bool = False
+    ) -> Array:
+        """Whether each row matches. All values of a cell must agree; a guess asks the first."""
+        columns = {key: self._joined(key, files, index) for key in self._operands}
+        ragged = {key: _flattened(columns[key]) for key in self._ragged_operands(columns)}
+
+        def answer(position: int) -> Array:
+            """The answer by one value of each cell. A cell that is shorter gives its last."""
+            for key, (values, starts, lengths) in ragged.items():
+                chosen = starts + np.minimum(position, lengths - 1)
+                columns[key] = values.iloc[chosen].set_axis(index)
+            return self._truth(self._tree, columns, index).to_numpy(bool, na_value=False)
+
+        first = answer(0)
+        longest = max((flat.lengths.max() for flat in ragged.values()), default=1)
+        for position in range(1, 1 if is_guess else longest):
+            if len(differing := index[answer(position) != first]):
+                name = self._operands[next(iter(ragged))].name
+                raise ValueError(
+                    f"the row with id {differing[0][1]} has several values of '{name}', which "
+                    f"give different answers; {_advice(name)}"
+                )
+        return first
+
+    def _joined(self, key: str, files: Sequence[FileOperands], index: "pd.Index[Any]") -> Column:
+        """An operand for the rows of all files. Those of a file that lacks it are missing."""
+        operand = self._operands[key]
+        is_applied = any(key in file.applied for file in files)
+        gap_dtype = "datetime64[ns, UTC]" if operand.on_cells.startswith("cells.dt.") else "O"
+        parts, has_part = [], []
+        for frame, applied in files:
+            part = frame.get(key)
+            if is_applied and key not in applied:  # other files have several values, or dates
+                part = (
+                    pd.Series(np.nan, frame.index, gap_dtype) if part is None else _as_lists(part)
+                )
+                part = self._on_cells(operand, part)
+            has_part.append(part is not None)
+            parts += [] if part is None else [part]
+        column = _concatenated(parts) if parts else pd.Series([], dtype=gap_dtype)
+        if not all(has_part):
+            is_present = np.repeat(has_part, [len(file.frame) for file in files])
+            column = column.set_axis(is_present.nonzero()[0]).reindex(range(len(index)))
+        column = column.set_axis(index)
+        return self._on_cells(operand, column) if operand.on_cells and not is_applied else column
+
+    def _ragged_operands(self, columns: Mapping[str, Column]) -> list[str]:
+        """The operands with several values for a row. Refuses unless each can be tried in turn."""
+        keys = [key for key, column in columns.items() if _has_lists(column)]
+        # The values of two columns belong together only if one region leads to both.
+        regions = set()
+        for key in keys:
+            name, _, is_row_wise, _ = self._operands[key]
+            regions.add(name.rpartition(".")[0] or name)
+            lists = (cell for cell in columns[key] if isinstance(cell, LISTS))
+            is_text = all(isinstance(value, str) for cell in lists for value in cell)
+            if not is_row_wise or len(regions) > 1 or not (is_text or "." in name):
+                raise TypeError(f"'{name}' has several values for each row; {_advice(name)}")
+        return keys
+
+    def _on_cells(self, operand: Operand, cells: Column) -> Column:
+        return _as_text(self._evaluate(operand.on_cells, {"cells": cells}))
+
+    def _truth(
+        self, node: ast.expr, columns: Mapping[str, Column], index: "pd.Index[Any]"
+    ) -> pd.arrays.BooleanArray:
+        """A condition for each row.
+
+        On objects and numbers, pandas' own logic makes -2 of ``not True``, False of ``2 and True``,
+        and False of ``nan or True``.
+        """
+        match node:
+            case ast.BoolOp(kind, parts):
+                truths = (self._truth(part, columns, index).fillna(False) for part in parts)
+                return reduce(operator.and_ if isinstance(kind, ast.And) else operator.or_, truths)
+            case ast.UnaryOp(ast.Not() | ast.Invert(), part):
+                return ~self._truth(part, columns, index)
+        found = self._evaluate(ast.unparse(node), columns)
+        if not isinstance(found, pd.Series):
+            found = pd.Series(found, index)
+        elif not found.index.equals(index):
+            raise TypeError("it gives a Series with other rows than the table has")
+        try:
+            return pd.array(found.to_numpy(), "boolean")
+        except (TypeError, ValueError):
+            raise TypeError(f"it gives {found.dtype}, and not True or False for each row") from None
+
+    def _evaluate(self, expression: str, names: Mapping[str, object]) -> Any:
+        resolvers: list[Mapping[str, object]] = [
+            {**names, **self._variables, "contains": _contains}
+        ]
+        return pd.eval(
+            expression, engine="python", resolvers=resolvers, local_dict={}, global_dict={}, level=1
+        )
 
 
-def keeps_dtype(dtype: Dtype) -> bool:
-    """Whether a column stays as it is for a query, even if joining makes objects of it.
+class _Flattened(NamedTuple):
+    """The values of all cells end to end, and where those of each cell are."""
 
-    That happens to booleans with gaps and to dates of several zones, and only makes queries fail.
-    """
-    return dtype.kind in "bM"
-
-
-def _values(operand: Operand, columns: pd.DataFrame, dtype: Dtype) -> "pd.Series[Any]":
-    """The column that pandas is given for an operand, converted to ``dtype``."""
-    if operand.name not in columns:
-        return pd.Series(np.nan, columns.index).astype(dtype)
-    column = columns[operand.name]
-    column = column if column.dtype == dtype else column.astype(dtype)
-    if operand.wants_text and isinstance(column.iloc[0], bytes):  # as some writers store text
-        texts = [cell.decode(errors="replace") for cell in column.tolist()]
-        return pd.Series(texts, column.index)
-    return column
+    values: Column
+    starts: Indices
+    lengths: Indices
 
 
-def parse_query(given: str, scope: Mapping[str, object]) -> Query:
-    """Find the columns and the variables in a query. ``scope`` has the caller's variables."""
-    operands: list[Operand] = []
-    expression: list[str] = []
-    try:
-        words, quoted_names = _words(given)
-        for clause in _clauses(words):
-            for word, operand in _with_operands(clause, quoted_names, scope):
-                if operand is not None:
-                    word = f"c{len(operands)}{operand.suffix}"
-                    operands.append(operand)
-                expression.append(word)
-        # Without the "@" of its variables, a query is Python.
-        ast.parse(" ".join(word.removeprefix("@") or word for word in expression), mode="eval")
-    except (SyntaxError, tokenize.TokenError) as error:
-        raise QueryError(f"cannot evaluate where={given!r}: {error.args[0]}") from error
-    names = (word[1:].partition(".")[0] for word in words if _is_variable(word))
-    variables = {name: scope[name] for name in names}
-    return Query(given, " ".join(expression), tuple(operands), variables)
+def _flattened(cells: Column) -> _Flattened:
+    """The values of the cells. One without any counts as one missing value."""
+    lists = _as_lists(cells)
+    # pandas would also crash if it were to explode the frames of a region.
+    if _has_lists(lists, pd.DataFrame) or any(isinstance(c[0], LISTS) for c in lists if len(c)):
+        raise TypeError("a cell has rows of several values; test it with .map(@function)")
+    lengths = np.array([max(len(cell), 1) for cell in lists], np.intp)
+    values = lists.explode(ignore_index=True)
+    # Numbers are compared in the dtype in which they are stored, as they are without an index.
+    dtypes = {cell.dtype for cell in lists if isinstance(cell, np.ndarray) and len(cell)}
+    if len(dtypes) == 1 and (dtype := dtypes.pop()).kind == "f":
+        values = values.astype(dtype)
+    return _Flattened(values.infer_objects(), lengths.cumsum() - lengths, lengths)
 
 
-def _with_operands(
-    clause: list[str], quoted_names: Mapping[str, str], scope: Mapping[str, object]
-) -> Iterator[tuple[str, Operand | None]]:
-    """Each word of a clause, with an `Operand` if it names a column."""
-    values = [_value_of(word, scope) for word in clause]
-    has_text, has_bytes = _holds(values, str), _holds(values, bytes)
-    terms = [word for word in clause if word not in (*LOGICAL_OPERATORS, "not", "~", "(", ")")]
-    is_condition = len(terms) == 1
-    for word, next_word in pairwise([*clause, ""]):
-        name, suffix = _split_column(word, next_word, quoted_names)
-        as_text = has_text or suffix.startswith(".str.")
-        as_bytes = has_bytes or suffix.startswith(TAKING_BYTES)
-        yield word, Operand(name, suffix, as_text and not as_bytes, is_condition) if name else None
+def _contains(cells: Any, wanted: Any) -> "Column | bool":
+    """``wanted in cell`` for each cell. Of several wanted values, one is enough."""
+    if not isinstance(cells, pd.Series):  # such as the result of `unique()`
+        return wanted in cells
+    values, starts, _ = _flattened(cells)
+    is_wanted = values.isin(wanted if pd.api.types.is_list_like(wanted) else [wanted])
+    return pd.Series(np.logical_or.reduceat(is_wanted.to_numpy(), starts), cells.index)
 
 
-def _is_variable(word: str) -> bool:
-    """Whether the word is one like "@limit". A lone "@" multiplies matrices."""
-    return word.startswith("@") and word != "@"
+def _advice(name: str) -> str:
+    return (
+        f"take the first with {name}.str[0], ask for any of them with `value in {name}`, "
+        f"or test them all with {name}.map(@function)"
+    )
 
 
-def _words(query: str) -> tuple[list[str], dict[str, str]]:
-    """Python's tokens without comments, in which ``a.b.c`` and ``@a.b`` are one word each.
-
-    A name in backticks is replaced by an identifier. The second result gives the name for each.
-    """
-    lines = io.StringIO(query.strip()).readlines()
-    quoted_names: dict[str, str] = {}
-    while True:
-        # What stands in backticks need not be Python, so tokenizing starts anew after each pair.
-        backtick = next((token for token in _tokens(lines) if token.string == "`"), None)
-        if backtick is None:
-            break
-        row, column = backtick.start[0] - 1, backtick.start[1]
-        quoted = _BACKTICK_QUOTED.match(lines[row], column)
-        if quoted is None:
-            raise SyntaxError("a backtick is not closed")
-        identifier = f"_quoted_name_{len(quoted_names)}"
-        quoted_names[identifier] = quoted[1].replace("``", "`")
-        lines[row] = f"{lines[row][:column]} {identifier} {lines[row][quoted.end() :]}".lstrip()
-    words: list[str] = []
-    previous = ""
-    for token in _tokens(lines):
-        if token.type != tokenize.COMMENT and token.string.strip():
-            continues_name = token.string == "." and previous.isidentifier()
-            if continues_name or (previous in (".", "@") and token.type == tokenize.NAME):
-                words[-1] += token.string
-            else:
-                words.append(token.string)
-            previous = token.string
-    return words, quoted_names
+def _has_lists(cells: Column, kinds: type | tuple[type, ...] = LISTS) -> bool:
+    types = set(map(type, cells.to_numpy())) if cells.dtype == object else ()
+    return any(issubclass(kind, kinds) for kind in types)
 
 
-def _tokens(lines: list[str]) -> Iterator[tokenize.TokenInfo]:
-    """Python's tokens of the lines, made only as they are asked for."""
-    return tokenize.generate_tokens(io.StringIO("".join(lines)).readline)
+def _as_lists(cells: Column) -> Column:
+    """The cells, with each single value as an array of one, as an index would give it."""
+    values = cells.to_numpy()
+    lists = (
+        cell if isinstance(cell, LISTS) else values[i : i + 1] for i, cell in enumerate(values)
+    )
+    return pd.Series(np.fromiter(lists, object, len(cells)), cells.index)
 
 
-def _clauses(words: Sequence[str]) -> list[list[str]]:
-    """The words, cut before each logical operator."""
-    clauses: list[list[str]] = [[]]
-    for word in words:
-        if word in LOGICAL_OPERATORS:
-            clauses.append([])
-        clauses[-1].append(word)
-    return clauses
+def _as_text(cells: Column) -> Column:
+    """The cells with text in place of bytes. The frames of a region are left as they are."""
+    return cells if _has_lists(cells, pd.DataFrame) else cast(Column, decoded(cells))
 
 
-def _value_of(word: str, scope: Mapping[str, object]) -> object:
-    """The value of a variable or of a string literal. None for any other word."""
-    if word.endswith(("'", '"')):
-        return ast.literal_eval(word) if word[0] not in "fF" else None
-    if not _is_variable(word):
-        return None
-    variable, *attributes = word[1:].split(".")
-    if variable not in scope:
-        raise NameError(f"where uses @{variable}, which is not defined")
-    value = scope[variable]
-    for attribute in attributes:
-        inner = getattr(value, attribute, None)
-        if callable(inner):
-            break
-        value = inner
-    return value
-
-
-def _holds(value: object, kind: type[str] | type[bytes]) -> bool:
-    """Whether the value is of that kind, or is a collection with such an item."""
-    if isinstance(value, (str, bytes)):
-        return isinstance(value, kind)
-    if isinstance(value, (np.ndarray, pd.Series, pd.Index, pd.DataFrame)):
-        array = np.asarray(value)
-        return array.dtype.kind in "OSU" and _holds(array.ravel().tolist(), kind)
-    items = value.values() if isinstance(value, Mapping) else value
-    return isinstance(items, Collection) and any(_holds(item, kind) for item in items)
-
-
-def _split_column(word: str, next_word: str, quoted_names: Mapping[str, str]) -> tuple[str, str]:
-    """The column that a word starts with, and the rest of the word. Empty if it names none."""
-    parts = word.split(".")
-    if parts[0] in quoted_names:
-        return quoted_names[parts[0]], word[len(parts[0]) :]
-    is_name = parts[0].isidentifier() and not keyword.iskeyword(parts[0])
-    if not is_name or parts[0] in CONSTANTS or next_word == "=":
-        return "", ""
-    accessors = (number for number, part in enumerate(parts) if number and part in ACCESSORS)
-    # The last part of a call is a method or a function.
-    length = next(accessors, len(parts) - (next_word == "("))
-    name = ".".join(parts[:length])
-    return name, word[len(name) :]
+def _concatenated(parts: list[Column]) -> Column:
+    """The parts end to end. Dates stay dates, though their zones or units differ."""
+    dtypes = {part.dtype for part in parts}
+    if len(dtypes) > 1 and all(isinstance(dtype, pd.DatetimeTZDtype) for dtype in dtypes):
+        # Nanoseconds reach back only to 1677, but pandas 1 has no other unit.
+        unit = "us" if hasattr(pd.NaT, "as_unit") else "ns"
+        parts = [
+            part.astype(pd.api.types.pandas_dtype(f"datetime64[{unit}, UTC]")) for part in parts
+        ]
+    return pd.concat(parts, ignore_index=True) if len(parts) > 1 else parts[0]

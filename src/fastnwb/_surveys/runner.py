@@ -1,7 +1,6 @@
 """Run one task on each file of a survey, in this thread or on an executor."""
 
 import traceback
-import warnings
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, ExitStack, closing
@@ -11,8 +10,9 @@ from typing import NamedTuple, Protocol, TypeVar
 from fastnwb._errors import Errors, cause_of, check_errors
 from fastnwb._progress import progress_bar
 from fastnwb._surveys.listing import ListedFile
-from fastnwb._surveys.queries import QueryError
+from fastnwb._surveys.query_syntax import QueryError
 from fastnwb._urls import display_name, is_url, redact
+from fastnwb._user_warnings import warn_user
 
 # A survey reads this many URLs at once, each of which mostly waits for one or two requests.
 URLS_IN_FLIGHT = 16
@@ -49,22 +49,31 @@ def run_on_files(
 ) -> list[tuple[str, Result]]:
     """Each file's name and the task's result for it, in the order given. Warns of skipped ones."""
     outcomes = outcomes_on_files(task, files, errors, executor)
-    skipped = [outcome.message for _, outcome in outcomes if isinstance(outcome, Skipped)]
-    if skipped:
-        summary = f"skipped {len(skipped)} of {len(files)} files:"
-        warnings.warn("\n  ".join([summary, *skipped]), stacklevel=3)
+    warn_of_skipped([outcome for _, outcome in outcomes])
     return [(name, outcome) for name, outcome in outcomes if not isinstance(outcome, Skipped)]
 
 
+def warn_of_skipped(outcomes: Sequence[object]) -> None:
+    """Give one warning that names each file that was skipped."""
+    skipped = [outcome.message for outcome in outcomes if isinstance(outcome, Skipped)]
+    if skipped:
+        summary = f"skipped {len(skipped)} of {len(outcomes)} files:"
+        warn_user("\n  ".join([summary, *skipped]))
+
+
 def outcomes_on_files(
-    task: FileTask[Opened, Result],
+    task: FileTask[Opened, Result] | Sequence[FileTask[Opened, Result]],
     files: Sequence[ListedFile],
     errors: Errors,
     executor: Executor | None,
 ) -> list[tuple[str, Result | Skipped]]:
-    """Each file's name, and the task's result or why there is none, in the order given."""
+    """Each file's name, and the task's result or why there is none, in the order given.
+
+    ``task`` is one for all the files, or one for each.
+    """
     check_errors(errors)
-    calls = [partial(_run, task, file, errors) for file in files]
+    tasks = task if isinstance(task, Sequence) else [task] * len(files)
+    calls = [partial(_run, *job, errors) for job in zip(tasks, files, strict=True)]
     # h5py has one lock, so threads gain only where they wait for the network.
     use_threads = sum(is_url(file.name) for file in files) > 1
     with closing(_as_finished(calls, executor, use_threads)) as finished:

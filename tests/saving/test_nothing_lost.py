@@ -122,7 +122,7 @@ def test_memory_is_bounded_and_progress_shows(tmp_path, path, options):
     shown = io.StringIO()
     shown.isatty = lambda: True
     with (
-        tuning.costs(BLOCK_BYTES=2**20, PROGRESS_AFTER_SECONDS=0),
+        tuning.costs(BOX_BYTES=2**20, PROGRESS_AFTER_SECONDS=0),
         mock.patch.object(sys, "stderr", shown),
     ):
         tracemalloc.start()

@@ -69,7 +69,7 @@ def test_a_whole_file_is_stored_alike(source, path):
 
 @pytest.mark.parametrize("first_seed", range(0, 40, 10))
 def test_random_parts(source, path, first_seed):
-    with tuning.costs(BLOCK_BYTES=1024 if first_seed % 20 else 2**20):
+    with tuning.costs(BOX_BYTES=1024 if first_seed % 20 else 2**20):
         seeds = range(first_seed, first_seed + (1 if tables.SLOW_PYNWB else 10))
         saved = [check_random_part(source, path, np.random.default_rng(seed)) for seed in seeds]
     assert any(saved) or len(saved) == 1

@@ -2,5 +2,5 @@
 
 1. `places` lists the groups, datasets and links to write, from the builders of a read.
 2. `cutting` decides which rows of each dataset are kept, and what must be renumbered.
-3. `writing` makes the objects, `attributes` copies their attributes, and `values` their data.
+3. `writing` makes the objects with their attributes, and `values` copies their data.
 """

@@ -10,8 +10,8 @@ import h5py
 import numpy as np
 
 from fastnwb._saving.places import Place, Places
-from fastnwb._saving.runs import KeptRows
 from fastnwb._selection.axes import Array, Indices
+from fastnwb._selection.row_runs import KeptRows
 
 # The names that schemas give to the axis of time.
 TIME_AXIS = re.compile(r"time|frame|sample|event", re.IGNORECASE)
@@ -265,8 +265,8 @@ def _clip_references(
             (values["timeseries"] == address) & (values["idx_start"] >= 0) & (values["count"] >= 0)
         )
         starts = values["idx_start"][rows].astype(np.int64)
-        new_starts = kept.kept_before(starts)
-        counts = kept.kept_before(starts + values["count"][rows]) - new_starts
+        new_starts = kept.count_before(starts)
+        counts = kept.count_before(starts + values["count"][rows]) - new_starts
         if not counts.all() and "u" in (values["idx_start"].dtype.kind, values["count"].dtype.kind):
             raise ValueError(f"{column} is unsigned, and so cannot mark a reference as missing")
         values["idx_start"][rows] = np.where(counts, new_starts, -1)

@@ -1,10 +1,10 @@
-"""Make a dataset like one of the source, and fill it with the kept rows, block by block."""
+"""Make a dataset like one of the source, and fill it with the kept rows, box by box."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import product
 from math import prod
+from operator import mul
 from typing import TypeAlias
 
 import h5py
@@ -18,19 +18,20 @@ from fastnwb._hdf5.dataset import DatasetReader
 from fastnwb._hdf5.stored_chunks import may_be_raw
 from fastnwb._saving.cutting import Change
 from fastnwb._saving.pipelines import filters_for, set_filters
-from fastnwb._saving.runs import KeptRows
+from fastnwb._selection import grid
 from fastnwb._selection.axes import Array, Stride, requested_indices
 from fastnwb._selection.keys import AxisKey
+from fastnwb._selection.row_runs import KeptRows
 from fastnwb._settings import settings
 
-# A block is read and written in one go. From a URL this much keeps all requests busy.
-BLOCK_BYTES = 32 * 2**20
+# A box is read and written in one go. From a URL this much keeps all requests busy.
+BOX_BYTES = 32 * 2**20
 # What a string or a reference is taken to need in memory.
 OBJECT_BYTES = 256
 # Stored chunks are asked for in lists of this length, which bounds the memory for tiny ones.
-MAX_BLOCK_CHUNKS = 4096
+MAX_BOX_CHUNKS = 4096
 
-Block: TypeAlias = tuple[slice, ...]
+Box: TypeAlias = tuple[slice, ...]
 
 
 class DatasetCopy:
@@ -89,60 +90,54 @@ class DatasetCopy:
         return self._target
 
     def fill(self) -> Iterator[int]:
-        """Write the values, and yield the number of their bytes after each block."""
+        """Write the values, and yield the number of their bytes after each box."""
         if not self.nbytes:
             return
         if self._reader is None:
             values = np.asarray(self.source[...])
             if self._change.rows:
-                values = values[requested_indices(self.rows.source_of(0, self.rows.count))]
+                values = values[requested_indices(self.rows.stored(Stride(0, self.rows.count)))]
             self._write((), self._finish(self._edited(values, 0)))
             yield self.nbytes
             return
-        for block in self._blocks():
-            for rest in self._copy_stored(block) if self._can_copy_stored() else [block]:
+        for box in self._boxes():
+            for rest in self._copy_stored(box) if self._can_copy_stored() else [box]:
                 self._write(rest, self._read(rest))
-            chunk_cache.forget(self._reader.storage().cache, but_for=self._shared_with_next(block))
-            yield prod(s.stop - s.start for s in block) * self.source.dtype.itemsize
+            chunk_cache.forget(self._reader.storage().cache, but_for=self._shared_with_next(box))
+            yield prod(axis.count for axis in _axes_of(box)) * self.source.dtype.itemsize
 
-    def _shared_with_next(self, block: Block) -> set[tuple[int, ...]]:
-        """The chunks of the source in which the block below this one starts."""
-        chunks, stop = self.source.chunks, block[0].stop
+    def _shared_with_next(self, box: Box) -> set[tuple[int, ...]]:
+        """The chunks of the source in which the box below this one starts."""
+        chunks, stop = self.source.chunks, box[0].stop
         if not chunks or stop == self.rows.count:
             return set()
-        row = self.rows.source_of(stop, stop + 1).first
-        columns = (range(s.start, s.stop, c) for s, c in zip(block[1:], chunks[1:], strict=True))
-        return set(product([row - row % chunks[0]], *columns))
+        row = self.rows.stored(Stride(stop, 1))
+        return set(grid.touched_origins([row, *_axes_of(box)[1:]], chunks))
 
-    def _blocks(self) -> Iterator[Block]:
-        """Cut the new dataset into blocks of whole chunks.
+    def _boxes(self) -> Iterator[Box]:
+        """Cut the new dataset into boxes of whole chunks.
 
         They go down the rows first, since each shares chunks of the source with the one before.
         """
         dtype = self.source.dtype
-        units = self._chunks or (1,) * len(self.shape)
-        unit_bytes = prod(units) * (OBJECT_BYTES if dtype.hasobject else dtype.itemsize)
-        room = max(BLOCK_BYTES // unit_bytes, settings.threads)
-        room = min(room, MAX_BLOCK_CHUNKS) if self._chunks else room
-        sizes: list[int] = []
-        for length, unit in zip(self.shape[::-1], units[::-1], strict=True):
-            # An edit needs whole rows.
-            count = -(-length // unit)
-            count = count if self._change.edit and len(sizes) < len(units) - 1 else min(count, room)
-            sizes.append(count * unit)
-            room = max(room // count, 1)
-        starts = (range(0, n, size) for n, size in zip(self.shape[::-1], sizes, strict=True))
-        for corner in product(*starts):
-            ends = zip(corner, sizes, self.shape[::-1], strict=True)
-            yield tuple(slice(start, min(start + size, n)) for start, size, n in ends)[::-1]
+        unit = self._chunks or (1,) * len(self.shape)
+        unit_bytes = prod(unit) * (OBJECT_BYTES if dtype.hasobject else dtype.itemsize)
+        most_units = max(BOX_BYTES // unit_bytes, settings.threads)
+        if self._chunks:
+            most_units = min(most_units, MAX_BOX_CHUNKS)
+        units = grid.grid_shape(self.shape, unit)
+        least = (1, *units[1:]) if self._change.edit else None  # an edit needs whole rows
+        cell = tuple(map(mul, grid.bounded_cell(units, 1, most_units, least), unit))
+        whole = [Stride(0, length) for length in self.shape]
+        for reversed_origin in grid.touched_origins(whole[::-1], cell[::-1]):
+            yield self._box_at(reversed_origin[::-1], cell)
 
-    def _origins(self, block: Block) -> list[tuple[int, ...]]:
-        steps = zip(block, self._chunks, strict=True)
-        return list(product(*(range(s.start, s.stop, chunk) for s, chunk in steps)))
+    def _origins(self, box: Box) -> list[tuple[int, ...]]:
+        """The origins of the new chunks in a box."""
+        return list(grid.touched_origins(_axes_of(box), self._chunks))
 
-    def _chunk_at(self, origin: tuple[int, ...]) -> Block:
-        ends = zip(origin, self._chunks, self.shape, strict=True)
-        return tuple(slice(start, min(start + chunk, length)) for start, chunk, length in ends)
+    def _box_at(self, origin: tuple[int, ...], cell: tuple[int, ...]) -> Box:
+        return grid.cell_slices(origin, grid.extent_at(origin, cell, self.shape))
 
     def _can_copy_stored(self) -> bool:
         """Whether each new chunk is one of the source."""
@@ -154,31 +149,34 @@ class DatasetCopy:
         keeps_fill = not self._has_fill or source.dtype.kind in "biufc"
         return bool(is_aligned and self._has_same_filters and keeps_fill and change.edit is None)
 
-    def _copy_stored(self, block: Block) -> list[Block]:
-        """Copy the chunks of a block as they are stored. Returns those for which that fails."""
+    def _copy_stored(self, box: Box) -> list[Box]:
+        """Copy the chunks of a box as they are stored. Returns those for which that fails."""
         assert self._reader is not None
         storage, first = self._reader.storage(), int(self.rows.starts[0])
         # A last chunk that was cut short would take dropped rows along.
-        is_cut_short = first + self.rows.count < self.source.shape[0]
-        whole_rows = self.rows.count - self.rows.count % self._chunks[0] * is_cut_short
-        origins = [origin for origin in self._origins(block) if origin[0] < whole_rows]
-        rest = [(slice(whole_rows, block[0].stop), *block[1:])] * (block[0].stop > whole_rows)
+        whole_rows = self.rows.count
+        if first + whole_rows < self.source.shape[0]:
+            whole_rows -= whole_rows % self._chunks[0]
+        origins = [origin for origin in self._origins(box) if origin[0] < whole_rows]
+        rest = []
+        if box[0].stop > whole_rows:
+            rest.append((slice(whole_rows, box[0].stop), *box[1:]))
         in_source = [(origin[0] + first, *origin[1:]) for origin in origins]
         with closing(storage.stored_chunks(in_source)) as chunks:
             for origin, chunk in zip(origins, chunks, strict=True):
                 if chunk is not None and may_be_raw(chunk, storage.layout):
-                    rest.append(self._chunk_at(origin))
+                    rest.append(self._box_at(origin, self._chunks))
                 elif chunk is not None:  # one that was never written is not written now
                     self._target.id.write_direct_chunk(origin, chunk.data, chunk.mask)
         return rest
 
-    def _read(self, block: Block) -> Array:
+    def _read(self, box: Box) -> Array:
         assert self._reader is not None
-        rows = self.rows.source_of(block[0].start, block[0].stop)
+        rows = self.rows.stored(_axes_of(box)[0])
         first = slice(rows.first, rows.stop) if isinstance(rows, Stride) else AxisKey(rows)
         references = self._reader.references()
-        values = (references or self._reader).read((first, *block[1:]))
-        return self._finish(self._edited(values, block[0].start))
+        values = (references or self._reader).read((first, *box[1:]))
+        return self._finish(self._edited(values, box[0].start))
 
     def _edited(self, values: Array, first_row: int) -> Array:
         dtype, edit = self._change.dtype, self._change.edit
@@ -187,34 +185,38 @@ class DatasetCopy:
         edited = np.asarray(edit(values if dtype is None else values.astype(dtype), first_row))
         return edited.astype(values.dtype if dtype is None else dtype, copy=False)
 
-    def _write(self, block: Block, values: Array) -> None:
+    def _write(self, box: Box, values: Array) -> None:
         """Write values. Chunks of gzip are packed on threads, where HDF5 would use one."""
         target, pipeline = self._target, self._pipeline
         stored_type = target.id.get_type()
         if values.dtype.kind == "S":
             # Converting text would end it with a zero even where that costs its last letter.
             space = target.id.get_space()
-            if block:
-                space.select_hyperslab(tuple(s.start for s in block), values.shape)
+            if box:
+                space.select_hyperslab(tuple(s.start for s in box), values.shape)
             memory = h5s.create_simple(values.shape) if values.shape else h5s.ALL
             target.id.write(memory, space, np.array(values, order="C"), stored_type)
             return
-        is_as_stored = values.dtype.kind in "biufc" and block
+        is_as_stored = values.dtype.kind in "biufc" and box
         is_as_stored = is_as_stored and stored_type.equal(h5t.py_create(values.dtype, logical=True))
         if not (pipeline and is_as_stored and filters.can_decode(pipeline, values.itemsize)):
-            target[block] = values
+            target[box] = values
             return
         packed: dict[tuple[int, ...], filters.Bytes] = {}
         fill_value = target.fillvalue
 
         def pack(origin: tuple[int, ...]) -> None:
-            inside = zip(self._chunk_at(origin), block, strict=True)
+            inside = zip(self._box_at(origin, self._chunks), box, strict=True)
             part = values[tuple(slice(s.start - b.start, s.stop - b.start) for s, b in inside)]
             chunk = np.full(self._chunks, fill_value, values.dtype)
             chunk[tuple(map(slice, part.shape))] = part
             packed[origin] = filters.encode(chunk, pipeline)
 
-        origins = self._origins(block)
+        origins = self._origins(box)
         run_jobs((partial(pack, origin) for origin in origins), settings.threads)
         for origin in origins:
             target.id.write_direct_chunk(origin, packed[origin])
+
+
+def _axes_of(box: Box) -> list[Stride]:
+    return [Stride(item.start, item.stop - item.start) for item in box]

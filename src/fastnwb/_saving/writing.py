@@ -1,26 +1,29 @@
-"""Write the places of a part into an empty HDF5 file."""
+"""Write the places of a part into an empty HDF5 file, with their attributes and references."""
 
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
-from h5py import h5p, h5r
+from h5py import h5a, h5p, h5r, h5s
 
 from fastnwb._arrays.protocols import reader_of
 from fastnwb._hdf5.dataset import DatasetReader, fast_copy
+from fastnwb._opening.pruning import LISTS_OF_COLUMNS
 from fastnwb._progress import progress_bar
-from fastnwb._saving.attributes import copy_attributes, redirected
 from fastnwb._saving.cutting import Change
 from fastnwb._saving.places import Place, Places
-from fastnwb._saving.values import BLOCK_BYTES, DatasetCopy
-from fastnwb._selection.axes import Array
+from fastnwb._saving.values import BOX_BYTES, DatasetCopy
+from fastnwb._selection.axes import Array, Stride
 
 # From a URL, the datasets up to this size are fetched together, this much of them at a time.
-FETCHED_TOGETHER_BYTES = BLOCK_BYTES // 4
+FETCHED_TOGETHER_BYTES = BOX_BYTES // 4
+
+# Takes a reference of the source, and returns the one to the same object in the new file.
+Redirect: TypeAlias = Callable[[h5py.Reference], h5py.Reference]
 
 
 class PartWriter:
@@ -45,7 +48,7 @@ class PartWriter:
             if place is not self._places.root:
                 self._create(place)
         for place, target in self._written.items():
-            copy_attributes(place, target, partial(self._redirect, place))
+            _copy_attributes(place, target, partial(self._redirect, place))
         with progress_bar(sum(copy.nbytes for copy, _ in self._copies), "B") as advance:
             uses = Counter(id(copy.source) for copy, _ in self._copies)
             for copy in self._fetched_ahead():
@@ -105,7 +108,7 @@ class PartWriter:
         """Point the references among some values of a dataset at the new file."""
         references = reader.references() if reader else None
         if references is None:
-            return redirected(values, partial(self._redirect, place))
+            return _redirected(values, partial(self._redirect, place))
         # These were read as addresses, so that each target is looked up once.
         result = np.empty(values.shape, place.stored.dtype)
         for name in values.dtype.names or (...,):
@@ -128,7 +131,7 @@ class PartWriter:
 
 def _fetched(group: list[tuple[DatasetCopy, DatasetReader]]) -> Iterator[DatasetCopy]:
     if group:
-        reads = [(reader, copy.rows.source_of(0, copy.rows.count)) for copy, reader in group]
+        reads = [(reader, copy.rows.stored(Stride(0, copy.rows.count))) for copy, reader in group]
         group[0][1].prefetch(reads)
     return (copy for copy, _ in group)
 
@@ -136,3 +139,47 @@ def _fetched(group: list[tuple[DatasetCopy, DatasetReader]]) -> Iterator[Dataset
 def tracks_order(group: h5py.Group) -> bool:
     """Whether a group lists its members in the order of creation, as pynwb then does too."""
     return bool(group.id.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED)
+
+
+def _copy_attributes(place: Place, target: h5py.HLObject, redirect: Redirect) -> None:
+    """Copy attributes with their exact types, and point their references at the new file."""
+    for name in place.stored.attrs:
+        source = h5a.open(place.stored.id, name.encode() if isinstance(name, str) else name)
+        space, stored_type = source.get_space(), source.get_type().copy()
+        if source.shape is None:  # it has a type and no value
+            h5a.create(target.id, source.name, stored_type, space)
+            continue
+        # Anything but objects is moved as bytes, so that no conversion can alter it.
+        has_objects = source.dtype.hasobject
+        dtype = source.dtype if has_objects else np.dtype(f"V{stored_type.get_size()}")
+        memory_type = None if has_objects else stored_type
+        values = np.zeros(source.shape, dtype)
+        if values.size:
+            source.read(values, memory_type)
+        if name in LISTS_OF_COLUMNS and place.is_shortened and values.ndim == 1:
+            values = values[_is_still_listed(place, name)]
+            space = h5s.create_simple(values.shape)
+        copy = h5a.create(target.id, source.name, stored_type, space)
+        if values.size:
+            copy.write(_redirected(values, redirect), memory_type)
+
+
+def _is_still_listed(table: Place, attribute: str) -> Array:
+    """Which of the columns that a table lists the read has kept."""
+    assert table.builder is not None
+    kept = np.ravel(table.builder.attributes.get(attribute, [])).tolist()
+    return np.array([name in kept for name in table.stored.attrs[attribute].tolist()], bool)
+
+
+def _redirected(values: Array, redirect: Redirect) -> Array:
+    """Replace the references in an array, in place and at any depth."""
+    for name in values.dtype.names or ():
+        _redirected(values[name], redirect)
+    if values.dtype.kind == "O" and h5py.check_string_dtype(values.dtype) is None:
+        cell: Any
+        for position, cell in np.ndenumerate(values):
+            if isinstance(cell, np.ndarray):
+                _redirected(cell, redirect)
+            elif isinstance(cell, h5py.Reference) and cell:
+                values[position] = redirect(cell)
+    return values

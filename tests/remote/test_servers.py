@@ -243,11 +243,11 @@ def test_a_fork_on_macos_uses_the_systems_proxy_without_asking_itself(plain, ser
         exec(settings)
 
         def read():
-            from fastnwb._remote import environment
+            from fastnwb._remote import client
             from tests.support import hdf5
 
-            environment.sys = SimpleNamespace(platform="darwin", executable=sys.executable)
-            environment.LOOK_UP_PROGRAM = settings + environment.LOOK_UP_PROGRAM
+            client.sys = SimpleNamespace(platform="darwin", executable=sys.executable)
+            client.LOOK_UP_PROGRAM = settings + client.LOOK_UP_PROGRAM
             with hdf5.opened(url) as data:
                 data[0]
 

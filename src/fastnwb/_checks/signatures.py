@@ -11,7 +11,7 @@ BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def docval_of(function: object) -> tuple[dict[str, Any], ...]:
-    """The entries of a function's docval. There are none if it, or hdmf, does without docval."""
+    """The arguments in a function's docval. There are none if it, or hdmf, does without docval."""
     get_docval = getattr(hdmf.utils, "get_docval", None)
     return () if get_docval is None else tuple(get_docval(function))
 

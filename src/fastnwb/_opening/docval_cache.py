@@ -28,12 +28,12 @@ from fastnwb._settings import settings
 
 # pynwb has some hundreds. Each opening of a file with an extension adds those of its classes.
 MAX_SIGNATURES = 1000
-# The most entries in the ``accepted`` of one signature. Each length of series adds an entry.
+# The most keys in the ``accepted`` of one signature. Each length of series adds one.
 MAX_ACCEPTED = 1000
 
 # docval copies each default that it hands out, which makes no difference for these.
 IMMUTABLE_TYPES = frozenset([type(None), bool, int, float, str, bytes])
-# An entry with any other key asks for a check that may depend on the value, so it is not cached.
+# Any other key of an argument asks for a check that may depend on the value, so it is not cached.
 KNOWN_KEYS = frozenset(["name", "doc", "help", "type", "shape", "enum", "default", "allow_none"])
 
 
@@ -74,9 +74,9 @@ class Signature:
                 if by_position and len(self.names) == 1:
                     self.accepted_alone.add(type(value))
             elif "enum" not in argument and len(self.accepted) < MAX_ACCEPTED:
-                entry = _array_entry(name, value)
-                if entry is not None:
-                    self.accepted.add(entry)
+                key = _array_key(name, value)
+                if key is not None:
+                    self.accepted.add(key)
 
     def is_current(self) -> bool:
         """Whether the docval is unchanged. Programs do edit one, to loosen or tighten a check."""
@@ -86,8 +86,8 @@ class Signature:
             return False
 
 
-def _array_entry(name: str, value: object) -> tuple[str, type, tuple[int, ...]] | None:
-    """The entry in ``accepted`` for an array, which hdmf judges by its type and shape alone."""
+def _array_key(name: str, value: object) -> tuple[str, type, tuple[int, ...]] | None:
+    """The key in ``accepted`` for an array, which hdmf judges by its type and shape alone."""
     shape = value.shape if isinstance(value, (np.ndarray, h5py.Dataset)) else None
     return (name, type(value), shape) if shape else None
 
@@ -121,7 +121,7 @@ def _parse(
     if is_cacheable and given.keys() >= signature.required:
         accepted = signature.accepted
         for name, value in given.items():
-            if (name, type(value)) not in accepted and _array_entry(name, value) not in accepted:
+            if (name, type(value)) not in accepted and _array_key(name, value) not in accepted:
                 break
         else:
             values = {**signature.defaults, **given}
@@ -150,7 +150,7 @@ def cached_docval_checks() -> Iterator[None]:
         yield
         return
     with _lock():
-        # Prune at each entry, since the blocks of several threads can overlap without end.
+        # Prune at the start of each, since the blocks of several threads can overlap without end.
         for key, signature in _signatures.copy().items():
             if len(_signatures) > MAX_SIGNATURES or not signature.is_current():
                 del _signatures[key]

@@ -10,7 +10,7 @@ A read passes through these modules, in this order:
     http, s3 or file_systems    make one attempt at one byte range
     client, replies             send an HTTP request, and interpret the reply
 
-stand_in and user_streams put a remote_file in the place of a user's own file object.
+`stand_in` puts a remote file in the place of a user's own file object.
 Before all that, `dandi_names` turns the name of an asset on DANDI into a URL, through `dandi_api`.
 
 fsspec and aiohttp are imported only when a URL is opened, and dandi only for such a name.

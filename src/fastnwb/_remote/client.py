@@ -10,14 +10,20 @@ aiohttp's ``trust_env`` would look them up on a thread for each request, and kno
 import asyncio
 import atexit
 import ctypes
+import json
+import netrc
 import os
 import re
 import ssl
+import subprocess
+import sys
+import urllib.request
 import weakref
 from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cache
+from ipaddress import ip_address, ip_network
 from typing import Any
 from urllib.parse import quote, urljoin
 
@@ -27,7 +33,7 @@ from fsspec.implementations.http import HTTPFileSystem, get_client
 from multidict import CIMultiDict
 from yarl import URL
 
-from fastnwb._remote.environment import netrc_login, proxy_for
+from fastnwb._locks import may_be_forked
 from fastnwb._remote.replies import REDIRECTS
 
 MAX_REDIRECTS = 30
@@ -42,6 +48,14 @@ PRIVATE_OPTIONS = ("auth", "middlewares", "server_hostname")
 SSL_OPTIONS = ("ssl", "ssl_context", "verify_ssl")
 # The variables that may name the certificates to trust. The first that is set counts.
 BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+
+# What `_look_up_proxies` asks of urllib, as a program. Its argument is the host.
+LOOK_UP_PROGRAM = """
+import json, sys
+from urllib.request import getproxies, proxy_bypass
+proxies = getproxies()
+print(json.dumps([proxies, bool(proxies and proxy_bypass(sys.argv[1]))]))
+"""
 
 # Keyword arguments that are passed on to aiohttp.
 Options = dict[str, Any]
@@ -126,7 +140,7 @@ class Client:
     def _options_for(self, origin: URL, is_trusted: bool, session: Session) -> Options:
         """The options that all requests to ``origin`` share."""
         options = {**self._options, "allow_redirects": False, "raise_for_status": False}
-        login = netrc_login(origin) if self._trusts_environment else None
+        login = _netrc_login(origin) if self._trusts_environment else None
         if is_trusted:
             headers = self._headers.copy()
             options |= self._private_options
@@ -140,7 +154,7 @@ class Client:
         headers["Accept-Encoding"] = "identity"
         if self._trusts_environment:
             if "proxy" not in options and "proxy" not in self._session_options:
-                options["proxy"] = proxy_for(origin)
+                options["proxy"] = _proxy_for(origin)
             is_encrypted = "https:" in f"{origin} {options.get('proxy')}"
             if is_encrypted and self._owns_connections and options.keys().isdisjoint(SSL_OPTIONS):
                 bundle = next(filter(None, map(os.environ.get, BUNDLE_VARIABLES)), None)
@@ -218,6 +232,53 @@ def _basic_auth(user: str | None, password: str | None) -> str:
     """The Authorization header for a login: in Latin-1 if possible, as requests and aiohttp do."""
     login = f"{user or ''}:{password or ''}"
     return "Basic " + b64encode(login.encode("latin-1" if max(login) <= "ÿ" else "utf-8")).decode()
+
+
+def _proxy_for(url: URL) -> str | None:
+    """The HTTP proxy that the environment sets for ``url``. ``no_proxy`` may list networks."""
+    proxies, is_bypassed = _look_up_proxies(f"{url.host}:{url.port}")
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy.lower().startswith("socks") or is_bypassed:
+        return None
+    for network in proxies.get("no", "").split(","):
+        with suppress(ValueError):  # the host or the network is a name, and no address
+            if ip_address(url.host or "") in ip_network(network.strip(), strict=False):
+                return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _look_up_proxies(host: str) -> tuple[dict[str, str], bool]:
+    """The proxies by scheme, and whether ``host`` is to be reached without them."""
+    # If no variable names a proxy, urllib asks macOS for its settings. After a fork that crashes.
+    if sys.platform == "darwin" and may_be_forked() and not urllib.request.getproxies_environment():
+        return _look_up_proxies_in_new_process(host)
+    proxies = urllib.request.getproxies()
+    return proxies, bool(proxies and urllib.request.proxy_bypass(host))
+
+
+@cache
+def _look_up_proxies_in_new_process(host: str) -> tuple[dict[str, str], bool]:
+    command = [sys.executable, "-I", "-c", LOOK_UP_PROGRAM, host]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode:
+        raise OSError(f"cannot look up the system's proxies; set no_proxy=* to skip: {done.stderr}")
+    proxies, is_bypassed = json.loads(done.stdout.splitlines()[-1])
+    return proxies, is_bypassed
+
+
+def _netrc_login(url: URL) -> tuple[str | None, str | None] | None:
+    """The user and the password that the netrc file has for the host of ``url``.
+
+    Its default login is ignored, as that would go wherever a redirect leads.
+    """
+    path = os.environ.get("NETRC")
+    if path is None and not os.path.exists(os.path.expanduser("~/.netrc")):
+        path = os.path.expanduser("~/_netrc")  # its usual name on Windows
+    try:
+        login = netrc.netrc(path).hosts.get(url.host or "")
+    except (OSError, netrc.NetrcParseError):
+        return None
+    return None if login is None else (login[0], login[2])
 
 
 # The pool of connections of each process, and the loop that it runs on, by process id.

@@ -3,17 +3,16 @@
     fastnwb-1/
         ledger              its length tells how full the cache is
         3f9a.../            one version of one file, named by a hash
-            0-262144        an entry: a checksum, and then that range of the file
+            0-262144        a record: a checksum, and then that range of the file
 
-An entry appears whole, by a rename, and never changes. So processes need no locks, and the folder
-may be on a network file system. An entry's checksum also covers its name.
+A record appears whole, by a rename, and never changes. So processes need no locks, and the folder
+may be on a network file system. A record's checksum also covers its name.
 """
 
 import hashlib
 import os
 import re
 import sys
-import warnings
 from bisect import bisect_right, insort
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -23,8 +22,9 @@ from uuid import uuid4
 import deflate
 
 from fastnwb._remote.ranges import Arrival, StartFetch
+from fastnwb._user_warnings import warn_user
 
-# Entries in any other layout have a folder of another name, and so are ignored.
+# Records in any other layout have a folder of another name, and so are ignored.
 LAYOUT = "fastnwb-1"
 CHECKSUM_BYTES = 4
 # Room is counted in units of this size, as a file takes a multiple of it on most disks.
@@ -33,11 +33,13 @@ UNIT_BYTES = 4096
 SHARE_LEFT = 0.8
 # What it raises to use a name while another process does. Windows denies access to a file that is
 # being deleted, and refuses to replace one that is being read.
-COLLISIONS = (FileNotFoundError, FileExistsError, *[PermissionError] * (sys.platform == "win32"))
+COLLISIONS: tuple[type[OSError], ...] = (FileNotFoundError, FileExistsError)
+if sys.platform == "win32":
+    COLLISIONS += (PermissionError,)
 
 # The start and the stop of a range of the file.
 ByteRange = tuple[int, int]
-# A piece of a wanted range: its bytes if an entry holds them, or else the range to download.
+# A piece of a wanted range: its bytes if a record holds them, or else the range to download.
 Piece = bytes | ByteRange
 
 
@@ -57,11 +59,11 @@ class DiskCache:
         with suppress(OSError):  # writing will tell what is wrong
             names = os.listdir(self._folder)
         matches = (re.fullmatch(r"([0-9]+)-([0-9]+)", name) for name in names)
-        self._entries = sorted((int(match[1]), int(match[2])) for match in matches if match)
-        self._longest_bytes = max((stop - start for start, stop in self._entries), default=0)
+        self._records = sorted((int(match[1]), int(match[2])) for match in matches if match)
+        self._longest_bytes = max((stop - start for start, stop in self._records), default=0)
 
     def start(self, download: StartFetch, starts: Sequence[int], stops: Sequence[int]) -> Arrival:
-        """Start to fetch byte ranges. What no sound entry holds is downloaded, and then stored."""
+        """Start to fetch byte ranges. What no sound record holds is downloaded, and then stored."""
         loaded: dict[ByteRange, bytes] = {}
         ranges = [self._split(*wanted, loaded) for wanted in zip(starts, stops, strict=True)]
         gaps = [piece for pieces in ranges for piece in pieces if isinstance(piece, tuple)]
@@ -76,34 +78,34 @@ class DiskCache:
         return finish
 
     def _split(self, start: int, stop: int, loaded: dict[ByteRange, bytes]) -> list[Piece]:
-        """Split a range into pieces. ``loaded`` collects entries, so that each is read once."""
-        first = bisect_right(self._entries, (start - self._longest_bytes,))
+        """Split a range into pieces. ``loaded`` collects records, so that each is read once."""
+        first = bisect_right(self._records, (start - self._longest_bytes,))
         pieces: list[Piece] = []
-        for entry in self._entries[first : bisect_right(self._entries, (stop,))]:
-            low, high = max(start, entry[0]), min(stop, entry[1])
-            if low < high and entry not in loaded:
-                loaded[entry] = self._load(entry)
-            if low < high and loaded[entry]:
+        for record in self._records[first : bisect_right(self._records, (stop,))]:
+            low, high = max(start, record[0]), min(stop, record[1])
+            if low < high and record not in loaded:
+                loaded[record] = self._load(record)
+            if low < high and loaded[record]:
                 if start < low:
                     pieces.append((start, low))
-                pieces.append(loaded[entry][low - entry[0] : high - entry[0]])
+                pieces.append(loaded[record][low - record[0] : high - record[0]])
                 start = high
         return [*pieces, (start, stop)] if start < stop else pieces
 
-    def _path(self, entry: ByteRange) -> Path:
-        return self._folder / f"{entry[0]}-{entry[1]}"
+    def _path(self, record: ByteRange) -> Path:
+        return self._folder / f"{record[0]}-{record[1]}"
 
-    def _checksum(self, entry: ByteRange, data: bytes) -> bytes:
-        seed = deflate.crc32(f"{self._folder.name} {entry}".encode())
+    def _checksum(self, record: ByteRange, data: bytes) -> bytes:
+        seed = deflate.crc32(f"{self._folder.name} {record}".encode())
         return int(deflate.crc32(data, seed)).to_bytes(CHECKSUM_BYTES, "little")
 
-    def _load(self, entry: ByteRange) -> bytes:
-        """Read an entry. The result is empty if the entry is damaged, or has been removed."""
-        path = self._path(entry)
+    def _load(self, record: ByteRange) -> bytes:
+        """Read a record. The result is empty if the record is damaged, or has been removed."""
+        path = self._path(record)
         with suppress(OSError):
             with path.open("rb") as file:
                 checksum, data = file.read(CHECKSUM_BYTES), file.read()
-            if len(data) != entry[1] - entry[0] or checksum != self._checksum(entry, data):
+            if len(data) != record[1] - record[0] or checksum != self._checksum(record, data):
                 path.unlink()
                 return b""
             with suppress(OSError):  # it may be another user's
@@ -113,16 +115,16 @@ class DiskCache:
 
     def _keep(self, fetched: dict[ByteRange, bytes]) -> None:
         try:
-            for entry, data in fetched.items():
-                # A larger entry would not fit the room that is made at one time.
+            for record, data in fetched.items():
+                # A larger record would not fit the room that is made at one time.
                 if _units(len(data) + CHECKSUM_BYTES) <= self._max_units * (1 - SHARE_LEFT):
-                    self._store(entry, data)
+                    self._store(record, data)
         except OSError as error:
             self.is_writable = False
             message = f"fastnwb goes on without adding to its cache in {self._root}: {error}"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warn_user(message, RuntimeWarning)
 
-    def _store(self, entry: ByteRange, data: bytes) -> None:
+    def _store(self, record: ByteRange, data: bytes) -> None:
         # The files may be confidential, so only the owner may enter.
         self._root.mkdir(0o700, parents=True, exist_ok=True)
         self._reserve(_units(len(data) + CHECKSUM_BYTES))
@@ -130,21 +132,21 @@ class DiskCache:
         try:
             self._folder.mkdir(exist_ok=True)
             with draft.open("wb") as file:
-                file.writelines([self._checksum(entry, data), data])
-            draft.replace(self._path(entry))
-        except COLLISIONS:  # another process has just made room, or has stored the same entry
+                file.writelines([self._checksum(record, data), data])
+            draft.replace(self._path(record))
+        except COLLISIONS:  # another process has just made room, or has stored the same record
             return
         finally:
             with suppress(*COLLISIONS):
                 draft.unlink()
-        insort(self._entries, entry)
+        insort(self._records, record)
         self._longest_bytes = max(self._longest_bytes, len(data))
 
     def _reserve(self, units: int) -> None:
-        """Count a new entry in the ledger, and first make room for it if the cache is full.
+        """Count a new record in the ledger, and first make room for it if the cache is full.
 
         The length of the ledger is the number of units in use, or somewhat more. Any process can
-        append to it at any time, and none has to add up the entries.
+        append to it at any time, and none has to add up the records.
         """
         with (self._root / "ledger").open("ab") as ledger:
             if ledger.tell() + units > self._max_units:
@@ -162,7 +164,7 @@ class DiskCache:
         for _, units, path in sorted(files):
             if used <= self._max_units * SHARE_LEFT:
                 break
-            with suppress(OSError):  # Windows keeps an entry that is being read, or more are left
+            with suppress(OSError):  # Windows keeps a record that is being read, or more are left
                 path.unlink(missing_ok=True)
                 used -= units
                 path.parent.rmdir()

@@ -22,7 +22,7 @@ from fastnwb._remote.retrying import BusyError, Slots, StalledError, TransientEr
 from fastnwb._remote.transport import Transport
 from fastnwb._urls import redact
 
-# The entries of `info` by which file systems tell versions of a file apart.
+# The keys of `info` by which file systems tell versions of a file apart.
 VERSION_KEYS = ("ETag", "etag", "generation", "VersionId", "LastModified", "mtime")
 
 Result = TypeVar("Result")

@@ -176,12 +176,12 @@ class RemoteFile(io.RawIOBase):
         self.blocks.read_into(memoryview(buffer), [offset], [len(buffer)], guess=True)
         return bytes(buffer)
 
-    def read_into(self, block: Array, offset: int) -> None:
-        self.read_ranges(block, [offset], [block.nbytes])
+    def read_into(self, out: Array, offset: int) -> None:
+        self.read_ranges(out, [offset], [out.nbytes])
 
-    def read_ranges(self, block: Array, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+    def read_ranges(self, out: Array, offsets: Sequence[int], sizes: Sequence[int]) -> None:
         """Fill a C-contiguous array with byte ranges, end to end."""
-        self._read_ranges(as_bytes(block), offsets, sizes)
+        self._read_ranges(as_bytes(out), offsets, sizes)
 
     def _read_ranges(self, out: memoryview, offsets: Sequence[int], sizes: Sequence[int]) -> None:
         self._check_within_file(offsets, sizes)

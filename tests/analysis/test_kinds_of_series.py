@@ -54,7 +54,7 @@ def test_a_value_holds_until_the_next(path, clock, method):
     events = np.r_[RNG.uniform(1, stamps[-1] + 1, 200), stamps[::7]]
     with opened_series(path, np.arange(300), continuity="step", **fields) as series:
         got, lags = read_windows(series, events, 0.3, 0.5, method=method, fill=-1, return_lags=True)
-        assert read_windows(series, [float(stamps[6] - 1e-5)], 0, 0, method=method).item() == 5
+        assert read_windows(series, [float(stamps[6] - 1e-11)], 0, 0, method=method).item() == 5
         for time in (1.99, stamps[-1] + 5, np.nan):
             with pytest.raises(ValueError, match="lack samples"):
                 read_windows(series, [time], 0, 0, method=method)

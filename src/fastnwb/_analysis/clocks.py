@@ -26,7 +26,7 @@ import numpy as np
 
 from fastnwb._analysis.gaps import LONG_INTERVAL_PERIODS, SHORTEST_GAP_PERIODS, find_gaps
 from fastnwb._analysis.rounding import spread_repeats
-from fastnwb._analysis.sampling import Sampling, choose_excerpts, slack_of
+from fastnwb._analysis.sampling import Sampling, choose_excerpts, float_error, slack_of
 from fastnwb._selection.axes import Array, Indices, from_runs
 from fastnwb._settings import settings
 from fastnwb._tables.taking import take_rows
@@ -69,9 +69,8 @@ class RateClock:
         self.starting_time, self.rate, self.length = starting_time, rate, length
 
     @property
-    def slack(self) -> float:
-        """How many periods apart two times may be and still count as the same."""
-        return slack_of(abs(self.starting_time) + self.length / self.rate, self.rate)
+    def _largest_time(self) -> float:
+        return abs(self.starting_time) + self.length / self.rate
 
     def times(self, firsts: Indices, counts: Indices) -> Times:
         """Return the times of these runs of rows, end to end, as ``get_timestamps`` gives them."""
@@ -111,9 +110,10 @@ class RateClock:
         if not linear:
             rows = nearest + lags
             return SampleRows(rows, (rows < 0) | (rows >= self.length))
+        slack = slack_of(self._largest_time, self.rate)
         fractions = periods - nearest
         # An event within the slack of a row is on it. One that is huge or NaN has no fraction.
-        fractions[~((np.abs(fractions) > self.slack) & (np.abs(fractions) <= 0.5))] = 0
+        fractions[~((np.abs(fractions) > slack) & (np.abs(fractions) <= 0.5))] = 0
         rows = np.where(fractions < 0, nearest - 1, nearest) + lags
         last_row = np.where(fractions == 0, self.length - 1, self.length - 2)
         weights = np.broadcast_to(fractions % 1, rows.shape)
@@ -121,7 +121,7 @@ class RateClock:
 
     def holding(self) -> "HoldingRateClock":
         # The last row at or before a time is the row that is nearest half a period earlier.
-        start = self.starting_time + (0.5 - self.slack) / self.rate
+        start = self.starting_time + 0.5 / self.rate - float_error(self._largest_time)
         return HoldingRateClock(start, self.rate, self.length)
 
     def _time_of(self, rows: Indices) -> Times:
@@ -316,10 +316,14 @@ class HoldingTimestampClock(TimestampClock):
 
     def locate(self, events: Times, lags: Indices, linear: bool) -> SampleRows:
         times = events[:, None] + lags / self.rate
-        limits = self._clip_to_ends(times + self.sampling.slack / self.rate)
+        limits = self._clip_to_ends(self._just_after(times))
         rows = self.count_before(np.nextafter(limits, np.inf).ravel()).reshape(times.shape) - 1
         return SampleRows(rows, self._is_beyond_ends(times, linear))
 
     def _is_beyond_ends(self, times: Times, linear: bool) -> Mask:
-        times = times + self.sampling.slack / self.rate
+        times = self._just_after(times)
         return ~((times >= self._excerpts[0, 0]) & (times < self._excerpts[-1, -1] + 1 / self.rate))
+
+    def _just_after(self, times: Times) -> Times:
+        """Move times on a little, so that one that is on a timestamp is not just before it."""
+        return times + float_error(float(np.median(np.abs(self._excerpts[-1]))) + 1 / self.rate)

@@ -1,5 +1,7 @@
 """Estimate the period of a clock from its timestamps, and tell a clock from irregular events."""
 
+from math import ulp
+
 import numpy as np
 
 from fastnwb._analysis.gaps import LONG_INTERVAL_PERIODS, SAME_PERIOD_SHARE, find_gaps
@@ -22,9 +24,14 @@ PAUSE_INTERVALS = 3.5
 MOST_PAUSES_SHARE = 0.03
 
 
+def float_error(largest_time: float) -> float:
+    """Return how many seconds a few float operations may add to times up to this one."""
+    return 4 * ulp(largest_time)
+
+
 def slack_of(largest_time: float, rate: float) -> float:
     """Return how many periods apart two times may be and still count as the same."""
-    return SAME_TIME_PERIODS + 4 * float(np.spacing(largest_time)) * rate
+    return SAME_TIME_PERIODS + float_error(largest_time) * rate
 
 
 def choose_excerpts(length: int) -> tuple[Indices, int]:

@@ -19,7 +19,7 @@ from fastnwb._tables.time_order import in_stored_order
 from fastnwb._tables.time_search import Times, TimeSearch, spans_of
 from fastnwb._tables.trains import Spikes, spikes_near
 
-# The memory that an array takes without its values, together with its entry in a list.
+# The memory that an array takes without its values, together with its place in a list.
 ARRAY_BYTES = 120
 
 # The units of `read_spikes` and `bin_spikes`.

@@ -144,4 +144,4 @@ def test_progress_shows_only_on_a_terminal(files, terminal):
         mock.patch("fastnwb._progress.PROGRESS_AFTER_SECONDS", 0),
     ):
         read_sessions(files)
-    assert ("0/4" in shown.getvalue()) == terminal
+    assert ("1/4" in shown.getvalue()) == terminal

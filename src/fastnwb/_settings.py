@@ -44,6 +44,8 @@ class Settings:
     cache_dir: Path | None = None
     cache_dir_bytes: int = DEFAULT_CACHE_DIR_BYTES
     max_checked_times: int | None = None
+    # Whether the user has set ``cache_bytes``. If not, the cache may grow to what stock would keep.
+    cache_is_bounded: bool = field(default=False, repr=False)
     enabled: bool = field(default=False, repr=False)
     streams: bool = field(default=False, repr=False)
     costs: Costs = field(default_factory=Costs, repr=False)

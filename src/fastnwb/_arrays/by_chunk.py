@@ -9,22 +9,24 @@ from contextlib import closing
 from functools import partial
 from itertools import chain, islice
 
-from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk, NewChunk, chunk_cache
-from fastnwb._arrays.chunk_keeper import ChunkKeeper, FrontKeeper, is_small_read
+from fastnwb._arrays.chunk_cache import (
+    ArrayCache,
+    CachedChunk,
+    ChunkOrigin,
+    LoadedChunk,
+    chunk_cache,
+)
+from fastnwb._arrays.chunk_keeper import ChunkKeeper
 from fastnwb._arrays.protocols import Job, ReadCost, Step, Storage
-from fastnwb._arrays.threads import run_jobs
-from fastnwb._planning.chunk_rules import chunks_per_step, decoding_threads, group_sizes
+from fastnwb._planning.chunk_rules import chunks_per_step, group_sizes
 from fastnwb._planning.planner import Plan
 from fastnwb._selection.axes import Array, Axis
-from fastnwb._selection.boxes import Box, box_axes
 from fastnwb._selection.gather import gather
 from fastnwb._selection.grid import Tile, count_tiles, tiles
 from fastnwb._settings import settings
 
 # What is selected within each of some chunks.
 SelectionByChunk = dict[ChunkOrigin, tuple[Axis, ...]]
-# Takes what it needs from a decoded chunk, on any thread. Returns whether to cache the chunk.
-UseChunk = Callable[[ChunkOrigin, Array], bool]
 # The origin of a chunk, the version that it had before it was loaded, and the chunk.
 Loaded = tuple[ChunkOrigin, Hashable, LoadedChunk]
 
@@ -60,22 +62,13 @@ class _ChunkReading:
         """List the tiles. Cached ones come first if an earlier step could evict their chunks."""
         layout = self._plan.layout
         in_order = partial(tiles, self._plan.axes, layout.chunk_shape)
-        free_bytes = settings.cache_bytes - chunk_cache.nbytes
+        free_bytes = chunk_cache.max_bytes - chunk_cache.nbytes
         may_lose = self._has_steps and self._chunk_count * layout.chunk_bytes > free_bytes
         cached = set(self._storage.cache.chunks) if may_lose else None
         if not cached:
             return in_order()
         others = (tile for tile in in_order() if tile[0] not in cached)
         return chain((tile for tile in in_order() if tile[0] in cached), others)
-
-    def _new_keeper(self, found_count: int) -> ChunkKeeper:
-        storage, plan, count = self._storage, self._plan, self._chunk_count
-        if found_count == count or is_small_read(plan.layout, count):
-            keeper = ChunkKeeper(storage, count)
-        else:
-            keeper = FrontKeeper(storage, count, plan.axes, plan.batched_dim)
-        storage.cache.latest_box = tuple([range(axis.first, axis.stop) for axis in plan.axes])
-        return keeper
 
     def _gather_remnant(self, origin: ChunkOrigin, axes: Sequence[Axis], out: Array) -> bool:
         """Gather from what is left of a chunk, and return whether that had all its rows."""
@@ -85,58 +78,40 @@ class _ChunkReading:
             gather(remnant.values, (rows, *axes[1:]), out, settings.costs)
         return remnant is not None
 
-    def start_step(self, selected: SelectionByChunk, out: Array) -> Iterator[Job] | None:
+    def start_step(self, selected: SelectionByChunk, out: Array) -> Generator[Job] | None:
         """Gather from the cached chunks now, and return the jobs that decode and gather others."""
         storage, plan, costs = self._storage, self._plan, settings.costs
         found = {}
         if plan.layout.cached and settings.direct:
-            found = chunk_cache.look_up(storage.cache, selected, is_new_read=self._keeper is None)
-            self._keeper = self._keeper or self._new_keeper(len(found))
+            if self._keeper is None:
+                self._keeper = ChunkKeeper(storage, plan.axes, plan.batched_dim)
+                storage.cache.latest_box = tuple(range(a.first, a.stop) for a in plan.axes)
+            found = self._keeper.look_up(selected)
         keeper = self._keeper
         missing = [origin for origin in selected if origin not in found]
         if keeper is not None:
             missing = [o for o in missing if not self._gather_remnant(o, selected[o], out)]
-            keeper.note_step(selected, missing)
+            keeper.warn_if_repeated(missing)
             while found:
                 origin, chunk = found.popitem()
                 gather(chunk, selected[origin], out, costs)
-                keeper.leave(origin, selected[origin][0])
+                keeper.leave(origin, chunk, selected[origin])
 
-        def use(origin: ChunkOrigin, chunk: Array) -> bool:
+        def use(origin: ChunkOrigin, chunk: Array) -> None:
             gather(chunk, selected[origin], out, costs)
-            return keeper is not None and keeper.wants(origin, selected[origin])
 
-        return _decoding_jobs(storage, missing, plan.threads, use, keeper) if missing else None
-
-
-def decode_and_keep(
-    storage: Storage, box: Box, origins: list[ChunkOrigin], found: dict[ChunkOrigin, Array]
-) -> None:
-    """Decode and cache those chunks of a small read that are not in ``found``, and add them."""
-
-    def use(origin: ChunkOrigin, chunk: Array) -> bool:
-        found[origin] = chunk
-        return True
-
-    missing = [origin for origin in origins if origin not in found]
-    if is_small_read(storage.layout, len(origins)):
-        keeper = ChunkKeeper(storage, len(origins))
-    else:
-        keeper = FrontKeeper(storage, len(origins), box_axes(box))
-    threads = decoding_threads(len(missing), storage.layout, settings)
-    with closing(_decoding_jobs(storage, missing, threads, use, keeper)) as jobs:
-        run_jobs(jobs, threads)
-    storage.check_same_file()
+        wanted = {origin: selected[origin] for origin in missing}
+        return _decoding_jobs(storage, wanted, plan.threads, use, keeper) if missing else None
 
 
 def _decoding_jobs(
     storage: Storage,
-    origins: list[ChunkOrigin],
+    selected: SelectionByChunk,
     threads: int,
-    use: UseChunk,
+    use: Callable[[ChunkOrigin, Array], None],
     keeper: ChunkKeeper | None,
 ) -> Generator[Job]:
-    """Yield jobs that decode the chunks, pass each to ``use``, and cache those that it says to.
+    """Yield jobs that decode the chunks, pass each to ``use``, and cache what the keeper wants.
 
     The chunks are loaded on the calling thread, each just before its job is wanted.
     """
@@ -145,11 +120,14 @@ def _decoding_jobs(
         kept = []
         for origin, version, loaded in group:
             values = loaded.decode()
-            if use(origin, values):
-                kept.append((loaded, NewChunk(origin, values, version)))
-        if keeper is not None:
-            keeper.keep(kept)
+            use(origin, values)
+            if keeper is not None:
+                new = CachedChunk(origin, keeper.stamp, version, values)
+                kept.append(keeper.to_keep(new, loaded, selected[origin]))
+        if any(kept):
+            chunk_cache.keep(storage.cache, filter(None, kept))
 
+    origins = list(selected)
     per_job, per_load = group_sizes(len(origins), threads, storage.layout, settings)
     with closing(_load(storage, origins, per_load, keeper is not None)) as all_loaded:
         while group := list(islice(all_loaded, per_job)):
@@ -163,8 +141,8 @@ def _load(
     absent = []
     for origin in origins:
         cached = storage.cache.chunks.get(origin) if uses_cache else None
-        if cached is not None and cached.stored is not None:
-            yield origin, cached.version, cached.stored
+        if cached is not None and (stored := cached.stored) is not None:
+            yield origin, cached.version, stored
         else:
             absent.append(origin)
     version_of = storage.cache.version_of

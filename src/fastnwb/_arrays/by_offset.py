@@ -6,7 +6,7 @@ layout, in which the bytes in the file are the values themselves.
 Neither maps the file into memory, which would kill the process if the file were cut meanwhile.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from itertools import chain
 from math import prod
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnwb._arrays.protocols import ByteSource, ReadCost, Step, Storage
+from fastnwb._arrays.protocols import ByteSource, Job, ReadCost, Step, Storage
 from fastnwb._costs import MIB
 from fastnwb._planning import covers
 from fastnwb._planning.planner import Plan
@@ -99,7 +99,10 @@ def _range_stages(plan: Plan, addresses: Indices) -> Iterator[_RangeStage]:
 def _range_step(
     read: Callable[[list[_RangeStage], Array], None], stages: list[_RangeStage], cost: ReadCost
 ) -> Step:
-    return Step(cost, lambda out: [partial(read, stages, out)])
+    def start(out: Array) -> Generator[Job]:
+        yield partial(read, stages, out)
+
+    return Step(cost, start)
 
 
 def _read_in_turn(source: ByteSource, stages: list[_RangeStage], out: Array) -> None:

@@ -1,24 +1,25 @@
 """The cache of chunks, which has one bound for the whole process.
 
-Each chunk has a `Rank`. Room is made from the lowest rank up, and within a rank oldest first. So a
-scan of any length does not evict the chunks that are in repeated use. The ranks above probation may
-fill half the cache together, so that the other half is there for a new working set.
-
-`chunk_keeper` decides up to which rank the chunks of a read may evict.
+Each read stamps the chunks that it uses with the time, and room is made by dropping those with the
+oldest stamps. A new chunk evicts only older ones, so a read that is larger than the cache does not
+push out its own chunks. chunk_keeper.py chooses what a read keeps.
 """
 
+import heapq
 import os
 import sys
 import threading
 import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from enum import IntEnum
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, count
 from math import ceil
 from typing import NamedTuple, Protocol, TypeAlias
 
+from fastnwb._arrays.memory import usable_memory_bytes
 from fastnwb._selection.axes import Array, Axis
 from fastnwb._selection.boxes import Box
 from fastnwb._settings import on_change, settings
@@ -27,14 +28,18 @@ from fastnwb._settings import on_change, settings
 CHUNK_OVERHEAD_BYTES = 512
 # Weighing every string of a chunk would take longer than decoding it, so only this many are.
 WEIGHED_OBJECTS = 64
+# The heap is rebuilt once it has this many items more than two for each chunk, which is seldom.
+SPARE_HEAP_ITEMS = 1024
+# To keep as much as stock would, the cache may grow to this share of the process's memory.
+MAX_SHARE_OF_MEMORY = 1 / 4
 
 # The first index of a chunk along each axis.
 ChunkOrigin: TypeAlias = tuple[int, ...]
-CacheKey: TypeAlias = tuple["ArrayCache", ChunkOrigin]
 # Returns the version of a stored chunk: a value that changes whenever the chunk does.
 VersionOf: TypeAlias = Callable[[ChunkOrigin], Hashable]
-# Tells whether a cached chunk of the array that is being read must stay.
-IsPinned: TypeAlias = Callable[[ChunkOrigin, "CachedChunk"], bool]
+
+# Returns a later stamp than any before. They are even, so that a read can add 1 to some.
+new_stamp: Callable[[], int] = count(step=2).__next__
 
 
 class LoadedChunk(NamedTuple):
@@ -55,54 +60,24 @@ class Remnant(NamedTuple):
     values: Array
 
 
-class NewChunk(NamedTuple):
-    """A chunk to be cached."""
+@dataclass(slots=True, eq=False)
+class CachedChunk:
+    """A chunk in the cache. It has one of ``values``, ``stored`` and ``remnant`` until it goes."""
 
     origin: ChunkOrigin
-    content: Array | LoadedChunk
+    stamp: int
     # The version that it had before it was loaded.
-    version: Hashable
-
-
-class Rank(IntEnum):
-    """How firmly a chunk holds its place."""
-
-    # Every chunk starts here.
-    PROBATION = 0
-    # Its turn to be evicted came while the reads of its array were still going on in it.
-    CURRENT = 1
-    # A later, separate read came back to it.
-    PROTECTED = 2
-
-
-# Each small read compares with this, and an enum's attribute is slow to get.
-_PROTECTED = Rank.PROTECTED
-
-
-@dataclass(slots=True)
-class CachedChunk:
-    """A chunk in the cache. It has one of ``values``, ``stored`` and ``remnant``."""
-
-    values: Array | None
-    stored: LoadedChunk | None
-    # The memory that it takes, with its Python objects and this record.
-    nbytes: int
-    # The number of the latest read of its array that wanted it.
-    last_read: int
-    version: Hashable
-    rank: Rank = Rank.PROBATION
-    # Whether a read has found it since it came in, or since it was last about to lose its place.
-    used: bool = False
+    version: Hashable = None
+    values: Array | None = None
+    stored: LoadedChunk | None = None
     remnant: Remnant | None = None
+    # The memory that it takes, with its Python objects and this record. Set as it comes in.
+    nbytes: int = 0
 
 
 def room_for(chunk_bytes: int) -> int:
     """Return the room that a chunk of numbers takes in the cache."""
     return chunk_bytes + CHUNK_OVERHEAD_BYTES
-
-
-def chunks_that_fit(chunk_bytes: int) -> int:
-    return settings.cache_bytes // room_for(chunk_bytes)
 
 
 class CacheOwner(Protocol):
@@ -114,33 +89,46 @@ class CacheOwner(Protocol):
 class ArrayCache:
     """The cached chunks of one array. They are dropped when their owner is closed or collected.
 
-    ``version_of`` is for an array whose chunks may change, and is asked at each use of one.
-    ``is_uncacheable`` tells from a chunk's values whether the next read of it may give others.
+    Arrays with the same ``file`` are closed together. ``version_of`` is for an array whose chunks
+    may change, and is asked at each use of one. ``is_uncacheable`` tells from a chunk's values
+    whether the next read of it may give others.
     """
 
     def __init__(
         self,
         owner: CacheOwner,
+        file: Hashable = None,
         version_of: VersionOf | None = None,
         is_uncacheable: Callable[[Array], bool] | None = None,
     ) -> None:
-        self.version_of = version_of
-        self.is_uncacheable = is_uncacheable
+        self.file, self.version_of, self.is_uncacheable = file, version_of, is_uncacheable
         self.chunks: dict[ChunkOrigin, CachedChunk] = {}
-        # The number of reads that have looked up chunks of this array.
-        self.reads = 0
-        # The room that a whole row of chunks would take, and the chunks of a recent read.
-        self.chunk_row_bytes = self.read_bytes = 0
-        # The rows of chunks of the latest read, if two such rows are more than the cache holds.
-        self.large_rows: Container[int] = ()
+        # The room that as many chunks would take as stock keeps of this array.
+        self.stock_bytes = 0
         # The key of the latest read, or the box around it. It tells which way a loop moves.
         self.latest_box: Box | None = None
-        self._owner = weakref.ref(owner, lambda _: chunk_cache.sweep(wait=False))
+        itself = weakref.ref(self)
+        self._owner = weakref.ref(owner, lambda _: chunk_cache.abandon(itself()))
 
     @property
-    def abandoned(self) -> bool:
+    def is_open(self) -> bool:
         owner = self._owner()
-        return owner is None or not owner.is_open()
+        return owner is not None and owner.is_open()
+
+    def look_up(self, origins: Collection[ChunkOrigin], stamp: int) -> dict[ChunkOrigin, Array]:
+        """Stamp those of the chunks that are cached, and return the decoded ones among them."""
+        found = {}
+        for origin in origins:
+            cached = self.chunks.get(origin)
+            if cached is None:
+                continue
+            if self.version_of and self.version_of(origin) != cached.version:
+                chunk_cache.forget(self, [origin])
+                continue
+            cached.stamp, values = stamp, cached.values
+            if values is not None:
+                found[origin] = values
+        return found
 
     def remnant_with(self, origin: ChunkOrigin, rows: Axis) -> Remnant | None:
         """Return what is left of a chunk, if that has all these rows of it."""
@@ -151,118 +139,82 @@ class ArrayCache:
         return remnant if rows.stop <= remnant.first_row + len(remnant.values) else None
 
     def count_decoded(self, origins: Iterable[ChunkOrigin]) -> int:
-        kept = map(self.chunks.get, origins)
-        return len([cached for cached in kept if cached is not None and cached.values is not None])
+        found = map(self.chunks.get, origins)
+        return len([cached for cached in found if cached is not None and cached.values is not None])
+
+    def keep_only(self, origins: Container[ChunkOrigin]) -> None:
+        """Drop the other chunks, for a reader that knows that it will not come back to them."""
+        chunk_cache.forget(self, [origin for origin in list(self.chunks) if origin not in origins])
 
 
 class ChunkCache:
     """The cached chunks of all arrays. Changing them takes a lock, but looking one up does not."""
 
     def __init__(self) -> None:
-        self._arrays: set[ArrayCache] = set()
-        # Not a `ProcessLock`, which is reentrant: `sweep` must see that its own thread holds this.
+        # The arrays that have had chunks, by their file.
+        self._files: dict[Hashable, set[ArrayCache]] = {}
+        # Those whose owners are gone, and whose chunks the next change is to drop.
+        self._abandoned: deque[ArrayCache] = deque()
+        # Not a `ProcessLock`, which is reentrant: `abandon` must see that its thread holds this.
         self._lock = threading.Lock()
         self._lock_process = os.getpid()
         self._half_changed = False
         self._clear()
 
-    def look_up(
-        self, array: ArrayCache, origins: Collection[ChunkOrigin], is_new_read: bool = True
-    ) -> dict[ChunkOrigin, Array]:
-        """Return those of the chunks that are cached and decoded."""
-        array.reads = read = array.reads + is_new_read
-        earlier_rows = array.large_rows
-        is_large = 2 * array.chunk_row_bytes > settings.cache_bytes
-        array.large_rows = {origin[0] for origin in origins} if is_large else ()
-        found = {}
-        for origin in origins:
-            cached = array.chunks.get(origin)
-            if cached is None:
-                continue
-            if array.version_of and array.version_of(origin) != cached.version:
-                with self._changing():
-                    if array.chunks.get(origin) is cached:
-                        self._drop(array, origin)
-                continue
-            # Reads in direct succession are how a scan moves through a chunk, and count as one. So
-            # do all reads in a large row, whose chunks must make way for the next row.
-            is_back = read - cached.last_read > 1
-            if is_back and cached.rank is not _PROTECTED and origin[0] not in earlier_rows:
-                with self._changing():
-                    self._protect((array, origin), cached)
-            cached.last_read = read
-            cached.used = True
-            if cached.values is not None:
-                found[origin] = cached.values
-        return found
+    @property
+    def max_bytes(self) -> int:
+        """The bound. Unless the user has set it, it grows to what stock would keep."""
+        if settings.cache_is_bounded or self._stock_bytes <= settings.cache_bytes:
+            return settings.cache_bytes
+        return max(settings.cache_bytes, min(self._stock_bytes, _most_bytes()))
 
-    def keep(
-        self,
-        array: ArrayCache,
-        chunks: Sequence[NewChunk],
-        evicts: Rank | None,
-        is_pinned: IsPinned,
-    ) -> None:
-        """Put chunks on probation, until one finds no room. They replace any but decoded ones.
-
-        They evict chunks up to the rank ``evicts``. With None they take only free room, and are
-        the first to go.
-        """
-        kept = [(new.origin, _to_cache(array, new)) for new in chunks]
+    def keep(self, array: ArrayCache, chunks: Iterable[CachedChunk]) -> None:
+        """Add each chunk for which evicting older ones makes room, in place of any such one."""
+        weighed = [chunk for chunk in chunks if _weigh(array, chunk)]
         with self._changing():
-            for origin, cached in kept:
-                old = array.chunks.get(origin)
-                if cached is None or (old is not None and old.values is not None):
-                    continue
-                most_bytes = settings.cache_bytes - cached.nbytes + (old.nbytes if old else 0)
-                if evicts is not None and 0 <= most_bytes < self.nbytes:
-                    self._shrink_to(most_bytes, evicts, array, is_pinned)
-                # Making the room may have evicted the old chunk too.
-                replaced_bytes = old.nbytes if old and origin in array.chunks else 0
-                if self.nbytes - replaced_bytes + cached.nbytes > settings.cache_bytes:
-                    break
-                if replaced_bytes:
-                    self._drop(array, origin)
-                self._add(array, origin, cached)
-                if evicts is None:
-                    self._queues[Rank.PROBATION].move_to_end((array, origin), last=False)
+            arrays = self._files.setdefault(array.file, set())
+            if array not in arrays:
+                arrays.add(array)
+                self._stock_bytes += array.stock_bytes
+            max_bytes = self.max_bytes
+            for chunk in weighed:
+                old = array.chunks.get(chunk.origin)
+                if old is not None:
+                    old.stamp = chunk.stamp  # so that it is not evicted, and counted twice
+                most_bytes = max_bytes - chunk.nbytes + (old.nbytes if old else 0)
+                if most_bytes >= 0 and self._shrink_to(most_bytes, chunk.stamp):
+                    self._drop(array, chunk.origin)
+                    self._add(array, chunk)
 
-    def crop(self, array: ArrayCache, origin: ChunkOrigin, rows: range) -> None:
-        """Replace a decoded chunk that is on probation with a remnant of these rows."""
+    def forget(self, array: ArrayCache, origins: Iterable[ChunkOrigin]) -> None:
         with self._changing():
-            cached = array.chunks.get(origin)
-            if cached is None or cached.values is None or cached.rank is not Rank.PROBATION:
-                return
-            remnant = Remnant(rows.start, cached.values[rows.start : rows.stop].copy())
-            nbytes = cached.nbytes - cached.values.nbytes + remnant.values.nbytes
-            self._drop(array, origin)
-            self._add(array, origin, replace(cached, values=None, remnant=remnant, nbytes=nbytes))
-
-    def forget(self, array: ArrayCache, but_for: Container[ChunkOrigin] = ()) -> None:
-        """Drop the chunks of an array, for a reader that knows that it will not come back."""
-        with self._changing():
-            for origin in [origin for origin in array.chunks if origin not in but_for]:
+            for origin in origins:
                 self._drop(array, origin)
 
     def fit(self) -> None:
         """Evict chunks until the cache is within its bound, which may have been lowered."""
         with self._changing():
-            self._limit_upper_ranks()
-            while self.nbytes > settings.cache_bytes:
-                self._drop(*next(iter(self._queues[Rank.PROBATION])))
+            self._shrink_to(self.max_bytes, new_stamp())
 
-    def sweep(self, wait: bool = True) -> None:
-        """Drop the chunks of arrays that are closed or gone.
+    def sweep(self) -> None:
+        """Drop the chunks of files that are closed."""
+        for arrays in list(self._files.values()):
+            # One array that is open speaks for its file, so other files' datasets take no time.
+            first = next(iter(arrays), None)
+            if first is not None and not first.is_open:
+                self._abandoned.extend(array for array in arrays.copy() if not array.is_open)
+        if self._abandoned:
+            self.fit()
 
-        Garbage collection can call this on a thread that holds the lock, and so must not ``wait``.
+    def abandon(self, array: ArrayCache | None) -> None:
+        """Drop the chunks of an array whose owner is gone.
+
+        Garbage collection calls this, perhaps on a thread that holds the lock, so it cannot wait.
         """
-        abandoned = [array for array in list(self._arrays) if array.abandoned]
-        if abandoned and (wait or not self._own_lock().locked()):
-            with self._changing():
-                for array in abandoned:
-                    for origin in list(array.chunks):
-                        self._drop(array, origin)
-                    self._arrays.discard(array)
+        if array is not None and array in self._files.get(array.file, ()):
+            self._abandoned.append(array)
+            if not self._own_lock().locked():
+                self.fit()
 
     def _own_lock(self) -> threading.Lock:
         """Return this process's lock. One that a fork has copied may be held for ever."""
@@ -277,86 +229,81 @@ class ChunkCache:
             if self._half_changed:
                 self._clear()
             self._half_changed = True
+            while self._abandoned:
+                self._remove(self._abandoned.pop())
             yield
             self._half_changed = False
 
+    def _arrays(self) -> Iterator[ArrayCache]:
+        return chain.from_iterable(self._files.values())
+
     def _clear(self) -> None:
-        # One for each rank, with the oldest chunk first.
-        self._queues: list[OrderedDict[CacheKey, CachedChunk]] = [OrderedDict() for _ in Rank]
-        # The size of all chunks, and of those above probation.
-        self.nbytes = self._upper_bytes = 0
-        for array in self._arrays:
+        for array in self._arrays():
             array.chunks.clear()
-        self._arrays = set()
+        self._files = {}
+        # A heap of the chunks' places, by their stamps at the time of the push. A hit only
+        # stamps a chunk, and a drop leaves its item, so an item is checked once it is on top.
+        self._oldest: list[tuple[int, int, ChunkOrigin, ArrayCache]] = []
+        self.nbytes = self._stock_bytes = self._count = 0
 
-    def _protect(self, key: CacheKey, cached: CachedChunk) -> None:
-        if self._queues[cached.rank].get(key) is cached:  # else another thread has dropped it
-            self._move(key, cached, Rank.PROTECTED)
-            self._limit_upper_ranks()
+    def _shrink_to(self, nbytes: int, stamp: int) -> bool:
+        """Evict chunks older than the stamp. Return whether at most ``nbytes`` are left."""
+        while self.nbytes > nbytes and self._oldest[0][0] < stamp:
+            pushed, _, origin, array = heapq.heappop(self._oldest)
+            cached = array.chunks.get(origin)
+            if cached is not None and cached.stamp > pushed:
+                self._push(array, cached)
+            else:
+                self._drop(array, origin)
+        return self.nbytes <= nbytes
 
-    def _limit_upper_ranks(self) -> None:
-        """Put the oldest chunks that were not used lately back on probation, down to half."""
-        while 2 * self._upper_bytes > settings.cache_bytes:
-            queue = self._queues[Rank.CURRENT] or self._queues[Rank.PROTECTED]
-            key, cached = next(iter(queue.items()))
-            # Reordering at each hit would take the lock, so a hit only marks the chunk as used.
-            was_used, cached.used = cached.used, False
-            self._move(key, cached, cached.rank if was_used else Rank.PROBATION)
+    def _push(self, array: ArrayCache, chunk: CachedChunk) -> None:
+        heapq.heappush(self._oldest, (chunk.stamp, id(array), chunk.origin, array))
 
-    def _shrink_to(self, nbytes: int, up_to: Rank, reader: ArrayCache, is_pinned: IsPinned) -> None:
-        """Evict for a chunk of the array ``reader``, until ``nbytes`` are left or none may go."""
-        # Probation comes twice, as the first round may put chunks back there.
-        for queue in (self._queues[Rank.PROBATION], *self._queues[: up_to + 1]):
-            for _ in range(len(queue)):
-                if self.nbytes <= nbytes:
-                    return
-                key, cached = next(iter(queue.items()))
-                array, origin = key
-                is_current = array is not reader and cached.used and cached.last_read == array.reads
-                if array is reader and is_pinned(origin, cached):
-                    queue.move_to_end(key)
-                elif is_current and cached.rank is Rank.PROBATION:
-                    cached.used = False
-                    has_room = 2 * (self._upper_bytes + cached.nbytes) <= settings.cache_bytes
-                    # A large read would crowd out all others, and gets only one more round.
-                    is_promoted = has_room and 2 * array.read_bytes <= settings.cache_bytes
-                    self._move(key, cached, Rank.CURRENT if is_promoted else Rank.PROBATION)
-                else:
-                    self._drop(array, origin)
-
-    def _add(self, array: ArrayCache, origin: ChunkOrigin, cached: CachedChunk) -> None:
-        values = cached.values
-        # A view of a larger array would keep all of that alive.
-        if values is not None and getattr(values.base, "nbytes", 0) > values.nbytes:
-            cached.values = values.copy()
-        self._arrays.add(array)
-        array.chunks[origin] = self._queues[Rank.PROBATION][array, origin] = cached
-        self.nbytes += cached.nbytes
-
-    def _move(self, key: CacheKey, cached: CachedChunk, rank: Rank) -> None:
-        """Make a chunk the newest of a rank."""
-        self._queues[rank][key] = self._queues[cached.rank].pop(key)
-        self._upper_bytes -= cached.nbytes if cached.rank > Rank.PROBATION else 0
-        self._upper_bytes += cached.nbytes if rank > Rank.PROBATION else 0
-        cached.rank = rank
+    def _add(self, array: ArrayCache, chunk: CachedChunk) -> None:
+        array.chunks[chunk.origin] = chunk
+        self.nbytes += chunk.nbytes
+        self._count += 1
+        self._push(array, chunk)
 
     def _drop(self, array: ArrayCache, origin: ChunkOrigin) -> None:
-        cached = array.chunks.pop(origin)
-        del self._queues[cached.rank][array, origin]
-        self._upper_bytes -= cached.nbytes if cached.rank > Rank.PROBATION else 0
+        cached = array.chunks.pop(origin, None)
+        if cached is None:
+            return
+        cached.values = cached.stored = cached.remnant = None
         self.nbytes -= cached.nbytes
+        self._count -= 1
+        if len(self._oldest) > 2 * self._count + SPARE_HEAP_ITEMS or not self._count:
+            self._oldest = []
+            for other in self._arrays() if self._count else ():
+                for chunk in other.chunks.values():
+                    self._push(other, chunk)
+
+    def _remove(self, array: ArrayCache) -> None:
+        arrays = self._files.get(array.file, set())
+        if array in arrays:
+            for origin in list(array.chunks):
+                self._drop(array, origin)
+            self._stock_bytes -= array.stock_bytes
+            arrays.remove(array)
+            if not arrays:
+                del self._files[array.file]
 
 
-def _to_cache(array: ArrayCache, new: NewChunk) -> CachedChunk | None:
-    """Make the record of a chunk, or return None if it must not be cached."""
-    content = new.content
-    if isinstance(content, LoadedChunk):
-        nbytes = room_for(content.stored_bytes)
-        return CachedChunk(None, content, nbytes, array.reads, new.version)
-    if array.is_uncacheable is not None and array.is_uncacheable(content):
-        return None
-    nbytes = room_for(content.nbytes + _object_bytes(content))
-    return CachedChunk(content, None, nbytes, array.reads, new.version)
+def _weigh(array: ArrayCache, chunk: CachedChunk) -> bool:
+    """Set the size of a new chunk, and return whether it may be cached."""
+    if chunk.stored is not None:
+        chunk.nbytes = room_for(chunk.stored.stored_bytes)
+        return True
+    values = chunk.values if chunk.remnant is None else chunk.remnant.values
+    assert values is not None
+    if array.is_uncacheable is not None and array.is_uncacheable(values):
+        return False
+    # A view of a larger array would keep all of that alive.
+    if chunk.values is not None and getattr(values.base, "nbytes", 0) > values.nbytes:
+        chunk.values = values.copy()
+    chunk.nbytes = room_for(values.nbytes + _object_bytes(values))
+    return True
 
 
 def _object_bytes(chunk: Array) -> int:
@@ -367,6 +314,15 @@ def _object_bytes(chunk: Array) -> int:
         return sum(_object_bytes(chunk[name]) for name in chunk.dtype.names)
     weighed = chunk.flat[:: ceil(chunk.size / WEIGHED_OBJECTS)]
     return sum(map(sys.getsizeof, weighed)) * chunk.size // len(weighed)
+
+
+@cache
+def _most_bytes() -> int:
+    return int(usable_memory_bytes() * MAX_SHARE_OF_MEMORY)
+
+
+def chunks_that_fit(chunk_bytes: int) -> int:
+    return chunk_cache.max_bytes // room_for(chunk_bytes)
 
 
 chunk_cache = ChunkCache()

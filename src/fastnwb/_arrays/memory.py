@@ -3,6 +3,7 @@
 import mmap
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from math import prod
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from fastnwb._arrays.protocols import Storage
 from fastnwb._selection.axes import Array
 
 # Smaller results are not worth a look at the system's limits.
@@ -19,15 +19,18 @@ CHECKED_RESULT_BYTES = 64 * 2**20
 ARRAY_ACCESS = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
 
 
-def allocate(storage: Storage, shape: tuple[int, ...]) -> Array:
-    """Allocate an array for values of ``storage``, or raise a MemoryError that names it."""
-    # HDF5 may write nothing for a missing chunk. Addressable data has no missing chunk.
-    make = np.empty if storage.layout.addressable else np.zeros
-    nbytes = prod(shape) * storage.dtype.itemsize
+def allocate(
+    make: Callable[..., Array],
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    name: Callable[[], str],
+) -> Array:
+    """Return ``make(shape, dtype)``, or raise a MemoryError about what ``name`` returns."""
+    nbytes = prod(shape) * dtype.itemsize
     if fits_in_memory(nbytes):
         with suppress(MemoryError):
-            return make(shape, storage.dtype)
-    raise _too_large(f"{storage.name} in {storage.file_name}", f"shape {shape}", nbytes)
+            return make(shape, dtype)
+    raise _too_large(name(), f"shape {shape}", nbytes)
 
 
 def fits_in_memory(nbytes: int) -> bool:
@@ -68,14 +71,30 @@ def _too_large(name: str, size: str, nbytes: int) -> MemoryError:
 
 def _memory_limit() -> int:
     """Return the bytes of memory and swap that the process may use, as far as the system tells."""
-    memory = 2**62
-    with suppress(AttributeError, OSError, ValueError):
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = _physical_bytes() or 2**60
     try:
         swap = int(Path("/proc/meminfo").read_text().split("SwapTotal:")[1].split()[0]) * 1024
     except (OSError, IndexError, ValueError):
         return 4 * memory  # swap grows on demand on macOS
     return min([memory, *_control_group_limits()]) + swap
+
+
+def usable_memory_bytes() -> int:
+    """Return the memory that the process may use without swapping, or 0 if that is not known."""
+    limits = [_physical_bytes(), *_control_group_limits()]
+    with suppress(ImportError):  # on Windows
+        import resource
+
+        limits += [
+            resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
+        ]
+    return min(limit for limit in limits if limit >= 0)
+
+
+def _physical_bytes() -> int:
+    with suppress(AttributeError, OSError, ValueError):
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return 0
 
 
 def _control_group_limits() -> list[int]:

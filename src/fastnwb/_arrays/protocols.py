@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, overload
 
 import numpy as np
 
+from fastnwb._arrays.bands import Loop
 from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk
 from fastnwb._planning.layout import Layout
 from fastnwb._planning.planner import Plan, Way
@@ -219,7 +220,7 @@ class Step(NamedTuple):
     cost: ReadCost
     # Called with the array to fill, on the caller's thread. It may return jobs that finish the
     # work on any thread.
-    start: Callable[[Array], Iterable[Job] | None]
+    start: Callable[[Array], Generator[Job] | None]
 
 
 class Storage(Protocol):
@@ -234,6 +235,8 @@ class Storage(Protocol):
     # shape and chunks, and allows all that the old one did, so a read may hold on to either.
     layout: Layout
     cache: ArrayCache
+    # None if rows may not be read ahead, as where they may change.
+    loop: Loop | None
     file_name: str
     # The bytes of the file, and a grid with the address of each chunk. Both are set if the layout
     # is addressable.

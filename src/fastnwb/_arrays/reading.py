@@ -11,6 +11,8 @@ answers such a key in a few microseconds, which is less than a plan takes.
 3. The function for that way in small_reads.py reads the ten rows with one call of
    local_bytes.py, and NumPy takes column 3 from them.
 
+Once such reads follow closely on one another, bands.py answers them from rows that were read ahead.
+
 A planned read, ``data[[900_000, 5, 6]]``, is no box, since its indices do not ascend. So
 `read_small` returns None, and `read_planned` takes over.
 
@@ -37,9 +39,10 @@ from typing import Any
 
 import numpy as np
 
+from fastnwb._arrays.bands import Loop
 from fastnwb._arrays.by_chunk import chunk_steps
 from fastnwb._arrays.by_offset import range_steps
-from fastnwb._arrays.chunk_cache import chunks_that_fit
+from fastnwb._arrays.chunk_cache import chunks_that_fit, new_stamp
 from fastnwb._arrays.memory import allocate
 from fastnwb._arrays.protocols import Explanation, Job, ReadCost, Step, Storage
 from fastnwb._arrays.read_errors import raise_with_name
@@ -50,7 +53,7 @@ from fastnwb._planning.chunk_rules import strip_shape
 from fastnwb._planning.pairs import Elements, Product, split_pairs
 from fastnwb._planning.planner import Plan, Way, plan_read, way_for_box
 from fastnwb._selection.axes import Array, Stride
-from fastnwb._selection.boxes import parse_box
+from fastnwb._selection.boxes import Box, box_key, parse_box
 from fastnwb._selection.keys import Pairs, Selection, as_axis, parse_key
 from fastnwb._settings import settings
 
@@ -70,11 +73,29 @@ def read(storage: Storage, key: object) -> Any:
 
 def read_small(storage: Storage, key: object) -> Any:
     """Return ``array[key]`` if the key is a box too small to be worth a plan, and else None."""
-    layout = storage.layout
-    box = parse_box(key, layout.extents, settings.costs.box_indices)
-    way = None if box is None else way_for_box(box, layout, settings)
-    if box is None or way is None:
-        return None
+    loop, layout = storage.loop, storage.layout
+    values = None if loop is None or loop.band is None else loop.take(key)
+    if values is None:
+        box = parse_box(key, layout.extents, settings.costs.box_indices)
+        if box is None:
+            return None
+        # The band may have a key that is spelled in another way, as with -1 or an Ellipsis.
+        values = None if loop is None or loop.band is None else loop.take_box(box)
+    if values is None:
+        assert box is not None
+        way = way_for_box(box, layout, settings)
+        if way is None:
+            return None
+        if loop is None or way == "nothing" or (band := loop.band_for(box, layout)) is None:
+            return _read_box(storage, box, way)
+        return _read_with_band(storage, loop, box, way, band)
+    storage.check_open()
+    if active_counters and loop is not None:
+        record(storage.name, loop.way, 0, 0)
+    return values
+
+
+def _read_box(storage: Storage, box: Box, way: Way) -> Any:
     # The cost is taken first, because the read changes what is cached.
     cost = cost_of_box(storage, box, way) if active_counters and way != "nothing" else None
     try:
@@ -89,11 +110,30 @@ def read_small(storage: Storage, key: object) -> Any:
     return values
 
 
+def _read_with_band(storage: Storage, loop: Loop, box: Box, way: Way, band: Box) -> Any:
+    """Read a band, and the box from that."""
+    stamp, band_way = new_stamp(), way_for_box(band, storage.layout, settings)
+    try:
+        rows = (
+            _read_box(storage, band, band_way) if band_way else read_planned(storage, box_key(band))
+        )
+    except OSError:
+        # The fault may be in a row that the loop never comes to, so the box alone is to decide.
+        storage.loop = None
+        return _read_box(storage, box, way)
+    is_cached = loop.keep(band, rows, stamp, storage.layout)
+    values, loop.way = loop.take_box(box), band_way or way
+    if not is_cached:
+        loop.band = None
+    # Another thread may have replaced the band, or closed the file.
+    return _read_box(storage, box, way) if values is None or not storage.is_open() else values
+
+
 def read_planned(storage: Storage, key: object) -> Any:
     """Return ``array[key]`` for any key, by making plans and starting their steps."""
     try:
         selection = parse_key(key, storage.layout.shape)
-        result = allocate(storage, selection.shape)
+        result = _allocate(storage, selection.shape)
         reading = _Reading(storage)
         if result.size:
             reading.read(selection, selection.arrange(result))
@@ -125,6 +165,12 @@ def explain(storage: Storage, key: object) -> Explanation:
         runs = prod(as_axis(axis).cover(0).run_count for axis in selection.axes)
     reads, nbytes = reading.reads, reading.nbytes
     return Explanation(storage.name, selection.shape, reading.way, runs, reads, wanted, nbytes)
+
+
+def _allocate(storage: Storage, shape: tuple[int, ...]) -> Array:
+    # HDF5 may write nothing for a missing chunk. Addressable data has no missing chunk.
+    make = np.empty if storage.layout.addressable else np.zeros
+    return allocate(make, shape, storage.dtype, lambda: f"{storage.name} in {storage.file_name}")
 
 
 def _uncached(cost: ReadCost) -> tuple[int, int]:
@@ -196,7 +242,7 @@ class _Reading:
         if out is None:
             self._follow(plan, None)
             return
-        buffer = allocate(self._storage, tuple(axis.count for axis in plan.axes))
+        buffer = _allocate(self._storage, tuple(axis.count for axis in plan.axes))
         self._follow(plan, buffer)
         if isinstance(piece, Elements):
             out[piece.members] = buffer.reshape(-1, *out.shape[1:])

@@ -4,18 +4,21 @@ Such a read takes a few microseconds in all, so each call and each temporary her
 """
 
 from collections.abc import Callable
+from contextlib import closing
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from fastnwb._arrays.by_chunk import decode_and_keep
-from fastnwb._arrays.chunk_cache import ChunkOrigin, chunk_cache
+from fastnwb._arrays.by_chunk import chunk_steps
+from fastnwb._arrays.chunk_cache import ChunkOrigin, new_stamp
 from fastnwb._arrays.protocols import ReadCost, Storage
-from fastnwb._planning.planner import Way, rows_to_read
+from fastnwb._arrays.threads import run_jobs
+from fastnwb._planning.chunk_rules import decoding_threads
+from fastnwb._planning.planner import Plan, Way, rows_to_read
 from fastnwb._selection import boxes
 from fastnwb._selection.axes import Array
-from fastnwb._selection.boxes import Box, IndexList
+from fastnwb._selection.boxes import Box, IndexList, box_axes
 from fastnwb._settings import settings
 
 
@@ -104,32 +107,49 @@ def _read_from_chunks(storage: Storage, box: Box) -> Any:
         else:
             return _read_from_several_chunks(storage, box)
         origin.append(edge)
-    chunk = _decoded_chunks(storage, box, [tuple(origin)])[0]
-    return boxes.index_like_h5py(chunk, tuple(key_in_chunk))
+    chunks = _cached_chunks(storage, box, [tuple(origin)])
+    if chunks is None:
+        return _decode_chunks(storage, box)
+    return boxes.index_like_h5py(chunks[0], tuple(key_in_chunk))
 
 
 def _read_from_several_chunks(storage: Storage, box: Box) -> Array:
     cuts = map(boxes.cut_into_chunks, box, storage.layout.chunk_shape)
     # Each of these has a list for each axis, with an item for each chunk along that axis.
     origins, sources, targets = zip(*cuts, strict=True)
+    chunks = _cached_chunks(storage, box, list(product(*origins)))
+    if chunks is None:
+        return _decode_chunks(storage, box)
     result = np.empty(boxes.box_shape(box), storage.dtype)
     # This view keeps the axes that an integer drops from the result.
     out = result.reshape([slices[-1].stop for slices in targets])
-    chunks = _decoded_chunks(storage, box, list(product(*origins)))
     for chunk, source, target in zip(chunks, product(*sources), product(*targets), strict=True):
         out[target] = chunk[source]
     return result
 
 
-def _decoded_chunks(storage: Storage, box: Box, origins: list[ChunkOrigin]) -> list[Array]:
-    """Return the chunks in the order of ``origins``, from the cache as far as it has them."""
+def _cached_chunks(storage: Storage, box: Box, origins: list[ChunkOrigin]) -> list[Array] | None:
+    """Return the decoded chunks in the order of ``origins``, or None if the cache lacks any."""
     storage.check_open()
-    found = chunk_cache.look_up(storage.cache, origins)
+    found = storage.cache.look_up(origins, new_stamp())
     if len(found) < len(origins):
-        decode_and_keep(storage, box, origins, found)
-        found = {origin: found[origin] for origin in origins}
+        return None
     storage.cache.latest_box = box
     return [*found.values()]
+
+
+def _decode_chunks(storage: Storage, box: Box) -> Any:
+    """Read a box as a plan would, since decoding takes far longer than making one."""
+    axes, layout = tuple(box_axes(box)), storage.layout
+    out = np.empty([axis.count for axis in axes], storage.dtype)
+    threads = decoding_threads(boxes.count_box_chunks(box, layout.chunk_shape), layout, settings)
+    for step in chunk_steps(storage, Plan("chunks", axes, layout, threads)):
+        if (jobs := step.start(out)) is not None:
+            with closing(jobs):
+                run_jobs(jobs, threads)
+    storage.check_same_file()
+    out.resize(boxes.box_shape(box), refcheck=False)
+    return out if out.ndim else out[()]
 
 
 BOX_READERS: dict[Way, Callable[[Storage, Box], Any]] = {

@@ -52,6 +52,22 @@ class FastDataset(h5py.Dataset):
         values = read_small(storage, args)
         return reader.read_large(storage, args) if values is None else values
 
+    def __iter__(self) -> Iterator[Any]:
+        row, length = 0, len(self)
+        while row < length:
+            yield self[row]
+            row += 1
+            reader = self._fastnwb_reader
+            storage = reader.cached_storage
+            if storage is None or storage.loop is None:
+                continue
+            has_views = storage.layout.row_shape != () or storage.dtype.names is not None
+            for values in storage.loop.whole_rows_from(row):
+                if reader is not self._fastnwb_reader or not reader.id.valid:
+                    break  # it was refreshed or closed
+                yield values.copy() if has_views else values
+                row += 1
+
     def __array__(self, dtype: np.dtype[Any] | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a dataset cannot be read without making a copy")

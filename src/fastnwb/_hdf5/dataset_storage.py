@@ -12,7 +12,8 @@ import h5py.h5i as h5i
 import numpy as np
 from h5py import h5d, h5p, h5t
 
-from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk
+from fastnwb._arrays.bands import Loop
+from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk, room_for
 from fastnwb._arrays.protocols import ByteSource, Step
 from fastnwb._arrays.read_errors import UnreadableError, closed_error, raise_with_name
 from fastnwb._hdf5 import h5dread, stored_chunks
@@ -65,7 +66,8 @@ class DatasetStorage:
         self.dtype = dtype
         self.file = file
         self.file_name = file.name
-        self.cache = ArrayCache(self)
+        self.cache = ArrayCache(self, id(file))
+        self.loop: Loop | None = None
         self._local = file.local_for(dataset)
         self.source: ByteSource | None = self._local if file.remote is None else file.remote
         self.addresses: Indices | None = None
@@ -127,6 +129,9 @@ class DatasetStorage:
             addressable=self.addresses is not None,
             decodable=is_plain and can_decode(pipeline, self.dtype.itemsize),
         )
+        if file.immutable and not self.layout.virtual and _has_immutable_items(self.dtype):
+            self.loop = Loop(self.cache)
+        self.cache.stock_bytes = self.layout.library_chunk_count * room_for(self.layout.chunk_bytes)
         if has_fixed_length(self._filters):
             self._guard = ChunkLengths(self.id, self.layout, self._filters, file.address_bytes)
         if may_bypass and is_plain and chunk_rules.is_worth_caching(self.layout, settings.costs):
@@ -289,7 +294,7 @@ class DatasetStorage:
         other = copy(self)
         other.dtype = memory_type.dtype
         other._memory_type = memory_type
-        other._compiled_read = None
+        other._compiled_read = other.loop = None
         other._may_bypass = other.watches_reads = False
         if self.file.remote is None:
             other._waste_left = inf
@@ -428,3 +433,10 @@ class DatasetStorage:
             self.run_guard(list(map(Stride, origin, extent)))
         values = h5dread.read_chunk(self.id, origin, extent, self.memory_type)
         return LoadedChunk(lambda: values)
+
+
+def _has_immutable_items(dtype: np.dtype[Any]) -> bool:
+    """Whether copying an array of this dtype copies all that a user could change in it."""
+    if dtype.names:
+        return all(_has_immutable_items(dtype[name].base) for name in dtype.names)
+    return h5t.check_vlen_dtype(dtype) in (None, bytes, str)

@@ -86,3 +86,8 @@ class Layout:
     @property
     def chunk_count(self) -> int:
         return prod(grid_shape(self.shape, self.chunks)) if self.chunks else 1
+
+    @property
+    def library_chunk_count(self) -> int:
+        """How many of the chunks the library's own cache would hold."""
+        return min(self.chunk_count, self.library_cache_bytes // max(1, self.chunk_bytes))

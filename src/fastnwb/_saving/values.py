@@ -11,7 +11,6 @@ import h5py
 import numpy as np
 from h5py import h5d, h5p, h5s, h5t
 
-from fastnwb._arrays.chunk_cache import chunk_cache
 from fastnwb._arrays.threads import run_jobs
 from fastnwb._hdf5 import filters
 from fastnwb._hdf5.dataset import DatasetReader
@@ -103,7 +102,7 @@ class DatasetCopy:
         for box in self._boxes():
             for rest in self._copy_stored(box) if self._can_copy_stored() else [box]:
                 self._write(rest, self._read(rest))
-            chunk_cache.forget(self._reader.storage().cache, but_for=self._shared_with_next(box))
+            self._reader.storage().cache.keep_only(self._shared_with_next(box))
             yield prod(axis.count for axis in _axes_of(box)) * self.source.dtype.itemsize
 
     def _shared_with_next(self, box: Box) -> set[tuple[int, ...]]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastnwb._arrays.bands import Loop
 from fastnwb._arrays.by_chunk import chunk_steps
 from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk
 from fastnwb._arrays.memory import check_fits
@@ -35,6 +36,8 @@ class ZarrStorage:
     # Nothing is read by offset.
     source: ByteSource | None = None
     addresses: Indices | None = None
+    # A store has no lock, so each read must check its chunks.
+    loop: Loop | None = None
     # The planner wants to know of the first read.
     watches_reads = True
     # Every plan for a Zarr array goes chunk by chunk.
@@ -48,7 +51,7 @@ class ZarrStorage:
         self.file_name = store.name
         # zarr takes a chunk that a server failed to send for one that was never written.
         is_uncacheable = partial(may_be_missing, array) if store.medium == "url" else None
-        self.cache = ArrayCache(self, store.version_of, is_uncacheable)
+        self.cache = ArrayCache(self, None, store.version_of, is_uncacheable)
         self.layout = Layout(
             array.shape,
             self.dtype.itemsize,

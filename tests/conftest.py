@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _same_start():
     """Two threads on any machine, and no switch left on for the next test."""
-    with fastnwb.configure(direct=True, max_gap_bytes=None, threads=2, cache_bytes=256 * 2**20):
+    with fastnwb.configure(direct=True, max_gap_bytes=None, threads=2, cache_bytes=None):
         yield
     fastnwb.disable()
 

@@ -31,7 +31,7 @@ def _default_threads() -> int:
 
 @dataclass(slots=True)
 class Settings:
-    """The values that `configure` sets and describes, and three more.
+    """The values that `configure` sets and describes, and a few more.
 
     `enable` and `disable` set ``enabled`` and ``streams``. Only tests change ``costs``.
     """
@@ -103,7 +103,7 @@ def configure(
     fast_open: bool = _UNCHANGED,
     max_gap_bytes: int | None = _UNCHANGED,
     threads: int | None = _UNCHANGED,
-    cache_bytes: int = _UNCHANGED,
+    cache_bytes: int | None = _UNCHANGED,
     cache_dir: str | os.PathLike[str] | None = _UNCHANGED,
     cache_dir_bytes: int = _UNCHANGED,
     max_checked_times: int | None = _UNCHANGED,
@@ -128,9 +128,11 @@ def configure(
     threads : int or None
         How many threads may inflate and copy. ``None``, the initial value, is the number of CPUs
         that the process may use, up to 8.
-    cache_bytes : int
-        The bound on the chunks that are kept, over all files. ``0`` keeps none. A loop decodes
-        each chunk once if a row of chunks fits (see :doc:`/errors-and-limits`). Initially 256 MiB.
+    cache_bytes : int or None
+        The bound on the chunks and rows that are kept, over all files. ``0`` keeps none. A loop
+        decodes each chunk once if a row of chunks fits (see :doc:`/errors-and-limits`). ``None``,
+        the initial value, is 256 MiB, or as much as stock would keep of the datasets that were
+        read, up to a quarter of the memory that the process may use.
     cache_dir : str, os.PathLike or None
         A folder in which files that are opened by URL from now on keep what they fetch, for later
         processes (see :doc:`/streaming`). ``None``, the initial value, keeps nothing on disk.
@@ -168,7 +170,10 @@ def configure(
     """
     arguments = dict(locals())
     given = {name: value for name, value in arguments.items() if value is not _UNCHANGED}
-    return SettingsChange(None, **{name: _checked(name, value) for name, value in given.items()})
+    values = {name: _checked(name, value) for name, value in given.items()}
+    if "cache_bytes" in given:
+        values["cache_is_bounded"] = cache_bytes is not None
+    return SettingsChange(None, **values)
 
 
 def _apply(values: dict[str, object]) -> None:
@@ -180,7 +185,7 @@ def _apply(values: dict[str, object]) -> None:
 
 def _checked(name: str, value: object) -> object:
     """An argument of `configure` as `Settings` holds it. Raises if it is not valid."""
-    if value is None and name in ("max_gap_bytes", "threads", "cache_dir", "max_checked_times"):
+    if value is None and name not in ("direct", "fast_open", "cache_dir_bytes"):
         return getattr(Settings(), name)
     if name in ("direct", "fast_open"):
         if not isinstance(value, bool):

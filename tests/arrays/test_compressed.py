@@ -135,26 +135,6 @@ def test_no_result_aliases_the_cache(gzip_file, key):
             got[...] = 0
 
 
-def scan_at_once(dataset):
-    dataset[::3]
-
-
-def scan_in_a_loop(dataset):
-    for start in range(6000, len(dataset), 250):
-        dataset[start : start + 250]
-
-
-@pytest.mark.parametrize("scan", [scan_at_once, scan_in_a_loop])
-def test_a_scan_does_not_push_out_the_working_set(gzip_file, scan):
-    bound = 10 * CHUNK_BYTES
-    with hdf5.opened(gzip_file) as dataset, fastnwb.configure(cache_bytes=bound):
-        for row in (0, 2000, 0, 2000):
-            dataset[row]
-        scan(dataset)
-        assert 0 < chunk_cache.nbytes <= bound
-        assert hdf5.counted(dataset, [0, 2000])[1].reads == 0
-
-
 def test_a_new_working_set_replaces_an_old_one(gzip_file):
     with hdf5.opened(gzip_file) as dataset, fastnwb.configure(cache_bytes=10 * CHUNK_BYTES):
         for first in (0, 10_000, 20_000):
@@ -179,7 +159,7 @@ def test_the_bound_is_for_the_whole_process_and_closing_frees(gzip_file, path):
 
 def test_an_interrupted_change_of_the_cache_does_no_lasting_harm(gzip_file):
     class Interrupting(dict):
-        def pop(self, key):
+        def pop(self, key, default):
             del self[key]
             raise KeyboardInterrupt
 

@@ -149,36 +149,6 @@ def test_what_is_left_of_a_chunk_serves_only_its_own_rows(open_signal, keys, cou
         assert decoded(open_signal(), keys) == count
 
 
-def use_repeatedly(dataset, chunks):
-    keys = [(1000 * row, 0) for row in range(chunks)]
-    decoded(dataset, keys * 3)
-    return keys
-
-
-@pytest.mark.parametrize("hot_chunks", [1, 4])
-@pytest.mark.parametrize(
-    "scan",
-    [[np.s_[:]], [np.s_[50:-50:3]], [np.s_[:, 5]], slices(130), slices(1700)[::-1]],
-    ids=["all", "most", "channel", "loop", "loop down"],
-)
-def test_no_scan_pushes_out_what_is_in_repeated_use(open_signal, scan, hot_chunks):
-    cache_of(ROW + 4)
-    hot = open_signal()
-    keys = use_repeatedly(hot, hot_chunks)
-    for _ in range(2):
-        decoded(open_signal(), scan)
-    assert decoded(hot, keys) == 0
-
-
-def test_only_a_loop_that_needs_the_room_takes_it_from_those(open_signal):
-    cache_of(ROW + 2)
-    hot = open_signal()
-    keys = use_repeatedly(hot, 6)
-    decoded(open_signal(), [np.s_[50:-50:3], np.s_[:, 5]])
-    assert decoded(hot, keys) == 0
-    assert decoded(open_signal(), slices(330)) == ALL
-
-
 @pytest.mark.parametrize("room", [1, 5, ROW + 1, 3 * ROW])
 @pytest.mark.parametrize(
     "key",

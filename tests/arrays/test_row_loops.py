@@ -17,7 +17,7 @@ from tests.support import hdf5, tables
 from tests.support.checks import assert_fresh, assert_same
 
 SIGNAL = np.random.default_rng(0).integers(-99, 99, (6000, 16)).astype(">i4")
-RECORDS = np.rec.fromarrays([SIGNAL[:, 0], SIGNAL[:, 1] / 2], names="a,b").view(np.ndarray)
+RECORDS = np.array([(a, b / 2) for a, b in SIGNAL[:, :2].tolist()], [("a", "i2"), ("b", "f8")])
 STORED = {
     "contiguous": (SIGNAL, {}),
     "row chunks": (SIGNAL, {"chunks": (700, 16)}),

@@ -27,7 +27,7 @@ BAND_BYTES = 64 * KIB
 READS_OF_A_LOOP = 4
 # Strings, and pieces of rows, take time for each row. Their bands start at this length, and double.
 FIRST_SLOW_ROWS = 32
-# If a row of chunks is this small, a band takes whole rows even for a loop over some channels.
+# If a local row of chunks is this small, a band has whole rows even for a loop over some channels.
 SMALL_CHUNK_ROW_BYTES = MIB
 
 # In the cache, a band stands among its array's chunks, under an origin that none of them has.
@@ -117,7 +117,10 @@ class Loop:
 
     def band_for(self, box: Box, layout: Layout) -> Box | None:
         """Note a read that the band has missed. Return the box of a new band if one is due."""
-        low = box[0] if isinstance(box[0], int) else box[0][0]
+        rows = box[0]
+        if not (isinstance(rows, int) or len(rows)):
+            return None
+        low = rows if isinstance(rows, int) else rows[0]
         moved, band = low - self._anchor, self.band
         if band is not None and self.hits >= READS_OF_A_LOOP:
             margin = (band.stop - band.first) // 2
@@ -140,9 +143,12 @@ class Loop:
         if settings.max_gap_bytes is not None or not settings.direct:
             return None
         rows = range(box[0], box[0] + 1) if isinstance(box[0], int) else box[0]
-        if isinstance(rows, IndexList) or rows.step > 1 or IndexList in map(type, box):
+        if isinstance(rows, IndexList) or IndexList in map(type, box):
             return None
-        others, row_bytes = layout.row_extents, layout.row_bytes
+        if rows.step > 1 or not box_size(box):
+            return None
+        others: Box = layout.row_extents
+        row_bytes = layout.row_bytes
         if box[1:] != others and not _may_take_whole_rows(layout):
             if box[1:] != self._others:
                 return None
@@ -189,5 +195,6 @@ def _may_take_whole_rows(layout: Layout) -> bool:
         return False
     if layout.row_major or not _is_slow_to_touch(layout):
         return True
-    is_small = layout.chunk_shape[0] * layout.row_bytes <= SMALL_CHUNK_ROW_BYTES
-    return is_small and layout.medium == "local"
+    is_local = layout.medium == "local"
+    max_bytes = SMALL_CHUNK_ROW_BYTES if is_local else settings.costs.read_ahead_bytes
+    return layout.chunk_shape[0] * layout.row_bytes <= max_bytes

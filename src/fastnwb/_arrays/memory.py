@@ -85,9 +85,7 @@ def usable_memory_bytes() -> int:
     with suppress(ImportError):  # on Windows
         import resource
 
-        limits += [
-            resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
-        ]
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
     return min(limit for limit in limits if limit >= 0)
 
 

@@ -42,7 +42,7 @@ import numpy as np
 from fastnwb._arrays.bands import Loop
 from fastnwb._arrays.by_chunk import chunk_steps
 from fastnwb._arrays.by_offset import range_steps
-from fastnwb._arrays.chunk_cache import chunks_that_fit, new_stamp
+from fastnwb._arrays.chunk_cache import chunk_cache, chunks_that_fit, new_stamp
 from fastnwb._arrays.memory import allocate
 from fastnwb._arrays.protocols import Explanation, Job, ReadCost, Step, Storage
 from fastnwb._arrays.read_errors import raise_with_name
@@ -74,23 +74,25 @@ def read(storage: Storage, key: object) -> Any:
 def read_small(storage: Storage, key: object) -> Any:
     """Return ``array[key]`` if the key is a box too small to be worth a plan, and else None."""
     loop, layout = storage.loop, storage.layout
-    values = None if loop is None or loop.band is None else loop.take(key)
-    if values is None:
-        box = parse_box(key, layout.extents, settings.costs.box_indices)
-        if box is None:
-            return None
+    if loop is not None and loop.band is not None and (values := loop.take(key)) is not None:
+        return _from_band(storage, loop, values)
+    box = parse_box(key, layout.extents, settings.costs.box_indices)
+    if box is None:
+        return None
+    if loop is not None:
         # The band may have a key that is spelled in another way, as with -1 or an Ellipsis.
-        values = None if loop is None or loop.band is None else loop.take_box(box)
-    if values is None:
-        assert box is not None
-        way = way_for_box(box, layout, settings)
-        if way is None:
-            return None
-        if loop is None or way == "nothing" or (band := loop.band_for(box, layout)) is None:
-            return _read_box(storage, box, way)
-        return _read_with_band(storage, loop, box, way, band)
+        if loop.band is not None and (values := loop.take_box(box)) is not None:
+            return _from_band(storage, loop, values)
+        band = loop.band_for(box, layout)
+        if band is not None and (values := _read_band(storage, loop, band, box)) is not None:
+            return values
+    way = way_for_box(box, layout, settings)
+    return None if way is None else _read_box(storage, box, way)
+
+
+def _from_band(storage: Storage, loop: Loop, values: object) -> Any:
     storage.check_open()
-    if active_counters and loop is not None:
+    if active_counters:
         record(storage.name, loop.way, 0, 0)
     return values
 
@@ -110,27 +112,33 @@ def _read_box(storage: Storage, box: Box, way: Way) -> Any:
     return values
 
 
-def _read_with_band(storage: Storage, loop: Loop, box: Box, way: Way, band: Box) -> Any:
-    """Read a band, and the box from that."""
-    stamp, band_way = new_stamp(), way_for_box(band, storage.layout, settings)
+def _read_band(storage: Storage, loop: Loop, band: Box, box: Box) -> Any:
+    """Read a band, and return the box from it. With None, the box is to be read alone."""
+    stamp, way = new_stamp(), way_for_box(band, storage.layout, settings)
     try:
-        rows = (
-            _read_box(storage, band, band_way) if band_way else read_planned(storage, box_key(band))
-        )
+        if way is None:
+            rows, way = _read_planned(storage, box_key(band))
+        else:
+            rows = _read_box(storage, band, way)
     except OSError:
         # The fault may be in a row that the loop never comes to, so the box alone is to decide.
         storage.loop = None
-        return _read_box(storage, box, way)
+        return None
     is_cached = loop.keep(band, rows, stamp, storage.layout)
-    values, loop.way = loop.take_box(box), band_way or way
+    values, loop.way = loop.take_box(box), way
     if not is_cached:
         loop.band = None
-    # Another thread may have replaced the band, or closed the file.
-    return _read_box(storage, box, way) if values is None or not storage.is_open() else values
+    if not storage.is_open():  # another thread has closed the file, before the band was cached
+        chunk_cache.sweep()
+    return values
 
 
 def read_planned(storage: Storage, key: object) -> Any:
     """Return ``array[key]`` for any key, by making plans and starting their steps."""
+    return _read_planned(storage, key)[0]
+
+
+def _read_planned(storage: Storage, key: object) -> tuple[Any, Way]:
     try:
         selection = parse_key(key, storage.layout.shape)
         result = _allocate(storage, selection.shape)
@@ -143,7 +151,7 @@ def read_planned(storage: Storage, key: object) -> Any:
         raise
     if active_counters and result.size:
         record(storage.name, reading.way, reading.reads, reading.nbytes)
-    return result if result.ndim else result[()]
+    return result if result.ndim else result[()], reading.way
 
 
 def explain(storage: Storage, key: object) -> Explanation:
@@ -194,7 +202,7 @@ class _Reading:
     @property
     def way(self) -> Way:
         """The way that brought most bytes. Each batch of a long key may take another."""
-        return max(self._bytes_by_way, key=self._bytes_by_way.__getitem__)
+        return max(self._bytes_by_way, key=self._bytes_by_way.__getitem__, default="nothing")
 
     def count(self, way: Way, cost: ReadCost) -> None:
         reads, nbytes = _uncached(cost) if self._use_cache else (cost.reads, cost.nbytes)

@@ -216,7 +216,30 @@ def check_dataset(seed, folder):
                     assert_same(got, want, f"seed {seed}: x[{plain_key}]")
                     assert_fresh(got)
                     ways |= count.ways
+        for _ in range(4):
+            with (
+                tuning.costs(BAND_BYTES=pick(rng, (256, 4096, 2**16)), FIRST_SLOW_ROWS=8),
+                fastnwb.configure(**pick(rng, SETTINGS)),
+            ):
+                for key in random_loop(rng, array.shape):
+                    got = dataset[key]
+                    assert_same(got, numpy_answer(array, key), f"seed {seed}: loop, x[{key}]")
+                    assert_fresh(got)
+                assert_same(list(dataset), list(array), f"seed {seed}: iteration")
     return ways
+
+
+def random_loop(rng, shape):
+    """Keys that move through the rows, and whose other items change now and then."""
+    n, hop, length = shape[0], pick(rng, (1, 1, -1, 3, -2, 0)), pick(rng, (0, 0, 1, 3))
+    row, others = int(rng.integers(n)), ()
+    for _ in range(30):
+        row = (row + hop) % n
+        if rng.random() < 0.1:
+            items = [pick(rng, (random_slice(rng, m), int(rng.integers(-m, m)))) for m in shape[1:]]
+            others = pick(rng, (items, items[:1], [Ellipsis, *items[-1:]], ()))
+        rows = slice(row, row + length) if length else pick(rng, (row, row, row - n, np.int64(row)))
+        yield (rows, *others) if others else rows
 
 
 def change(rng, dataset, array):

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 def test_datasets():
     ways, failures = fuzz.check_in_child([(fuzz.check_dataset, seed) for seed in range(100)])
     assert not failures
-    assert ways == {"hyperslabs", "points", "spans", "pread", "fetch", "chunks"}
+    assert ways - {"heaps"} == {"hyperslabs", "points", "spans", "pread", "fetch", "chunks"}
 
 
 def test_tables():

@@ -45,6 +45,9 @@ class Costs:
     # HDF5 copies this much in the time that it takes to select one point.
     point_bytes: int = KIB
 
+    # This many strings fill a few heaps. Of fewer, most would be left to HDF5 anyway.
+    bulk_strings: int = 8192
+
     # ---- Memory: the size of each unit of work ----
     # The most indices in a batch. This many need about 12 MiB of temporaries.
     batch_indices: int = 2**17

@@ -1,9 +1,11 @@
 """Compressed chunks: each is inflated once, kept within a bound, and never served damaged."""
 
 import gc
+import os
 import threading
 import tracemalloc
 import zlib
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -256,3 +258,13 @@ def test_a_with_block_restores_only_what_it_set():
     with fastnwb.configure(threads=5):
         fastnwb.configure(cache_bytes=7)
     assert "threads=2, cache_bytes=7" in repr(fastnwb.configure())
+
+
+@pytest.mark.skipif(not hasattr(os, "preadv"), reason="needs os.preadv")
+@pytest.mark.skipif(not hasattr(h5py.h5d.DatasetID, "chunk_iter"), reason="h5py cannot list chunks")
+def test_small_chunks_are_read_with_few_calls(path):
+    with hdf5.opened(hdf5.write(path, SIGNAL, chunks=(200, 32), compression=1)) as dataset:
+        with mock.patch("os.preadv", wraps=os.preadv) as spy:
+            got, count = hdf5.counted(dataset, np.s_[:])
+    assert_same(got, SIGNAL)
+    assert 0 < spy.call_count < count.reads / 20

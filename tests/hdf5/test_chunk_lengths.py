@@ -99,7 +99,7 @@ def test_sound_references_and_unwritten_chunks_are_read(path, dtype):
 def test_each_chunk_is_checked_once(path):
     with hdf5.opened(hdf5.write(path, NUMBERS, chunks=(10,), compression=1)) as data:
         with hdf5.inflations() as inflated:
-            assert [data[row] for row in range(25)] == [*range(25)]
+            assert [data[row] for row in (5, 25, 2999)] == [5, 25, 2999]
             assert len(inflated) == 3
             assert_same(data[:], NUMBERS)
             assert_same(data[:], NUMBERS)

@@ -10,6 +10,7 @@ import deflate
 import h5py
 
 import fastnwb
+from fastnwb._hdf5 import dataset_storage
 from fastnwb._hdf5.dataset import fast_copy
 from fastnwb._tables.columns import unwrap
 from tests.support import tuning
@@ -97,10 +98,25 @@ def explained(dataset, key):
     """As `counted`, and see that `explain` foretold the read."""
     plan = fastnwb.explain(dataset, key)
     assert fastnwb.explain(dataset, key) == plan
-    result, count = counted(dataset, key)
+    with tuning.costs(BAND_BYTES=0):  # a loop would read ahead
+        result, count = counted(dataset, key)
     assert (count.ways or {"nothing"}) == {plan.way}, (plan, count)
     if plan.way == "chunks":  # which may be cached
         assert count.reads <= plan.reads
     else:
         assert (count.reads, count.bytes) == (plan.reads, plan.bytes_to_read), (plan, count)
     return result, count
+
+
+@contextmanager
+def strings_in_bulk():
+    """How many strings each step has read without HDF5."""
+    counts, read_strings = [], dataset_storage.read_strings
+
+    def spy(*arguments):
+        is_done = read_strings(*arguments)
+        counts.append(is_done.sum())
+        return is_done
+
+    with mock.patch.object(dataset_storage, "read_strings", spy):
+        yield counts

@@ -36,6 +36,8 @@ SMALL = {
     "read_ahead_bytes": 1024,
     "request_bytes": 2048,
     "fetch_ahead_bytes": 4096,
+    "bulk_strings": 2,
+    "HEAP_STRINGS_PER_STEP": 150,
     "BOX_ELEMENTS": 8,
     "H5PY_LISTED_INDICES": 4,
     "PREAD_GAP_BYTES": 32,

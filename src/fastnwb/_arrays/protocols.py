@@ -27,6 +27,7 @@ WAY_DESCRIPTIONS: dict[Way, str] = {
     "pread": "byte ranges of the file",
     "fetch": "byte ranges, requested together",
     "chunks": "whole chunks, each decoded once unless it is cached",
+    "heaps": "strings cut out of the file's heaps in bulk",
     "nothing": "the selection is empty",
 }
 
@@ -35,7 +36,8 @@ WAY_DESCRIPTIONS: dict[Way, str] = {
 class Explanation:
     """How a key would be read, as :func:`explain` returns it.
 
-    The numbers are those of a read that finds nothing in the cache. Printing it shows them all.
+    The numbers are those of a single read that finds nothing in the cache. A loop of small reads
+    makes fewer and larger ones. Printing it shows them all.
 
     Attributes
     ----------
@@ -44,9 +46,10 @@ class Explanation:
     shape : tuple of int
         The shape of the result.
     way : str
-        The way of reading: ``"pread"``, ``"fetch"``, ``"chunks"``, ``"spans"``, ``"hyperslabs"``
-        or ``"points"``, which :doc:`/design` describes, or ``"nothing"`` for an empty selection.
-        A long key is read in batches. If their ways differ, this is the one that brings most bytes.
+        The way of reading: ``"pread"``, ``"fetch"``, ``"chunks"``, ``"heaps"``, ``"spans"``,
+        ``"hyperslabs"`` or ``"points"``, which :doc:`/design` describes, or ``"nothing"`` for an
+        empty selection. A long key is read in batches. If their ways differ, this is the one that
+        brings most bytes.
     runs : int
         The number of runs of consecutive indices, multiplied over the axes.
     reads : int

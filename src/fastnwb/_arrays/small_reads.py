@@ -140,7 +140,8 @@ def _cached_chunks(storage: Storage, box: Box, origins: list[ChunkOrigin]) -> li
 
 def _decode_chunks(storage: Storage, box: Box) -> Any:
     """Read a box as a plan would, since decoding takes far longer than making one."""
-    axes, layout = tuple(box_axes(box)), storage.layout
+    axes = tuple(box_axes(box))
+    layout = storage.layout_for(axes)
     out = np.empty([axis.count for axis in axes], storage.dtype)
     threads = decoding_threads(boxes.count_box_chunks(box, layout.chunk_shape), layout, settings)
     for step in chunk_steps(storage, Plan("chunks", axes, layout, threads)):

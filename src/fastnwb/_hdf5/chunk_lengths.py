@@ -1,11 +1,10 @@
-"""Check that the gzip chunks which HDF5 is about to decode inflate to the length of a chunk.
+"""Check that the compressed chunks which HDF5 is about to decode have the length of a chunk.
 
 HDF5 does not. After a short chunk it gives whatever the process had in memory, and it lets a long
-one grow without bound. So fastnwb inflates each such chunk once beforehand.
+one grow without bound. So fastnwb decodes each such chunk once beforehand.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import filterfalse, islice
 from math import prod
@@ -17,7 +16,6 @@ from fastnwb._arrays.chunk_cache import ChunkOrigin
 from fastnwb._arrays.protocols import Job
 from fastnwb._arrays.threads import run_jobs
 from fastnwb._hdf5 import stored_chunks
-from fastnwb._hdf5.filters import DEFLATE, FLETCHER32, SHUFFLE
 from fastnwb._hdf5.stored_chunks import StoredChunk
 from fastnwb._planning.chunk_rules import decoding_threads, group_sizes
 from fastnwb._planning.layout import Layout
@@ -29,25 +27,16 @@ from fastnwb._settings import settings
 MAX_REMEMBERED_CHUNKS = 2**17
 
 
-def has_fixed_length(filters: tuple[int, ...]) -> bool:
-    """Whether these filters include gzip, and no other that makes a chunk's length vary."""
-    return filters.count(DEFLATE) == 1 and {*filters} <= {DEFLATE, SHUFFLE, FLETCHER32}
-
-
 class ChunkLengths:
     """The check of one dataset's chunks, which remembers those that it has found sound.
 
     That holds in a writable file too, since what HDF5 writes has the right length.
     """
 
-    def __init__(
-        self, dataset: h5d.DatasetID, layout: Layout, filters: tuple[int, ...], address_bytes: int
-    ) -> None:
-        self._dataset, self._filters = dataset, filters
-        # The chunks as they are in the file, whatever their values become in memory.
-        itemsize = _stored_itemsize(dataset.get_type(), address_bytes)
-        self._layout = replace(layout, itemsize=itemsize, decodable=True)
-        self._dtype = np.dtype((np.void, itemsize))
+    def __init__(self, dataset: h5d.DatasetID, layout: Layout, filters: tuple[int, ...]) -> None:
+        """``layout`` has the size that an element has in the file."""
+        self._dataset, self._layout, self._filters = dataset, layout, filters
+        self._dtype = np.dtype((np.void, layout.itemsize))
         self._sound: set[ChunkOrigin] = set()
 
     @property
@@ -80,7 +69,7 @@ class ChunkLengths:
                 stored_chunks.decode_stored(chunk, self._filters, self._layout, self._dtype)
 
 
-def _stored_itemsize(type_id: h5t.TypeID, address_bytes: int) -> int:
+def stored_itemsize(type_id: h5t.TypeID, address_bytes: int) -> int:
     """Return the size of an element in the file. HDF5 tells only its size in memory."""
     kind = type_id.get_class()
     if kind == h5t.VLEN or (kind == h5t.STRING and type_id.is_variable_str()):
@@ -88,8 +77,8 @@ def _stored_itemsize(type_id: h5t.TypeID, address_bytes: int) -> int:
     if kind == h5t.REFERENCE:
         return address_bytes if type_id.equal(h5t.STD_REF_OBJ) else address_bytes + 4
     if kind == h5t.ARRAY:
-        return prod(type_id.get_array_dims()) * _stored_itemsize(type_id.get_super(), address_bytes)
+        return prod(type_id.get_array_dims()) * stored_itemsize(type_id.get_super(), address_bytes)
     count = type_id.get_nmembers() if kind == h5t.COMPOUND else 0
     members = [type_id.get_member_type(i) for i in range(count)]
-    growth = sum(_stored_itemsize(member, address_bytes) - member.get_size() for member in members)
+    growth = sum(stored_itemsize(member, address_bytes) - member.get_size() for member in members)
     return type_id.get_size() + growth

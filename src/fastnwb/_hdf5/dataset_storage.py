@@ -14,14 +14,16 @@ from h5py import h5d, h5p, h5t
 
 from fastnwb._arrays.bands import Loop
 from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk, room_for
-from fastnwb._arrays.protocols import ByteSource, Step
+from fastnwb._arrays.local_bytes import LocalBytes
+from fastnwb._arrays.protocols import ByteSource, ReadCost, Step
 from fastnwb._arrays.read_errors import UnreadableError, closed_error, raise_with_name
 from fastnwb._hdf5 import h5dread, stored_chunks
-from fastnwb._hdf5.chunk_lengths import ChunkLengths, has_fixed_length
+from fastnwb._hdf5.chunk_lengths import ChunkLengths, stored_itemsize
 from fastnwb._hdf5.file_info import FileInfo
 from fastnwb._hdf5.filters import can_decode, check_filters, pipeline_of
 from fastnwb._hdf5.h5dread import MemoryType
 from fastnwb._hdf5.h5py_private import CompiledRead, compiled_read, lock
+from fastnwb._hdf5.heap_strings import HEAP_ID, read_strings
 from fastnwb._hdf5.other_files import VirtualSources, check_external_storage, other_file_names
 from fastnwb._hdf5.prefetch.values import ValuePrefetcher
 from fastnwb._hdf5.stored_chunks import ChunkIndex, StoredChunk
@@ -29,7 +31,7 @@ from fastnwb._planning import chunk_rules
 from fastnwb._planning.layout import Layout
 from fastnwb._planning.planner import Plan
 from fastnwb._selection.axes import Array, Axis, Indices, Stride
-from fastnwb._selection.boxes import Box, IndexList, box_axes, box_key, box_shape
+from fastnwb._selection.boxes import Box, IndexList, box_axes, box_key, box_shape, cut_into_chunks
 from fastnwb._selection.grid import count_tiles, extent_at, tiles
 from fastnwb._settings import settings
 
@@ -37,6 +39,8 @@ from fastnwb._settings import settings
 READS_BEFORE_COMPILING = 4
 # This many reads in one chunk of a file object are taken for a loop, which gains from all of it.
 READS_BEFORE_CACHING = 4
+# The heaps of this many short strings take at most 17 MiB, and few of them lie in two steps.
+HEAP_STRINGS_PER_STEP = 2**16
 
 
 class DatasetStorage:
@@ -132,8 +136,14 @@ class DatasetStorage:
         if file.immutable and not self.layout.virtual and _has_immutable_items(self.dtype):
             self.loop = Loop(self.cache)
         self.cache.stock_bytes = self.layout.library_chunk_count * room_for(self.layout.chunk_bytes)
-        if has_fixed_length(self._filters):
-            self._guard = ChunkLengths(self.id, self.layout, self._filters, file.address_bytes)
+        has_heaps = self._has_text_in_heaps(kind, shape)
+        if pipeline:
+            itemsize = stored_itemsize(self.id.get_type(), file.address_bytes)
+            if can_decode(pipeline, itemsize):
+                in_file = replace(self.layout, itemsize=itemsize, decodable=True)
+                self._guard = ChunkLengths(self.id, in_file, self._filters)
+        if has_heaps and (self._guard or not pipeline):
+            self.layout = replace(self.layout, has_heap_text=True)
         if may_bypass and is_plain and chunk_rules.is_worth_caching(self.layout, settings.costs):
             self.layout = replace(self.layout, cached=True)
         if chunks and (may_bypass or file.remote is not None):
@@ -158,6 +168,16 @@ class DatasetStorage:
         except UnreadableError as error:
             raise_with_name(self, error)
 
+    def _has_text_in_heaps(self, kind: int, shape: tuple[int, ...]) -> bool:
+        """Whether this is a long column of text, whose heap ids fastnwb can find and follow."""
+        if len(shape) > 1 or shape[0] < settings.costs.bulk_strings or self._local is None:
+            return False
+        text = h5t.check_string_dtype(self.dtype)
+        if text is None or text.length is not None or self.is_elsewhere:
+            return False
+        is_written = kind == h5d.CHUNKED or self.id.get_offset() is not None
+        return is_written and self.file.has_usual_sizes and not self.file.user_block_bytes
+
     def _bytes_are_values(self) -> bool:
         """Whether the stored bytes need no conversion.
 
@@ -181,8 +201,7 @@ class DatasetStorage:
     def _price_upgrade(self) -> None:
         """If this chunked dataset could gain from an upgrade, start to count what reads waste."""
         layout, costs, file = self.layout, settings.costs, self.file
-        # HDF5 finds a local compressed chunk in a small share of the time that inflating takes.
-        gains_from_index = not layout.filtered
+        gains_from_index = not layout.filtered or (layout.decodable and layout.cached)
         if file.remote is not None:
             gains_from_index = layout.decodable or self.prefetcher.needs_listed_index
         if self.source is None:
@@ -305,6 +324,7 @@ class DatasetStorage:
             has_compiled_reader=False,
             addressable=False,
             decodable=False,
+            has_heap_text=False,
             cached=False,
         )
         return other
@@ -357,7 +377,9 @@ class DatasetStorage:
         return values.reshape(shape) if shape else values.flat[0]
 
     def steps(self, plan: Plan) -> Iterator[Step]:
-        if plan.way == "points":
+        if plan.way == "heaps":
+            steps = self._heap_steps(plan.axes[0])
+        elif plan.way == "points":
             steps = h5dread.point_steps(self.id, self.memory_type, plan)
         else:
             steps = h5dread.hyperslab_steps(self.id, self.memory_type, plan, self.prepare)
@@ -378,6 +400,38 @@ class DatasetStorage:
             self.find_damaged_chunk(plan.axes)
             raise
 
+    def _heap_steps(self, rows: Axis) -> Iterator[Step]:
+        for done in range(0, rows.count, HEAP_STRINGS_PER_STEP):
+            some = range(rows.first, rows.stop)[done : done + HEAP_STRINGS_PER_STEP]
+            read = partial(self._read_from_heaps, some, rows.base + done)
+            yield Step(ReadCost(1, len(some) * self.dtype.itemsize), read)
+
+    def _read_from_heaps(self, rows: range, position: int, out: Array) -> None:
+        assert self._local is not None
+        out = out[position : position + len(rows)]
+        left = np.flatnonzero(~read_strings(self._local, self._heap_ids(rows), out))
+        if 2 * len(left) > len(rows):
+            out[:] = self.read_box((rows,))
+        elif len(left):
+            out[left] = h5dread.read_points(self.id, left[:, None] + rows.start, self.memory_type)
+
+    def _heap_ids(self, rows: range) -> Array:
+        """Read what a column of text has in the file. Where only HDF5 can tell, it is zeros."""
+        assert self._local is not None
+        ids = np.zeros(len(rows), HEAP_ID)
+        if self.layout.chunks is None:
+            self._local.read_into(ids, self.id.get_offset() + rows.start * HEAP_ID.itemsize)
+            return ids
+        layout = replace(self.layout, itemsize=HEAP_ID.itemsize)
+        edges, sources, targets = cut_into_chunks(rows, layout.chunk_shape[0])
+        chunks = self.stored_chunks([(edge,) for edge in edges])
+        for chunk, source, target in zip(chunks, sources, targets, strict=True):
+            if chunk is not None and not stored_chunks.may_be_raw(chunk, layout):
+                ids[target] = stored_chunks.decode_stored(chunk, self._filters, layout, HEAP_ID)[
+                    source
+                ]
+        return ids
+
     def find_damaged_chunk(self, axes: Sequence[Axis]) -> None:
         """After a read has failed, raise for the first chunk of it that cannot be read alone.
 
@@ -390,6 +444,9 @@ class DatasetStorage:
     # ---- Whole chunks ----
 
     def load_chunks(self, origins: Sequence[ChunkOrigin]) -> Generator[LoadedChunk]:
+        if self.layout.decodable and self._local is not None and self._index is not None:
+            yield from self._loaded_by_offset(self._local, self._index, origins)
+            return
         if self.layout.decodable:
             with closing(self.stored_chunks(origins)) as stored:
                 yield from map(self._loaded, origins, stored)
@@ -421,6 +478,21 @@ class DatasetStorage:
         if self._index is not None:
             return stored_chunks.fetch_listed(remote, self._index, origins, self.layout)
         return stored_chunks.fetch_unlisted(remote, self.id, origins, ranges)
+
+    def _loaded_by_offset(
+        self, source: LocalBytes, index: ChunkIndex, origins: Sequence[ChunkOrigin]
+    ) -> Iterator[LoadedChunk]:
+        """Leave also the reading of the chunks to their job, which joins those that are close."""
+        layout = self.layout
+        read = stored_chunks.reader_of_listed(source, index, origins, layout)
+        if read is None:
+            yield from map(self._loaded, origins, self.stored_chunks(origins))
+            return
+        decode = partial(
+            stored_chunks.decode_stored, filters=self._filters, layout=layout, dtype=self.dtype
+        )
+        for number in range(len(origins)):
+            yield LoadedChunk(partial(lambda number: decode(read()[number]), number))
 
     def _loaded(self, origin: ChunkOrigin, chunk: StoredChunk | None) -> LoadedChunk:
         """Make a chunk ready for decoding on any thread. If only HDF5 can, it decodes it now."""

@@ -1,12 +1,16 @@
 """HDF5's filters: running and undoing the usual ones, and naming those that are missing.
 
-`decode` undoes gzip, shuffle and Fletcher-32. It does not use h5py, and so is safe on any thread.
+`decode` undoes gzip, shuffle and Fletcher-32, and with numcodecs also zstd and Blosc. It does not
+use h5py, and so is safe on any thread.
+
 `check_filters` tells which filter a failed read has lacked, which HDF5 often does not.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from math import ceil
 from typing import TypeAlias
 
@@ -19,7 +23,9 @@ from fastnwb._arrays.read_errors import MissingFilterError
 from fastnwb._selection.axes import Array
 
 # HDF5's codes for the filters that `decode` undoes.
-DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
+DEFLATE, SHUFFLE, FLETCHER32, BLOSC, ZSTD = 1, 2, 3, 32001, 32015
+# Blosc's code for the one compressor that numcodecs lacks.
+SNAPPY = 3
 USUAL_GZIP_LEVEL = 4  # h5py's default
 # What HDF5 tells of a filter: its code, flags, parameters and name.
 Filter: TypeAlias = tuple[int, int, tuple[int, ...], bytes]
@@ -40,14 +46,27 @@ def pipeline_of(creation: h5p.PropDCID) -> list[Filter]:
 
 
 def can_decode(pipeline: list[Filter], itemsize: int) -> bool:
-    """Whether `decode` knows these filters in this order, and is worth using for them."""
-    codes = [code for code, *_ in pipeline]
-    # Without gzip there is nothing that we could do faster than HDF5.
-    if codes and DEFLATE not in codes:
+    """Whether `decode` knows these filters, and is worth using for them.
+
+    Without compression, there is nothing that it could do faster than HDF5.
+    """
+    others = [each for each in pipeline if each[0] not in (SHUFFLE, FLETCHER32)]
+    if len(others) != 1:
+        return not pipeline
+    code, _, parameters, _ = others[0]
+    # HDF5 is left some reads of any dataset, so a plugin that it lacks is an error for all.
+    if code not in DECOMPRESSORS or not h5z.filter_avail(code):
         return False
-    if codes != [code for code in (SHUFFLE, DEFLATE, FLETCHER32) if code in codes]:
+    if code == BLOSC and parameters[6:7] == (SNAPPY,):
         return False
     return all(values == (itemsize,) for code, _, values, _ in pipeline if code == SHUFFLE)
+
+
+def can_encode(pipeline: list[Filter], itemsize: int) -> bool:
+    """Whether these are the filters of gzip, in the usual order."""
+    codes = [code for code, *_ in pipeline]
+    is_usual = codes == [code for code in (SHUFFLE, DEFLATE, FLETCHER32) if code in codes]
+    return is_usual and can_decode(pipeline, itemsize)
 
 
 def decode(
@@ -63,8 +82,10 @@ def decode(
         code, filters = filters[-1], filters[:-1]
         if code == FLETCHER32:
             stored = _strip_checksum(memoryview(stored))
-        elif code == DEFLATE:
-            stored = _inflate(stored, nbytes + CHECKSUM_BYTES * filters.count(FLETCHER32))
+        elif code in DECOMPRESSORS:
+            stored = DECOMPRESSORS[code](
+                stored, nbytes + CHECKSUM_BYTES * filters.count(FLETCHER32)
+            )
         elif code == SHUFFLE and itemsize > 1:
             # The bytes after the last whole item are not shuffled.
             whole = len(stored) - len(stored) % itemsize
@@ -82,8 +103,44 @@ def _inflate(stored: Bytes, max_bytes: int) -> Bytes:
         raise DecodingError(f"it does not inflate to {max_bytes} bytes") from None
 
 
+def _decompress_zstd(stored: Bytes, nbytes: int) -> Bytes:
+    # The first byte after the magic number tells where the frame's header has its size.
+    flags = int.from_bytes(stored[4:5], "little")
+    is_one_segment = flags >> 5 & 1
+    start, width = (
+        6 - is_one_segment + (0, 1, 2, 4)[flags & 3],
+        (is_one_segment, 2, 4, 8)[flags >> 6],
+    )
+    declared = int.from_bytes(stored[start : start + width], "little") + (256 if width == 2 else 0)
+    return _with_numcodecs("zstd", stored, declared, nbytes)
+
+
+def _decompress_blosc(stored: Bytes, nbytes: int) -> Bytes:
+    # Blosc trusts its header, and would read beyond the end of a chunk that is cut short.
+    if not 16 <= int.from_bytes(stored[12:16], "little") <= len(stored):
+        raise DecodingError("it is shorter than its header says")
+    return _with_numcodecs("blosc", stored, int.from_bytes(stored[4:8], "little"), nbytes)
+
+
+def _with_numcodecs(name: str, stored: Bytes, declared_bytes: int, nbytes: int) -> Bytes:
+    if declared_bytes != nbytes:
+        raise DecodingError(f"it holds {declared_bytes} bytes in place of {nbytes}")
+    values = np.empty(nbytes, np.uint8)
+    try:
+        import_module(f"numcodecs.{name}").decompress(stored, values)
+    except (RuntimeError, ValueError):
+        raise DecodingError(f"it does not decompress to {nbytes} bytes") from None
+    return values.data
+
+
+# Each takes stored bytes, and the length that they are to have.
+DECOMPRESSORS: dict[int, Callable[[Bytes, int], Bytes]] = {DEFLATE: _inflate}
+if find_spec("numcodecs"):
+    DECOMPRESSORS |= {ZSTD: _decompress_zstd, BLOSC: _decompress_blosc}
+
+
 def encode(chunk: Array, pipeline: list[Filter]) -> Bytes:
-    """Run the filters on a whole chunk in C order. They must be some that `can_decode` takes."""
+    """Run the filters on a whole chunk in C order. They must be some that `can_encode` takes."""
     stored: Bytes = chunk.reshape(-1).view(np.uint8).data
     for code, _, parameters, _ in pipeline:
         if code == SHUFFLE:

@@ -22,7 +22,7 @@ from fastnwb._hdf5.filters import check_filters
 from fastnwb._planning.covers import Stage, is_exact, split_into_stages
 from fastnwb._planning.hyperslabs import HyperslabGroup, group_reads
 from fastnwb._planning.planner import Plan
-from fastnwb._selection.axes import Array, Axis, Cover, Stride
+from fastnwb._selection.axes import Array, Axis, Cover, Indices, Stride
 from fastnwb._selection.gather import gather
 from fastnwb._selection.grid import count_tiles
 from fastnwb._settings import settings
@@ -76,17 +76,22 @@ def read_chunk(
         raise DamagedChunkError(origin, error) from error
 
 
+def read_points(dataset: DatasetID, coordinates: Indices, memory_type: MemoryType) -> Array:
+    """Read an element for each row of the coordinates."""
+    values = np.zeros(len(coordinates), memory_type.dtype)
+    file_space = dataset.get_space()
+    file_space.select_elements(coordinates)
+    dataset.read(h5s.create_simple(values.shape), file_space, values, memory_type.type_id)
+    return values
+
+
 def point_steps(dataset: DatasetID, memory_type: MemoryType, plan: Plan) -> Iterator[Step]:
-    """List the one step of "points", which reads an element for each row of the coordinates."""
+    """List the one step of "points"."""
     coordinates = plan.coordinates
     assert coordinates is not None
 
     def read(out: Array) -> None:
-        values = np.zeros(len(coordinates), memory_type.dtype)
-        file_space = dataset.get_space()
-        file_space.select_elements(coordinates)
-        dataset.read(h5s.create_simple(values.shape), file_space, values, memory_type.type_id)
-        out[plan.axes[0].target] = values
+        out[plan.axes[0].target] = read_points(dataset, coordinates, memory_type)
 
     yield Step(ReadCost(1, len(coordinates) * plan.layout.itemsize), read)
 

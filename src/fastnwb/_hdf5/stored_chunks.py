@@ -2,10 +2,12 @@
 
 import zlib
 from array import array
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
+from functools import cache
 from itertools import product
 from math import prod
+from operator import add, floordiv
 from typing import Any, NamedTuple
 
 import h5py
@@ -13,6 +15,7 @@ import numpy as np
 from h5py.h5d import DatasetID, StoreInfo
 
 from fastnwb._arrays.chunk_cache import ChunkOrigin
+from fastnwb._arrays.local_bytes import LocalBytes
 from fastnwb._arrays.read_errors import DamagedChunkError
 from fastnwb._hdf5.file_info import RemoteSource
 from fastnwb._hdf5.filters import Bytes, DecodingError, decode
@@ -104,6 +107,44 @@ def read_stored(dataset: DatasetID, origin: ChunkOrigin) -> StoredChunk | None:
         if "not allocated" in str(error) or "isn't defined" in str(error):
             return None
         raise DamagedChunkError(origin, error) from error
+
+
+def reader_of_listed(
+    source: LocalBytes, index: ChunkIndex, origins: Sequence[ChunkOrigin], layout: Layout
+) -> Callable[[], list[StoredChunk]] | None:
+    """Return a function that reads the stored bytes of local chunks once, on any thread.
+
+    With None, HDF5 is to read them, as one may be stored raw or have a damaged address.
+    """
+    cells = [tuple(map(floordiv, origin, layout.chunk_shape)) for origin in origins]
+    addresses, sizes, masks = ([grid.item(cell) for cell in cells] for grid in index)
+    if layout.chunk_bytes in sizes or max(map(add, addresses, sizes)) > source.size:
+        return None
+
+    @cache
+    def read() -> list[StoredChunk]:
+        # A range of the file goes on across what lies between two chunks, such as index nodes.
+        offsets: list[int] = []
+        lengths: list[int] = []
+        starts, total = [], 0
+        for address, size in zip(addresses, sizes, strict=True):
+            gap = address - offsets[-1] - lengths[-1] if offsets else -1
+            if not 0 <= gap <= max_gap_bytes:
+                offsets.append(address)
+                lengths.append(gap := 0)
+            starts.append(total + gap)
+            lengths[-1] += gap + size
+            total += gap + size
+        buffer = np.empty(total, np.uint8)
+        source.read_ranges(buffer, offsets, lengths)
+        source.check_same_file()
+        pieces = (
+            buffer.data[start : start + size] for start, size in zip(starts, sizes, strict=True)
+        )
+        return list(map(StoredChunk, origins, masks, pieces))
+
+    max_gap_bytes = settings.costs.call_bytes if settings.max_gap_bytes is None else 0
+    return read
 
 
 def fetch_listed(

@@ -120,6 +120,8 @@ def waste_without_index(chunks: float, layout: Layout, costs: Costs) -> float:
     """Estimate the time lost by reading this many chunks without the index, in the price's unit."""
     if layout.medium == "url":
         return chunks * INDEX_NODE_CHUNKS
+    if layout.filtered:  # HDF5 reads no more than we would, but on one thread, and each alone
+        return 2 * chunks
     return chunks * (1 + layout.chunk_bytes / LISTED_CHUNK_BYTES)
 
 

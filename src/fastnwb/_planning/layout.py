@@ -51,6 +51,8 @@ class Layout:
     library_cache_bytes: Final[int] = 0
     # The file offset of every element is known, and the bytes there are its value.
     addressable: Final[bool] = False
+    # A long column of text, which fastnwb can read from the heaps of a local file.
+    has_heap_text: Final[bool] = False
     # fastnwb's own threads can undo the filters.
     decodable: Final[bool] = False
     # Whole chunks go to fastnwb's cache.

@@ -58,7 +58,10 @@ SWEPT_CHUNK_READS = 6
 # pread        fastnwb reads bytes of a local file by their offset.
 # fetch        fastnwb requests byte ranges of a URL.
 # chunks       fastnwb gathers from whole decoded chunks, which it may cache.
-Way: TypeAlias = Literal["nothing", "hyperslabs", "points", "spans", "pread", "fetch", "chunks"]
+# heaps        fastnwb cuts the strings of a long column out of HDF5's heaps.
+Way: TypeAlias = Literal[
+    "nothing", "hyperslabs", "points", "spans", "pread", "fetch", "chunks", "heaps"
+]
 
 
 @dataclass(slots=True)
@@ -118,6 +121,8 @@ def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
         if layout.medium == "url" or (is_far and row_count > costs.plan_reads):
             return None
 
+    if layout.has_heap_text and row_count >= costs.bulk_strings:
+        return None
     if layout.medium != "local" and is_fetched_in_parts(layout, costs):
         return _way_for_streamed_box(box, row_count, nbytes, layout, settings)
     cuts_many_rows = row_count > costs.plan_reads and rows_bytes > costs.box_bytes
@@ -219,6 +224,11 @@ def plan_read(axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact:
         return Plan("chunks", axes, layout, decoding_threads(chunks, layout, settings))
     # Read no gaps among strings: an unwanted one may be of any length, and in a heap of its own.
     if layout.has_objects:
+        rows = axes[0]
+        is_long_run = rows.count >= costs.bulk_strings and rows.ordered and rows.run_count == 1
+        has_few_chunks = layout.chunk_shape[0] * costs.box_chunks >= costs.bulk_strings
+        if layout.has_heap_text and is_long_run and has_few_chunks and settings.direct:
+            return Plan("heaps", axes, layout)
         return _plan_local_hdf5(axes, layout, 0, costs)
     gap_bytes = costs.stream_gap_bytes
     if settings.max_gap_bytes is not None:

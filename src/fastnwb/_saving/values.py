@@ -198,7 +198,7 @@ class DatasetCopy:
             return
         is_as_stored = values.dtype.kind in "biufc" and box
         is_as_stored = is_as_stored and stored_type.equal(h5t.py_create(values.dtype, logical=True))
-        if not (pipeline and is_as_stored and filters.can_decode(pipeline, values.itemsize)):
+        if not (pipeline and is_as_stored and filters.can_encode(pipeline, values.itemsize)):
             target[box] = values
             return
         packed: dict[tuple[int, ...], filters.Bytes] = {}

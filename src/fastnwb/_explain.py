@@ -8,8 +8,7 @@ from fastnwb._arrays.protocols import ArrayReader, Explanation, reader_of
 from fastnwb._plugin.adoption import as_fast_array
 from fastnwb._selection.axes import from_runs
 from fastnwb._tables.columns import is_fast, key_for, unwrap
-from fastnwb._tables.offsets import bounds_and_damage, levels_of
-from fastnwb._tables.ragged_columns import overlapping_cover
+from fastnwb._tables.offsets import bounds, levels_of
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows
 
 
@@ -54,12 +53,10 @@ def explain(data: object, key: object = slice(None)) -> Explanation:
     if not isinstance(data, VectorIndex):
         return _explain_flat(data, key)
     levels, column = levels_of(data)
-    rows = axis_of_rows(parse_rows(key, len(data), any_mask_length=True), len(data))
+    rows = axis_of_rows(parse_rows(key, len(data)), len(data))
     for level in levels:
-        starts, lengths, _ = bounds_and_damage(level, _reader_for(level.data).read, rows)
-        elements = from_runs(starts, lengths)
-        cover = overlapping_cover(rows, lengths, elements)
-        rows = elements if cover is None else cover
+        read = _reader_for(level.data).read
+        rows = from_runs(*bounds(level, read, rows, is_inner=level is not data))
     return _explain_flat(column, key_for(rows))
 
 

@@ -46,6 +46,7 @@ READS = {
     "mesh": lambda nwb, key: nwb.acquisition["s"].data[np.ix_(key, [3, 1])],
     "flat arrays": lambda nwb, key: fastnwb.read_ragged(nwb.units["spike_times"], key).values,
     "interval": lambda nwb, key: nwb.units.get_unit_spike_times(np.asarray(key), (0, 9)),
+    "list of units": lambda nwb, key: nwb.units.get_unit_spike_times(np.asarray(key).tolist()),
     "channels": lambda nwb, key: fastnwb.read_windows(
         nwb.acquisition["s"], [1], 0, 1, channels=key
     ),

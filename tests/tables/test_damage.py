@@ -56,7 +56,7 @@ def test_every_read_of_a_damaged_index_is_refused(path, offsets, fault):
         lambda units: fastnwb.read_spikes(units, [0], [9], rows=[0]),
         lambda units: fastnwb.bin_spikes(units, [0], [0, 9], rows=[0]),
     ]
-    with pytest.raises(OSError, match=f"{DAMAGED}: .*{fault}"):
+    with pytest.raises(ValueError, match=f"{DAMAGED}: .*{fault}"):
         fastnwb.read_table(path, "units", columns=["spike_times"])
     with tables.both(path) as (fast, stock):
         for units, each in ((fast.units, reads + calls), (stock.units, calls)):
@@ -178,8 +178,9 @@ def test_a_region_that_points_at_no_row(path, number, lengths):
         ):
             with pytest.raises(ValueError, match=f"region 'c' points at row {number} of .*target"):
                 read()
-        with pytest.raises(OSError, match=f"region 'c' points at row {number}"):
-            fastnwb.read_table(path, TABLE, columns=["c.place"])
+        for name in ("c", "c.place"):
+            with pytest.raises(OSError, match=f"region 'c' points at row {number}"):
+                fastnwb.read_table(path, TABLE, columns=[name])
         assert_same(table["c"][0], table_in(stock)["c"][0])
         for numbers in (table.to_dataframe(index=True)["c"], table["c"].get(np.s_[:], index=True)):
             assert np.ravel(list(numbers)).tolist() == [2, number, 0]

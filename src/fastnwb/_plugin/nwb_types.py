@@ -12,7 +12,7 @@ from fastnwb._arrays.protocols import reader_of
 from fastnwb._selection.axes import Array
 from fastnwb._selection.keys import normalize_index
 from fastnwb._tables.columns import is_fast, takes_axis_key
-from fastnwb._tables.offsets import bounds_and_damage, offsets_reader, row_bounds
+from fastnwb._tables.offsets import bounds, offsets_reader, row_bounds
 from fastnwb._tables.originals import ColumnGet, DocvalMethod
 from fastnwb._tables.row_keys import axis_of_rows, parse_rows
 from fastnwb._tables.tables import is_fast_table
@@ -53,6 +53,10 @@ def units_get_unit_spike_times(
     column = None if index is None else units.get("spike_times")
     if not isinstance(column, VectorIndex):
         return original(units, *args, **kwargs)
+    if type(index) is list and is_fast_table(units) and _has_only_zeros_and_ones(index):
+        # Stock would take a mask, or flags, for the units 0 and 1.
+        rows = np.asarray(parse_rows(index, len(column))).tolist()
+        return [units.get_unit_spike_times(row, interval) for row in rows]
     if isinstance(index, np.ndarray) and index.ndim == 1 and is_fast_table(units):
         if interval is not None:
             rows = np.asarray(parse_rows(index, len(column))).tolist()
@@ -77,25 +81,27 @@ def units_get_unit_spike_times(
     return original(units, *args, **kwargs)
 
 
+def _has_only_zeros_and_ones(index: list[object]) -> bool:
+    return all(isinstance(row, (int, np.integer, np.bool_)) and row in (0, 1) for row in index)
+
+
 def _spans_of_trains(column: VectorIndex, index: object) -> list[Span]:
     """Return where the spikes of one unit are, or those of a plain list of units.
 
-    There are no spans for any other key, or for an unusual or damaged column.
+    There are no spans for any other key, or for an unusual column.
     """
     offsets, times = offsets_reader(column), reader_of(column.target.data)
     if not (offsets and times and type(column.target) is VectorData and len(times.shape) == 1):
         return []
     length = offsets.shape[0]
     if isinstance(index, (int, np.integer)):
-        low, high = row_bounds(column, offsets.read, normalize_index(int(index), length))
-        return [(low, high)] if 0 <= low <= high <= times.shape[0] else []
+        return [row_bounds(column, offsets.read, normalize_index(int(index), length))]
     if not (type(index) is list or type(index) is tuple) or not index:
         return []
     if not all(type(row) is int or isinstance(row, np.integer) for row in index):
         return []
     rows = axis_of_rows(parse_rows(index, length), length)
-    firsts, counts, is_damaged = bounds_and_damage(column, offsets.read, rows)
-    return [] if is_damaged else spans_of(firsts, counts)
+    return spans_of(*bounds(column, offsets.read, rows))
 
 
 def _as_compared(time: float, dtype: np.dtype[Any]) -> float:

@@ -24,7 +24,7 @@ from fastnwb._plugin.patching import Patch, PatchSet
 from fastnwb._plugin.table_patch import TablePatch
 from fastnwb._selection.axes import Array
 from fastnwb._tables import references
-from fastnwb._tables.columns import enum_data_get, unwrap
+from fastnwb._tables.columns import unwrap
 from fastnwb._tables.originals import Method, P, R
 from fastnwb._zarr.zarr_api import is_zarr_array
 from fastnwb._zarr.zarr_reader import adopt_array
@@ -130,7 +130,6 @@ ZARR_PATCHES = PatchSet(
     "patches of hdmf-zarr",
     "Reading Zarr stores is slower now, and takes only stock's keys",
     Patch("hdmf_zarr:ZarrIO.close", zarrio_close),
-    TablePatch("hdmf.common:EnumData.get", enum_data_get, table_probes.enumerated_column),
     TablePatch(
         f"{_REFERENCE_DATASET}.__getitem__", references.reference_dataset_getitem, _references_probe
     ),

@@ -19,7 +19,13 @@ from fastnwb._arrays.protocols import reader_of
 from fastnwb._selection.axes import Array, Indices
 from fastnwb._surveys.fields import FIELDS, field_from_containers
 from fastnwb._tables import frames
-from fastnwb._tables.regions import has_column, region_of, split_dotted, unknown_column_message
+from fastnwb._tables.regions import (
+    distinct_rows,
+    has_column,
+    region_of,
+    split_dotted,
+    unknown_column_message,
+)
 from fastnwb._tables.tables import read_columns, reads_to_prefetch
 
 
@@ -145,8 +151,8 @@ class PynwbTable:
         offsets = [0, *accumulate(map(len, numbers))]
         if not offsets[-1]:
             return None
-        distinct, inverse = np.unique(np.concatenate(numbers), return_inverse=True)
-        target = region.table.get(distinct.astype(np.int64), df=True, index=False)
+        distinct, inverse = distinct_rows(region, np.concatenate(numbers))
+        target = region.table.get(distinct, df=True, index=False)
         joined = self._frame_with_paths(target).iloc[inverse]
         return frames.slices(joined, offsets[:-1], offsets[1:])
 

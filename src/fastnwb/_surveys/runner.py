@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
-from fastnwb._errors import Errors, cause_of, check_errors
+from fastnwb._errors import DamagedIndexError, Errors, cause_of, check_errors
 from fastnwb._progress import progress_bar
 from fastnwb._surveys.listing import ListedFile
 from fastnwb._surveys.query_syntax import QueryError
@@ -118,7 +118,7 @@ def _run(task: FileTask[Opened, Result], file: ListedFile, errors: Errors) -> Re
         message = prefix + label + redact(cause_of(error)).removeprefix(prefix)
         if errors == "skip":
             return Skipped(message)
-        kinds = (FileNotFoundError, PermissionError)
+        kinds = (FileNotFoundError, PermissionError, DamagedIndexError)
         kind = next((kind for kind in kinds if isinstance(error, kind)), OSError)
         raise kind(message) from _without_secrets(error, name)
 

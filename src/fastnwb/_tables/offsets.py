@@ -104,13 +104,6 @@ def bounds(
     return starts, lengths
 
 
-def bounds_and_damage(
-    index: VectorIndex, read: ReadOffsets, rows: Axis
-) -> tuple[Indices, Indices, bool]:
-    """Return what `bounds` does, and False."""
-    return *bounds(index, read, rows), False
-
-
 def _bounds_from_share(
     index: VectorIndex, read: ReadOffsets, rows: Stride | Runs, limit: int
 ) -> tuple[Indices, Indices]:

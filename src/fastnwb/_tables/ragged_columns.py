@@ -17,7 +17,7 @@ import pandas as pd
 from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
 
 from fastnwb._selection import axes
-from fastnwb._selection.axes import Array, Axis, Cover, Indices, Stride
+from fastnwb._selection.axes import Array, Axis, Indices, Stride
 from fastnwb._selection.keys import AxisKey
 from fastnwb._tables import frames, regions
 from fastnwb._tables.columns import has_known_get, is_fast, key_for, takes_axis_key
@@ -86,11 +86,6 @@ def _read_rows(
     values = target.get(slice(elements.first, elements.stop), **options)
     starts = starts - elements.first
     return _slices(values, starts.tolist(), (starts + lengths).tolist())
-
-
-def overlapping_cover(rows: Axis, lengths: Indices, elements: Axis) -> Cover | None:
-    """Return None, as the rows of a sound index do not overlap."""
-    return None
 
 
 def _read_run_by_run(

@@ -15,7 +15,7 @@ from fastnwb._selection.axes import Axis, Indices, Stride, from_indices
 Rows: TypeAlias = int | slice | Indices
 
 
-def parse_rows(key: object, length: int, any_mask_length: bool = False) -> Rows:
+def parse_rows(key: object, length: int) -> Rows:
     """Check a key for an axis of this length, and return its rows. A mask becomes positions."""
     if isinstance(key, bool):
         raise RowKeyError(f"cannot select rows with {key!r}")

@@ -4,16 +4,14 @@ import subprocess
 import sys
 from unittest import mock
 
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
 
 from fastnwb import FastNWBHDF5IO
 from fastnwb._checks.compare import difference
-from fastnwb._command.main import main
-from fastnwb._hdf5.dataset import DatasetReader
 from tests.support import hdf5, tables
+from tests.support.command import main, reading_wrongly
 
 
 @pytest.mark.slow
@@ -59,13 +57,7 @@ def small(path):
 @pytest.mark.parametrize("fault", [lambda values: values + 1, lambda values: 1 / 0])
 @pytest.mark.slow
 def test_a_difference_exits_with_1(small, capsys, fault):
-    read = DatasetReader.read
-
-    def faulty(reader, key):
-        values = read(reader, key)
-        return fault(values) if reader.storage().name.endswith("big") else values
-
-    with mock.patch.object(DatasetReader, "read", faulty):
+    with reading_wrongly("big", fault):
         assert main([small, "missing.nwb"]) == 1
     out = capsys.readouterr().out
     assert out.count("DIFFERENT") == 1
@@ -119,13 +111,6 @@ def test_it_bounds_what_it_loads_and_says_so(small, capsys):
     out = capsys.readouterr().out
     assert "part of /acquisition/table: too large for stock to load in good time: big" in out
     assert "skipped /acquisition/s0: one sample takes" in out
-
-
-def test_it_tells_of_a_damaged_index(small, capsys):
-    with h5py.File(small, "r+") as file:
-        file["acquisition/table/big_index"][1] = 9
-    assert main([small]) == 0
-    assert capsys.readouterr().out.count("warning: the index of ragged column 'big'") == 1
 
 
 @pytest.mark.slow

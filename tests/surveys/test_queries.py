@@ -284,3 +284,5 @@ def test_a_column_with_an_index_in_only_some_files(write, tmp_path):
     files = [ragged, write(tags=texts(["stop", "go", "gone"], "utf-8")), write()]
     for where in ("tags.str[0] == 'go'", "'go' in tags", "tags.str.contains('^go$|late')"):
         assert rows(read_table(files, "acquisition/t", where=where)) == [0, 1], where
+    got = read_table(files[:2], "acquisition/t")["tags"]
+    assert [np.size(cell) for cell in got.dropna()] == [2, 1, 1, 1, 1]

@@ -1,11 +1,12 @@
 """Read one file with stock pynwb and with fastnwb, compare the results, and time both.
 
 Each table is read as a frame, and each series as a sample of windows with gaps between them.
+Where the two differ, the raw arrays may show that stock is the one that is wrong.
 """
 
 import gc
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from math import prod
 from typing import Any, NamedTuple, TypeGuard
@@ -13,16 +14,20 @@ from typing import Any, NamedTuple, TypeGuard
 import h5py
 import numpy as np
 from hdmf.build import BuildManager
-from hdmf.common import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
+from hdmf.common import DynamicTable, DynamicTableRegion, EnumData, VectorData, VectorIndex
 from hdmf.container import Container
 from pynwb import NWBHDF5IO, TimeSeries
 
 from fastnwb._arrays.protocols import Indexable, read_from
 from fastnwb._checks.compare import difference
-from fastnwb._errors import cause_of
+from fastnwb._command.file_faults import missing_members, storage_fault
+from fastnwb._command.stock_faults import column_fault, needs_any, with_categories
+from fastnwb._errors import Errors, cause_of
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.store_opening import open_store, read_fast
+from fastnwb._selection.axes import Indices
 from fastnwb._tables.columns import unwrap
+from fastnwb._tables.offsets import levels_of
 from fastnwb._zarr.detection import is_store
 from fastnwb._zarr.zarr_api import is_zarr_array
 
@@ -63,6 +68,8 @@ class Outcome(NamedTuple):
     difference: str | None = None
     # Why the object, or some of it, was skipped.
     note: str = ""
+    # What the raw arrays show stock to have wrong. That is no difference.
+    stock_faults: tuple[str, ...] = ()
 
 
 class TimedOpening(NamedTuple):
@@ -73,6 +80,7 @@ class TimedOpening(NamedTuple):
     members: list[tuple[Container, list[str]]]
     # The tables and series, by their paths.
     readable: dict[str, DynamicTable | TimeSeries]
+    manager: BuildManager
 
 
 class TrialRead(NamedTuple):
@@ -82,6 +90,9 @@ class TrialRead(NamedTuple):
     run: Callable[[Any], object] | None
     # Why the object, or some of it, is skipped.
     note: str = ""
+    # The rows of a series that are read, and the columns of a table that are not.
+    rows: Indices | None = None
+    left_out: Collection[str] = ()
 
 
 def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:
@@ -98,12 +109,17 @@ def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:
                 stock = _open(files, path, fast=False)
             except Exception as error:  # pynwb raises all kinds for a file that it does not take
                 raise CannotOpenError(_one_line(error)) from None
+            missing = {}
+            if not is_store(path):
+                missing = dict(missing_members(files.enter_context(h5py.File(path)), set()))
             try:
-                fast = _open(files, path, fast=True)
+                fast = _open(files, path, fast=True, errors="skip" if missing else "raise")
             except Exception as error:
                 return [Outcome(OPENING, None, f"only fastnwb fails ({_one_line(error)})")]
+            stock = _without_incomplete(stock, fast, missing)
             found = difference(fast.members, stock.members, "objects")
-            add(Outcome(OPENING, (stock.seconds, fast.seconds), found))
+            faults = tuple(f"it goes on, though {cause}" for cause in missing.values())
+            add(Outcome(OPENING, (stock.seconds, fast.seconds), found, stock_faults=faults))
             for i, name in enumerate(stock.readable, 1):
                 progress(f"round {round_number} of {ROUNDS}, {i} of {len(stock.readable)}: {name}")
                 earlier = outcomes.get(name)
@@ -114,21 +130,47 @@ def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:
     return [*outcomes.values(), Outcome(WHOLE_JOB, (stock_seconds, fast_seconds))]
 
 
-def _open(files: ExitStack, path: str, fast: bool) -> TimedOpening:
+def _open(files: ExitStack, path: str, fast: bool, errors: Errors = "raise") -> TimedOpening:
     start = time.perf_counter()
     if is_store(path):
         io = files.enter_context(open_store(path))
         nwb = read_fast(io) if fast else io.read()
     else:
         io = files.enter_context((FastNWBHDF5IO if fast else NWBHDF5IO)(path, "r"))
-        nwb = io.read()
+        nwb = io.read(errors=errors) if errors == "skip" else io.read()
     seconds = time.perf_counter() - start
     # Keeps the collector from going over this file in the middle of a later timing.
     gc.collect()
     gc.freeze()
     files.callback(gc.unfreeze)
-    members = [(child, sorted(child.fields)) for child in nwb.all_children()]
-    return TimedOpening(seconds, members, containers(nwb, io.manager))
+    children = (child for child in nwb.all_children() if not _is_part_of_enum(child))
+    members = [(child, sorted(child.fields)) for child in children]
+    return TimedOpening(seconds, members, containers(nwb, io.manager), io.manager)
+
+
+def _is_part_of_enum(container: Container) -> bool:
+    """Stock loses a part of a ragged enum. Whether that matters shows when its table is read."""
+    values = levels_of(container)[1] if isinstance(container, VectorIndex) else container
+    return isinstance(values, EnumData)
+
+
+def _without_incomplete(
+    stock: TimedOpening, fast: TimedOpening, missing: Collection[str]
+) -> TimedOpening:
+    """Stock's objects, less those that fastnwb has left out since they need a missing path."""
+    if not missing:
+        return stock
+    kept = {container.object_id for container, _ in fast.members}
+    incomplete = set()
+    for container, _ in stock.members:
+        builder = stock.manager.get_builder(container)
+        if container.object_id not in kept and builder and needs_any(builder, missing):
+            incomplete |= {id(child) for child in container.all_children()}
+    members = [member for member in stock.members if id(member[0]) not in incomplete]
+    readable = {
+        path: found for path, found in stock.readable.items() if id(found) not in incomplete
+    }
+    return stock._replace(members=members, readable=readable)
 
 
 def containers(nwb: Container, manager: BuildManager) -> dict[str, DynamicTable | TimeSeries]:
@@ -144,11 +186,56 @@ def containers(nwb: Container, manager: BuildManager) -> dict[str, DynamicTable 
 def _compare(path: str, stock: TimedOpening, fast: TimedOpening) -> Outcome:
     """Read one table or series on both sides."""
     found = stock.readable[path]
-    run, note = _series_read(found) if isinstance(found, TimeSeries) else _table_read(found)
-    if run is None:
-        return Outcome(path, note=note)
+    trial = _series_read(found) if isinstance(found, TimeSeries) else _table_read(found)
+    if trial.run is None:
+        return Outcome(path, note=trial.note)
+    outcome = _run_on_both(path, trial.run, stock, fast, trial.note)
+    if (outcome.seconds and not outcome.difference) or path not in fast.readable:
+        return outcome
+    # Without its samples or its ids there is nothing to compare, and fastnwb is right to refuse.
+    data = found.id.data if isinstance(found, DynamicTable) else found.data
+    is_refused = outcome.difference and not outcome.seconds
+    if is_refused and (fault := storage_fault(unwrap(data), trial.rows)):
+        return Outcome(path, stock_faults=(fault,))
+    if isinstance(found, TimeSeries):
+        return outcome
+    return _compare_by_column(path, trial, stock, fast) or outcome
+
+
+def _compare_by_column(
+    path: str, trial: TrialRead, stock: TimedOpening, fast: TimedOpening
+) -> Outcome | None:
+    """Compare each column that stock has wrong with the raw arrays, and the others with stock.
+
+    None if there is no such column.
+    """
+    sides = (with_categories(side.readable[path]) for side in (stock, fast))
+    evidence, differences, excluded = [], [], []
+    for owner, fast_owner in zip(*sides, strict=False):
+        excluded.append(set(trial.left_out))
+        for name in owner.colnames:
+            if name not in trial.left_out and (fault := column_fault(owner, name, stock.manager)):
+                excluded[-1].add(name)
+                evidence.append(fault.evidence)
+                if found := fault.difference(fast_owner):
+                    differences.append(f"column '{name}': {found}")
+    if not evidence:
+        return None
+
+    def run(table: DynamicTable) -> object:
+        owners = zip(with_categories(table), excluded, strict=True)
+        return [DynamicTable.to_dataframe(owner, exclude=names) for owner, names in owners]
+
+    others = _run_on_both(path, run, stock, fast, trial.note)
+    first = differences[0] if differences else others.difference
+    return others._replace(difference=first, stock_faults=tuple(evidence))
+
+
+def _run_on_both(
+    path: str, run: Callable[[Any], object], stock: TimedOpening, fast: TimedOpening, note: str
+) -> Outcome:
     try:
-        want, stock_seconds = _timed(run, found)
+        want, stock_seconds = _timed(run, stock.readable[path])
     except Exception as error:
         return Outcome(path, note=f"stock cannot read it ({_one_line(error)})")
     try:
@@ -182,7 +269,7 @@ def _table_read(table: DynamicTable) -> TrialRead:
     """Read a table as a frame, without the columns that would take stock too long."""
     left_out = []
     nbytes = offsets = 0
-    for owner in _with_categories(table):
+    for owner in with_categories(table):
         costs = []
         for name in owner.colnames:
             loaded = list(_loaded_with(DynamicTable.get(owner, name), set()))
@@ -200,7 +287,7 @@ def _table_read(table: DynamicTable) -> TrialRead:
     # The frame of an aligned table cannot leave out a column, and no frame can leave out the ids.
     if hasattr(table, "category_tables") or _nbytes(table.id.data) > MAX_TABLE_BYTES:
         return TrialRead(None, note)
-    return TrialRead(lambda table: table.to_dataframe(exclude=set(left_out)), note)
+    return TrialRead(lambda table: table.to_dataframe(exclude=set(left_out)), note, None, left_out)
 
 
 def _loaded_with(column: VectorData, seen: set[int]) -> Iterator[VectorData]:
@@ -212,13 +299,9 @@ def _loaded_with(column: VectorData, seen: set[int]) -> Iterator[VectorData]:
     if isinstance(column, VectorIndex):
         yield from _loaded_with(column.target, seen)
     elif isinstance(column, DynamicTableRegion) and column.table is not None:
-        for table in _with_categories(column.table):
+        for table in with_categories(column.table):
             for other in table.columns:
                 yield from _loaded_with(other, seen)
-
-
-def _with_categories(table: DynamicTable) -> list[DynamicTable]:
-    return [table, *getattr(table, "category_tables", {}).values()]
 
 
 def _series_read(series: TimeSeries) -> TrialRead:
@@ -237,7 +320,7 @@ def _series_read(series: TimeSeries) -> TrialRead:
     starts = np.random.default_rng(0).integers(0, length - width + 1, count)
     rows = np.unique(starts[:, None] + np.arange(width))
     # A Zarr array stays stock's, so fastnwb's side reads it as `read_windows` does.
-    return TrialRead(lambda series: read_from(series.data, rows))
+    return TrialRead(lambda series: read_from(series.data, rows), rows=rows)
 
 
 def _is_stored(data: object) -> TypeGuard[Indexable]:

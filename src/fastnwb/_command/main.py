@@ -30,8 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="fastnwb",
         description=__doc__,
-        epilog="Exits with 0 if all results are the same, with 1 if one differs, "
-        "and otherwise with 2 if a file cannot be opened.",
+        epilog="Exits with 0 if all results are the same, or stock's are shown to be wrong, "
+        "with 1 if one differs, and otherwise with 2 if a file cannot be opened.",
     )
     parser.add_argument(
         "files", nargs="*", metavar="FILE", help="NWB files or Zarr stores; none runs a demo"
@@ -88,7 +88,7 @@ def _check(path: str, title: str) -> int:
             # pynwb's remarks on the schema would bury the table.
             warnings.simplefilter("ignore")
             warnings.filterwarnings("default", module="fastnwb")
-            outcomes = check_file(path, lambda step: _show_progress(f"{Path(path).name}: {step}"))
+            outcomes = check_file(path, lambda task: _show_progress(f"{Path(path).name}: {task}"))
     except CannotOpenError as error:
         _show_progress("")
         show([f"fastnwb: cannot open {title}: {error}"], sys.stderr)
@@ -103,15 +103,16 @@ def _report(outcomes: list[Outcome]) -> list[str]:
     """The lines of a table of times, and below it those on what differs or was skipped."""
     rows = [("step", "stock", "fastnwb", "ratio", "results")]
     notes = []
-    for path, seconds, difference, note in outcomes:
-        verdict = "" if path == WHOLE_JOB else "same"
+    for path, seconds, difference, note, stock_faults in outcomes:
+        verdict = "stock is wrong" if stock_faults else "" if path == WHOLE_JOB else "same"
+        notes += [f"stock is wrong in {path}: {fault}" for fault in stock_faults]
         if difference:
             verdict = "DIFFERENT"
             notes.append(f"difference in {path}: {difference}")
         if seconds:
             stock, fast = (f"{taken * 1e3:,.2f} ms" for taken in seconds)
             rows.append((path, stock, fast, f"{seconds[0] / seconds[1]:,.1f}x", verdict))
-        elif difference:
+        elif difference or stock_faults:
             rows.append((path, "", "", "", verdict))
         if note:
             notes.append(f"skipped {'part of ' if seconds else ''}{path}: {note}")

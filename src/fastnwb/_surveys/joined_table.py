@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -124,8 +124,7 @@ def read_table(
     all_columns = list(dict.fromkeys(name for rows in file_rows for name in rows.all_columns))
     try:
         _check_names(table, file_rows, all_columns)
-        if query is not None:
-            _read_matching_rows(query, task, listed, outcomes, errors, executor)
+        _read_again(task, listed, outcomes, errors, executor)
     finally:  # a skipped file may be why a name is unknown
         warn_of_skipped(outcomes)
 
@@ -159,8 +158,8 @@ class _FileRows:
     # The names that were taken for columns, and those taken for fields of the session.
     used_columns: set[str]
     used_fields: set[str]
-    # The rows that were read, and their cells.
-    rows: slice | Indices = field(init=False)
+    # The rows that were read, or None for all, and their cells.
+    rows: Indices | None
     frame: pd.DataFrame = field(init=False)
     # Only with a query, and from the first reading of the file.
     operands: FileOperands = field(init=False)
@@ -196,13 +195,14 @@ class _ReadRows:
         wanted = scalars if self.columns is None else self.columns
         present = [column for column in wanted if table.has_column(column)]
         unknown = {column: table.spelling_hint(column) for column in set(wanted) - set(present)}
-        result = _FileRows(list(table.is_scalar), unknown, set(present), set(self.fields))
-        result.rows = slice(None) if self.rows is None else self.rows
+        result = _FileRows(
+            list(table.is_scalar), unknown, set(present), set(self.fields), self.rows
+        )
         if self.query is not None:
             columns = _read_operands(self.query, file, table, name, result)
             result.operands = self.query.operands_of(columns, printable(name))
             result.rows = self.query.likely_rows(result.operands)
-        result.frame = table.read(result.rows, present)
+        result.frame = table.read(slice(None) if result.rows is None else result.rows, present)
         _add_constants(result.frame, file.fields(self.fields))
         return result
 
@@ -212,30 +212,37 @@ def _with_table(outcomes: list[_Outcome]) -> dict[int, _FileRows]:
     return {number: rows for number, rows in enumerate(outcomes) if isinstance(rows, _FileRows)}
 
 
-def _read_matching_rows(
-    query: Query,
+def _read_again(
     task: _ReadRows,
     files: list[ListedFile],
     outcomes: list[_Outcome],
     errors: Errors,
     executor: Executor | None,
 ) -> None:
-    """Evaluate the query on all files, and put right each outcome that has other rows."""
+    """Put right each outcome that, now that all files are known, has other rows or columns."""
     found = _with_table(outcomes)
-    index = _joined_index([(files[n].name, rows.operands.frame) for n, rows in found.items()])
-    matching = query.matching_rows([rows.operands for rows in found.values()], index)
-    tasks = {
-        number: replace(task, query=None, rows=rows)
-        for number, rows in zip(found, matching, strict=True)
-        if not np.array_equal(rows, found[number].rows)  # type: ignore[arg-type]
-    }
+    matching: dict[int, Indices] = {}
+    if task.query is not None:
+        index = _joined_index([(files[n].name, rows.operands.ids) for n, rows in found.items()])
+        operands = [rows.operands for rows in found.values()]
+        matching = dict(zip(found, task.query.matching_rows(operands, index), strict=True))
+    # A column that is read by default in one file may have an index in another.
+    read = {name for rows in found.values() for name in rows.frame} - set(task.fields)
+    tasks = {}
+    for number, first in found.items():
+        rows, own = matching.get(number), [name for name in first.all_columns if name in read]
+        has_other_rows = rows is not None and not np.array_equal(rows, np.asarray(first.rows))
+        if has_other_rows or not set(own) <= set(first.frame):
+            columns = own if task.columns is None else task.columns
+            tasks[number] = replace(task, columns=columns, query=None, rows=rows)
     again = outcomes_on_files(list(tasks.values()), [files[n] for n in tasks], errors, executor)
     for number, (_, outcome) in zip(tasks, again, strict=True):
         if isinstance(outcome, _FileRows):
-            outcome.operands = found[number].operands
-        outcomes[number] = outcome
+            found[number].rows, found[number].frame = outcome.rows, outcome.frame
+        else:
+            outcomes[number] = outcome
     if len(_with_table(outcomes)) < len(found):  # a file that is skipped has no say in an aggregate
-        _read_matching_rows(query, task, files, outcomes, errors, executor)
+        _read_again(task, files, outcomes, errors, executor)
 
 
 def _read_operands(
@@ -316,14 +323,14 @@ def _join(
             without_values = [name for name in fields if frame[name].isna().all()]
             frames[number] = frame.drop(columns=without_values)
     joined = pd.concat(frames) if frames else pd.DataFrame(index=np.zeros(0, np.int64))
-    joined.index = _joined_index(found)
+    joined.index = _joined_index([(name, frame.index) for name, frame in found])
     return joined if list(joined.columns) == order else joined.reindex(columns=order)
 
 
-def _joined_index(found: list[tuple[str, pd.DataFrame]]) -> pd.MultiIndex:
-    """The ``(file, id)`` of the rows of all the frames."""
-    indexes = [frame.index for _, frame in found] or [pd.Index(np.zeros(0, np.int64))]
+def _joined_index(found: list[tuple[str, "pd.Index[Any]"]]) -> pd.MultiIndex:
+    """The ``(file, id)`` of all rows, from the name and the ids of each file."""
+    indexes = [ids for _, ids in found] or [pd.Index(np.zeros(0, np.int64))]
     file_codes, names = pd.factorize(pd.Index([name for name, _ in found]), sort=True)
     id_codes, ids = pd.factorize(indexes[0].append(indexes[1:]), sort=True)
-    codes = [file_codes.repeat([len(frame) for _, frame in found]), id_codes]
+    codes = [file_codes.repeat([len(own) for _, own in found]), id_codes]
     return pd.MultiIndex([names, ids], codes, names=["file", "id"])  # type: ignore[arg-type, list-item]

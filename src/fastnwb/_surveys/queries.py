@@ -22,8 +22,9 @@ LISTS = (list, tuple, np.ndarray, pd.DataFrame)
 class FileOperands(NamedTuple):
     """What a query needs of one file."""
 
-    # A column for each operand that the file has.
-    frame: pd.DataFrame
+    ids: "pd.Index[Any]"
+    # The operands that the file has.
+    columns: dict[str, Column]
     # The operands to which `Operand.on_cells` has been applied already.
     applied: set[str]
 
@@ -51,8 +52,8 @@ class Query:
                 with self._explaining(f" in {file}"):
                     cells = self._on_cells(operand, _as_lists(cells) if is_ragged else cells)
                 applied.add(key)
-            found[key] = cells.array
-        return FileOperands(pd.DataFrame(found, columns.index, copy=False), applied)
+            found[key] = cells
+        return FileOperands(columns.index, found, applied)
 
     def likely_rows(self, file: FileOperands) -> Indices:
         """The rows that match if this is the only file, or none if that says little.
@@ -61,7 +62,7 @@ class Query:
         """
         if all(operand.is_row_wise for operand in self._operands.values()):
             try:
-                return self._mask([file], file.frame.index, is_guess=True).nonzero()[0]
+                return self._mask([file], file.ids, is_guess=True).nonzero()[0]
             except Exception:  # `matching_rows` reports it, if the joined columns give it too
                 pass
         return np.zeros(0, np.intp)
@@ -71,8 +72,8 @@ class Query:
         mask = np.zeros(0, bool)
         if len(index):
             with self._explaining():
-                mask = self._mask([file for file in files if len(file.frame)], index)
-        ends = np.cumsum([len(file.frame) for file in files], dtype=np.intp)
+                mask = self._mask([file for file in files if len(file.ids)], index)
+        ends = np.cumsum([len(file.ids) for file in files], dtype=np.intp)
         return [part.nonzero()[0] for part in np.split(mask, ends)[:-1]]
 
     @contextmanager
@@ -115,20 +116,18 @@ class Query:
         is_applied = any(key in file.applied for file in files)
         gap_dtype = "datetime64[ns, UTC]" if operand.on_cells.startswith("cells.dt.") else "O"
         parts, has_part = [], []
-        for frame, applied in files:
-            part = frame.get(key)
+        for ids, columns, applied in files:
+            part = columns.get(key)
             if is_applied and key not in applied:  # other files have several values, or dates
-                part = (
-                    pd.Series(np.nan, frame.index, gap_dtype) if part is None else _as_lists(part)
-                )
+                part = pd.Series(np.nan, ids, gap_dtype) if part is None else _as_lists(part)
                 part = self._on_cells(operand, part)
             has_part.append(part is not None)
             parts += [] if part is None else [part]
         column = _concatenated(parts) if parts else pd.Series([], dtype=gap_dtype)
         if not all(has_part):
-            is_present = np.repeat(has_part, [len(file.frame) for file in files])
+            is_present = np.repeat(has_part, [len(file.ids) for file in files])
             column = column.set_axis(is_present.nonzero()[0]).reindex(range(len(index)))
-        column = column.set_axis(index)
+        column = column if column.index is index else column.set_axis(index)
         return self._on_cells(operand, column) if operand.on_cells and not is_applied else column
 
     def _ragged_operands(self, columns: Mapping[str, Column]) -> list[str]:

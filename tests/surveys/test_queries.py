@@ -210,6 +210,26 @@ def test_a_date_has_the_hour_of_its_own_zone(write):
     assert len(read_table(files, "acquisition/t", where="subject.date_of_birth.dt.hour == 9")) == 6
 
 
+def test_a_date_equals_its_text(write):
+    files = [write(born=f"2020-01-02T09:00:00{zone}") for zone in ("+00:00", "-05:00")] + [write()]
+    for test, want in {"== {}": [1], "!= {}": [0, 2], "in [{}]": [1]}.items():
+        where = "subject.date_of_birth " + test.format("'2020-01-02T14:00Z'")
+        got = read_table(files, "acquisition/t", where=where)
+        assert got.index.unique("file").tolist() == [str(files[number]) for number in want]
+    with pytest.raises(ValueError, match="cannot evaluate"):
+        read_table(files, "acquisition/t", where="subject.date_of_birth == '2020-01-02'")
+
+
+def test_a_split_text_has_several_values(write):
+    path = write(area=texts(["CA1/so", "DG", "SUB/CA1"], "utf-8"))
+    words = "area.str.split('/')"
+    assert rows(read_table(path, "acquisition/t", where=f"{words}.str[0] == 'CA1'")) == [0]
+    assert rows(read_table(path, "acquisition/t", where=f"'CA1' in {words}")) == [0, 2]
+    for where in (f"{words} == 'DG'", f"{words}.str.contains('CA')"):
+        with pytest.raises(ValueError, match="several values"):
+            read_table(path, "acquisition/t", where=where)
+
+
 @pytest.fixture(scope="module")
 def units(tmp_path_factory):
     """Files in which only unit 0 is in CA1. In the last, it also reaches into DG."""

@@ -161,7 +161,7 @@ class Query:
                 return reduce(operator.and_ if isinstance(kind, ast.And) else operator.or_, truths)
             case ast.UnaryOp(ast.Not() | ast.Invert(), part):
                 return ~self._truth(part, columns, index)
-        found = self._evaluate(ast.unparse(node), columns)
+        found = self._evaluate(_with_dates_parsed(node, columns), columns)
         if not isinstance(found, pd.Series):
             found = pd.Series(found, index)
         elif not found.index.equals(index):
@@ -173,7 +173,7 @@ class Query:
 
     def _evaluate(self, expression: str, names: Mapping[str, object]) -> Any:
         resolvers: list[Mapping[str, object]] = [
-            {**names, **self._variables, "contains": _contains}
+            {**names, **self._variables, "contains": _contains, "is_at": _is_at}
         ]
         return pd.eval(
             expression, engine="python", resolvers=resolvers, local_dict={}, global_dict={}, level=1
@@ -210,6 +210,24 @@ def _contains(cells: Any, wanted: Any) -> "Column | bool":
     values, starts, _ = _flattened(cells)
     is_wanted = values.isin(wanted if pd.api.types.is_list_like(wanted) else [wanted])
     return pd.Series(np.logical_or.reduceat(is_wanted.to_numpy(), starts), cells.index)
+
+
+def _with_dates_parsed(node: ast.expr, columns: Mapping[str, Column]) -> str:
+    """The source of a condition. To pandas' query, no date is equal to the text of that date."""
+    match node:
+        case ast.Compare(ast.Name(key), [ast.Eq() | ast.NotEq() | ast.In() | ast.NotIn()], [right]):
+            has_column = any(getattr(inner, "id", None) in columns for inner in ast.walk(right))
+            if key in columns and columns[key].dtype.kind == "M" and not has_column:
+                negation = "~" if isinstance(node.ops[0], (ast.NotEq, ast.NotIn)) else ""
+                return f"{negation}is_at({key}, {ast.unparse(right)})"
+    return ast.unparse(node)
+
+
+def _is_at(dates: Column, wanted: Any) -> Column:
+    """Whether each date is one of these. Unlike ``==``, this raises for one without a zone."""
+    several = wanted if pd.api.types.is_list_like(wanted) else [wanted]
+    found = (dates.between(date, date) for date in map(pd.Timestamp, several))
+    return reduce(operator.or_, found, pd.Series(False, dates.index))
 
 
 def _advice(name: str) -> str:

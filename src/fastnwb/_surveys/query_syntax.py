@@ -150,8 +150,14 @@ class _OperandFinder(ast.NodeTransformer):
             case ast.Call(ast.Name(function), [ast.Name(column) as argument]):
                 if function in self._variables and column in self._columns:
                     node.args = [self._operand(argument, column, False, goes_to_function=True)]
+        taken = _taken_by_value(node)
+        if any(map(_gives_lists, taken)) and not (method and ON_CELLS.fullmatch(method.name)):
+            raise QueryError(
+                "in where, a text that is split has several values; take one with .str[0], "
+                "or ask for any of them with `value in`"
+            )
         if is_row_wise:
-            self._row_wise.update(_taken_by_value(node))
+            self._row_wise.update(taken)
         return self.generic_visit(node)
 
     def _spelled_out(self, node: ast.AST) -> ast.AST:
@@ -204,17 +210,24 @@ class _OperandFinder(ast.NodeTransformer):
 def _taken_by_value(node: ast.AST) -> list[ast.AST]:
     """The nodes below this one of which it is known to take each value by itself."""
     if method := _method_of(node):
-        inner = _method_of(method.holder.value)
-        picks_a_word = method.name == "str[]" and inner is not None and inner.name.endswith("split")
+        picks_a_word = method.name == "str[]" and _gives_lists(method.holder.value)
         return [method.holder.value] if ON_VALUES.fullmatch(method.name) or picks_a_word else []
     match node:
         case ast.Compare(left, kinds) if any(isinstance(k, (ast.In, ast.NotIn)) for k in kinds):
             return [left]
         case ast.Compare() | ast.BoolOp() | ast.UnaryOp() | ast.BinOp():
             return list(ast.iter_child_nodes(node))
+        case ast.Call(ast.Name("contains")):
+            return []
         case ast.Call(ast.Name(function), arguments) if not function.startswith(_VARIABLE):
             return list(arguments)  # pandas' own functions, such as sqrt
     return []
+
+
+def _gives_lists(node: ast.AST) -> bool:
+    """Whether the node makes a list of each text."""
+    method = _method_of(node)
+    return method is not None and method.name in ("str.split", "str.rsplit", "str.findall")
 
 
 def _method_of(node: ast.AST) -> Method | None:

@@ -226,7 +226,7 @@ def _with_dates_parsed(node: ast.expr, columns: Mapping[str, Column]) -> str:
 def _is_at(dates: Column, wanted: Any) -> Column:
     """Whether each date is one of these. Unlike ``==``, this raises for one without a zone."""
     several = wanted if pd.api.types.is_list_like(wanted) else [wanted]
-    found = (dates.between(date, date) for date in map(pd.Timestamp, several))
+    found = (dates.between(date, date) for date in map(pd.to_datetime, several))
     return reduce(operator.or_, found, pd.Series(False, dates.index))
 
 

@@ -120,6 +120,32 @@ def test_a_clock_with_strong_jitter_is_no_series_of_events(count):
     assert read_windows(in_memory(stamps), stamps[5:6], 0, 0).item() == 5
 
 
+@pytest.mark.parametrize(("frame", "pauses"), [(1e-6, 0.02), (1 / 30, 0.1)], ids=["long", "filmed"])
+def test_bouts_of_rhythmic_licks_are_refused(frame, pauses):
+    rng = np.random.default_rng(0)
+    is_pause = rng.random(3000) < pauses
+    times = np.where(is_pause, rng.uniform(1, 9, 3000), rng.normal(0.14, 0.018, 3000)).cumsum()
+    with pytest.raises(ValueError, match="irregular events"):
+        read_windows(in_memory(np.rint(times / frame) * frame), [10.0], 1, 3, fill=0)
+
+
+@pytest.mark.parametrize("continuity", [None, "instantaneous"])
+@pytest.mark.parametrize("jitter", [0.02, 0.1])
+@pytest.mark.parametrize("lost", ["none", "at random", "between trials"])
+def test_a_camera_is_no_series_of_events(lost, jitter, continuity):
+    rng, slots = np.random.default_rng(0), np.arange(9000)
+    kept = {"none": slots >= 0, "at random": rng.random(9000) > 0.1}.get(lost, slots % 100 < 20)
+    stamps = ((slots + rng.normal(0, jitter, 9000)) / 29.97)[kept].round(3)
+    got = read_windows(in_memory(stamps, continuity=continuity), stamps[::9], 0, 0)
+    assert got.ravel().tolist() == list(range(0, len(stamps), 9))
+
+
+def test_one_coordinate_in_a_row_is_transposed():
+    series = SpatialSeries(name="s", data=np.arange(50)[None], rate=10.0, reference_frame="start")
+    follow_advice(series, "stored transposed")
+    assert read_between(series, 1, 1.1)[0].tolist() == [[10], [11]]
+
+
 def with_electrodes(nwb, count):
     device = nwb.create_device(name="probe")
     group = nwb.create_electrode_group(name="g", description="", location="CA1", device=device)

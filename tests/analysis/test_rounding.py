@@ -101,3 +101,16 @@ def test_one_absurd_timestamp_at_the_end_does_not_blur_the_others(path):
     with opened_series(path, FRAMES, timestamps=np.r_[FRAMES[:-1] / 1000, 1e30]) as series:
         got = read_windows(series, [5.0002], 0.001, 0.001, method="linear")
     np.testing.assert_allclose(got, [[4999.2, 5000.2, 5001.2]])
+
+
+@pytest.mark.parametrize(("rate", "unit"), [(29.97, 0.01), (30, 2**-7), (30, 2**-6), (400, 1e-3)])
+def test_frequent_drops_of_a_rounded_clock_are_gaps(rate, unit):
+    kept = np.random.default_rng(0).random(6000) > 0.1
+    times = np.arange(6000) / rate
+    stamps = np.rint(times[kept] / unit) * unit
+    series = TimeSeries(name="s", data=kept.nonzero()[0], unit="V", timestamps=stamps)
+    got, lags = read_windows(series, times[9:-9], 0, 1 / rate, fill=-1, return_lags=True)
+    assert lags[1] == pytest.approx(1 / rate, rel=0.01)
+    is_wrong = got[:, 0] != np.where(kept, np.arange(6000), -1)[9:-9]
+    # If the unit is near half a period, a few drops leave no sure trace.
+    assert is_wrong.sum() <= (0 if unit * rate < 0.35 else 0.05 * (~kept).sum())

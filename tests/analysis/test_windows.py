@@ -1,5 +1,6 @@
 """read_windows."""
 
+import threading
 from contextlib import ExitStack
 
 import numpy as np
@@ -12,6 +13,7 @@ import fastnwb
 from fastnwb import FastNWBHDF5IO, read_between, read_windows
 from tests.support import tables, tuning
 from tests.support.checks import assert_fresh, assert_same, refusal, with_peak
+from tests.support.hdf5 import inflations
 from tests.support.timed import nearest, opened_series
 
 RNG = np.random.default_rng(0)
@@ -284,3 +286,19 @@ def test_pandas_keys_that_would_pick_other_channels_are_refused(path, stock):
             index = series.electrodes[:].index
             for key in (mask, reordered.loc[index], index.get_indexer(ids), pd.Series([0, 1])):
                 assert_same(read(key), DATA[:1, :2].copy())
+
+
+@pytest.mark.parametrize("options", [{"in_units": True}, {"fill": np.nan}], ids=str)
+@pytest.mark.parametrize("clock", ["rate", "timestamps"])
+def test_converted_windows_are_decoded_on_all_threads(path, clock, options):
+    stored = np.random.default_rng(0).integers(-99, 99, (2**17, 64), "i2")
+    data = H5DataIO(stored, chunks=(2**14, 64), compression="gzip", compression_opts=1)
+    clock = {"rate": 1000.0} if clock == "rate" else {"timestamps": np.arange(2**17) / 1000}
+    centres = np.random.default_rng(0).permutation(np.arange(200, 2**17 - 200, 1000))
+    with opened_series(path, data, conversion=0.5, **clock) as series:
+        with fastnwb.configure(threads=2), tuning.costs(step_bytes=2**18), inflations() as threads:
+            got = read_windows(series, centres / 1000, 0.1, 0.1, **options)
+    want = stored[centres[:, None] + np.arange(-100, 101)]
+    np.testing.assert_array_equal(got, want * (0.5 if "in_units" in options else 1))
+    assert len(threads) == 8
+    assert len(set(threads) - {threading.current_thread()}) == 2

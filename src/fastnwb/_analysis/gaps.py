@@ -20,6 +20,8 @@ from fastnwb._tables.time_search import Mask, Times
 LONG_INTERVAL_PERIODS = 1.5 + 1e-6
 # Jitter does not shorten the interval of a dropped frame to less than this many periods.
 SHORTEST_GAP_PERIODS = 1.2
+# Rounding lengthens few intervals to this many periods, and shortens few gaps to less.
+SHORTEST_ROUNDED_GAP_PERIODS = 1.6
 # A tick that rounding skips leaves an interval of less than this many periods.
 LONGEST_SKIP_PERIODS = 2.5
 # An interval is judged by this many timestamps around it.
@@ -77,8 +79,12 @@ def _stays_late(stamps: Times, intervals: Indices, period: float) -> Mask:
     local_period = np.median(stamps[:, apart:] - stamps[:, :-apart], axis=1) / apart
     # Frequent gaps would pass for a lower rate, but most intervals then still have the period.
     spacings = np.diff(stamps)
-    keeps_period = np.abs(np.median(spacings, axis=1) - period) < 2 * SAME_PERIOD_SHARE * period
-    local_period[keeps_period] = period
+    # If they are rounded, they have it only on average.
+    is_short = spacings < SHORTEST_ROUNDED_GAP_PERIODS * period
+    shorts = is_short.sum(axis=1)
+    mean = np.where(shorts > 0.7 * count, spacings.sum(axis=1, where=is_short) / shorts.clip(1), 0)
+    usual = np.stack([np.median(spacings, axis=1), mean])
+    local_period[(np.abs(usual - period) < 2 * SAME_PERIOD_SHARE * period).any(axis=0)] = period
     # The delay from a longer interval nearby is not blamed on this one.
     is_longer = spacings > np.take_along_axis(spacings, intervals[:, None], 1) + period / 100
     due = np.zeros(stamps.shape)

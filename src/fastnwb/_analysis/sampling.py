@@ -22,6 +22,8 @@ COARSE_REPEATED_SHARE = 0.3
 PAUSE_INTERVALS = 3.5
 # Events that come in bouts, such as licks, have more pauses than this share of their intervals.
 MOST_PAUSES_SHARE = 0.03
+# If their bouts are long, several pauses still take more than this share of the time.
+MOST_PAUSED_SHARE = 0.2
 
 
 def float_error(largest_time: float) -> float:
@@ -92,34 +94,51 @@ class Sampling:
         if len(spacings) < 2:
             return True
         usual = np.sort(spacings)[(len(spacings) - 1) // 2]
-        # How far the others are from the usual interval, as shares of it.
-        deviations = np.sort(np.abs(spacings - usual) - self._error)[1:] / usual
-        # However it was rounded, and even if it drops many frames, a clock repeats one interval.
-        if np.mean(deviations < 0.02) >= (0.75 if strictly else 0.4):
-            return True
-        if np.mean(spacings > PAUSE_INTERVALS * usual) > MOST_PAUSES_SHARE:
-            return False
-        if strictly:
-            return bool(np.mean(deviations < 0.1) >= 0.9)
         multiples = spacings / usual
-        is_on_beat = np.abs(multiples - np.rint(multiples).clip(1, 3)) < 0.3
-        if np.count_nonzero(is_on_beat) - 1 >= 0.75 * len(deviations):
+        is_pause = multiples > PAUSE_INTERVALS
+        # How far the intervals are from one, two or three usual ones. The usual one proves nothing.
+        beats = np.rint(multiples).clip(1, 3)
+        deviations = np.abs(multiples - beats) - self._error / usual
+        counts_as_evidence = ~is_pause
+        counts_as_evidence[np.abs(multiples - 1).argmin()] = False
+        deviations, beats = deviations[counts_as_evidence], beats[counts_as_evidence]
+
+        def are_on_beat(share: float, tolerance: float) -> bool:
+            """Tell whether this share of them is so close to the beat, and many drop no frame."""
+            is_close = deviations < tolerance
+            singles = np.count_nonzero(is_close & (beats == 1)) / (len(spacings) - 1)
+            return bool(singles >= (0.7 if strictly else 0.4) and is_close.mean() >= share)
+
+        in_bouts = is_pause.mean() > MOST_PAUSES_SHARE or (
+            is_pause.sum() > 1 and spacings[is_pause].sum() > MOST_PAUSED_SHARE * spacings.sum()
+        )
+        if strictly or in_bouts:
+            # Licks have a rhythm too, but it is loose, and never catches up.
+            return (
+                are_on_beat(0.75, 0.02)
+                or are_on_beat(0.9, 0.05 if in_bouts else 0.1)
+                or _jitter_correlation(spacings * self.rate) < -0.35
+            )
+        # However it was rounded, and even if it drops many frames, a clock repeats one interval.
+        if are_on_beat(0, 0.02) or np.count_nonzero(deviations < 0.3) >= 0.75 * (len(spacings) - 1):
             return True
         # Strong jitter stays within a period, and even among dropped frames it catches up.
         lateness = np.cumsum(spacings / spacings.mean() - 1)
-        return bool(len(lateness) >= 8 and np.ptp(lateness) < 1) or _catches_up(
-            spacings * self.rate
-        )
+        stays_near = len(lateness) >= 8 and np.ptp(lateness) < 1
+        return bool(stays_near or _jitter_correlation(spacings * self.rate) < -0.2)
 
 
-def _catches_up(periods: Times) -> bool:
-    """Tell whether a long interval tends to follow a short one, as with jitter around a beat."""
+def _jitter_correlation(periods: Times) -> float:
+    """Return the correlation of successive intervals, or 0 if chance could have made it.
+
+    It is -0.5 for jitter around a beat, in which a long interval follows a short one.
+    """
     pairs = np.c_[periods[:-1], periods[1:]]
     pairs = pairs[(pairs < 1.75).all(axis=1)]
     if len(pairs) < 2 or not pairs.std(axis=0).all():
-        return False
-    # Jitter gives a correlation of -0.5. Few intervals show a weaker one by chance.
-    return bool(np.corrcoef(pairs.T)[0, 1] < -max(0.2, 3 / len(pairs) ** 0.5))
+        return 0.0
+    correlation = float(np.corrcoef(pairs.T)[0, 1])
+    return correlation if abs(correlation) > 3 / len(pairs) ** 0.5 else 0.0
 
 
 def _samples_per_tick(spacings: Times) -> Indices:
@@ -187,7 +206,9 @@ def _without_gaps(excerpt: Times) -> Mask:
         return counted
     # Many equal timestamps at an end are padding.
     counted[advances[0] : advances[-1] + 1] = True
-    long = is_long.nonzero()[0]
+    # If timestamps are rounded, no single interval need be near the period.
+    usual = float(spacings[(spacings > 0) & ~is_long].mean())
+    long = (spacings > LONG_INTERVAL_PERIODS * usual).nonzero()[0]
 
     def read_runs(firsts: Indices, count: int) -> Times:
         return excerpt[firsts[:, None] + np.arange(count)]

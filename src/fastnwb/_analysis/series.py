@@ -25,6 +25,8 @@ from fastnwb._tables.time_search import TimeSearch
 
 # The fields of a series that have an element for each index of the second axis of its data.
 CHANNEL_FIELDS = ("electrodes", "rois", "channel_conversion", "features")
+# With so many chunks for each thread in a read, few threads wait for the last chunk.
+CHUNKS_PER_THREAD = 2
 
 
 class SeriesLike(Protocol):
@@ -52,6 +54,8 @@ class SeriesReader:
         if self._reader is None:
             self._data = as_indexable(self._data, self.series.name)
             self._reader = reader_of(self._data)
+        # A `subset` keeps this, though it cannot read through it.
+        self._stored_by = self._reader
         shape = self._reader.shape if self._reader else self._data.shape
         _refuse_external(series, shape)
         self.length, self.row_shape = shape[0], shape[1:]
@@ -65,6 +69,10 @@ class SeriesReader:
         subset.length = len(subset._data)
         return subset
 
+    @property
+    def stored_itemsize(self) -> int:
+        return self.take_stored(Stride(0, 0)).itemsize
+
     def take_run(self, first: int, count: int) -> Array:
         """Read consecutive rows. A user's loop over events spends its time here."""
         if self._reader and self._channels is None and not self.in_units:
@@ -72,29 +80,44 @@ class SeriesReader:
         return self.take(Stride(first, count))
 
     def take(self, rows: Axis) -> Array:
-        # A reader checks by itself that stored values fit in memory.
-        if not self._reader or self.in_units:
-            empty = self.empty()
-            check_fits(f"'{self.series.name}'", (rows.count, *empty.shape[1:]), empty.dtype)
-        stored = take_rows(self._data, rows, self._channels)
         if not self.in_units:
-            return stored
+            return self.take_stored(rows)
+        empty = self.empty()
+        check_fits(f"'{self.series.name}'", (rows.count, *empty.shape[1:]), empty.dtype)
+        stored = self.take_stored(rows)
         values = stored if empty.dtype == stored.dtype else np.empty(stored.shape, empty.dtype)
-        scale = self._scale(stored.ndim)
         # A few rows at a time keep the temporary arrays small.
         most = max(1, settings.costs.buffer_bytes // max(1, values[:1].nbytes))
         for first in range(0, len(stored), most):
-            values[first : first + most] = stored[first : first + most] * scale + self.series.offset
+            values[first : first + most] = self.convert(stored[first : first + most])
         return values
 
-    def empty(self) -> Array:
-        """Return an array without rows, which has the channels and the dtype of any other read."""
-        stored = take_rows(self._data, Stride(0, 0), self._channels)
+    def take_stored(self, rows: Axis) -> Array:
+        """Read rows as they are stored, even if units are wanted."""
+        # A reader checks by itself that stored values fit in memory.
+        if not self._reader:
+            empty = take_rows(self._data, Stride(0, 0), self._channels)
+            check_fits(f"'{self.series.name}'", (rows.count, *empty.shape[1:]), empty.dtype)
+        return take_rows(self._data, rows, self._channels)
+
+    def convert(self, stored: Array) -> Array:
+        """Convert stored rows to units, if those are wanted."""
         if not self.in_units:
             return stored
         if stored.dtype.kind not in "biufc":
             raise TypeError(f"'{self.series.name}' holds {stored.dtype}, which has no units")
         return stored * self._scale(stored.ndim) + self.series.offset
+
+    def empty(self) -> Array:
+        """Return an array without rows, which has the channels and the dtype of any other read."""
+        return self.convert(take_rows(self._data, Stride(0, 0), self._channels))
+
+    def rows_per_read(self, row_bytes: int) -> int:
+        """Choose how many rows to hold at once: few, but enough to give each thread chunks."""
+        layout = self._stored_by.storage().layout if self._stored_by else None
+        chunk_bytes = layout.chunk_bytes if layout and layout.filtered else 0
+        nbytes = max(settings.costs.step_bytes, CHUNKS_PER_THREAD * settings.threads * chunk_bytes)
+        return max(1, nbytes // max(1, row_bytes))
 
     def _scale(self, ndim: int) -> float | Array:
         """Return the factor into units, shaped to multiply rows that have ``ndim`` dimensions."""
@@ -171,7 +194,7 @@ def _refuse_transposed(reader: SeriesReader) -> None:
         if sorted([reader.length, *reader.row_shape[:-1]]) == pixels != sorted(reader.row_shape):
             raise _transposed_error(reader, "frames of the size of its first axes")
     # A position has at most three coordinates.
-    if 1 < reader.length <= 3 < reader.row_shape[0] and isinstance(series, SpatialSeries):
+    if 0 < reader.length <= 3 < reader.row_shape[0] and isinstance(series, SpatialSeries):
         raise _transposed_error(reader, "at most 3 coordinates")
 
 

@@ -311,18 +311,35 @@ class _WindowReader:
         windows = np.empty(shape, dtype)
         # Go in the order of storage, so that no chunk is decoded twice.
         order = events.argsort(kind="stable")
-        most_rows = max(1, settings.costs.step_bytes // max(1, windows[:1, :1].nbytes))
-        rows_per_sample = 2 if self.linear else 1
-        most_located = min(most_rows // rows_per_sample + 1, settings.costs.batch_indices)
-        for batch, cut in window_batches(order[~is_run[order]], len(lags), most_located):
-            batch_lags = np.arange(cut.start, cut.stop) + lags[0]
-            located = self.clock.locate(events[batch], batch_lags, self.linear)
+        self._put_samples(windows, order[~is_run[order]])
+        self._put_runs(windows, order[is_run[order]], firsts)
+        return windows
+
+    def _put_samples(self, windows: Array, chosen: Indices) -> None:
+        """Read the chosen windows into their places, by looking up each sample."""
+        sample_bytes = windows[:1, :1].nbytes * (2 if self.linear else 1)
+        most = min(self.reader.rows_per_read(sample_bytes), settings.costs.batch_indices)
+        for batch, cut in window_batches(chosen, len(self.lags), most):
+            lags = np.arange(cut.start, cut.stop) + self.lags[0]
+            located = self.clock.locate(self.events[batch], lags, self.linear)
             if self.fill is None and located.missing.any():
                 raise self._missing_error(np.sort(batch[located.missing.any(axis=1)]))
-            windows[batch, cut] = self._read_samples(located, dtype)
-        for batch, cut in window_batches(order[is_run[order]], len(lags), most_rows):
-            windows[batch, cut] = self._read_runs(firsts[batch] + cut.start, cut.stop - cut.start)
-        return windows
+            windows[batch, cut] = self._read_samples(located, windows.dtype)
+
+    def _put_runs(self, windows: Array, chosen: Indices, firsts: Indices) -> None:
+        """Read the chosen windows into their places, as runs of rows from their first on."""
+        sample = windows[:1, :1]
+        most_read = self.reader.rows_per_read(sample.size * self.reader.stored_itemsize)
+        most_converted = max(1, settings.costs.buffer_bytes // max(1, sample.nbytes))
+        for batch, cut in window_batches(chosen, len(self.lags), most_read):
+            width = cut.stop - cut.start
+            stored = self._read_runs(firsts[batch] + cut.start, width)
+            # Converted values may be far larger than stored ones, so few are made at a time.
+            for some, part in window_batches(np.arange(len(batch)), width, most_converted):
+                values = stored[some[0] : some[-1] + 1, part]
+                rows = values.reshape(len(some) * values.shape[1], *values.shape[2:])
+                windows[:, cut][batch[some], part] = self.reader.convert(rows).reshape(values.shape)
+            del stored, values, rows  # before the next read
 
     def _result_dtype(self, dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
         name = self.reader.series.name
@@ -333,7 +350,7 @@ class _WindowReader:
         return dtype if self.fill is None else dtype_holding(dtype, self.fill, "fill", name)
 
     def _read_runs(self, firsts: Indices, width: int) -> Array:
-        values = self.reader.take(from_runs(firsts, np.full(len(firsts), width)))
+        values = self.reader.take_stored(from_runs(firsts, np.full(len(firsts), width)))
         return values.reshape(len(firsts), width, *values.shape[1:])
 
     def _read_samples(self, located: SampleRows, dtype: np.dtype[np.generic]) -> Array:

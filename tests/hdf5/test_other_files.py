@@ -1,6 +1,8 @@
 """Values that a dataset keeps in other files are read, or are an error that names the file."""
 
+import io
 import os
+import zlib
 
 import h5py
 import numpy as np
@@ -118,3 +120,61 @@ def test_external_storage_that_is_cut_or_missing(path):
         damage()
         with hdf5.opened(path) as data, pytest.raises(OSError, match=r"raw.bin.*missing or too"):
             data[:]
+
+
+def write_with_a_short_chunk(path):
+    """Write VALUES in four rows, each a gzip chunk. That of row 2 inflates to half its length."""
+    with h5py.File(path, "w") as file:
+        x = file.create_dataset("x", data=VALUES.reshape(4, 5), chunks=(1, 5), compression="gzip")
+        x.id.write_direct_chunk((2, 0), zlib.compress(bytes(20)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "filled", "taken", "damaged", "sound"),
+    [
+        ((4, 5), np.s_[:], ..., 2, np.s_[:2]),
+        ((9, 5), np.s_[5:8], np.s_[1:], 6, np.s_[:6]),
+        ((2, 4, 5), 1, ..., (1, 2, 0), np.s_[1, :2]),
+        ((3, 4), 1, np.s_[:, 3], (1, 2), (1, 3)),
+        ((9, 5), np.s_[:8:2], ..., 4, 8),
+        ((21,), np.s_[:20], ..., 12, 20),
+    ],
+    ids=["whole", "shifted", "stacked", "column", "interleaved", "flattened"],
+)
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_short_chunk_in_a_source(path, shape, filled, taken, damaged, sound, is_nested):
+    write_with_a_short_chunk(path.with_name("a.h5"))
+    layout = h5py.VirtualLayout(shape, float)
+    layout[filled] = h5py.VirtualSource("a.h5", "x", (4, 5))[taken]
+    with h5py.File(path, "w") as file:
+        if is_nested:
+            inner = h5py.VirtualSource(file.create_virtual_dataset("inner", layout))
+            layout = h5py.VirtualLayout(shape, float)
+            layout[:] = inner
+        want = file.create_virtual_dataset("x", layout)[:][sound]
+    with hdf5.opened(path) as data:
+        assert_same(data[sound], want)
+        for key in (damaged, np.s_[:]):
+            with pytest.raises(OSError, match=r"chunk at \(2, 0\) of 'x' in its source 'a.h5'"):
+                data[key]
+    h5py.File(path.with_name("a.h5"), "w").close()  # which fails if the check has kept it open
+
+
+@pytest.mark.parametrize("between", ["link", "virtual"])
+def test_a_stream_does_not_stand_in_for_the_source_of_a_source(path, between):
+    with h5py.File(path.with_name("a.h5"), "w") as file:
+        file["values"] = VALUES[:10]
+    with h5py.File(path, "w") as file:
+        file["values"] = np.zeros(10)
+        if between == "link":
+            file["between"] = h5py.ExternalLink("a.h5", "values")
+        else:
+            layout = h5py.VirtualLayout((10,), float)
+            layout[:] = h5py.VirtualSource("a.h5", "values", (10,))
+            file.create_virtual_dataset("between", layout)
+    with hdf5.opened(write_virtual(path, (".", "between"))) as data:
+        assert_same(data[:10], VALUES[:10])
+    with h5py.File(io.BytesIO(path.read_bytes())) as file:
+        data = hdf5.fast(file["x"])
+        with pytest.raises(OSError, match="open this one by its path"):
+            data[:10]

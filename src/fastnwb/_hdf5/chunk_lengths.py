@@ -4,18 +4,27 @@ HDF5 does not. After a short chunk it gives whatever the process had in memory, 
 one grow without bound. So fastnwb decodes each such chunk once beforehand.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import filterfalse, islice
 from math import prod
 
-import numpy as np
+import h5py.h5i as h5i
 from h5py import h5d, h5t
 
 from fastnwb._arrays.chunk_cache import ChunkOrigin
 from fastnwb._arrays.protocols import Job
+from fastnwb._arrays.read_errors import DamagedChunkError
 from fastnwb._arrays.threads import run_jobs
 from fastnwb._hdf5 import stored_chunks
+from fastnwb._hdf5.filters import (
+    SCALEOFFSET,
+    DecodingError,
+    can_check_length,
+    check_packed,
+    decode,
+    pipeline_of,
+)
 from fastnwb._hdf5.stored_chunks import StoredChunk
 from fastnwb._planning.chunk_rules import decoding_threads, group_sizes
 from fastnwb._planning.layout import Layout
@@ -33,10 +42,11 @@ class ChunkLengths:
     That holds in a writable file too, since what HDF5 writes has the right length.
     """
 
-    def __init__(self, dataset: h5d.DatasetID, layout: Layout, filters: tuple[int, ...]) -> None:
+    def __init__(
+        self, open_dataset: Callable[[], h5d.DatasetID], layout: Layout, filters: tuple[int, ...]
+    ) -> None:
         """``layout`` has the size that an element has in the file."""
-        self._dataset, self._layout, self._filters = dataset, layout, filters
-        self._dtype = np.dtype((np.void, layout.itemsize))
+        self._open_dataset, self._layout, self._filters = open_dataset, layout, filters
         self._sound: set[ChunkOrigin] = set()
 
     @property
@@ -48,25 +58,52 @@ class ChunkLengths:
         touched = touched_origins(axes, self._layout.chunk_shape)
         unknown = filterfalse(self._sound.__contains__, touched)
         while origins := list(islice(unknown, settings.costs.chunks_per_step)):
+            dataset = self._open_dataset()
             # Without any chunk, HDF5 would report a garbage size for the one we ask for.
-            if not stored_chunks.has_any_chunk(self._dataset):
+            if not stored_chunks.has_any_chunk(dataset):
                 return
             threads = decoding_threads(len(origins), self._layout, settings)
-            run_jobs(self._jobs(origins, threads), threads)
+            run_jobs(self._jobs(dataset, origins, threads), threads)
             if len(self._sound) >= MAX_REMEMBERED_CHUNKS:
                 self._sound.clear()
             self._sound.update(origins)
 
-    def _jobs(self, origins: list[ChunkOrigin], threads: int) -> Iterator[Job]:
+    def _jobs(
+        self, dataset: h5d.DatasetID, origins: list[ChunkOrigin], threads: int
+    ) -> Iterator[Job]:
         per_job, _ = group_sizes(len(origins), threads, self._layout, settings)
-        stored = filter(None, (stored_chunks.read_stored(self._dataset, at) for at in origins))
+        stored = filter(None, (stored_chunks.read_stored(dataset, at) for at in origins))
         while chunks := list(islice(stored, per_job)):
             yield partial(self._inflate, chunks)
 
     def _inflate(self, chunks: list[StoredChunk]) -> None:
+        layout, filters = self._layout, self._filters
         for chunk in chunks:
-            if not stored_chunks.may_be_raw(chunk, self._layout):
-                stored_chunks.decode_stored(chunk, self._filters, self._layout, self._dtype)
+            if stored_chunks.may_be_raw(chunk, layout):
+                continue
+            undo = check_packed if filters[0] == SCALEOFFSET else decode
+            try:
+                undo(chunk.data, filters, chunk.mask, layout.chunk_bytes, layout.itemsize)
+            except DecodingError as error:
+                raise DamagedChunkError(chunk.origin, f"it is damaged, as {error}") from None
+
+
+def lengths_of_source(
+    source: h5d.DatasetID, open_source: Callable[[], h5d.DatasetID]
+) -> ChunkLengths | None:
+    """Return the check for a source of a virtual dataset, if it needs one.
+
+    The check opens the source when it must, since holding it would keep its file open.
+    """
+    creation = source.get_create_plist()
+    if not (pipeline := pipeline_of(creation)):
+        return None
+    address_bytes, _ = h5i.get_file_id(source).get_create_plist().get_sizes()
+    itemsize = stored_itemsize(source.get_type(), address_bytes)
+    if not can_check_length(pipeline, itemsize):
+        return None
+    layout = Layout(source.shape, itemsize, creation.get_chunk(), filtered=True, decodable=True)
+    return ChunkLengths(open_source, layout, tuple(code for code, *_ in pipeline))
 
 
 def stored_itemsize(type_id: h5t.TypeID, address_bytes: int) -> int:

@@ -20,11 +20,11 @@ from fastnwb._arrays.read_errors import UnreadableError, closed_error, raise_wit
 from fastnwb._hdf5 import h5dread, stored_chunks
 from fastnwb._hdf5.chunk_lengths import ChunkLengths, stored_itemsize
 from fastnwb._hdf5.file_info import FileInfo
-from fastnwb._hdf5.filters import can_decode, check_filters, pipeline_of
+from fastnwb._hdf5.filters import can_check_length, can_decode, check_filters, pipeline_of
 from fastnwb._hdf5.h5dread import MemoryType
 from fastnwb._hdf5.h5py_private import CompiledRead, compiled_read, lock
 from fastnwb._hdf5.heap_strings import HEAP_ID, read_strings
-from fastnwb._hdf5.other_files import VirtualSources, check_external_storage, other_file_names
+from fastnwb._hdf5.other_files import VirtualSources, check_external_storage, check_reach
 from fastnwb._hdf5.prefetch.values import ValuePrefetcher
 from fastnwb._hdf5.stored_chunks import ChunkIndex, StoredChunk
 from fastnwb._planning import chunk_rules
@@ -139,9 +139,10 @@ class DatasetStorage:
         has_heaps = self._has_text_in_heaps(kind, shape)
         if pipeline:
             itemsize = stored_itemsize(self.id.get_type(), file.address_bytes)
-            if can_decode(pipeline, itemsize):
+            if can_check_length(pipeline, itemsize):
                 in_file = replace(self.layout, itemsize=itemsize, decodable=True)
-                self._guard = ChunkLengths(self.id, in_file, self._filters)
+                dataset = self.id  # a guard that held `self` would make a cycle
+                self._guard = ChunkLengths(lambda: dataset, in_file, self._filters)
         if has_heaps and (self._guard or not pipeline):
             self.layout = replace(self.layout, has_heap_text=True)
         if may_bypass and is_plain and chunk_rules.is_worth_caching(self.layout, settings.costs):
@@ -152,17 +153,11 @@ class DatasetStorage:
     def _check_other_files(self, creation: h5p.PropDCID) -> None:
         """Refuse values that HDF5 would silently replace, and guard those of a virtual dataset."""
         file, is_virtual = self.file, creation.get_layout() == h5d.VIRTUAL
-        # HDF5 opens a source through the same stream, and external storage from the local disk.
-        is_out_of_reach = file.medium == "url" or (file.medium == "file object" and is_virtual)
-        if is_out_of_reach and (names := other_file_names(creation)):
-            raise OSError(
-                f"cannot read {self.name}: its data is in other files, such as {names[0]!r}, which "
-                f"HDF5 cannot reach from {file.name}; download the files together, and open this "
-                "one by its path"
-            )
         try:
+            check_reach(creation, file.medium)
             if is_virtual:
-                self._guard = VirtualSources(self.id, file.path)
+                dataset = self.id
+                self._guard = VirtualSources(lambda: dataset, file.path, file.medium)
             elif file.immutable:
                 check_external_storage(self.id)
         except UnreadableError as error:

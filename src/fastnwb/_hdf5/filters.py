@@ -24,6 +24,8 @@ from fastnwb._selection.axes import Array
 
 # HDF5's codes for the filters that `decode` undoes.
 DEFLATE, SHUFFLE, FLETCHER32, BLOSC, ZSTD = 1, 2, 3, 32001, 32015
+# Only HDF5 undoes this one. It packs each item into a few bits, after a header with their number.
+SCALEOFFSET, PACKED_HEADER_BYTES = 6, 21
 # Blosc's code for the one compressor that numcodecs lacks.
 SNAPPY = 3
 USUAL_GZIP_LEVEL = 4  # h5py's default
@@ -62,6 +64,13 @@ def can_decode(pipeline: list[Filter], itemsize: int) -> bool:
     return all(values == (itemsize,) for code, _, values, _ in pipeline if code == SHUFFLE)
 
 
+def can_check_length(pipeline: list[Filter], itemsize: int) -> bool:
+    """Whether `decode` or `check_packed` can tell if a chunk has the right length."""
+    codes = [code for code, *_ in pipeline]
+    is_packed = codes[0] == SCALEOFFSET and DEFLATE in codes
+    return can_decode(pipeline[1:] if is_packed else pipeline, itemsize)
+
+
 def can_encode(pipeline: list[Filter], itemsize: int) -> bool:
     """Whether these are the filters of gzip, in the usual order."""
     codes = [code for code, *_ in pipeline]
@@ -76,6 +85,27 @@ def decode(
 
     ``filters`` are their codes. Bit ``i`` of ``skipped`` says that filter ``i`` was not run.
     """
+    values = _undo(stored, filters, skipped, nbytes, itemsize)
+    if len(values) != nbytes:
+        raise DecodingError(f"it holds {len(values)} bytes in place of {nbytes}")
+    return values
+
+
+def check_packed(
+    stored: Bytes, filters: tuple[int, ...], skipped: int, nbytes: int, itemsize: int
+) -> None:
+    """Check the length of a chunk whose first filter is scale-offset, as `decode` would."""
+    packed = _undo(stored, filters[1:], skipped >> 1, PACKED_HEADER_BYTES + nbytes + 1, itemsize)
+    bits = int.from_bytes(packed[:4], "little")
+    wanted = PACKED_HEADER_BYTES + nbytes // itemsize * bits // 8
+    # HDF5 may add a byte. It writes no header if it is told to keep all bits.
+    if len(packed) not in (wanted, wanted + 1, nbytes):
+        raise DecodingError(f"it holds {len(packed)} bytes in place of {wanted + 1}")
+
+
+def _undo(
+    stored: Bytes, filters: tuple[int, ...], skipped: int, nbytes: int, itemsize: int
+) -> Bytes:
     if skipped:
         filters = tuple(code for i, code in enumerate(filters) if not skipped & (1 << i))
     while filters:
@@ -91,8 +121,6 @@ def decode(
             whole = len(stored) - len(stored) % itemsize
             items = _unshuffle(memoryview(stored)[:whole], itemsize).reshape(-1).view(np.uint8).data
             stored = items if whole == len(stored) else bytes(items) + bytes(stored[whole:])
-    if len(stored) != nbytes:
-        raise DecodingError(f"it holds {len(stored)} bytes in place of {nbytes}")
     return stored
 
 

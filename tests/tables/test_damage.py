@@ -88,6 +88,19 @@ def test_an_inner_index_is_checked_too(path, rows, damage):
                     read(key)
 
 
+@pytest.mark.parametrize(
+    "stored", [np.zeros(100), np.arange(1, 101) * 2], ids=["unwritten", "counted anew"]
+)
+@pytest.mark.parametrize("row", [103, 109])
+def test_rows_amid_damage_in_a_long_inner_index(path, stored, row):
+    write(path, [10] * 200, [2] * 2000)
+    offsets = np.arange(1, 2001) * 2
+    offsets[995:1095] = stored
+    tables.rewrite(path, TABLE + "c_index", offsets)
+    with fastnwb.FastNWBHDF5IO(path) as io, pytest.raises(ValueError, match=f"'c_index' {DAMAGED}"):
+        table_in(io)["c"][row]
+
+
 @pytest.mark.parametrize("unused", [0, 7])
 def test_a_long_inner_index_gives_stocks_rows_from_their_share(path, unused):
     rng = np.random.default_rng(0)
@@ -196,3 +209,15 @@ def test_a_code_without_an_element(path, code):
                 read()
         assert table["c"][[0, 2]].tolist() == ["high", "low"]
         assert table.to_dataframe(index=True)["c"].tolist() == [2, code, 0]
+
+
+@pytest.mark.parametrize("interval", [None, (0, 9)])
+def test_a_tuple_of_flags_or_a_mask_as_units(path, interval):
+    tables.save(with_trains([[0.0], [1.0], [2.0], [3.0]]), path)
+    with fastnwb.FastNWBHDF5IO(path) as io:
+        get = io.read().units.get_unit_spike_times
+        assert np.ravel(get((False, False, True, True), interval)).tolist() == [2, 3]
+        with pytest.raises(TypeError, match="flags or positions"):
+            get((0, 0, 1, 1), interval)
+        with pytest.raises(IndexError):
+            get((True, False), interval)

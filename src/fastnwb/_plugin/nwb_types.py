@@ -1,5 +1,6 @@
 """Patches for the methods of pynwb's own types that loop over elements in Python."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -53,7 +54,11 @@ def units_get_unit_spike_times(
     column = None if index is None else units.get("spike_times")
     if not isinstance(column, VectorIndex):
         return original(units, *args, **kwargs)
-    if type(index) is list and is_fast_table(units) and _has_only_zeros_and_ones(index):
+    if (
+        isinstance(index, (list, tuple))
+        and is_fast_table(units)
+        and _has_only_zeros_and_ones(index)
+    ):
         # Stock would take a mask, or flags, for the units 0 and 1.
         rows = np.asarray(parse_rows(index, len(column))).tolist()
         return [units.get_unit_spike_times(row, interval) for row in rows]
@@ -81,7 +86,7 @@ def units_get_unit_spike_times(
     return original(units, *args, **kwargs)
 
 
-def _has_only_zeros_and_ones(index: list[object]) -> bool:
+def _has_only_zeros_and_ones(index: Sequence[object]) -> bool:
     return all(isinstance(row, (int, np.integer, np.bool_)) and row in (0, 1) for row in index)
 
 

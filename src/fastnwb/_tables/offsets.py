@@ -33,6 +33,10 @@ MAX_RAGGED_DEPTH = 32
 SHORT_INDEX_OFFSETS = 1024
 # A run of this many offsets is read with its two neighbours, which add at most half to its bytes.
 PADDED_RUN_OFFSETS = 4
+# An inner offset is suspect if the rows before it are this many times shorter than the average.
+SUSPECT_SHORTFALL = 4
+# So many rows at the start may well be short or empty by chance.
+CHANCE_ROWS = 64
 
 ReadOffsets: TypeAlias = Callable[[slice | Indices | AxisKey], Array]
 
@@ -110,8 +114,9 @@ def _bounds_from_share(
     """Return the starts and the stops of runs of rows, without reading the whole index.
 
     An inner index such as that of waveforms can be larger than all that a few units have. So the
-    check covers only the offsets of these rows, their neighbours, and the last offset. That one is
-    the target's length unless the index has wrapped around, and if not, the whole index is checked.
+    check covers only the offsets of these rows, their neighbours, and the last offset. The whole
+    index is checked if the last is not the target's length, as after wrapping around. It also is
+    if offsets are far too low for their place, as where some are unwritten or count from 0 again.
     """
     firsts, counts = rows.runs()
     length = len(index)
@@ -121,7 +126,8 @@ def _bounds_from_share(
     cover = axes.from_runs(lows, highs - lows).cover(0)
     offsets = read(key_for(cover))
     _check(index, offsets, limit)
-    if offsets[-1] != limit:
+    lowest = (axes.expand_runs(*cover.runs()) - CHANCE_ROWS) * (limit / length / SUSPECT_SHORTFALL)
+    if offsets[-1] != limit or np.count_nonzero(offsets < lowest):
         _read_checked(index, read, slice(0), limit)
     if isinstance(rows, Runs):
         order = rows.targets.argsort()

@@ -234,3 +234,23 @@ def test_a_virtual_scalar(link, cut_off, way):
     if "path" in arguments:
         with pytest.raises(OSError, match=r"raw\.nwb"):
             fastnwb.read_contents(arguments["path"])
+
+
+@pytest.mark.parametrize("way", ["no file", "url", "file object"])
+@pytest.mark.parametrize("errors", ["raise", "skip"])
+@pytest.mark.parametrize("path", ["acquisition/c", "acquisition/c/data"])
+def test_a_damaged_header_costs_only_its_object(link, cut_off, way, errors, path):
+    main = link()
+    with h5py.File(main) as file:
+        address = h5py.h5o.get_info(file[path].id).addr
+    with main.open("r+b") as raw:
+        raw.seek(address)
+        raw.write(b"\xff" * 8)
+    arguments = cut_off(main, way)
+    with FastNWBHDF5IO(**arguments, mode="r") as io:
+        with pytest.warns(UserWarning, match=f"(?s)left out of.* {path}: "):
+            assert set(io.read(errors=errors).acquisition) == {"a", "b"}
+    if "path" in arguments:
+        with pytest.warns(BrokenLinkWarning, match="damaged"):
+            paths = fastnwb.read_contents(arguments["path"]).index.get_level_values("path")
+        assert {path for path in paths if "acq" in path} == {"acquisition/a", "acquisition/b"}

@@ -1,7 +1,6 @@
 """read(only=...)."""
 
 import shutil
-from functools import partial
 from unittest import mock
 
 import h5py
@@ -10,7 +9,7 @@ import pynwb
 import pytest
 from pynwb import NWBHDF5IO, NWBFile
 
-from fastnwb import FastNWBHDF5IO, enable
+from fastnwb import FastNWBHDF5IO
 from fastnwb._opening.builder_probe import BUILDERS
 from tests.support import tuning
 from tests.support.checks import assert_same
@@ -171,12 +170,3 @@ def test_reading_again_fetches_nothing(session, serve):
             server.reset()
             assert io.read(only="trials") is nwb
             assert server.requests == 0
-
-
-def test_stocks_calls_say_who_takes_only(session):
-    with enable(), NWBHDF5IO(session) as io:
-        calls = [io.read, partial(NWBHDF5IO.read_nwb, session)]
-        calls += [partial(pynwb.read_nwb, session)] if hasattr(pynwb, "read_nwb") else []
-        for call in calls:
-            with pytest.raises(TypeError, match="FastNWBHDF5IO"):
-                call(only=["units"])

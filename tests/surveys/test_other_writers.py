@@ -235,7 +235,9 @@ def test_the_error_for_a_file_keeps_its_cause_and_traceback(path):
 
 def test_the_cause_quotes_no_secret(demo, serve):
     url = f"{serve(demo).url}?token=" + "hunter2"
-    with mock.patch("fastnwb._surveys.surveyed_files.is_nwb", side_effect=ValueError(f"bad {url}")):
+    with mock.patch(
+        "fastnwb._surveys.surveyed_files.check_nwb", side_effect=ValueError(f"bad {url}")
+    ):
         with pytest.raises(OSError, match="cannot read") as caught:
             read_sessions(url)
     text = "".join(traceback.format_exception(caught.value))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from fastnwb._command.terminal import show
 from fastnwb._errors import escaped
-from fastnwb._surveys.contents import Entry, ListEntries
+from fastnwb._surveys.contents import ListObjects, ObjectRow
 from fastnwb._surveys.listing import list_files
 from fastnwb._surveys.runner import Skipped, outcomes_on_files, printable
 
@@ -26,7 +26,7 @@ def print_contents(arguments: Sequence[str]) -> bool:
             except (OSError, ValueError, ImportError) as error:
                 faults.append(str(error))
         try:
-            outcomes = outcomes_on_files(ListEntries(), files, "skip", None)
+            outcomes = outcomes_on_files(ListObjects(), files, "skip", None)
         except ImportError as error:
             faults.append(str(error))
     for name, outcome in outcomes:
@@ -39,9 +39,9 @@ def print_contents(arguments: Sequence[str]) -> bool:
     return not faults
 
 
-def _tree(entries: Mapping[str, Entry]) -> list[str]:
-    """The lines for the entries of a file, in three columns: name, type and all else."""
-    rows = list(_rows(entries))
+def _tree(objects: Mapping[str, ObjectRow]) -> list[str]:
+    """The lines for the objects of a file, in three columns: name, type and all else."""
+    rows = list(_rows(objects))
     name_width, type_width = (
         min(max((len(row[column]) for row in rows), default=0), MAX_PADDED_CHARACTERS)
         for column in (0, 1)
@@ -51,10 +51,10 @@ def _tree(entries: Mapping[str, Entry]) -> list[str]:
     ]
 
 
-def _rows(entries: Mapping[str, Entry]) -> Iterator[tuple[str, str, str]]:
-    """A row for each entry, and before it one for each group without a type on its path."""
+def _rows(objects: Mapping[str, ObjectRow]) -> Iterator[tuple[str, str, str]]:
+    """A row for each object, and before it one for each group without a type on its path."""
     previous: list[str] = []
-    for path, entry in entries.items():
+    for path, item in objects.items():
         names = path.split("/")
         for depth, name in enumerate(names, 1):
             if names[:depth] == previous[:depth]:
@@ -63,26 +63,26 @@ def _rows(entries: Mapping[str, Entry]) -> Iterator[tuple[str, str, str]]:
             if depth < len(names):
                 yield f"{indented}/", "", ""
             else:
-                yield indented, escaped(entry.type), _details(entry)
+                yield indented, escaped(item.type), _details(item)
         previous = names
 
 
-def _details(entry: Entry) -> str:
+def _details(item: ObjectRow) -> str:
     details = []
-    if entry.columns is not None:
-        rows = f"{entry.shape[0]:,}" if entry.shape else "?"
-        details.append(f"{rows} {'row' if rows == '1' else 'rows'} ({', '.join(entry.columns)})")
-    elif entry.shape is not None:
-        shape = " x ".join(f"{length:,}" for length in entry.shape) or "scalar"
-        details.append(f"{shape} {entry.dtype or ''}".rstrip())
-    if entry.nbytes is not None:
-        details.append(_size(entry.nbytes))
-    if entry.unit:
-        details.append(f"in {entry.unit}")
-    if entry.rate is not None:
-        start = "" if entry.starting_time is None else f" from {entry.starting_time:g} s"
-        details.append(f"{entry.rate:g} Hz{start}")
-    description = " ".join((entry.description or "").split())
+    if item.columns is not None:
+        rows = f"{item.shape[0]:,}" if item.shape else "?"
+        details.append(f"{rows} {'row' if rows == '1' else 'rows'} ({', '.join(item.columns)})")
+    elif item.shape is not None:
+        shape = " x ".join(f"{length:,}" for length in item.shape) or "scalar"
+        details.append(f"{shape} {item.dtype or ''}".rstrip())
+    if item.nbytes is not None:
+        details.append(_size(item.nbytes))
+    if item.unit:
+        details.append(f"in {item.unit}")
+    if item.rate is not None:
+        start = "" if item.starting_time is None else f" from {item.starting_time:g} s"
+        details.append(f"{item.rate:g} Hz{start}")
+    description = " ".join((item.description or "").split())
     if description and description != "no description":  # which is pynwb's default
         is_long = len(description) > MAX_DESCRIPTION_CHARACTERS
         details.append(f'"{description[:MAX_DESCRIPTION_CHARACTERS]}{"..." if is_long else ""}"')

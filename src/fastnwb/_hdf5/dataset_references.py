@@ -15,6 +15,8 @@ from fastnwb._arrays.protocols import Explanation
 from fastnwb._arrays.reading import explain, read
 from fastnwb._hdf5.dataset_storage import DatasetStorage
 from fastnwb._hdf5.h5dread import MemoryType
+from fastnwb._hdf5.metadata.decoding import Address
+from fastnwb._hdf5.metadata.handles import ObjectID, address_of, high_level
 from fastnwb._selection.axes import Array
 
 ADDRESS = np.dtype(np.uint64)
@@ -58,8 +60,24 @@ def references_in(storage: DatasetStorage) -> DatasetReferences | None:
     return DatasetReferences(storage) if kinds == {h5py.Reference} else None
 
 
-def referred_addresses(dataset: h5d.DatasetID) -> list[int]:
-    """Return the distinct addresses of the objects that a dataset refers to."""
+def address_in(handle: ObjectID, value: object) -> int | None:
+    """Return the address that a value in an object's file refers to. None if it is no reference."""
+    if isinstance(value, h5py.Reference) and value:
+        return address_of(high_level(handle).file[value].id)
+    return value if isinstance(value, Address) else None
+
+
+def referred_addresses(handle: ObjectID, attributes: Mapping[str, object]) -> list[int]:
+    """Return the addresses of what an object refers to, in these attributes and in its cells."""
+    # An attribute such as ".specloc" is hdmf's own.
+    values = (value for name, value in attributes.items() if name[:1] != ".")
+    addresses = list(filter(None, (address_in(handle, value) for value in values)))
+    return (
+        addresses + _addresses_in_cells(handle) if isinstance(handle, h5d.DatasetID) else addresses
+    )
+
+
+def _addresses_in_cells(dataset: h5d.DatasetID) -> list[int]:
     dtype = dataset.dtype
     fields = _reference_fields(dtype)
     if not (fields or h5t.check_ref_dtype(dtype) is h5py.Reference) or dataset.shape is None:

@@ -1,7 +1,8 @@
 """Keeps HDF5 from fetching large unfiltered chunks whole through a file object."""
 
-from h5py import h5d, h5f, h5l, h5o, h5p
+from h5py import h5d, h5f, h5o, h5p
 
+from fastnwb._hdf5.metadata.handles import links_below
 from fastnwb._planning import chunk_rules
 from fastnwb._planning.layout import Layout, Medium
 from fastnwb._settings import settings
@@ -16,11 +17,9 @@ def open_without_chunk_cache(
     object to give a few rows. The first handle of a dataset sets the size of its cache, so these
     handles must live until hdmf has its own. ``among`` has the paths to look at; None is all.
     """
-    paths = [] if among is None else among
-    if among is None:
-        file_id.links.visit(
-            lambda path, link: paths.append(path) if link.type == h5l.TYPE_HARD else None, info=True
-        )
+    paths = among
+    if paths is None:
+        paths = [path for path, address, _ in links_below(file_id) if address is not None]
     access = h5p.create(h5p.DATASET_ACCESS)
     access.set_chunk_cache(0, 0, 0.0)
     wanted = [path for path in paths if _has_large_plain_chunks(h5o.open(file_id, path), medium)]

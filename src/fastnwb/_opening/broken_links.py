@@ -13,7 +13,10 @@ from fastnwb._hdf5.file_info import FileInfo
 from fastnwb._hdf5.metadata.handles import ObjectID, high_level, links_of
 from fastnwb._hdf5.metadata.links import Breakage, breakage_of, follow
 from fastnwb._hdf5.scalars import is_stored_elsewhere, read_scalar
-from fastnwb._opening.pruning import Node, stored_path, take_out
+from fastnwb._hdf5.stored_objects import (
+    as_text,
+)
+from fastnwb._opening.builder_trees import Node, stored_path, take_out, walk_builders
 
 
 class BrokenLinkFinder:
@@ -27,45 +30,37 @@ class BrokenLinkFinder:
         self._root, self._file, self._is_read = root, file, is_read
         # The ids of the builders of other files that lack nothing, and need nothing that does.
         self._sound: set[int] = set()
+        # Any open object of each file that has been reached, by the ``source`` of its builders.
+        self._handles: dict[str, ObjectID] = {}
 
     def find(self, handle: h5g.GroupID) -> dict[str, Breakage]:
         """The broken links below the root, by path. A link to an incomplete object is one too."""
+        self._handles[self._root.source] = handle
         broken: dict[str, Breakage] = {}
-        pending: list[Node] = [self._root]
-        for builder in pending:  # which grows
-            for path, found in self._links(builder, handle):
-                if not isinstance(found, Breakage) and found[0].source != self._root.source:
-                    found = self._first_in_other_file(*found) or found
-                if isinstance(found, Breakage):
-                    broken[path] = found
-            pending += _members(builder)
+        for builder in walk_builders(self._root):
+            for path, found in self._links(builder) if builder.source == self._root.source else ():
+                breakage = found if isinstance(found, Breakage) else self._first_behind(found)
+                if breakage is not None:
+                    broken[path] = breakage
         return broken
 
-    def _first_in_other_file(self, target: Node, handle: ObjectID) -> Breakage | None:
+    def _first_behind(self, target: Node) -> Breakage | None:
         """A broken link in an object of another file, or in anything that it needs."""
-        pending, seen = [(target, handle)], set()
-        while pending:
-            builder, in_file = pending.pop()
-            if id(builder) in seen or id(builder) in self._sound:
-                continue
-            seen.add(id(builder))
-            for path, found in self._links(builder, in_file):
+        if target.source == self._root.source:
+            return None
+        for builder in walk_builders(target, self._sound):
+            for path, found in self._links(builder):
                 if isinstance(found, Breakage):
+                    self._sound.clear()  # since those on the way here are not
                     return Breakage(f"it needs {path!r} in {builder.source!r}, and {found.cause}")
-                pending.append(found)
-            referred = [value for value in builder.attributes.values() if isinstance(value, Node)]
-            pending += ((other, in_file) for other in (*_members(builder), *referred))
-        self._sound |= seen
         return None
 
-    def _links(
-        self, builder: Node, in_file: ObjectID
-    ) -> Iterator[tuple[str, Breakage | tuple[Node, ObjectID]]]:
+    def _links(self, builder: Node) -> Iterator[tuple[str, Breakage | Node]]:
         """The path of each link of a builder, with its target or with why it has none.
 
-        ``in_file`` is any object of the same file. A scalar that is stored elsewhere counts as a
-        link, since hdmf has read it already.
+        A damaged member counts as a broken link. So does a scalar whose value is in a missing file.
         """
+        in_file = self._handles[builder.source]
         path = "/" if builder is self._root else stored_path(builder)
         is_own = builder.source == self._root.source
         if isinstance(builder, DatasetBuilder):
@@ -74,27 +69,25 @@ class BrokenLinkFinder:
                 yield path, Breakage(cause)
             return
         group = h5o.open(in_file, path.encode())
-        for raw_name, address in links_of(group) if isinstance(group, h5g.GroupID) else ():
-            name = raw_name.decode(errors="replace")
+        assert isinstance(builder, GroupBuilder)
+        for raw_name, address, _ in links_of(group) if isinstance(group, h5g.GroupID) else ():
+            name = as_text(raw_name)
             inner = posixpath.join(path, name)
-            if address is not None or (is_own and not self._is_read(inner)):
+            is_built = name in builder.groups or name in builder.datasets
+            if is_built or (is_own and not self._is_read(inner)):
                 continue
             target, link = follow(group, raw_name), builder.links.get(name)
             if target is None:
                 take_out(builder, name)
                 yield inner, breakage_of(group, raw_name)
+            elif address is not None:  # the cached schema, or a further name of an object
+                continue
             elif link is not None and _stands_for(link, target):
-                yield inner, (link.builder, target)
+                self._handles.setdefault(link.builder.source, target)
+                yield inner, link.builder
             elif link is not None or _is_displaced(builder, group, raw_name, target):
                 take_out(builder, name)
                 yield inner, Breakage("hdmf takes another object of the same name for its target")
-
-
-def _members(builder: Node) -> list[Node]:
-    if not isinstance(builder, GroupBuilder):
-        return []
-    members = (*builder.groups.values(), *builder.datasets.values())
-    return [member for member in members if member.parent is builder]
 
 
 def _stands_for(link: LinkBuilder, target: ObjectID) -> bool:

@@ -1,6 +1,6 @@
 """Read the builders that ``HDF5IO.read_builder`` makes, from h5py's low-level handles.
 
-`BuilderReader` follows hdmf's own reader step by step, and shares its records. It hands that reader
+`BuilderReader` follows hdmf's own reader closely, and shares its records. It hands that reader
 whatever is rare: compound datasets, named types and the objects of other files.
 """
 
@@ -31,6 +31,9 @@ from fastnwb._hdf5.metadata.handles import (
 from fastnwb._hdf5.metadata.links import breakage_of, follow
 from fastnwb._hdf5.metadata.parsing import ObjectHeader
 from fastnwb._hdf5.scalars import is_stored_elsewhere, read_scalar
+from fastnwb._hdf5.stored_objects import (
+    as_text,
+)
 from fastnwb._opening.cached_schema import schema_group
 from fastnwb._opening.faults import cause_in_a_line
 from fastnwb._opening.hdmf_private import ReaderState
@@ -40,7 +43,7 @@ BuilderT = TypeVar("BuilderT", GroupBuilder, DatasetBuilder, LinkBuilder)
 Header: TypeAlias = ObjectHeader | None
 # Opens an object. It is called only if the object's header does not tell enough.
 Opener: TypeAlias = Callable[[], ObjectID]
-# Takes the path of a group. Returns the names of the entries to read, or None for all of them.
+# Takes the path of a group. Returns the names of the members to read, or None for all of them.
 NamesIn: TypeAlias = Callable[[str], Iterable[bytes] | None]
 
 
@@ -86,7 +89,7 @@ class BuilderReader:
     """Reads the builders of one file, once, and records them in its IO as hdmf would.
 
     With ``names_in``, it reads only a part of the file. The paths in ``skipped`` are not read where
-    they are stored. With ``faults``, an entry that cannot be read is left out, and noted there.
+    they are stored. With ``faults``, a member that cannot be read is left out, and noted there.
     ``may_lack_data`` tells afterwards whether it has met a broken link, or a way to another file.
     """
 
@@ -151,15 +154,15 @@ class BuilderReader:
             except Exception as error:
                 if self.faults is None:
                     raise
-                path = posixpath.join(route.path, link.name.decode(errors="replace"))
+                path = posixpath.join(route.path, as_text(link.name))
                 self.faults[path] = cause_in_a_line(error)
         group = _new_group(name, self.source, attributes, members)
         return self._finished(group, posixpath.dirname(route.path))
 
     def _add_member(self, members: Members, group: h5g.GroupID, route: Route, link: Link) -> None:
-        (path, ignored, by_reference), (raw_name, address) = route, link
-        entry = raw_name.decode()
-        child_path = f"{path.rstrip('/')}/{entry}"
+        (path, ignored, by_reference), (raw_name, address, _) = route, link
+        member_name = raw_name.decode()
+        child_path = f"{path.rstrip('/')}/{member_name}"
         if child_path in self.skipped:
             return
         open_child = partial(h5py.h5o.open, group, raw_name)
@@ -169,7 +172,7 @@ class BuilderReader:
             scalar = self.metadata.known_scalar(header)
             if scalar is not None:
                 builder: Builder = self._scalar(header, open_child, child_path, *scalar)
-                members.datasets[entry] = self.built.by_address.setdefault(address, builder)
+                members.datasets[member_name] = self.built.by_address.setdefault(address, builder)
                 return
         try:
             child = follow(group, raw_name) if address is None else open_child()
@@ -178,13 +181,14 @@ class BuilderReader:
                 raise
             child = None
         if child is None:
-            cause, is_external = breakage_of(group, raw_name)
-            message = "Path to Group altered/broken at " + os.path.join(path, entry)
-            warnings.warn(f"{message}: {cause}" if is_external else message, BrokenLinkWarning, 1)
-            members.datasets[entry], self.may_lack_data = None, True
+            cause, is_dangling = breakage_of(group, raw_name)
+            message = "Path to Group altered/broken at " + os.path.join(path, member_name)
+            is_as_stock = is_dangling or address is not None
+            warnings.warn(message if is_as_stock else f"{message}: {cause}", BrokenLinkWarning, 1)
+            members.datasets[member_name], self.may_lack_data = None, True
             return
         if address is None:
-            for key, found in self._link(group, route, entry, child).items():
+            for key, found in self._link(group, route, member_name, child).items():
                 self.may_lack_data |= key in members.links
                 members.links[key] = found
             return
@@ -196,13 +200,13 @@ class BuilderReader:
             kind[builder.name] = builder
 
     def _link(
-        self, group: h5g.GroupID, route: Route, entry: str, target: ObjectID
+        self, group: h5g.GroupID, route: Route, member_name: str, target: ObjectID
     ) -> dict[str, LinkBuilder]:
         """The builder of a soft or external link by hdmf's key, which is its target's name."""
         if h5py.h5i.get_name(target).decode() in route.ignored:
             return {}
-        value = group.links.get_val(entry.encode())
-        is_external = group.links.get_info(entry.encode()).type == h5py.h5l.TYPE_EXTERNAL
+        value = group.links.get_val(member_name.encode())
+        is_external = group.links.get_info(member_name.encode()).type == h5py.h5l.TYPE_EXTERNAL
         target_path = (value[1] if is_external else value).decode()
         name = os.path.basename(target_path)
         is_absolute = not is_external and target_path.startswith("/")
@@ -219,8 +223,8 @@ class BuilderReader:
             self.state.open_links.append(high_level(target))
         # A field goes by the link's name, so that two links to datasets called "data" both stay.
         is_field = isinstance(builder, DatasetBuilder) and "namespace" not in builder.attributes
-        link = self._finished(LinkBuilder(builder, entry, source=self.source), route.path)
-        return {f"/{entry}" if is_field else name: link}
+        link = self._finished(LinkBuilder(builder, member_name, source=self.source), route.path)
+        return {f"/{member_name}" if is_field else name: link}
 
     def _link_target(
         self, target: h5py.HLObject, file_name: str, name: str, ignored: set[str]

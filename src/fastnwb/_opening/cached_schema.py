@@ -56,12 +56,12 @@ def schema_texts(file: h5py.File, registered: Container[str]) -> tuple[tuple[str
 def _versions(file: h5py.File) -> Iterator[tuple[str, h5g.GroupID]]:
     """The path and the group of each version of each namespace."""
     group, group_path = schema_group(file)
-    for name, _ in [] if group is None else links_of(group):
+    for name, *_ in [] if group is None else links_of(group):
         namespace = h5g.open(group, name)
         versions = links_of(namespace)
         if not versions:
             raise ValueError(f"the namespace {name!r} has no version")
-        for version, _ in versions:
+        for version, *_ in versions:
             yield f"{group_path}/{name.decode()}/{version.decode()}", h5g.open(namespace, version)
 
 

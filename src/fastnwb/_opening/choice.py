@@ -7,13 +7,15 @@ from functools import cached_property
 from glob import escape
 from typing import TypeAlias
 
-from h5py import h5g, h5l, h5o
+from h5py import h5l
 
 from fastnwb._errors import close_paths
-from fastnwb._hdf5.metadata.handles import ObjectID, address_of, links_below, links_of
-from fastnwb._hdf5.metadata.links import follow
+from fastnwb._hdf5.stored_objects import (
+    TYPE_ATTRIBUTES,
+    StoredObject,
+)
 from fastnwb._opening.cached_schema import USUAL_PATH
-from fastnwb._opening.stored_types import StoredTypes
+from fastnwb._opening.schema_types import SchemaTypes
 
 # A path, a short name or a pattern; or a class.
 Entry: TypeAlias = str | type
@@ -25,7 +27,7 @@ SHORT_NAMES = {
     "epochs": "intervals/epochs",
     "electrodes": "general/extracellular_ephys/electrodes",
 }
-# An error lists this many entries of a group, which is enough to recognise a slip by.
+# An error lists this many members of a group, which is enough to recognise a slip by.
 MAX_LISTED_NAMES = 30
 
 
@@ -93,11 +95,10 @@ class EntryFinder:
     a call of ``before_listing``.
     """
 
-    def __init__(self, types: StoredTypes, before_listing: Callable[[], None]) -> None:
-        self._types, self._root = types, types.metadata.root
-        self._before_listing = before_listing
-        # The broken links that the listing has met in place of objects.
-        self._hidden: list[str] = []
+    def __init__(
+        self, root: StoredObject, types: SchemaTypes, before_listing: Callable[[], None]
+    ) -> None:
+        self._root, self._types, self._before_listing = root, types, before_listing
 
     def paths(self, entries: Iterable[Entry], with_hidden: bool = False) -> list[str]:
         """Raises a KeyError for an entry that matches nothing.
@@ -107,101 +108,84 @@ class EntryFinder:
         return [path for entry in entries for path in self._matches(entry, with_hidden)]
 
     def _matches(self, entry: Entry, with_hidden: bool) -> list[str]:
-        hidden = self._hidden if with_hidden else []  # which the listing fills
         if isinstance(entry, str):
-            is_at_root = entry in SHORT_NAMES and self._root.links.exists(entry.encode())
+            is_at_root = entry in SHORT_NAMES and self._root.link(entry)
             (path,) = [f"/{entry}"] if is_at_root else paths_of([entry])
-            walked, last = self._walk(path)
-            if walked == path or last is None:
-                return [walked]
-            found = self._matching(entry)
-            if not (found or (hidden and escape(entry) != entry)):
-                raise KeyError(self._not_found(path, walked, last))
+            reached, last = self._follow(path)
+            if reached == path or last is None:
+                return [reached]
+            found = self._matching(entry) + self._hidden(with_hidden and escape(entry) != entry)
+            if not found:
+                raise KeyError(self._not_found(path, reached, last))
         else:
-            found = list(self._of_type(_type_name(entry)))
-            if not (found or hidden):
-                names = sorted({self._types.hierarchy(handle)[0] for _, handle in self._typed()})
+            found = [*self._of_type(_type_name(entry)), *self._hidden(with_hidden)]
+            if not found:
+                names = sorted({hierarchy[0] for _, hierarchy in self._typed()})
                 raise KeyError(f"the file has no {entry.__name__}; its types are: {_listed(names)}")
-        return found + hidden
+        return found
 
-    def _walk(self, path: str) -> tuple[str, ObjectID | None]:
-        """Follow a path as far as it exists. The handle there is None for a broken link."""
-        here: ObjectID | None = self._root
-        walked = ""
+    def _follow(self, path: str) -> tuple[str, StoredObject | None]:
+        """Follow a path as far as it exists. The object there is None for a broken link."""
+        here: StoredObject | None = self._root
+        reached = ""
         for name in filter(None, path.split("/")):
-            if not isinstance(here, h5g.GroupID) or name in (".", ".."):
+            if here is None or name in (".", "..") or not here.link(name):
                 break
-            if not here.links.exists(name.encode()):
-                break
-            here = follow(here, name.encode())
-            walked += f"/{name}"
-        return walked or "/", here
+            here, reached = here.member(name), f"{reached}/{name}"
+        return reached or "/", here
 
     @cached_property
-    def _all_paths(self) -> list[str]:
-        """Every path outside the cached schema, also in linked files, without its first slash."""
+    def _links(self) -> dict[str, tuple[StoredObject, str, int]]:
+        """The group, name and type of each link outside the cached schema, by its absolute path."""
         self._before_listing()
-        paths, groups = [], [("", self._root)]
-        seen = {(self._root.fileno, address_of(self._root))}
-        for prefix, group in groups:  # which grows
-            for name, address in links_below(group):
-                paths.append(prefix + name.decode(errors="replace"))
-                is_external = not address and group.links.get_info(name).type == h5l.TYPE_EXTERNAL
-                target = follow(group, name) if is_external else None
-                if is_external and target is None and self._holds_objects(paths[-1]):
-                    self._hidden.append(f"/{paths[-1]}")
-                if (
-                    isinstance(target, h5g.GroupID)
-                    and (target.fileno, address_of(target)) not in seen
-                ):
-                    seen.add((target.fileno, address_of(target)))
-                    groups.append((f"{paths[-1]}/", target))
-        return [path for path in paths if not f"/{path}/".startswith(f"{USUAL_PATH}/")]
+        found = ((f"/{path}", (group, name, kind)) for path, group, name, kind in self._root.walk())
+        return {path: link for path, link in found if not f"{path}/".startswith(f"{USUAL_PATH}/")}
 
-    def _holds_objects(self, path: str) -> bool:
-        """Whether a path is in a group of objects, and is no field or column."""
-        parent = h5o.open(self._root, path.rpartition("/")[0].encode() or b"/")
-        kinds = self._types.hierarchy(parent)
-        return not kinds or "NWBFile" in kinds or self._types.is_collection(parent)
+    def _hidden(self, is_wanted: bool) -> list[str]:
+        """The broken links to other files that stand for objects, and not for fields or columns."""
+        hidden = []
+        for path, (group, name, kind) in self._links.items() if is_wanted else ():
+            if kind == h5l.TYPE_EXTERNAL and group.member(name) is None:
+                attributes = group.attributes(TYPE_ATTRIBUTES)
+                is_plain = group is self._root or self._types.spec(attributes) is None
+                if is_plain or self._types.is_collection(attributes):
+                    hidden.append(path)
+        return hidden
 
     def _matching(self, pattern: str) -> list[str]:
         """The objects that match. Columns and fields count only if nothing else does."""
         # With its first slash, a path at the root matches "*/name" too.
-        found = [
-            p for p in self._all_paths if fnmatchcase(p, pattern) or fnmatchcase(f"/{p}", pattern)
-        ]
-        return [f"/{path}" for path in list(filter(self._is_object, found)) or found]
+        found = [p for p in self._links if fnmatchcase(p[1:], pattern) or fnmatchcase(p, pattern)]
+        return list(filter(self._is_object, found)) or found
 
     def _is_object(self, path: str) -> bool:
-        handle = follow(self._root, path.encode())
-        if isinstance(handle, h5g.GroupID):
-            return True
-        parent = h5o.open(self._root, path.rpartition("/")[0].encode() or b"/")
-        return bool(self._types.hierarchy(handle)) and not self._types.is_table(parent)
+        group, name, _ = self._links[path]
+        member = group.member(name)
+        if member is None or not member.is_dataset:
+            return member is not None
+        is_typed = self._types.spec(member.attributes(TYPE_ATTRIBUTES)) is not None
+        return is_typed and not self._types.is_table(group.attributes(TYPE_ATTRIBUTES))
 
-    def _typed(self) -> Iterator[tuple[str, ObjectID]]:
-        """The objects of known types, where they are stored or linked in from another file."""
-        for path in self._all_paths:
-            name = path.encode()
-            handle = follow(self._root, name)
-            is_stored = handle is not None and self._root.links.get_info(name).type != h5l.TYPE_SOFT
-            if is_stored and self._types.hierarchy(handle):
-                yield f"/{path}", handle
+    def _typed(self) -> Iterator[tuple[str, tuple[str, ...]]]:
+        """The path and the hierarchy of each object of a known type, but not at a soft link."""
+        for path, (group, name, kind) in self._links.items():
+            member = None if kind == h5l.TYPE_SOFT else group.member(name)
+            if member and (hierarchy := self._types.hierarchy(member.attributes(TYPE_ATTRIBUTES))):
+                yield path, hierarchy
 
     def _of_type(self, name: str | None) -> Iterator[str]:
-        for path, handle in self._typed():
+        for path, hierarchy in self._typed():
             # pynwb gives the electrodes of an older file a type that they are not stored with.
             is_retyped = (name, path[1:]) == ("ElectrodesTable", SHORT_NAMES["electrodes"])
-            if is_retyped or name in self._types.hierarchy(handle):
+            if is_retyped or name in hierarchy:
                 yield path
 
-    def _not_found(self, path: str, walked: str, last: ObjectID | None) -> str:
-        """The message for a path that leads only as far as ``walked``, whose handle is ``last``."""
-        links = links_of(last) if isinstance(last, h5g.GroupID) else []
-        names = sorted(link.name.decode(errors="replace") for link in links)
-        close = close_paths(path.lstrip("/").replace("*", ""), self._all_paths)
+    def _not_found(self, path: str, reached: str, last: StoredObject) -> str:
+        """The message for a path that leads only as far as ``reached``, where ``last`` is."""
+        close = close_paths(path[1:].replace("*", ""), (other[1:] for other in self._links))
         hint = f"; these come close: {', '.join(close)}" if close else ""
-        return f"the file has no '{path.lstrip('/')}'; '{walked}' holds: {_listed(names)}{hint}"
+        names = _listed(sorted(last.links()))
+        return f"the file has no '{path[1:]}'; '{reached}' holds: {names}{hint}"
 
 
 def _listed(names: list[str]) -> str:

@@ -12,15 +12,15 @@ from hdmf.build import BuildManager, GroupBuilder, TypeMap
 from fastnwb._arrays.read_errors import DamagedChunkError, MissingFilterError
 from fastnwb._errors import cause_of
 from fastnwb._hdf5.metadata.links import BrokenLinkError
+from fastnwb._opening.builder_trees import Node, members_of
 from fastnwb._opening.cached_schema import SchemaFile
-from fastnwb._opening.pruning import Node
 
 # A cause is cut to this length, as an error may quote all the values of a dataset.
 MAX_CAUSE_CHARACTERS = 300
 
 
 def is_fault_of_medium(error: BaseException | None) -> bool:
-    """Whether the disk, the network or the memory is to blame, and not what the file says.
+    """Whether the disk, the network, the memory or Ctrl-C is to blame, and not what the file says.
 
     h5py raises KeyError and others too when a read fails, and OSError also for what it cannot
     decode. hdmf wraps whatever it meets.
@@ -32,7 +32,11 @@ def is_fault_of_medium(error: BaseException | None) -> bool:
         is_from_hdf5 = any(name.endswith(".pyx") for name in files[-1:])
         is_of_chunk = isinstance(error.__context__, (DamagedChunkError, MissingFilterError))
         is_other_os_error = isinstance(error, OSError) and not (is_from_hdf5 or is_of_chunk)
-        if isinstance(error, MemoryError) or is_from_file_object or is_from_system:
+        if (
+            isinstance(error, (MemoryError, KeyboardInterrupt))
+            or is_from_file_object
+            or is_from_system
+        ):
             return True
         if is_other_os_error or getattr(error, "errno", None):
             return True
@@ -104,13 +108,11 @@ def failing_builders(root: GroupBuilder, manager: BuildManager) -> Iterator[tupl
 
 def _typed_members(builder: Node, manager: BuildManager) -> Iterator[Node]:
     """The objects in a group or linked from it, also through groups that have no type."""
-    if isinstance(builder, GroupBuilder):
-        linked = (link.builder for link in builder.links.values())
-        for member in (*builder.groups.values(), *builder.datasets.values(), *linked):
-            if manager.get_builder_dt(member) is not None:
-                yield member
-            elif member.parent is builder:
-                yield from _typed_members(member, manager)
+    for member in members_of(builder).values():
+        if manager.get_builder_dt(member) is not None:
+            yield member
+        elif member.parent is builder:
+            yield from _typed_members(member, manager)
 
 
 def load_what_loads(type_map: TypeMap, file: h5py.File) -> dict[str, str]:

@@ -12,21 +12,24 @@ import posixpath
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, cached_property
-from itertools import chain
+from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any, TypeAlias
+from typing import Any
 
 import h5py
 import numpy as np
-from hdmf.build import BuildManager, DatasetBuilder, GroupBuilder, ReferenceBuilder
+from hdmf.build import DatasetBuilder, GroupBuilder, ReferenceBuilder
 from hdmf.query import HDMFDataset
 from hdmf.spec import DatasetSpec, GroupSpec
 
 from fastnwb._hdf5.dataset_references import referred_addresses
-from fastnwb._opening.stored_types import is_collection
-
-Node: TypeAlias = GroupBuilder | DatasetBuilder
+from fastnwb._hdf5.stored_objects import (
+    as_text,
+    listed_names,
+    looks_like_table,
+)
+from fastnwb._opening.builder_trees import Node, members_of, stored_path, take_out, walk_builders
+from fastnwb._opening.schema_types import SchemaTypes
 
 # The attributes of a table that list its columns, and the categories of an aligned one.
 LISTS_OF_COLUMNS = ("colnames", "categories")
@@ -48,12 +51,12 @@ class Pruning:
     def __init__(
         self,
         root: GroupBuilder,
-        manager: BuildManager,
+        types: SchemaTypes,
         path_at: Callable[[int], bytes | None],
         drops_emptied: bool,
     ) -> None:
         self._drops_emptied = drops_emptied
-        self._root, self._manager, self._path_at = root, manager, path_at
+        self._root, self._types, self._path_at = root, types, path_at
         self.causes: dict[str, str] = {}
         self.shortened: set[int] = set()
         self._gone: set[str] = set()
@@ -94,13 +97,17 @@ class Pruning:
     def _dependents(self) -> defaultdict[str, list[str]]:
         """For each path, the paths of whatever links or refers to it, or to something below it."""
         dependents: defaultdict[str, list[str]] = defaultdict(list)
-        for path, target in self._needs(self._root, "/"):
-            for needed in _with_parents(target):
-                dependents[needed].append(path)
+        for builder in self._own_builders():
+            for path, target in self._needs(builder, self._path(builder)):
+                for needed in _with_parents(target):
+                    dependents[needed].append(path)
         return dependents
 
+    def _own_builders(self) -> Iterator[Node]:
+        return (found for found in walk_builders(self._root) if found.source == self._root.source)
+
     def _needs(self, builder: Node, path: str) -> Iterator[tuple[str, str]]:
-        """Each link and reference in or below a builder, as its path and that of its target."""
+        """Each link and reference of a builder, as its path and that of its target."""
         targets: list[Any] = [*builder.attributes.values(), dict.get(builder, "data")]
         for target in (t.builder if type(t) is ReferenceBuilder else t for t in targets):
             if type(target) in (GroupBuilder, DatasetBuilder):
@@ -115,13 +122,11 @@ class Pruning:
                     yield path, f"{target}/order_of_images"
             for name, member in (*builder.groups.items(), *builder.datasets.items()):
                 inner = posixpath.join(path, name)
-                if self._path(member) == inner:
-                    yield from self._needs(member, inner)
-                else:  # a further hard link
+                if self._path(member) != inner:  # a further hard link
                     yield inner, self._path(member)
 
     def _referred_paths(self, dataset: h5py.Dataset) -> Iterator[str]:
-        paths = map(self._path_at, referred_addresses(dataset.id))
+        paths = map(self._path_at, referred_addresses(dataset.id, {}))
         return (path.decode() for path in paths if path)
 
     def _groups_to(self, names: list[str]) -> list[GroupBuilder]:
@@ -135,16 +140,20 @@ class Pruning:
 
     def _depth_of_owner(self, groups: list[GroupBuilder]) -> int:
         """Which of the groups on its way is the object with a type to which a member belongs."""
-        return max(n for n, g in enumerate(groups) if not n or self._manager.get_builder_dt(g))
+        return max(n for n, g in enumerate(groups) if not n or self._types.type_key in g.attributes)
 
     def holds_data(self, path: str) -> bool:
         """Whether a path is the place of a dataset in the schema, or of a table's column."""
         *names, name = PurePosixPath(path).parts[1:]
-        groups = self._groups_to(names)
+        columns = _listed_columns(self._groups_to(names)[-1])
+        return isinstance(self._spec_at(path), DatasetSpec) or _column_of(name, columns) in columns
+
+    def _spec_at(self, path: str) -> Any:
+        """The spec of the member at a path, if the schema names it."""
+        names = list(PurePosixPath(path).parts[1:])
+        groups = self._groups_to(names[:-1])
         depth = self._depth_of_owner(groups)
-        spec = self._spec_of(groups[depth], [*names[depth:], name])
-        columns = _listed_columns(groups[-1])
-        return isinstance(spec, DatasetSpec) or _column_of(name, columns) in columns
+        return self._spec_of(groups[depth], names[depth:])
 
     def _remove(self, path: str, is_named: bool, whole: bool) -> Iterator[tuple[str, str]]:
         """Take one member out of its group, and list what has to go with it, with the reasons."""
@@ -163,10 +172,11 @@ class Pruning:
         spec = self._spec_of(owner, [*names[depth:], name])
         is_untyped = getattr(spec, "data_type", "") is None
         is_required = spec is not None and spec.required
+        is_table = looks_like_table(group.attributes)
         if whole:
             # What the schema names would read as None, where any other object gives a KeyError.
-            holds_objects = owner is self._root or is_collection(self._spec_of(owner, []))
-            is_required = spec is not None or not holds_objects or "colnames" in group.attributes
+            holds_objects = owner is self._root or self._types.is_collection(owner.attributes)
+            is_required = spec is not None or not holds_objects or is_table
         elif is_required and is_untyped and isinstance(spec, GroupSpec):
             self._add_empty(group, spec, posixpath.dirname(path))
             return
@@ -179,7 +189,7 @@ class Pruning:
                 cause = f" ({self.causes[path]})" if path in self.causes else ""
                 raise ValueError(f"the file cannot do without '{_shown(path)}'{cause}")
             yield owner_path, f"it needs {_shown(path)}"
-        elif group is owner and "colnames" in group.attributes:
+        elif group is owner and is_table:
             for other in _drop_column(group, name):
                 yield posixpath.join(owner_path, other), f"it belongs with {_shown(path)}"
             # hdmf refuses an empty list of categories, though a valid file must have the list.
@@ -191,16 +201,10 @@ class Pruning:
         spec = self._spec_of(owner, names)
         inner = (*getattr(spec, "groups", ()), *getattr(spec, "datasets", ()))
         for kind in (s.data_type for s in inner if s.name is None and s.required):
-            linked = (link.builder for link in group.links.values())
-            members = chain(group.groups.values(), group.datasets.values(), linked)
-            if not any(kind in self._hierarchy(member) for member in members):
+            members = members_of(group).values()
+            if not any(kind in self._types.hierarchy(member.attributes) for member in members):
                 return True
         return False
-
-    def _hierarchy(self, builder: Node) -> tuple[str, ...]:
-        catalog = self._manager.namespace_catalog
-        kind = self._manager.get_builder_ns(builder), self._manager.get_builder_dt(builder)
-        return catalog.get_hierarchy(*kind) if kind[1] and kind[0] in catalog.namespaces else ()
 
     def _add_empty(self, parent: GroupBuilder, spec: GroupSpec, location: str) -> None:
         """Put back, empty, a required group that only holds objects, such as /acquisition."""
@@ -213,29 +217,15 @@ class Pruning:
 
     def of_unknown_types(self) -> Iterator[tuple[str, str]]:
         """The path of each object whose type the schema lacks, with that as the cause."""
-        catalog, type_key = self._manager.namespace_catalog, "neurodata_type"
-
-        @cache
-        def is_known(namespace: str, name: str) -> bool:
-            is_loaded = namespace in catalog.namespaces
-            return is_loaded and catalog.get_namespace(namespace).catalog.get_spec(name) is not None
-
-        pending: list[tuple[GroupBuilder, str, GroupBuilder, list[str]]]
-        pending = [(self._root, "", self._root, [])]
-        while pending:
-            group, path, owner, names = pending.pop()
-            linked = {name: link.builder for name, link in group.links.items()}
-            for name, member in (group.groups | group.datasets | linked).items():
-                kind = [_text(member.attributes.get(key)) for key in ("namespace", type_key)]
-                is_typed = type_key in member.attributes
-                if is_typed and not is_known(*kind):
+        for group in self._own_builders():
+            for name, member in members_of(group).items():
+                attributes = member.attributes
+                if self._types.type_key in attributes and not self._types.spec(attributes):
+                    path = posixpath.join(self._path(group), name)
                     # Where the schema names a field, pynwb reads it whatever type it claims.
-                    if getattr(self._spec_of(owner, [*names, name]), "data_type", "") is not None:
-                        yield f"{path}/{name}", f"the schema has no type {kind[1]} in {kind[0]}"
-                elif name in group.groups and is_typed:
-                    pending.append((member, f"{path}/{name}", member, []))
-                elif name in group.groups:
-                    pending.append((member, f"{path}/{name}", owner, [*names, name]))
+                    if getattr(self._spec_at(path), "data_type", "") is not None:
+                        namespace, kind = self._types.names(attributes)
+                        yield path, f"the schema has no type {kind} in {namespace}"
 
     def _behind_link(self, group: GroupBuilder, path: str, depth: int) -> tuple[str, str]:
         """What goes in place of a path that leads through a link, which is its part ``depth``."""
@@ -246,12 +236,8 @@ class Pruning:
         return posixpath.join(target, *parts[depth + 1 :]), f"it is {_shown(path)}"
 
     def _spec_of(self, owner: GroupBuilder, names: list[str]) -> Any:
-        """The spec of the entry that these names lead to from an object, if the schema names it."""
-        kind = self._manager.get_builder_ns(owner), self._manager.get_builder_dt(owner)
-        try:
-            spec = self._manager.namespace_catalog.get_spec(*kind)
-        except (KeyError, TypeError, ValueError):  # an unknown type, which fails by itself
-            return None
+        """The spec of the member that these names lead to from an object, if the schema has it."""
+        spec: Any = self._types.spec(owner.attributes)
         for name in names:
             inner = (getattr(spec, members, ()) for members in ("groups", "datasets", "links"))
             spec = next((s for specs in inner for s in specs if s.name == name), None)
@@ -269,22 +255,9 @@ def _shown(path: str) -> str:
     return path.lstrip("/") or "/"
 
 
-def stored_path(builder: Node) -> str:
-    """The absolute path in its own file of a builder that is not the root."""
-    return posixpath.join(builder.location, builder.name)
-
-
-def take_out(group: GroupBuilder, name: str) -> None:
-    """Remove a member from a group, if it has one of that name."""
-    for members in (group.groups, group.datasets, group.links):
-        if name in members:
-            del members[name], group.obj_type[name]
-
-
 def _listed_columns(table: GroupBuilder) -> set[str]:
     """The names of a table's columns and categories."""
-    lists = (np.ravel(table.attributes.get(key, [])) for key in LISTS_OF_COLUMNS)
-    return {_text(column) for names in lists for column in names}
+    return {name for key in LISTS_OF_COLUMNS for name in listed_names(table.attributes, key)}
 
 
 def _column_of(name: str, columns: set[str]) -> str:
@@ -300,11 +273,7 @@ def _drop_column(table: GroupBuilder, name: str) -> list[str]:
     column = _column_of(name, columns)
     for key in LISTS_OF_COLUMNS:
         names = np.ravel(table.attributes.get(key, []))
-        if column in map(_text, names):
-            table.attributes[key] = names[[_text(other) != column for other in names]]
+        if column in map(as_text, names):
+            table.attributes[key] = names[[as_text(other) != column for other in names]]
     members = (*table.datasets, *table.links)
     return [other for other in members if _column_of(other, columns) == column]
-
-
-def _text(name: object) -> str:
-    return name.decode() if isinstance(name, bytes) else str(name)

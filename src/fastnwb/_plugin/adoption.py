@@ -9,6 +9,7 @@ from hdmf.build import DatasetBuilder, GroupBuilder
 from fastnwb._arrays.protocols import reader_of
 from fastnwb._hdf5.dataset import adopt_dataset, fast_copy, is_stock_dataset
 from fastnwb._hdf5.file_info import FileInfo
+from fastnwb._opening.builder_trees import walk_builders
 from fastnwb._plugin.patches import install_patches
 from fastnwb._tables.columns import unwrap
 from fastnwb._zarr.zarr_api import is_zarr_array
@@ -38,17 +39,5 @@ def as_fast_array(data: object) -> object:
 
 
 def dataset_builders(root: GroupBuilder) -> Iterator[DatasetBuilder]:
-    """Yield once each dataset builder below the root, or that a link or reference leads to."""
-    pending: list[object] = [root]
-    seen: set[int] = set()
-    while pending:
-        builder = pending.pop()
-        # Each builder is a dict. Its own class is abstract, for which isinstance is slow.
-        if not isinstance(builder, dict) or id(builder) in seen:
-            continue
-        seen.add(id(builder))
-        if type(builder) is DatasetBuilder:
-            yield cast(DatasetBuilder, builder)
-        # The values are dicts of attributes and of members, the data, or the target of a link.
-        for value in dict.values(builder):
-            pending += value.values() if type(value) is dict else (value,)
+    """Each dataset builder below the root, or that a link or a reference leads to."""
+    return (cast(DatasetBuilder, b) for b in walk_builders(root) if type(b) is DatasetBuilder)

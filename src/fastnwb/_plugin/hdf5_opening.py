@@ -1,4 +1,4 @@
-"""Patches for the three steps of opening an HDF5 file, which the IO classes and the switch share.
+"""Patches for the three stages of opening an HDF5 file, which the IO classes and the switch share.
 
 1. ``__init__`` opens the file and loads its schema.
 2. ``read_builder`` reads the tree of builders, whose datasets are then adopted.
@@ -21,10 +21,12 @@ from fastnwb._checks.signatures import arguments_by_name
 from fastnwb._errors import escaped
 from fastnwb._hdf5.file_info import FileInfo, is_hdf5
 from fastnwb._hdf5.filters import naming_missing_filters
-from fastnwb._hdf5.metadata.decoding import MetadataReader
 from fastnwb._hdf5.metadata.links import BrokenLinkError
 from fastnwb._hdf5.plain_chunks import open_without_chunk_cache
 from fastnwb._hdf5.prefetch.objects import prefetch_all, prefetch_objects
+from fastnwb._hdf5.stored_objects import (
+    StoredObject,
+)
 from fastnwb._opening.broken_links import BrokenLinkFinder
 from fastnwb._opening.builder_probe import BUILDERS
 from fastnwb._opening.builders import BuilderReader
@@ -32,7 +34,7 @@ from fastnwb._opening.choice import EntryFinder, paths_of
 from fastnwb._opening.hdmf_private import ReaderState, file_of
 from fastnwb._opening.parts import FilePart
 from fastnwb._opening.pruning import Pruning
-from fastnwb._opening.stored_types import StoredTypes
+from fastnwb._opening.schema_types import SchemaTypes
 from fastnwb._opening.type_maps import Schema, may_share_schemas, schema_of
 from fastnwb._plugin import url_opening, writing
 from fastnwb._plugin.adoption import adopt_builders
@@ -179,16 +181,17 @@ def _read_builders(
     elif info.remote is not None:
         named = paths_of(entry for entry in choice.only if isinstance(entry, str))
         prefetch_objects(info.remote, [f"{path}/**" for path in named])
-    metadata = MetadataReader(file.id, info, b"/general", before_search=prefetch_all_once)
+    stored = StoredObject.root_of(file, info, before_search=prefetch_all_once)
+    metadata = stored.metadata
     skips_faults = _reading.get() == (io, True)
     metadata.paths.around_damage = skips_faults or bool(choice.arguments())
-    types = StoredTypes(metadata, io.manager.namespace_catalog)
-    finder = EntryFinder(types, prefetch_all_once)
+    types = SchemaTypes(io.manager.namespace_catalog)
+    finder = EntryFinder(stored, types, prefetch_all_once)
     skipped = set(finder.paths(choice.skip))
     part = None
     if choice.only is not None:
         part = FilePart(
-            finder.paths(choice.only, with_hidden=True), skipped, types, choice.metadata
+            stored, finder.paths(choice.only, with_hidden=True), skipped, types, choice.metadata
         )
     is_streamed = info.immutable and info.medium != "local"
     names = None if part is None else part.datasets
@@ -209,14 +212,16 @@ def _read_builders(
     state.has_builders = True
     broken = {}
     if not is_own or reader.may_lack_data:
-        broken = BrokenLinkFinder(root, info, lambda path: part is None or path in part).find(
-            metadata.root
-        )
+
+        def is_read(path: str) -> bool:
+            return path not in skipped and (part is None or path in part)
+
+        broken = BrokenLinkFinder(root, info, is_read).find(metadata.root)
     # A survey builds what a cell refers to only if it reads that cell, and fails only then.
     path_at = metadata.paths.at if choice.metadata else lambda _: None
-    pruning = Pruning(root, io.manager, path_at, choice.drops_emptied)
+    pruning = Pruning(root, types, path_at, choice.drops_emptied)
     # Where a soft link leads nowhere, no file has an object to miss. Data must be there even so.
-    causes = {p: b.cause for p, b in broken.items() if b.is_external or pruning.holds_data(p)}
+    causes = {p: b.cause for p, b in broken.items() if not b.is_dangling or pruning.holds_data(p)}
     pruning.leave_out(dict.fromkeys(sorted(skipped)) | faults)
     state.broken_links = {p: cause for p, cause in causes.items() if not pruning.is_gone(p)}
     state.pruning = pruning

@@ -143,7 +143,7 @@ class FastHDF5IO(HDF5IO):
         True
         """
         if is_url(path):
-            return url_opening.can_open(path, storage_options, lambda file: True)
+            return url_opening.can_open(path, storage_options, needs_nwb=False)
         return HDF5IO.can_read(path)
 
     @_extending(HDF5IO.read_builder)
@@ -258,7 +258,7 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         True
         """
         if is_url(path):
-            return url_opening.can_open(path, storage_options, url_opening.is_nwb)
+            return url_opening.can_open(path, storage_options, needs_nwb=True)
         return NWBHDF5IO.can_read(path)
 
     @_extending(NWBHDF5IO.read, *_CHOICE)
@@ -293,6 +293,9 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         ------
         KeyError
             If an entry matches nothing. The message has the paths that come close.
+        OSError
+            If a field of the file, such as ``units``, needs a link that cannot be followed. The
+            message names the missing file.
         ValueError
             If a part is asked for in a mode that can write, this IO has already read another
             part or the whole, or ``skip`` names a field that every file must have. Also if a date
@@ -321,6 +324,9 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         - each link to it, and each dataset that refers to it, also from a single cell;
         - an object that so loses its data, its timestamps, or anything that the schema requires.
           A table loses only that column, unless the column is required.
+
+        An object that needs a broken link, as to a missing file, is left out by default too, and
+        then whole. With ``errors="skip"`` the rules above hold for it instead.
 
         Finding what pynwb cannot build empties the IO's manager, so give it one of its own.
 

@@ -1,14 +1,12 @@
-"""Patches that keep a part of a file from passing for the whole, and that say who takes ``only``.
+"""Patches that keep a part of a file from passing for the whole.
 
-A part is what ``FastNWBHDF5IO.read`` returns if it leaves anything out. It cannot be exported, and
-its repr says what it is. Under ``enable()``, pynwb's own calls refuse ``only``, ``skip`` and
-``errors``, and name the call that takes them.
+A part is what a read returns if it leaves anything out. It cannot be exported, and its repr says
+what it is.
 """
 
 import html
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-import pynwb
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.backends.io import HDMFIO
 from pynwb import NWBFile
@@ -17,42 +15,8 @@ from fastnwb._opening.hdmf_private import file_of
 from fastnwb._plugin.io_state import state_of
 from fastnwb._tables.originals import Method, P, R
 
-# Entries for docval that no value satisfies, so that its complaint tells where to turn.
-_REFUSED = [
-    {
-        "name": name,
-        "type": f"none here; for a part, call fastnwb.FastNWBHDF5IO.read_nwb(path, {name}=...)",
-        "doc": "an argument of fastnwb's FastNWBHDF5IO.read_nwb",
-        "default": None,
-    }
-    for name in ("only", "skip", "errors")
-]
 # The attribute in which the copy of a part keeps its notice.
 _COPIED_NOTICE = "_fastnwb_notice"
-
-
-def refuse_only(arguments: Mapping[str, object]) -> None:
-    for name in (entry["name"] for entry in _REFUSED if entry["name"] in arguments):
-        raise TypeError(
-            f"unrecognized argument: '{name}'. enable() adds no arguments to pynwb's calls; for a "
-            f"part of a file, use fastnwb.FastNWBHDF5IO(path).read({name}=...)"
-        )
-
-
-def nwbhdf5io_read(original: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-    refuse_only(kwargs)
-    return original(*args, **kwargs)
-
-
-def explain_only_in_read_nwb(enabled: bool) -> None:
-    """Add the advice on ``only`` to the errors of ``pynwb.read_nwb``, or take it away again.
-
-    The function is edited in place, since programs import and pickle it by its name.
-    """
-    description = getattr(getattr(pynwb, "read_nwb", None), "__docval__", {})
-    if arguments := description.get("args"):
-        others = [argument for argument in arguments if argument not in _REFUSED]
-        arguments[:] = others + _REFUSED if enabled else others
 
 
 def hdmfio_export(

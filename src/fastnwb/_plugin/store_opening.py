@@ -9,8 +9,8 @@ from hdmf.container import Container
 from pynwb import NWBFile
 
 from fastnwb._plugin import zarr_patches
-from fastnwb._remote.dandi_names import find_asset
 from fastnwb._urls import display_name, is_url
+from fastnwb._zarr.locations import Store, open_location
 
 
 def open_store(
@@ -50,5 +50,6 @@ def read_dandi_store(
     refused = [argument for argument, value in others.items() if value is not None]
     if refused:
         raise ValueError(f"{display_name(name)} is a Zarr store, and {refused} need an HDF5 file")
-    asset = find_asset(name, storage_options or {})
-    return cast(NWBFile, read_fast(open_store(asset.url, asset.options)))
+    store = open_location(name, storage_options or {})
+    assert isinstance(store, Store)  # as its name ends in ".zarr"
+    return cast(NWBFile, read_fast(open_store(*store)))

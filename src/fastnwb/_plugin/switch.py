@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
 
-from fastnwb._plugin import hdf5_opening, part_guards, url_opening, zarr_patches
+from fastnwb._plugin import hdf5_opening, url_opening, zarr_patches
 from fastnwb._plugin.patching import Patch
 from fastnwb._plugin.streams import file_init
 from fastnwb._settings import SettingsChange, on_change, settings
 
 SWITCHED_PATCHES = (
     Patch("pynwb:NWBHDF5IO.__init__", hdf5_opening.nwbhdf5io_init),
-    Patch("pynwb:NWBHDF5IO.read", part_guards.nwbhdf5io_read),
     Patch("hdmf.backends.hdf5:HDF5IO.read", hdf5_opening.hdf5io_read),
     Patch("hdmf.backends.hdf5:HDF5IO.read_builder", hdf5_opening.hdf5io_read_builder),
     Patch("hdmf.backends.io:HDMFIO.read", zarr_patches.hdmfio_read),
@@ -122,7 +121,6 @@ def _follow_the_setting() -> None:
     """Install or remove the patches. This runs after any setting has changed."""
     _switch(SWITCHED_PATCHES, is_enabled)
     _switch(STREAM_PATCHES, lambda: settings.streams)
-    part_guards.explain_only_in_read_nwb(settings.enabled)
 
 
 def _switch(patches: Iterable[Patch], is_on: Callable[[], bool]) -> None:

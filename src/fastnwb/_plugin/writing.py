@@ -6,14 +6,14 @@ name that HDF5 could open. So its datasets are copied, and links to its containe
 """
 
 import os
-from collections.abc import Iterator
 from typing import Any, TypeGuard
 
 import h5py
 from hdmf.backends.hdf5 import HDF5IO, H5DataIO
-from hdmf.build import GroupBuilder, LinkBuilder
+from hdmf.build import GroupBuilder
 
 from fastnwb._checks.signatures import arguments_by_name
+from fastnwb._opening.builder_trees import walk_builders
 from fastnwb._tables.originals import DocvalMethod, R
 from fastnwb._urls import is_url, redact
 
@@ -56,7 +56,8 @@ def hdf5io_write_builder(
     given = arguments_by_name(original, args, kwargs)
     root = given.get("builder")
     if _streamed_names and isinstance(root, GroupBuilder):
-        for link in _links_below(root):
+        groups = (found for found in walk_builders(root) if isinstance(found, GroupBuilder))
+        for link in (link for group in groups for link in group.links.values()):
             source = link.builder.source
             # For these sources hdmf writes a soft link.
             own_sources = (given.get("export_source") or link.source, io.source)
@@ -90,9 +91,3 @@ def _check_copy_is_whole(dataset: h5py.Dataset, export_source: str | None) -> No
             f"cannot copy or link to {dataset.name} of {redact(name)}, whose values are stored "
             "elsewhere; write data[:] in its place"
         )
-
-
-def _links_below(group: GroupBuilder) -> Iterator[LinkBuilder]:
-    yield from group.links.values()
-    for inner in group.groups.values():
-        yield from _links_below(inner)

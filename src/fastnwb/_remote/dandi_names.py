@@ -7,13 +7,35 @@ and imports `dandi_api`, and with it the optional package dandi, only when there
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from fastnwb._urls import DANDI_IDENTIFIER, DANDI_ROUTE, NWB_SUFFIXES, display_name
+from fastnwb._urls import (
+    DANDI_IDENTIFIER,
+    DANDI_ROUTE,
+    NWB_SUFFIXES,
+    display_name,
+    is_dandi_name,
+    is_url,
+)
 
 if TYPE_CHECKING:
     from fastnwb._remote.dandi_api import Asset
 
 # The parameters of a route that choose assets. A web page adds others, such as "page".
 SELECTING_PARAMETERS = ("location", "path", "glob")
+
+
+class IsAStoreError(IsADirectoryError):
+    """A Zarr store is where an HDF5 file was asked for. `find_file` adds how to fetch it."""
+
+    url: str
+    options: Mapping[str, object]
+
+    @classmethod
+    def at(cls, location: str) -> "IsAStoreError":
+        name = display_name(location) if is_url(location) else location
+        advice = "call fastnwb.enable(), and open it with hdmf_zarr.NWBZarrIO"
+        if is_dandi_name(location):
+            advice = f"read it with FastNWBHDF5IO.read_nwb({name!r})"
+        return cls(f"{name} is no HDF5 file, and looks like a Zarr store; {advice}")
 
 
 def list_assets(name: str, options: Mapping[str, object], single: bool = False) -> list["Asset"]:
@@ -37,19 +59,13 @@ def list_assets(name: str, options: Mapping[str, object], single: bool = False) 
     return assets
 
 
-def find_asset(name: str, options: Mapping[str, object]) -> "Asset":
-    """The one asset that a name stands for."""
-    return list_assets(name, options, single=True)[0]
-
-
 def find_file(name: str, options: Mapping[str, object]) -> "Asset":
-    """The one asset that a name stands for, which must not be a store."""
-    asset = find_asset(name, options)
+    """The one asset that a name stands for. For a store, the error tells where that is."""
+    (asset, *_) = list_assets(name, options, single=True)
     if asset.is_store:
-        raise IsADirectoryError(
-            f"{display_name(name)} is no HDF5 file, but a Zarr store; "
-            f"read it with FastNWBHDF5IO.read_nwb({asset.name!r})"
-        )
+        error = IsAStoreError.at(asset.name)
+        error.url, error.options = asset.url, asset.options
+        raise error
     return asset
 
 

@@ -1,1 +1,1 @@
-"""Opening files without an IO, and again in another process, as pickles and Dask tasks do."""
+"""Opening files again in another process, as pickles and Dask tasks do."""

@@ -18,14 +18,14 @@ from uuid import uuid4
 
 import h5py
 
-from fastnwb._hdf5.dataset import DatasetReader, FastDataset
+from fastnwb._hdf5.dataset import DatasetReader, FastDataset, adopt_dataset
 from fastnwb._hdf5.dataset_storage import DatasetStorage
 from fastnwb._hdf5.file_info import FileInfo
 from fastnwb._identity import FileIdentity, local_version
 from fastnwb._locks import ProcessLock
 from fastnwb._plugin.patches import install_patches
-from fastnwb._reopening.read_only import ReadOnlyFile
 from fastnwb._urls import display_name
+from fastnwb._zarr.locations import ReadOnlyFile
 
 # Keeps a worker that goes through many sessions well within its limit on descriptors.
 MAX_OPEN_FILES = 32
@@ -155,6 +155,12 @@ class ReopenedFile(ReadOnlyFile):
     def close(self) -> None:
         super().close()
         self._close_descriptor()
+
+    def dataset(self, path: str) -> h5py.Dataset:
+        """Open a dataset, and have it read through fastnwb."""
+        dataset = self.file[path]
+        adopt_dataset(dataset, self.info)
+        return dataset
 
     def cached_dataset(self, path: str) -> h5py.Dataset:
         """The same dataset object for each task, with what earlier tasks have learnt about it."""

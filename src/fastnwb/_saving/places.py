@@ -11,9 +11,10 @@ from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import DatasetBuilder, GroupBuilder
 
 from fastnwb._hdf5.dataset_references import referred_addresses
-from fastnwb._hdf5.metadata.handles import address_of, links_of
+from fastnwb._hdf5.metadata.handles import ObjectPaths, address_of, links_of
+from fastnwb._opening.builder_trees import Node, members_of
 from fastnwb._opening.cached_schema import schema_group
-from fastnwb._opening.pruning import Node
+from fastnwb._opening.schema_types import SchemaTypes
 from fastnwb._plugin.io_state import state_of
 from fastnwb._tables.columns import unwrap
 
@@ -59,7 +60,9 @@ class Places:
     """
 
     def __init__(self, io: HDF5IO, file: h5py.File, root: GroupBuilder) -> None:
-        self._io = io
+        self._io, self._types = io, SchemaTypes(io.manager.namespace_catalog)
+        # Finds the targets of references in each other file, by HDF5's number for that.
+        self._paths: dict[object, ObjectPaths] = {}
         self.by_path: dict[str, Place] = {}
         self.homes: dict[ObjectKey, Place] = {}
         self._file_number = file.id.fileno
@@ -76,6 +79,7 @@ class Places:
 
     def close(self) -> None:
         """Let go of the objects, which would keep linked files open until a garbage collection."""
+        self._paths.clear()
         for place in self.by_path.values():
             place.stored = None
 
@@ -91,7 +95,8 @@ class Places:
         data = unwrap(builder.data) if isinstance(builder, DatasetBuilder) else None
         # The builder's own handle reads through fastnwb, with all that it has learnt.
         stored = data if isinstance(data, h5py.Dataset) else stored
-        place = self.by_path[path] = Place(path, stored, builder, self._types(builder), {})
+        types = () if builder is None else self._types.hierarchy(builder.attributes)
+        place = self.by_path[path] = Place(path, stored, builder, types, {})
         place.is_shortened = id(builder) in self._shortened
         if path != "/":
             self.by_path[posixpath.dirname(path)].members[posixpath.basename(path)] = place
@@ -103,7 +108,7 @@ class Places:
             place.is_hard_link = True
         else:
             if is_foreign:
-                self._needed += _referred_objects(stored)
+                self._needed += self._referred_objects(stored)
             if isinstance(stored, h5py.Group):
                 self._add_members(place)
         return place
@@ -125,16 +130,16 @@ class Places:
         """The name of each member that the read has kept, if it is a hard link, and its builder."""
         parent, handle = group.builder, group.stored.id
         if not isinstance(parent, GroupBuilder):  # as in the cached schema
-            yield from ((name, address is not None, None) for name, address in links_of(handle))
+            yield from ((name, address is not None, None) for name, address, _ in links_of(handle))
             return
         members = {**parent.groups, **parent.datasets}
-        builders: dict[str, Node | None] = members | {n: k.builder for n, k in parent.links.items()}
+        builders: dict[str, Node | None] = {**members_of(parent)}
         if self._schema_path and posixpath.dirname(self._schema_path) == group.path:
             builders[posixpath.basename(self._schema_path)] = None
         # hdmf lists an object with several hard links under the first name that it met. Otherwise
         # no other names are looked at, which by URL would have to be fetched.
         shared = {id(member) for member in members.values() if member.parent is not parent}
-        for raw_name, address in links_of(handle, None if shared else map(str.encode, builders)):
+        for raw_name, address, _ in links_of(handle, None if shared else map(str.encode, builders)):
             if raw_name.decode(errors="replace") in builders:
                 yield raw_name, address is not None, builders[raw_name.decode()]
             elif address is not None:
@@ -148,25 +153,22 @@ class Places:
         except ValueError:  # hdmf has not read it
             return None
 
-    def _types(self, builder: Node | None) -> tuple[str, ...]:
-        catalog, kind = self._io.manager.namespace_catalog, self._type_of(builder)
-        return () if kind is None else catalog.get_hierarchy(*kind)
+    def _referred_objects(self, stored: h5py.HLObject) -> list[h5py.HLObject]:
+        """The objects that the attributes and the cells of an object refer to."""
+        addresses = referred_addresses(stored.id, dict(stored.attrs))
+        targets = (self._object_at(stored.file, address) for address in addresses)
+        return [target for target in targets if target is not None]
 
-    def _type_of(self, builder: Node | None) -> tuple[str, str] | None:
-        """The namespace and the name of a builder's type, if the schema has it."""
-        if builder is None:
-            return None
-        manager = self._io.manager
-        namespace, name = manager.get_builder_ns(builder), manager.get_builder_dt(builder)
-        if name is None or namespace not in manager.namespace_catalog.namespaces:
-            return None
-        is_known = manager.namespace_catalog.get_namespace(namespace).catalog.get_spec(name)
-        return (namespace, name) if is_known else None
+    def _object_at(self, file: h5py.File, address: int) -> h5py.HLObject | None:
+        """An object of another file, opened by the path at which it is stored."""
+        if file.id.fileno not in self._paths:
+            self._paths[file.id.fileno] = ObjectPaths(file["/"].id, b"/general", lambda: None)
+        path = self._paths[file.id.fileno].at(address)
+        return None if path is None else file[path]
 
     def spec_of(self, place: Place) -> Any:
         """The spec of a place's type, or None."""
-        kind = self._type_of(place.builder)
-        return kind and self._io.manager.namespace_catalog.get_spec(*kind)
+        return None if place.builder is None else self._types.spec(place.builder.attributes)
 
     def names_in_core(self, place: Place) -> set[str]:
         """The datasets that an object's type has from NWB itself, and not from an extension."""
@@ -181,6 +183,8 @@ class Places:
         """Give an object of another file a home, at the path that it has in that file."""
         if key_of(stored) in self.homes:
             return
+        # HDF5 names an object after the link by which it was reached.
+        stored = self._object_at(stored.file, address_of(stored.id)) or stored
         path = stored.name
         taken = self.by_path.get(path)
         if taken is not None and key_of(taken.stored) != key_of(stored):
@@ -223,14 +227,3 @@ def _is_same_object(one: h5py.HLObject, other: h5py.HLObject) -> bool:
     columns = [name for name in one if name != "id"]
     is_linked = all(name in other and key_of(one[name]) == key_of(other[name]) for name in columns)
     return is_linked and np.array_equal(one["id"], other["id"])
-
-
-def _referred_objects(stored: h5py.HLObject) -> list[h5py.HLObject]:
-    """The objects that the attributes and the cells of an object refer to."""
-    values = list(stored.attrs.values())
-    if isinstance(stored, h5py.Dataset) and referred_addresses(stored.id):
-        cells = np.asarray(stored[()])
-        fields = [cells[name] for name in cells.dtype.names] if cells.dtype.names else [cells]
-        values += [cell for field in fields if field.dtype.hasobject for cell in field.flat]
-    targets = (stored.file[v] for v in values if isinstance(v, h5py.Reference) and v)
-    return list({key_of(target): target for target in targets}.values())

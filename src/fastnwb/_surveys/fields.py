@@ -5,14 +5,19 @@ Reading them from datasets restates pynwb's ``NWBFileMap`` and ``SubjectMap``.
 
 import re
 import time
-import warnings
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 
 from dateutil.parser import parse as parse_any_date
 from dateutil.tz import tzlocal
+from h5py import h5g
 from pynwb import NWBFile
 
-from fastnwb._surveys.hdf5_objects import HDF5Object, HDF5Objects, NeedsPynwb, decoded
+from fastnwb._hdf5.stored_objects import (
+    StoredObject,
+    text_of,
+)
+from fastnwb._user_warnings import warn_user
 
 SUBJECT_PREFIX = "subject."
 ROOT_FIELDS = (
@@ -49,6 +54,20 @@ FIELD_PATTERNS = ("*", "general/*", "general/subject/*")
 AGE_FROM_BIRTH_VERSION = [2, 6]
 
 
+class NeedsPynwb(Exception):
+    """The file has something unusual here, and only pynwb can tell what it means."""
+
+
+class NeedsWholeFile(NeedsPynwb):
+    """pynwb has to build the whole file, since the meaning depends on objects elsewhere in it."""
+
+
+def check_one_name(item: StoredObject) -> None:
+    """Refuse an object with several hard links, as hdmf names it after the first it meets."""
+    if h5g.get_objinfo(item.open()).nlink > 1:
+        raise NeedsWholeFile
+
+
 def field_from_containers(nwb: NWBFile, name: str) -> object:
     """One field of the session as pynwb has it, with a tuple for a list and None if missing."""
     owner = nwb.fields.get("subject") if name.startswith(SUBJECT_PREFIX) else nwb
@@ -58,10 +77,10 @@ def field_from_containers(nwb: NWBFile, name: str) -> object:
 class FieldReader:
     """Reads the fields of a session straight from the datasets of an HDF5 file."""
 
-    def __init__(self, objects: HDF5Objects) -> None:
-        self._objects = objects
-        # The links in each group that was looked at. HDF5 is slow to say that a name is absent.
-        self._links_in: dict[str, dict[str, int | None]] = {}
+    def __init__(self, root: StoredObject) -> None:
+        self._root = root
+        # The groups that were looked at, by path, or None for one that the file lacks.
+        self._groups: dict[str, StoredObject | None] = {}
 
     def field(self, name: str) -> object:
         """What `field_from_containers` would give. Raises `NeedsPynwb` for an unusual file."""
@@ -80,8 +99,8 @@ class FieldReader:
         """The value that pynwb gives a field that the file lacks."""
         if name == "timestamps_reference_time":
             return self.field("session_start_time")
-        if name == "subject.age__reference" and self._exists("general/subject"):
-            version = str(self._objects.attributes(self._objects.root)["nwb_version"])
+        if name == "subject.age__reference" and self._group("general/subject"):
+            version = text_of(self._root.attributes(), "nwb_version") or ""
             numbers = [int(number) for number in re.findall(r"\d+", version)]
             return "birth" if numbers >= AGE_FROM_BIRTH_VERSION else None
         return None
@@ -89,15 +108,12 @@ class FieldReader:
     def _stored_value(self, name: str) -> object:
         """The value of a field as it is stored, or None if the file lacks it."""
         path, attribute = FIELDS[name]
-        dataset = self._objects.open(self._objects.root, path) if self._exists(path) else None
+        dataset = self._member(path)
         if dataset is None or not dataset.is_dataset:
             return None
-        dataset.check_one_name()
-        parent, _, stored_name = path.rpartition("/")
-        if self._links_in[parent][stored_name] is None:
-            raise NeedsPynwb  # hdmf keeps one of the links whose targets have the same name
+        check_one_name(dataset)
         if attribute is not None:
-            value = _plain(self._objects.attributes(dataset).get(attribute))
+            value = _plain(dataset.attributes().get(attribute))
         else:
             value = self._read(dataset)
         if name in LIST_FIELDS or not isinstance(value, tuple):
@@ -107,35 +123,32 @@ class FieldReader:
             raise NeedsPynwb
         return value[0]
 
-    def _read(self, dataset: HDF5Object) -> object:
+    def _read(self, dataset: StoredObject) -> object:
         """All that a dataset holds, with tuples for arrays and text for bytes."""
-        shape = self._objects.description(dataset).shape
-        if shape is None:
+        dtype, shape = dataset.describe()
+        if dtype is None or shape is None:
             raise NeedsPynwb
-        return _plain(self._objects.array(dataset)) if shape else self._objects.scalar(dataset)
+        return _plain(dataset.array() if shape else dataset.single_value())
 
-    def _exists(self, path: str) -> bool:
-        """Whether the file has a link at this path, which has no leading slash."""
+    def _member(self, path: str) -> StoredObject | None:
+        """The object at a path without a leading slash, or None if the file has none there."""
         parent, _, name = path.rpartition("/")
-        if parent not in self._links_in:
-            self._links_in[parent] = self._list_group(parent)
-        return name in self._links_in[parent]
+        group = self._group(parent)
+        # HDF5 lists a group more quickly than it says that several names are absent.
+        return group.at(name) if group and name in group.links() else None
 
-    def _list_group(self, path: str) -> dict[str, int | None]:
-        """The links in a group, and none if there is no such group. The root's path is ""."""
-        group = self._objects.root
-        if path:
-            found = self._objects.group(group, path) if self._exists(path) else None
-            if found is None:
-                return {}
-            group = found
-            group.check_one_name()
-        if group.address is None:
-            raise NeedsPynwb
-        # An extension's type of file or of subject may have its own defaults and dates.
-        if str(self._objects.attributes(group).get("namespace", "core")) != "core":
-            raise NeedsPynwb
-        return self._objects.links(group)
+    def _group(self, path: str) -> StoredObject | None:
+        """The group at a path, if there is one. The root's path is ""."""
+        if path not in self._groups:
+            group = self._member(path) if path else self._root
+            if group and path:
+                check_one_name(group)
+            # An extension's type of file or of subject may have its own defaults and dates.
+            namespace = text_of(group.attributes(), "namespace") if group else None
+            if group and (group.is_external or namespace not in (None, "core")):
+                raise NeedsPynwb
+            self._groups[path] = None if group is None or group.is_dataset else group
+        return self._groups[path]
 
 
 def _plain(value: object) -> object:
@@ -144,7 +157,10 @@ def _plain(value: object) -> object:
         value = list(value[:])  # type: ignore[index]
     if isinstance(value, (list, tuple)):
         return tuple(map(_plain, value))
-    return _with_fixed_offset(value) if isinstance(value, datetime) else decoded(value)
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):  # such bytes stay, as pynwb leaves them in a list
+            return value.decode()
+    return _with_fixed_offset(value) if isinstance(value, datetime) else value
 
 
 def _parse_dates(name: str, value: object) -> object:
@@ -160,8 +176,7 @@ def _parse_dates(name: str, value: object) -> object:
             raise ValueError(f"its {name} is {value!r}, which is not a date") from error
     if date.tzinfo is None:
         # pynwb's words, so that a filter for its warning also takes this one.
-        message = "Date is missing timezone information. Updating to local timezone."
-        warnings.warn(message, stacklevel=1)
+        warn_user("Date is missing timezone information. Updating to local timezone.")
         date = date.replace(tzinfo=tzlocal())
     return _with_fixed_offset(date)
 

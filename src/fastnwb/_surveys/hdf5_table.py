@@ -8,15 +8,25 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import h5py
+import numpy as np
 import pandas as pd
 import pynwb
 from hdmf.common import VectorData, VectorIndex
+from hdmf.utils import StrDataset
 
 from fastnwb._arrays.protocols import reader_of
-from fastnwb._hdf5.metadata.handles import address_of, high_level
+from fastnwb._hdf5.dataset_references import address_in
+from fastnwb._hdf5.stored_objects import (
+    Attributes,
+    StoredObject,
+    as_text,
+    listed_names,
+    looks_like_table,
+    text_of,
+)
 from fastnwb._plugin.patches import install_patches
-from fastnwb._selection.axes import Indices
-from fastnwb._surveys.hdf5_objects import HDF5Object, HDF5Objects, NeedsPynwb, column_names
+from fastnwb._selection.axes import Array, Indices
+from fastnwb._surveys.fields import NeedsPynwb, check_one_name
 from fastnwb._surveys.pynwb_file import PynwbTable
 from fastnwb._tables import frames
 from fastnwb._tables.columns import unwrap
@@ -30,7 +40,7 @@ KNOWN_TYPES = ("VectorData", "VectorIndex", "DynamicTableRegion", "ElementIdenti
 class _Dataset(NamedTuple):
     """A typed dataset in the table's group."""
 
-    item: HDF5Object
+    item: StoredObject
     # One of KNOWN_TYPES, or None for any other.
     type: str | None
     # For an index, the address of the dataset that it cuts into rows.
@@ -41,7 +51,7 @@ class _Column(NamedTuple):
     """The datasets of one column, and what kind of column they make."""
 
     # Its values, and then its indexes from the inside out.
-    levels: list[HDF5Object]
+    levels: list[StoredObject]
     # Whether it has one number, boolean or text for each row.
     is_scalar: bool
     is_region: bool
@@ -56,26 +66,25 @@ class HDF5Table:
 
     def __init__(
         self,
-        objects: HDF5Objects,
-        group: HDF5Object,
+        group: StoredObject,
         path: str,
         pynwb_table: Callable[[], PynwbTable | None],
     ) -> None:
-        self._objects, self._path, self._pynwb_table = objects, path, pynwb_table
-        attributes = objects.attributes(group)
-        namespace = str(attributes.get("namespace"))
-        names = column_names(attributes.get("colnames"))
+        self._paths, self._path, self._pynwb_table = group.metadata.paths, path, pynwb_table
+        attributes = group.attributes()
+        namespace = text_of(attributes, "namespace")
+        names = listed_names(attributes)
         self._is_extension = namespace not in STANDARD_NAMESPACES
         # An extension that the program has imported may have a class with rules of its own.
         has_own_class = self._is_extension and namespace in pynwb.available_namespaces()
         # hdmf infers the names if there are none, as pynwb stores none for a table without rows.
-        if group.address is None or has_own_class or not names or "categories" in attributes:
+        if group.is_external or has_own_class or not names or "categories" in attributes:
             raise NeedsPynwb
         datasets = self._typed_datasets(group)
         ids = datasets.get("id")
         if ids is None or ids.type != "ElementIdentifiers" or not self._lists_integers(ids.item):
             raise NeedsPynwb
-        self._ids = objects.array(ids.item)
+        self._ids = ids.item.array()
         if not len(self._ids):
             raise NeedsPynwb
         indexes = [dataset for dataset in datasets.values() if dataset.target is not None]
@@ -93,33 +102,34 @@ class HDF5Table:
             self._columns[name] = self._column(levels)
         self.is_scalar = {name: column.is_scalar for name, column in self._columns.items()}
 
-    def _typed_datasets(self, group: HDF5Object) -> dict[str, _Dataset]:
+    def _typed_datasets(self, group: StoredObject) -> dict[str, _Dataset]:
         """The datasets that hdmf makes containers of, by name."""
         datasets = {}
-        for name, address in self._objects.links(group).items():
-            if address is None:  # hdmf names a linked column after the link's target
+        for name, link in group.links().items():
+            item = None if link.address is None else group.member(name)
+            if item is None:  # hdmf names a linked column after the link's target
                 raise NeedsPynwb
-            item = self._objects.open(group, name)
-            assert item is not None
-            attributes = self._objects.attributes(item)
+            attributes = item.attributes()
             if not item.is_dataset:
-                if "colnames" in attributes:  # a category of an aligned table
+                if looks_like_table(attributes):  # a category of an aligned table
                     raise NeedsPynwb
                 continue
-            item.check_one_name()
+            check_one_name(item)
             if "neurodata_type" in attributes and "namespace" in attributes:
                 datasets[name] = _typed_dataset(item, attributes)
         return datasets
 
-    def _lists_integers(self, dataset: HDF5Object) -> bool:
+    def _lists_integers(self, dataset: StoredObject) -> bool:
         """Whether the dataset is a vector of integers."""
-        dtype, shape, _, _ = self._objects.description(dataset)
-        return dtype.kind in "iu" and len(shape or ()) == 1
+        dtype, shape = dataset.describe()
+        return dtype is not None and dtype.kind in "iu" and len(shape or ()) == 1
 
     def _column(self, levels: list[_Dataset]) -> _Column:
         """Classify a column by its datasets, which are its values and then its indexes."""
         values, *indexes = levels
-        dtype, shape, _, _ = self._objects.description(values.item)
+        dtype, shape = values.item.describe()
+        if dtype is None:
+            raise NeedsPynwb
         is_flat = len(shape or ()) == 1 and not indexes
         is_region = values.type == "DynamicTableRegion"
         is_number = dtype.kind in "biufc"
@@ -154,7 +164,7 @@ class HDF5Table:
 
     def read(self, rows: slice | Indices, names: list[str]) -> pd.DataFrame:
         plain = {
-            name: [self._objects.array(level) for level in self._columns[name].levels]
+            name: [_as_in_hdmf(level.array()) for level in self._columns[name].levels]
             for name in names
             if name in self._columns and not self._columns[name].needs_pynwb
         }
@@ -182,25 +192,35 @@ class HDF5Table:
         if not indexes:
             reader = reader_of(values)
             references = reader.references() if reader and reader.dtype.hasobject else None
-            return self._objects.paths_at(references.read(rows)) if references else values[rows]
+            return self._paths_at(references.read(rows)) if references else values[rows]
         column = VectorData(name=name, description="", data=values)
         for offsets in indexes:
             column = VectorIndex(name=f"{column.name}_index", data=offsets, target=column)
         return column[rows]
 
+    def _paths_at(self, addresses: Array) -> Array:
+        """The paths of the objects that references point at."""
+        distinct, inverse = np.unique(addresses, return_inverse=True)
+        paths = [self._paths.at(address) for address in distinct.tolist()]
+        if None in paths:
+            raise OSError("it has a null reference, or one to an object without a path")
+        return np.array([as_text(path) for path in paths], object)[inverse]
 
-def _typed_dataset(item: HDF5Object, attributes: dict[str, object]) -> _Dataset:
+
+def _as_in_hdmf(dataset: h5py.Dataset) -> h5py.Dataset:
+    return StrDataset(dataset, None) if h5py.check_vlen_dtype(dataset.dtype) is str else dataset
+
+
+def _typed_dataset(item: StoredObject, attributes: Attributes) -> _Dataset:
     """Find a dataset's type and, for an index, its target."""
-    type_name, namespace = str(attributes["neurodata_type"]), str(attributes["namespace"])
+    type_name, namespace = text_of(attributes, "neurodata_type"), text_of(attributes, "namespace")
     if type_name not in KNOWN_TYPES or namespace not in STANDARD_NAMESPACES:
         if "target" in attributes or "table" in attributes:  # perhaps an index or a region
             raise NeedsPynwb
         return _Dataset(item, None, None)
     if type_name != "VectorIndex":
         return _Dataset(item, type_name, None)
-    target = attributes.get("target")
-    if isinstance(target, h5py.Reference) and target:
-        target = address_of(high_level(item.handle).file[target].id)
-    if not isinstance(target, int):
+    target = address_in(item.open(), attributes.get("target"))
+    if target is None:
         raise NeedsPynwb
     return _Dataset(item, type_name, target)

@@ -10,7 +10,7 @@ import pandas as pd
 from hdmf.backends.io import HDMFIO
 from hdmf.build import BuildManager, GroupBuilder
 from hdmf.common import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
-from hdmf.container import AbstractContainer, Container
+from hdmf.container import AbstractContainer
 from hdmf.query import HDMFDataset
 from hdmf.utils import get_data_shape
 from pynwb import NWBFile
@@ -32,9 +32,7 @@ from fastnwb._tables.tables import read_columns, reads_to_prefetch
 class PynwbFile:
     """A file or a store whose fields and tables come from the containers that ``io`` has read."""
 
-    def __init__(self, io: HDMFIO, nwb: Container) -> None:
-        if not isinstance(nwb, NWBFile):
-            raise OSError("it is no NWB file of version 2 or later")
+    def __init__(self, io: HDMFIO, nwb: NWBFile) -> None:
         self._manager, self._nwb = io.manager, nwb
 
     def fields(self, names: Collection[str]) -> dict[str, object]:

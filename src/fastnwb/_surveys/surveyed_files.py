@@ -1,37 +1,35 @@
 """Open an HDF5 file or a Zarr store for a survey, and choose whether pynwb has to read it."""
 
-import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from hdmf.backends.io import HDMFIO
+from pynwb import NWBFile
 
 from fastnwb._errors import Errors
 from fastnwb._hdf5.metadata.links import BrokenLinkError
 from fastnwb._hdf5.prefetch.objects import prefetch_objects
+from fastnwb._hdf5.stored_objects import (
+    check_nwb,
+)
+from fastnwb._opening.builder_trees import stored_path
 from fastnwb._opening.choice import Choice
 from fastnwb._opening.faults import is_fault_of_medium
 from fastnwb._opening.parts import METADATA_PATTERNS
-from fastnwb._opening.pruning import stored_path
 from fastnwb._plugin.building import building
 from fastnwb._plugin.choosing import choosing, leave_out_failing, open_without_faulty_extensions
 from fastnwb._plugin.hdf5_opening import constructing, leave_out_broken_links
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.store_opening import open_store, read_fast
-from fastnwb._plugin.url_opening import is_nwb
 from fastnwb._plugin.zarr_patches import adopt_store
-from fastnwb._remote.dandi_names import find_asset
-from fastnwb._reopening.read_only import ReadOnlyFile
-from fastnwb._surveys.fields import FieldReader
-from fastnwb._surveys.hdf5_objects import HDF5Objects, NeedsPynwb, NeedsWholeFile
+from fastnwb._surveys.fields import FieldReader, NeedsPynwb, NeedsWholeFile
 from fastnwb._surveys.hdf5_table import HDF5Table
 from fastnwb._surveys.listing import ListedFile
 from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable, build_table, typed_group_at
-from fastnwb._urls import is_dandi_name
-from fastnwb._zarr.detection import NO_HDF5_FILE_ERRORS, has_remote_store, is_store
+from fastnwb._zarr.locations import ReadOnlyFile, Store, open_location
 
 # Each pair has the same methods, which `PynwbFile` and `PynwbTable` document.
 SurveyedFile: TypeAlias = "HDF5File | StoreFile"
@@ -42,13 +40,7 @@ SurveyedTable: TypeAlias = HDF5Table | PynwbTable
 def open_file(file: ListedFile, prefetch_patterns: Sequence[str]) -> Iterator[SurveyedFile]:
     """Open a file for its fields and tables, and close it after the block."""
     with open_hdf5_or_store(file, prefetch_patterns) as opened:
-        if not isinstance(opened, ReadOnlyFile):
-            yield StoreFile(opened)
-            return
-        surveyed = HDF5File(opened)  # first, since `is_nwb` would hide HDF5's error for a bad root
-        if not is_nwb(opened.file):
-            raise OSError("it is no NWB file of version 2 or later")
-        yield surveyed
+        yield HDF5File(opened) if isinstance(opened, ReadOnlyFile) else StoreFile(opened)
 
 
 @contextmanager
@@ -59,55 +51,36 @@ def open_hdf5_or_store(
 
     The objects that match ``prefetch_patterns`` are fetched ahead from the URL of an HDF5 file.
     """
-    if is_dandi_name(file.location):
-        file = ListedFile._make(find_asset(file.location, file.options))
-    hdf5 = None if file.is_store else _open_hdf5(file.location, file.options, prefetch_patterns)
-    if hdf5 is None:
-        with open_store(file.location, file.options, load_namespaces) as io:
+    prefetch = partial(prefetch_objects, patterns=prefetch_patterns, follow_references=False)
+    where = file.location, file.options
+    opened = Store(*where) if file.is_store else open_location(*where, prefetch)
+    if isinstance(opened, Store):
+        with open_store(*opened, load_namespaces) as io:
             yield io
-        return
-    reporting_faults = nullcontext() if hdf5.remote is None else hdf5.remote.reporting_faults()
-    with closing(hdf5), reporting_faults:
-        yield hdf5
-
-
-def _open_hdf5(
-    location: str, options: Mapping[str, object], prefetch_patterns: Sequence[str]
-) -> ReadOnlyFile | None:
-    """The open HDF5 file, or None if a Zarr store is there."""
-    if is_store(location):
-        return None
-    if os.path.isdir(location):
-        raise OSError("it is a folder, which is searched only if it is given alone")
-    try:
-        return ReadOnlyFile(location, options, needed=prefetch_patterns)
-    except NO_HDF5_FILE_ERRORS:
-        if has_remote_store(location, options):
-            return None
-        raise
+    else:
+        with opened.reading():
+            yield opened
 
 
 class StoreFile:
     """A Zarr store, read by hdmf-zarr, which alone knows how each of its releases lays one out."""
 
     def __init__(self, io: HDMFIO) -> None:
-        self._io = io
+        with building():
+            self._io, self._root = io, io.read_builder()
+        check_nwb(self._root.attributes)
 
     def fields(self, names: Collection[str]) -> dict[str, object]:
         if not names:
             return {}
         # A table that was constructed by itself may not be of the class that the file needs.
         self._io.manager.clear_cache()
-        return PynwbFile(self._io, read_fast(self._io)).fields(names)
+        return PynwbFile(self._io, cast(NWBFile, read_fast(self._io))).fields(names)
 
     def table(self, path: str) -> SurveyedTable | None:
-        manager = self._io.manager
         with building():
-            root = self._io.read_builder()
-            if manager.get_builder_dt(root) != "NWBFile":
-                raise OSError("it is no NWB file of version 2 or later")
-            table = build_table(manager, root, path)
-        adopt_store(self._io, root)
+            table = build_table(self._io.manager, self._root, path)
+        adopt_store(self._io, self._root)
         return table
 
 
@@ -115,10 +88,11 @@ class HDF5File:
     """An HDF5 file that is read from its datasets where that is safe, and else through pynwb."""
 
     def __init__(self, file: ReadOnlyFile) -> None:
-        self._file, self._objects = file, HDF5Objects(file)
+        self._file, self._root = file, file.root()
+        check_nwb(self._root.attributes())
 
     def fields(self, names: Collection[str]) -> dict[str, object]:
-        reader = FieldReader(self._objects)
+        reader = FieldReader(self._root)
         values = {}
         for name in names:
             try:
@@ -130,17 +104,17 @@ class HDF5File:
         return values if values.keys() == set(names) else self._build([]).fields(names)
 
     def table(self, path: str) -> SurveyedTable | None:
-        group = self._objects.group(self._objects.root, path)
-        if group is None:
+        group = self._root.at(path)
+        if group is None or group.is_dataset:
             return None
         pynwb_table = cache(lambda: self._build_what_can_be(path))
         try:
-            return HDF5Table(self._objects, group, path, pynwb_table)
+            return HDF5Table(group, path, pynwb_table)
         except NeedsWholeFile:
             # If the file has lost the table to a broken link, the second way names that.
             return self._build(None).table(path) or self._build_table(path, "raise")
         except NeedsPynwb:
-            is_typed = "neurodata_type" in self._objects.attributes(group)
+            is_typed = "neurodata_type" in group.attributes()
             return self._build_table(path, "raise") if is_typed else None
 
     def _build(self, only: list[str] | None) -> PynwbFile:

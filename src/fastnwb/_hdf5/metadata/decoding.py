@@ -15,7 +15,7 @@ from h5py import h5a, h5d, h5f, h5g, h5s, h5t
 from fastnwb._hdf5.file_info import FileInfo
 from fastnwb._hdf5.h5dread import MemoryType
 from fastnwb._hdf5.metadata import parsing
-from fastnwb._hdf5.metadata.handles import ObjectID, ObjectPaths, high_level
+from fastnwb._hdf5.metadata.handles import ObjectID, ObjectPaths, high_level, passing_on_interrupts
 from fastnwb._hdf5.metadata.indexes import has_headers_in_place
 from fastnwb._hdf5.metadata.parsing import GlobalHeap, ObjectHeader, ReadBytes, Unsupported
 
@@ -113,9 +113,11 @@ class MetadataReader:
         except Unsupported:
             pass
         stored = high_level(opened()).attrs
+        with passing_on_interrupts():
+            names = list(stored)
         if among is None:
-            return dict(stored.items())
-        return {name: stored[name] for name in stored if name in among}
+            return {name: stored.get(name) for name in names}
+        return {name: stored[name] for name in names if name in among}
 
     def describe(self, dataset: h5d.DatasetID, header: ObjectHeader | None) -> DatasetDescription:
         """Describe a dataset. HDF5 is asked only if no dataset like it has been seen."""

@@ -1,21 +1,48 @@
 """Find the links, addresses and paths of objects, through h5py's low-level handles."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
 import h5py
 import h5py.h5i as h5i
 import h5py.h5l as h5l
+import h5py.h5o as h5o
 from h5py import h5d, h5g, h5p, h5t
 
 ObjectID: TypeAlias = h5g.GroupID | h5d.DatasetID | h5t.TypeID
 
 
 class Link(NamedTuple):
-    """An entry of a group. Only a hard link has the address of its object."""
+    """A member of a group. Only a hard link has the address of its object."""
 
     name: bytes
     address: int | None
+    # One of h5l's TYPE_HARD, TYPE_SOFT and TYPE_EXTERNAL.
+    type: int
+
+
+def _link(name: bytes, info: h5l.LinkInfo) -> Link:
+    kind = info.type
+    return Link(name, info.u if kind == h5l.TYPE_HARD else None, kind)
+
+
+@contextmanager
+def passing_on_interrupts() -> Iterator[None]:
+    """Have Ctrl-C stay a KeyboardInterrupt if it comes while HDF5 calls back into Python.
+
+    h5py's iterations over links and attributes then return with the exception still set, which
+    Python reports as the cause of a SystemError.
+    """
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if cause is None:
+            raise
+        raise cause from None
 
 
 def links_of(group: h5g.GroupID, among: Iterable[bytes] | None = None) -> list[Link]:
@@ -30,10 +57,11 @@ def links_of(group: h5g.GroupID, among: Iterable[bytes] | None = None) -> list[L
     def note(name: bytes, info: h5l.LinkInfo) -> None:
         nonlocal has_order
         has_order = info.corder_valid
-        found.append((info.corder, Link(name, info.u if info.type == h5l.TYPE_HARD else None)))
+        found.append((info.corder, _link(name, info)))
 
     if among is None:
-        group.links.iterate(note, info=True)
+        with passing_on_interrupts():
+            group.links.iterate(note, info=True)
     for name in filter(group.links.exists, sorted(among or ())):
         note(name, group.links.get_info(name))
     if has_order and group.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED:
@@ -50,10 +78,11 @@ def links_below(group: h5g.GroupID, path: bytes = b".", around_damage: bool = Tr
     found: list[Link] = []
 
     def note(name: bytes, info: h5l.LinkInfo) -> None:
-        found.append(Link(name, info.u if info.type == h5l.TYPE_HARD else None))
+        found.append(_link(name, info))
 
     try:
-        group.links.visit(note, info=True, obj_name=path)
+        with passing_on_interrupts():
+            group.links.visit(note, info=True, obj_name=path)
     except RuntimeError as error:
         if not around_damage or "errno = " in str(error):  # the second is a read that failed
             raise
@@ -64,12 +93,12 @@ def links_below(group: h5g.GroupID, path: bytes = b".", around_damage: bool = Tr
 def _links_around_damage(group: h5g.GroupID, prefix: bytes, seen: set[int]) -> Iterator[Link]:
     """`links_below`, where HDF5 gives up. A link to a damaged object has no address."""
     seen.add(address_of(group))
-    for name, address in sorted(links_of(group)):
+    for name, address, kind in sorted(links_of(group)):
         try:
-            member = None if address is None else h5py.h5o.open(group, name)
+            member = None if address is None else h5o.open(group, name)
         except (KeyError, RuntimeError):
             member = address = None
-        yield Link(prefix + name, address)
+        yield Link(prefix + name, address, kind)
         if isinstance(member, h5g.GroupID) and address not in seen:
             yield from _links_around_damage(member, prefix + name + b"/", seen)
 
@@ -112,7 +141,7 @@ class ObjectPaths:
         if group == b"/":
             self._before_search()
         if group == b"/" or self._root.links.get_info(group).type == h5l.TYPE_HARD:
-            for name, address in links_below(self._root, group, self.around_damage):
+            for name, address, _ in links_below(self._root, group, self.around_damage):
                 if address is not None:
                     self.known.setdefault(address, b"%s/%s" % (group.rstrip(b"/"), name))
 

@@ -23,10 +23,10 @@ class BrokenLinkError(OSError):
 
 
 class Breakage(NamedTuple):
-    """Why a link cannot be followed, and whether that is for want of another file."""
+    """Why a link cannot be followed. A dangling one is a soft link to a path that is not there."""
 
     cause: str
-    is_external: bool = True
+    is_dangling: bool = False
 
 
 def follow(group: h5g.GroupID, name: bytes) -> ObjectID | None:
@@ -61,9 +61,9 @@ def breakage_of(group: h5g.GroupID, name: bytes) -> Breakage:
     external = _broken_external_link(group, name, MAX_LINKS_IN_PATH)
     if external is None:
         if group.links.get_info(name).type != h5l.TYPE_SOFT:
-            return Breakage("HDF5 cannot open it", is_external=False)
+            return Breakage("it is damaged, and HDF5 cannot open it")
         path = os.fsdecode(group.links.get_val(name))
-        return Breakage(f"it links to {path!r}, where the file has nothing", is_external=False)
+        return Breakage(f"it links to {path!r}, where the file has nothing", is_dangling=True)
     file, path = map(os.fsdecode, external)
     link = f"it links to {path!r} in {redact(file)!r}"
     if h5py.File(h5i.get_file_id(group)).driver == "fileobj":

@@ -10,7 +10,7 @@ import deflate
 import h5py
 
 import fastnwb
-from fastnwb._hdf5 import dataset_storage
+from fastnwb._hdf5 import heap_strings
 from fastnwb._hdf5.dataset import fast_copy
 from fastnwb._tables.columns import unwrap
 from tests.support import tuning
@@ -111,12 +111,12 @@ def explained(dataset, key):
 @contextmanager
 def strings_in_bulk():
     """How many strings each step has read without HDF5."""
-    counts, read_strings = [], dataset_storage.read_strings
+    counts, read_strings = [], heap_strings.read_strings
 
     def spy(*arguments):
         is_done = read_strings(*arguments)
         counts.append(is_done.sum())
         return is_done
 
-    with mock.patch.object(dataset_storage, "read_strings", spy):
+    with mock.patch.object(heap_strings, "read_strings", spy):
         yield counts

@@ -296,6 +296,13 @@ def test_what_has_no_meaning_for_several_values_is_refused(units, where):
         read_table(units["straddling"], "units", where=where)
 
 
+def test_in_does_not_pass_for_a_search_of_joined_text(units):
+    joined = "electrodes.location.str.join(',')"
+    with pytest.raises(ValueError, match=r"use \.str\.contains"):
+        read_table(units["straddling"], "units", where=f"'CA' in {joined}")
+    assert len(read_table(units["straddling"], "units", where=f"{joined}.str.contains('CA')"))
+
+
 def test_a_column_with_an_index_in_only_some_files(write, tmp_path):
     with empty_file(ragged := tmp_path / "ragged.nwb") as file:
         table = TableWriter(file, "acquisition/t", np.arange(2))

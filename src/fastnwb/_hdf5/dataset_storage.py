@@ -15,7 +15,7 @@ from h5py import h5d, h5p, h5t
 from fastnwb._arrays.bands import Loop
 from fastnwb._arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk, room_for
 from fastnwb._arrays.local_bytes import LocalBytes
-from fastnwb._arrays.protocols import ByteSource, ReadCost, Step
+from fastnwb._arrays.protocols import ByteSource, Step
 from fastnwb._arrays.read_errors import UnreadableError, closed_error, raise_with_name
 from fastnwb._hdf5 import h5dread, stored_chunks
 from fastnwb._hdf5.chunk_lengths import ChunkLengths, stored_itemsize
@@ -23,7 +23,7 @@ from fastnwb._hdf5.file_info import FileInfo
 from fastnwb._hdf5.filters import can_check_length, can_decode, check_filters, pipeline_of
 from fastnwb._hdf5.h5dread import MemoryType
 from fastnwb._hdf5.h5py_private import CompiledRead, compiled_read, lock
-from fastnwb._hdf5.heap_strings import HEAP_ID, read_strings
+from fastnwb._hdf5.heap_strings import HEAP_ID, TextColumn, is_long_text
 from fastnwb._hdf5.other_files import VirtualSources, check_external_storage, check_reach
 from fastnwb._hdf5.prefetch.values import ValuePrefetcher
 from fastnwb._hdf5.stored_chunks import ChunkIndex, StoredChunk
@@ -31,7 +31,7 @@ from fastnwb._planning import chunk_rules
 from fastnwb._planning.layout import Layout
 from fastnwb._planning.planner import Plan
 from fastnwb._selection.axes import Array, Axis, Indices, Stride
-from fastnwb._selection.boxes import Box, IndexList, box_axes, box_key, box_shape, cut_into_chunks
+from fastnwb._selection.boxes import Box, IndexList, box_axes, box_key, box_shape
 from fastnwb._selection.grid import count_tiles, extent_at, tiles
 from fastnwb._settings import settings
 
@@ -39,8 +39,6 @@ from fastnwb._settings import settings
 READS_BEFORE_COMPILING = 4
 # This many reads in one chunk of a file object are taken for a loop, which gains from all of it.
 READS_BEFORE_CACHING = 4
-# The heaps of this many short strings take at most 17 MiB, and few of them lie in two steps.
-HEAP_STRINGS_PER_STEP = 2**16
 
 
 class DatasetStorage:
@@ -58,8 +56,8 @@ class DatasetStorage:
     it wastes, and at zero the upgrade is made. So one look at a huge dataset never lists its
     chunks, while a loop or a large read soon does.
 
-    For example, listing 1,000 local chunks of 32 KiB takes as long as 1,032 would without the
-    time to start. Reading a chunk through HDF5 wastes the time of listing 2. So the
+    For example, listing 1,000 local chunks of 32 KiB takes the time of 1,032, with the time
+    to start. Reading a chunk through HDF5 wastes the time of listing 2. So the
     chunks are listed once planned reads have touched about 500. `chunk_rules` has these figures.
     """
 
@@ -136,14 +134,14 @@ class DatasetStorage:
         if file.immutable and not self.layout.virtual and _has_immutable_items(self.dtype):
             self.loop = Loop(self.cache)
         self.cache.stock_bytes = self.layout.library_chunk_count * room_for(self.layout.chunk_bytes)
-        has_heaps = self._has_text_in_heaps(kind, shape)
         if pipeline:
             itemsize = stored_itemsize(self.id.get_type(), file.address_bytes)
             if can_check_length(pipeline, itemsize):
                 in_file = replace(self.layout, itemsize=itemsize, decodable=True)
                 dataset = self.id  # a guard that held `self` would make a cycle
                 self._guard = ChunkLengths(lambda: dataset, in_file, self._filters)
-        if has_heaps and (self._guard or not pipeline):
+        is_text = self.dtype.hasobject and is_long_text(self.id, self.layout, self.dtype, file)
+        if is_text and not self.is_elsewhere and can_decode(pipeline, HEAP_ID.itemsize):
             self.layout = replace(self.layout, has_heap_text=True)
         if may_bypass and is_plain and chunk_rules.is_worth_caching(self.layout, settings.costs):
             self.layout = replace(self.layout, cached=True)
@@ -162,16 +160,6 @@ class DatasetStorage:
                 check_external_storage(self.id)
         except UnreadableError as error:
             raise_with_name(self, error)
-
-    def _has_text_in_heaps(self, kind: int, shape: tuple[int, ...]) -> bool:
-        """Whether this is a long column of text, whose heap ids fastnwb can find and follow."""
-        if len(shape) > 1 or shape[0] < settings.costs.bulk_strings or self._local is None:
-            return False
-        text = h5t.check_string_dtype(self.dtype)
-        if text is None or text.length is not None or self.is_elsewhere:
-            return False
-        is_written = kind == h5d.CHUNKED or self.id.get_offset() is not None
-        return is_written and self.file.has_usual_sizes and not self.file.user_block_bytes
 
     def _bytes_are_values(self) -> bool:
         """Whether the stored bytes need no conversion.
@@ -373,7 +361,9 @@ class DatasetStorage:
 
     def steps(self, plan: Plan) -> Iterator[Step]:
         if plan.way == "heaps":
-            steps = self._heap_steps(plan.axes[0])
+            assert self._local is not None
+            column = TextColumn(self.id, self._local, self.layout, self._filters, self.memory_type)
+            steps = column.steps(plan.axes[0])
         elif plan.way == "points":
             steps = h5dread.point_steps(self.id, self.memory_type, plan)
         else:
@@ -394,38 +384,6 @@ class DatasetStorage:
             check_filters(self.id, error)
             self.find_damaged_chunk(plan.axes)
             raise
-
-    def _heap_steps(self, rows: Axis) -> Iterator[Step]:
-        for done in range(0, rows.count, HEAP_STRINGS_PER_STEP):
-            some = range(rows.first, rows.stop)[done : done + HEAP_STRINGS_PER_STEP]
-            read = partial(self._read_from_heaps, some, rows.base + done)
-            yield Step(ReadCost(1, len(some) * self.dtype.itemsize), read)
-
-    def _read_from_heaps(self, rows: range, position: int, out: Array) -> None:
-        assert self._local is not None
-        out = out[position : position + len(rows)]
-        left = np.flatnonzero(~read_strings(self._local, self._heap_ids(rows), out))
-        if 2 * len(left) > len(rows):
-            out[:] = self.read_box((rows,))
-        elif len(left):
-            out[left] = h5dread.read_points(self.id, left[:, None] + rows.start, self.memory_type)
-
-    def _heap_ids(self, rows: range) -> Array:
-        """Read what a column of text has in the file. Where only HDF5 can tell, it is zeros."""
-        assert self._local is not None
-        ids = np.zeros(len(rows), HEAP_ID)
-        if self.layout.chunks is None:
-            self._local.read_into(ids, self.id.get_offset() + rows.start * HEAP_ID.itemsize)
-            return ids
-        layout = replace(self.layout, itemsize=HEAP_ID.itemsize)
-        edges, sources, targets = cut_into_chunks(rows, layout.chunk_shape[0])
-        chunks = self.stored_chunks([(edge,) for edge in edges])
-        for chunk, source, target in zip(chunks, sources, targets, strict=True):
-            if chunk is not None and not stored_chunks.may_be_raw(chunk, layout):
-                ids[target] = stored_chunks.decode_stored(chunk, self._filters, layout, HEAP_ID)[
-                    source
-                ]
-        return ids
 
     def find_damaged_chunk(self, axes: Sequence[Axis]) -> None:
         """After a read has failed, raise for the first chunk of it that cannot be read alone.

@@ -9,13 +9,24 @@ A column that was written at once has most heaps to itself, so the lengths tell 
 is. The headers confirm that. HDF5 reads the strings that come after any other object in a heap.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from h5py import h5d, h5t
 from numpy.typing import NDArray
 
 from fastnwb._arrays.local_bytes import LocalBytes
-from fastnwb._selection.axes import Array, Indices, offsets_of
+from fastnwb._arrays.protocols import ReadCost, Step
+from fastnwb._hdf5 import h5dread, stored_chunks
+from fastnwb._hdf5.file_info import FileInfo
+from fastnwb._planning.layout import Layout
+from fastnwb._selection.axes import Array, Axis, Indices, Stride, offsets_of
+from fastnwb._selection.boxes import cut_into_chunks
+from fastnwb._settings import settings
 
 HEAP_ID = np.dtype([("length", "<u4"), ("address", "<u8"), ("number", "<u4")])
 # The headers of a heap and of an object each have two words of 8 bytes.
@@ -26,6 +37,63 @@ MAX_OBJECTS = 2**16
 SIGNATURE = int.from_bytes(b"GCOL\x01", "little")
 # HDF5's time for each string matters only for short ones. This also bounds the buffer of a step.
 MAX_STRING_BYTES = 256
+# The heaps of this many short strings take at most 17 MiB, and few of them lie in two steps.
+HEAP_STRINGS_PER_STEP = 2**16
+
+
+def is_long_text(
+    dataset: h5d.DatasetID, layout: Layout, dtype: np.dtype[Any], file: FileInfo
+) -> bool:
+    """Whether a dataset is a long column of text, whose heap ids fastnwb can find and follow."""
+    if layout.row_shape or layout.shape[0] < settings.costs.bulk_strings or file.local is None:
+        return False
+    is_written = layout.chunks is not None or dataset.get_offset() is not None
+    has_plain_addresses = file.has_usual_sizes and not file.user_block_bytes
+    return h5t.check_string_dtype(dtype) is not None and is_written and has_plain_addresses
+
+
+@dataclass
+class TextColumn:
+    """A dataset for which `is_long_text` holds, and whose filters fastnwb can undo."""
+
+    dataset: h5d.DatasetID
+    source: LocalBytes
+    layout: Layout
+    filters: tuple[int, ...]
+    memory_type: h5dread.MemoryType
+
+    def steps(self, run: Axis) -> Iterator[Step]:
+        """List the steps that read one run of rows."""
+        for done in range(0, run.count, HEAP_STRINGS_PER_STEP):
+            rows = range(run.first, run.stop)[done : done + HEAP_STRINGS_PER_STEP]
+            cost = ReadCost(1, len(rows) * self.layout.itemsize)
+            yield Step(cost, partial(self._read, rows, run.base + done))
+
+    def _read(self, rows: range, position: int, out: Array) -> None:
+        out = out[position : position + len(rows)]
+        left = np.flatnonzero(~read_strings(self.source, self._heap_ids(rows), out))
+        if 2 * len(left) > len(rows):
+            out[:] = h5dread.read_hyperslab(
+                self.dataset, [Stride(rows.start, len(rows))], self.memory_type
+            )
+        elif len(left):
+            out[left] = h5dread.read_points(
+                self.dataset, left[:, None] + rows.start, self.memory_type
+            )
+
+    def _heap_ids(self, rows: range) -> Array:
+        """Read what the dataset itself holds. Where only HDF5 can tell that, it is zeros."""
+        ids = np.zeros(len(rows), HEAP_ID)
+        layout = replace(self.layout, itemsize=HEAP_ID.itemsize)
+        if layout.chunks is None:
+            self.source.read_into(ids, self.dataset.get_offset() + rows.start * HEAP_ID.itemsize)
+        elif stored_chunks.has_any_chunk(self.dataset):
+            for edge, source, target in zip(*cut_into_chunks(rows, layout.chunks[0]), strict=True):
+                chunk = stored_chunks.read_stored(self.dataset, (edge,))
+                if chunk is not None and not stored_chunks.may_be_raw(chunk, layout):
+                    decoded = stored_chunks.decode_stored(chunk, self.filters, layout, HEAP_ID)
+                    ids[target] = decoded[source]
+        return ids
 
 
 def read_strings(source: LocalBytes, ids: Array, out: Array) -> NDArray[np.bool_]:

@@ -169,6 +169,8 @@ class _OperandFinder(ast.NodeTransformer):
                 if isinstance(right, (ast.List, ast.Tuple)) and has_names:  # only pandas 3 can
                     tests = (f"({sought}) == ({ast.unparse(item)})" for item in right.elts)
                     return _parsed(f"{negation} ({' or '.join(tests)})")
+                if (method := _method_of(right)) and method.name == "str.join":
+                    raise QueryError("in where, `in` does not search text; use .str.contains()")
                 if self._has_column(right) and not self._has_column(left):  # it searches the index
                     return _parsed(f"{negation} contains({ast.unparse(right)}, {sought})")
         return node

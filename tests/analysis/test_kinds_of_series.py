@@ -86,6 +86,7 @@ INTERVALS = {
     "in frames": lambda n: np.ceil(RNG.exponential(10, n)) / 30,
     "gamma": lambda n: RNG.gamma(4, 0.1, n),
     "refractory": lambda n: 0.1 + RNG.exponential(0.2, n),
+    "of trials": lambda n: np.resize([0.6, 2, 1.2, 0.02], n) * RNG.uniform(0.8, 1.2, n),
     "bouts": lambda n: np.where(np.arange(n) % 9, RNG.normal(0.14, 0.015, n), RNG.uniform(1, 9, n)),
 }
 
@@ -138,6 +139,13 @@ def test_a_camera_is_no_series_of_events(lost, jitter, continuity):
     stamps = ((slots + rng.normal(0, jitter, 9000)) / 29.97)[kept].round(3)
     got = read_windows(in_memory(stamps, continuity=continuity), stamps[::9], 0, 0)
     assert got.ravel().tolist() == list(range(0, len(stamps), 9))
+
+
+@pytest.mark.parametrize("continuity", [None, "instantaneous"])
+@pytest.mark.parametrize("rate", [400, 600, 750, 976.5625])
+def test_a_rounded_clock_that_runs_in_trials_is_no_series_of_events(rate, continuity):
+    stamps = (np.arange(20_000).reshape(-1, 500)[:, :200].ravel() / rate).round(3)
+    assert read_windows(in_memory(stamps, continuity=continuity), stamps[5:6], 0, 0).item() == 5
 
 
 def test_one_coordinate_in_a_row_is_transposed():

@@ -109,6 +109,10 @@ class Sampling:
             singles = np.count_nonzero(is_close & (beats == 1)) / (len(spacings) - 1)
             return bool(singles >= (0.7 if strictly else 0.4) and is_close.mean() >= share)
 
+        # The events of trials may alternate as jitter does, but many then come close together.
+        are_apart = np.mean(multiples < 0.4) < 0.15
+        periods = spacings * self.rate
+        correlation = min(_correlation(periods, 1), _correlation(periods, 2)) if are_apart else 0
         in_bouts = is_pause.mean() > MOST_PAUSES_SHARE or (
             is_pause.sum() > 1 and spacings[is_pause].sum() > MOST_PAUSED_SHARE * spacings.sum()
         )
@@ -117,7 +121,7 @@ class Sampling:
             return (
                 are_on_beat(0.75, 0.02)
                 or are_on_beat(0.9, 0.05 if in_bouts else 0.1)
-                or _jitter_correlation(spacings * self.rate) < -0.35
+                or correlation < -0.35
             )
         # However it was rounded, and even if it drops many frames, a clock repeats one interval.
         if are_on_beat(0, 0.02) or np.count_nonzero(deviations < 0.3) >= 0.75 * (len(spacings) - 1):
@@ -125,15 +129,16 @@ class Sampling:
         # Strong jitter stays within a period, and even among dropped frames it catches up.
         lateness = np.cumsum(spacings / spacings.mean() - 1)
         stays_near = len(lateness) >= 8 and np.ptp(lateness) < 1
-        return bool(stays_near or _jitter_correlation(spacings * self.rate) < -0.2)
+        return bool(stays_near or correlation < -0.2)
 
 
-def _jitter_correlation(periods: Times) -> float:
-    """Return the correlation of successive intervals, or 0 if chance could have made it.
+def _correlation(periods: Times, apart: int) -> float:
+    """Return the correlation of intervals so far apart, or 0 if chance could have made it.
 
-    It is -0.5 for jitter around a beat, in which a long interval follows a short one.
+    It is -0.5 for neighbours with jitter around a beat, as a long interval follows a short one.
+    Rounding halves to even makes up for a short interval only with the next but one.
     """
-    pairs = np.c_[periods[:-1], periods[1:]]
+    pairs = np.c_[periods[:-apart], periods[apart:]]
     pairs = pairs[(pairs < 1.75).all(axis=1)]
     if len(pairs) < 2 or not pairs.std(axis=0).all():
         return 0.0

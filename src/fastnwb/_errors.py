@@ -1,7 +1,5 @@
 """Errors for bad input. Each also derives from what stock raises, so old handlers still work."""
 
-import sys
-import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Literal, TypeAlias
@@ -78,13 +76,6 @@ def escaped(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def level_of_caller() -> int:
-    """The ``stacklevel`` at which a warning names the first line outside fastnwb."""
-    frames = traceback.walk_stack(sys._getframe(1))
-    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
-    return next((level for level, name in enumerate(packages, 1) if name != "fastnwb"), 1)
 
 
 def cause_of(error: BaseException) -> str:

@@ -6,10 +6,10 @@ from hdmf.query import HDMFDataset
 
 from fastnwb._arrays.protocols import ArrayReader, Explanation, reader_of
 from fastnwb._plugin.adoption import as_fast_array
-from fastnwb._selection.axes import from_runs
+from fastnwb._selection.axes import axis_of_rows, from_runs
 from fastnwb._tables.columns import is_fast, key_for, unwrap
 from fastnwb._tables.offsets import bounds, levels_of
-from fastnwb._tables.row_keys import axis_of_rows, parse_rows
+from fastnwb._tables.row_keys import parse_rows
 
 
 def explain(data: object, key: object = slice(None)) -> Explanation:

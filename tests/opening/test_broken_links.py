@@ -96,6 +96,14 @@ def test_under_enable_and_through_a_soft_link(link, cut_off, way):
         assert (set(nwb.acquisition), dict(nwb.processing)) == ({"b", "c"}, {})
 
 
+def test_reading_by_time_refuses_what_stock_has_built_without_its_data(link, tmp_path):
+    main = link("acquisition/c/data")
+    (tmp_path / "raw.nwb").unlink()
+    with pytest.warns(BrokenLinkWarning), NWBHDF5IO(main) as io:
+        with pytest.raises(ValueError, match="'c' has no data in its file"):
+            fastnwb.read_between(io.read().acquisition["c"], 0, 2)
+
+
 def test_links_that_hdmf_confuses_give_their_values(link):
     link("analysis/far", to=h5py.ExternalLink("raw.nwb", "/processing/module/inner"))
     link("acquisition/c/data", to=h5py.SoftLink("/analysis/far/data"))

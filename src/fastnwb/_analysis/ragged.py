@@ -9,11 +9,19 @@ from hdmf.common import EnumData, VectorIndex
 
 from fastnwb._analysis.inputs import PositionKey, as_indexable
 from fastnwb._arrays.protocols import read_from, reader_of
-from fastnwb._selection.axes import Array, Axis, Indices, Stride, from_runs, offsets_of
+from fastnwb._selection.axes import (
+    Array,
+    Axis,
+    Indices,
+    Stride,
+    axis_of_rows,
+    from_runs,
+    offsets_of,
+)
 from fastnwb._selection.keys import AxisKey
 from fastnwb._tables.columns import check_codes, is_fast
 from fastnwb._tables.offsets import bounds, levels_of
-from fastnwb._tables.row_keys import axis_of_rows, parse_rows, refuse_misleading
+from fastnwb._tables.row_keys import parse_rows, refuse_misleading
 from fastnwb._tables.taking import as_array, take_rows
 
 

@@ -16,9 +16,9 @@ from fastnwb._analysis.clocks import RateClock, TimestampClock
 from fastnwb._analysis.inputs import PositionKey, as_indexable
 from fastnwb._arrays.memory import check_fits
 from fastnwb._arrays.protocols import Indexable, read_from, reader_of
-from fastnwb._selection.axes import Array, Axis, Indices, Stride
+from fastnwb._selection.axes import Array, Axis, Indices, Rows, Stride
 from fastnwb._settings import settings
-from fastnwb._tables.row_keys import LabelledAxis, Rows, parse_rows, refuse_mislabelled
+from fastnwb._tables.row_keys import LabelledAxis, parse_rows, refuse_mislabelled
 from fastnwb._tables.taking import RowSubset, take_rows
 from fastnwb._tables.time_order import OrderCheck, checking_bar
 from fastnwb._tables.time_search import TimeSearch
@@ -40,6 +40,7 @@ class SeriesLike(Protocol):
     conversion: float
     offset: float
     fields: Mapping[str, Any]
+    container_source: str | None
 
 
 class SeriesReader:
@@ -58,6 +59,11 @@ class SeriesReader:
         self._stored_by = self._reader
         shape = self._reader.shape if self._reader else self._data.shape
         _refuse_external(series, shape)
+        if series.data is getattr(series, "DEFAULT_DATA", ()) and series.container_source:
+            raise ValueError(
+                f"'{series.name}' has no data in its file, as when the link to it is broken; open "
+                "the file with fastnwb.FastNWBHDF5IO, which names what is missing"
+            )
         self.length, self.row_shape = shape[0], shape[1:]
         self._channels = None if channels is None else _parse_channels(series, channels, shape)
 

@@ -28,9 +28,8 @@ from fastnwb._saving.cutting import Cutting
 from fastnwb._saving.draft import Draft, deferring_ctrl_c
 from fastnwb._saving.places import Place, Places
 from fastnwb._saving.writing import PartWriter, tracks_order
-from fastnwb._selection.axes import requested_indices
+from fastnwb._selection.axes import axis_of_rows, requested_indices
 from fastnwb._selection.row_runs import KeptRows
-from fastnwb._tables.row_keys import axis_of_rows
 from fastnwb._tables.tables import parse_table_rows
 from fastnwb._urls import display_name, is_url, names_dandi_asset
 from fastnwb._zarr.detection import is_store

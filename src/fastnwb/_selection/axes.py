@@ -39,6 +39,8 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.int64]
+# One row, a slice, or an array of rows. Numbers are in range, and counted from the start.
+Rows: TypeAlias = int | slice | Indices
 
 
 class Stride:
@@ -314,6 +316,18 @@ def from_runs(starts: Indices, lengths: Indices) -> Axis:
     offsets = offsets_of(lengths)
     order = starts.argsort()
     return Runs(starts[order], lengths[order], offsets[order], int(offsets[-1]), False)
+
+
+def axis_of_rows(rows: Rows, length: int) -> Axis:
+    """Return parsed rows in the normal form of a selection."""
+    if isinstance(rows, int):
+        return Stride(rows, 1)
+    if isinstance(rows, slice):
+        start, stop, step = rows.indices(length)
+        if step > 0:
+            return Stride(start, len(range(start, stop, step)), step)
+        rows = np.arange(start, stop, step)
+    return from_indices(rows)
 
 
 def requested_indices(axis: Axis) -> Indices:

@@ -25,12 +25,11 @@ from fastnwb._hdf5.stored_objects import (
     text_of,
 )
 from fastnwb._plugin.patches import install_patches
-from fastnwb._selection.axes import Array, Indices
+from fastnwb._selection.axes import Array, Indices, axis_of_rows
 from fastnwb._surveys.fields import NeedsPynwb, check_one_name
 from fastnwb._surveys.pynwb_file import PynwbTable
 from fastnwb._tables import frames
 from fastnwb._tables.columns import unwrap
-from fastnwb._tables.row_keys import axis_of_rows
 
 STANDARD_NAMESPACES = ("core", "hdmf-common", "hdmf-experimental")
 # The types for which it is known whether the attributes "target" and "table" mean anything.

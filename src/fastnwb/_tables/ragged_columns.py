@@ -17,12 +17,12 @@ import pandas as pd
 from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
 
 from fastnwb._selection import axes
-from fastnwb._selection.axes import Array, Axis, Indices, Stride
+from fastnwb._selection.axes import Array, Axis, Indices, Stride, axis_of_rows
 from fastnwb._selection.keys import AxisKey
 from fastnwb._tables import frames, regions
 from fastnwb._tables.columns import has_known_get, is_fast, key_for, takes_axis_key
 from fastnwb._tables.offsets import bounds, levels_of, offsets_reader, row_bounds
-from fastnwb._tables.row_keys import axis_of_rows, parse_rows, refuse_misleading
+from fastnwb._tables.row_keys import parse_rows, refuse_misleading
 
 # What the `get` of a column returns for several rows.
 Cells: TypeAlias = Array | pd.DataFrame | Sequence[object]

@@ -14,9 +14,9 @@ from hdmf.container import AbstractContainer
 
 from fastnwb._arrays.protocols import ArrayReader, References, reader_of
 from fastnwb._errors import RowKeyError
-from fastnwb._selection.axes import Array, Indices
+from fastnwb._selection.axes import Array, Indices, Rows
 from fastnwb._selection.keys import AxisKey
-from fastnwb._tables.row_keys import Rows, parse_rows
+from fastnwb._tables.row_keys import parse_rows
 
 # How many references a loop resolves at a time. One that stops early has resolved few in vain.
 ITERATION_BATCH_ROWS = 64

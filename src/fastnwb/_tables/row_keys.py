@@ -1,7 +1,7 @@
 """Parses keys that select rows, and refuses pandas keys that would select the wrong ones."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,10 +9,7 @@ from hdmf.common.table import DynamicTable
 
 from fastnwb._errors import RowKeyError
 from fastnwb._selection import keys
-from fastnwb._selection.axes import Axis, Indices, Stride, from_indices
-
-# One row, a slice, or an array of rows. Numbers are in range, and counted from the start.
-Rows: TypeAlias = int | slice | Indices
+from fastnwb._selection.axes import Indices, Rows
 
 
 def parse_rows(key: object, length: int) -> Rows:
@@ -38,18 +35,6 @@ def parse_rows(key: object, length: int) -> Rows:
     elif keys.looks_like_flags(item, (length,)):
         keys.refuse_flags(key, length)
     return keys.normalize_indices(item, length)
-
-
-def axis_of_rows(rows: Rows, length: int) -> Axis:
-    """Return parsed rows in the normal form of a selection."""
-    if isinstance(rows, int):
-        return Stride(rows, 1)
-    if isinstance(rows, slice):
-        start, stop, step = rows.indices(length)
-        if step > 0:
-            return Stride(start, len(range(start, stop, step)), step)
-        rows = np.arange(start, stop, step)
-    return from_indices(rows)
 
 
 class LabelledAxis(NamedTuple):

@@ -15,12 +15,12 @@ from pandas import DataFrame, Index
 
 from fastnwb._arrays.protocols import ArrayReader, read_from, reader_of
 from fastnwb._errors import DamagedIndexError, OutOfRangeError, RowKeyError, UnknownColumnError
-from fastnwb._selection.axes import Axis, Stride
+from fastnwb._selection.axes import Axis, Rows, Stride, axis_of_rows
 from fastnwb._tables import frames, regions
 from fastnwb._tables.columns import is_fast, unwrap
 from fastnwb._tables.offsets import is_checked
 from fastnwb._tables.regions import has_column, title_of, unknown_column_message
-from fastnwb._tables.row_keys import Rows, axis_of_rows, parse_rows, refuse_misleading
+from fastnwb._tables.row_keys import parse_rows, refuse_misleading
 
 # The parameters of `DynamicTable.to_dataframe` in their order, and the types that each takes.
 FRAME_OPTIONS: dict[str, tuple[type, ...]] = {

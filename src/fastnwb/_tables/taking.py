@@ -4,11 +4,10 @@ import numpy as np
 
 from fastnwb._arrays.protocols import Indexable, reader_of
 from fastnwb._selection import axes
-from fastnwb._selection.axes import Array, Axis, Indices, Runs, Stride
+from fastnwb._selection.axes import Array, Axis, Indices, Rows, Runs, Stride, axis_of_rows
 from fastnwb._selection.gather import gather
 from fastnwb._selection.keys import AxisKey
 from fastnwb._settings import settings
-from fastnwb._tables.row_keys import Rows, axis_of_rows
 
 
 class RowSubset:

@@ -242,7 +242,7 @@ def without_nan(
     if len(disorder.breaks) == 2:  # only the start and the end
         return reader, TimestampClock(search, (0, reader.length), clock.name)
     fault = f"decrease at index {disorder.breaks[1]}"
-    borders, breaks = map(timestamps.count_before, (disorder.borders, disorder.breaks))
+    borders, breaks = map(timestamps.kept.count_before, (disorder.borders, disorder.breaks))
     disorder = replace(disorder, fault=fault, borders=borders, breaks=breaks)
     return reader, BrokenClock(search, disorder, clock.name)
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from fastnwb._arrays.protocols import Indexable, reader_of
 from fastnwb._selection import axes
-from fastnwb._selection.axes import Array, Axis, Indices, Rows, Runs, Stride, axis_of_rows
+from fastnwb._selection.axes import Array, Axis, Indices, Rows, Stride, axis_of_rows
 from fastnwb._selection.gather import gather
 from fastnwb._selection.keys import AxisKey
+from fastnwb._selection.row_runs import KeptRows
 from fastnwb._settings import settings
 
 
@@ -19,11 +20,8 @@ class RowSubset:
 
     def __init__(self, array: Indexable, spans: Indices) -> None:
         self.array = array
-        self._starts = spans[:, 0]
-        # The row of the view at which each span starts, and how much later that row is stored.
-        self._offsets = axes.offsets_of(spans[:, 1] - self._starts)
-        self._shifts = self._starts - self._offsets[:-1]
-        self.shape = (int(self._offsets[-1]), *array.shape[1:])
+        self.kept = KeptRows(spans[:, 0], spans[:, 1] - spans[:, 0])
+        self.shape = (self.kept.count, *array.shape[1:])
         self.dtype = array.dtype
 
     def __len__(self) -> int:
@@ -32,31 +30,6 @@ class RowSubset:
     def __getitem__(self, key: int | slice) -> Array:
         values = take_rows(self, axis_of_rows(key, len(self)), exact=True)
         return values if isinstance(key, slice) else values[0]
-
-    def count_before(self, stored_rows: Indices) -> Indices:
-        """Count the rows of the view that come before each of these stored rows."""
-        span = np.maximum(self._starts.searchsorted(stored_rows, "right") - 1, 0)
-        return (stored_rows - self._shifts[span]).clip(self._offsets[span], self._offsets[span + 1])
-
-    def stored(self, rows: Axis) -> Axis:
-        """Translate rows of the view to stored rows. A run is cut where rows are left out."""
-        offsets = self._offsets
-        if isinstance(rows, Runs):
-            order = rows.targets.argsort()
-            firsts, counts = rows.starts[order], rows.lengths[order]
-        elif isinstance(rows, Stride):
-            firsts, counts = rows.runs()
-        else:
-            indices = axes.requested_indices(rows)
-            shifts = self._shifts[offsets.searchsorted(indices, "right") - 1]
-            return axes.from_indices(indices + shifts)
-        ends = firsts + counts
-        first_spans = offsets.searchsorted(firsts, "right") - 1
-        span_counts = np.maximum(offsets.searchsorted(ends) - first_spans, 0)
-        spans = axes.expand_runs(first_spans, span_counts)
-        starts = np.maximum(firsts.repeat(span_counts), offsets[spans])
-        stops = np.minimum(ends.repeat(span_counts), offsets[spans + 1])
-        return axes.from_runs(starts + self._shifts[spans], stops - starts)
 
 
 def take_rows(
@@ -72,7 +45,7 @@ def take_rows(
     if isinstance(data, np.ndarray):
         return _from_memory(data, rows, columns)
     if isinstance(data, RowSubset):
-        return take_rows(data.array, data.stored(rows), columns, exact)
+        return take_rows(data.array, data.kept.stored(rows), columns, exact)
     if not rows.count:
         return _from_memory(as_array(data[0:0]), rows, columns)
     # An array of any other library takes at least slices.

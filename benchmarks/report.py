@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fastnwb._checks.compare import difference
+from fastnwb._patching.compare import difference
 
 FIRST_COLUMN_WIDTH = 38
 COLUMN_WIDTH = 9

@@ -16,8 +16,8 @@ import h5py
 import numpy as np
 
 import fastnwb
-from fastnwb._selection.axes import expand_runs, from_runs
-from fastnwb._selection.keys import AxisKey
+from fastnwb._engine.selection.axes import expand_runs, from_runs
+from fastnwb._engine.selection.keys import AxisKey
 from tests.support import hdf5, tables, tuning
 from tests.support.checks import assert_fresh, assert_same, numpy_answer
 from tests.support.long_run import long_run

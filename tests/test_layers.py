@@ -38,7 +38,7 @@ def module_of(file):
 def test_no_modules_import_each_other_in_a_cycle():
     imports = {module_of(file): set(imports_in(file)) for file in SOURCE.rglob("*.py")}
     order = list(TopologicalSorter(imports).static_order())  # which raises for a cycle
-    assert order.index("fastnwb._settings") < order.index("fastnwb")
+    assert order.index("fastnwb._common.settings") < order.index("fastnwb")
 
 
 def test_the_table_lists_every_package():
@@ -51,6 +51,8 @@ def test_a_package_imports_only_those_above_it(layer):
     assert used <= set(LAYERS[: LAYERS.index(layer) + 1])
 
 
-@pytest.mark.parametrize("layer", ["_selection", "_planning", "_arrays", "_tables", "_analysis"])
+@pytest.mark.parametrize("layer", ["_common", "_engine", "_tables", "_analysis"])
 def test_these_know_nothing_of_hdf5(layer):
-    assert not [name for name in imports_of(layer) if re.match(r"h5py|fastnwb\._hdf5", name)]
+    assert not [
+        name for name in imports_of(layer) if re.match(r"h5py|fastnwb\._storage\.hdf5", name)
+    ]

@@ -18,22 +18,24 @@ All examples read the file that ``python -m fastnwb --save-demo session.nwb`` wr
 
 from fastnwb._analysis.between import read_between
 from fastnwb._analysis.binning import bin_spikes
+from fastnwb._analysis.explain import explain
 from fastnwb._analysis.ragged import Ragged, read_ragged
 from fastnwb._analysis.spikes import read_spikes
 from fastnwb._analysis.windows import read_windows
-from fastnwb._arrays.protocols import Explanation
-from fastnwb._counting import ReadCount, ReadCounts, count_reads
-from fastnwb._dask.array import to_dask
-from fastnwb._explain import explain
+from fastnwb._common.counting import ReadCount, ReadCounts, count_reads
+from fastnwb._common.settings import configure
+from fastnwb._engine.arrays.protocols import Explanation
+from fastnwb._pickles import provide_earlier_modules as _provide_earlier_modules
 from fastnwb._plugin.io import FastHDF5IO, FastNWBHDF5IO
 from fastnwb._plugin.switch import disable, enable, is_enabled
-from fastnwb._reopening import pickling as _pickling
 from fastnwb._saving.save_part import save_part
-from fastnwb._settings import configure
 from fastnwb._surveys.contents import read_contents
 from fastnwb._surveys.joined_table import read_table
 from fastnwb._surveys.sessions import read_sessions
+from fastnwb._workers import pickling as _pickling
+from fastnwb._workers.dask_array import to_dask
 
+_provide_earlier_modules()
 _pickling.register()
 
 __version__ = "0.3.0"

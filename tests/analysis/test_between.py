@@ -9,7 +9,7 @@ from pynwb import NWBHDF5IO, H5DataIO, TimeSeries
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO, read_between
-from fastnwb._arrays import memory
+from fastnwb._engine.arrays import memory
 from tests.support import tables, tuning
 from tests.support.checks import assert_fresh, assert_same, refusal, with_peak
 from tests.support.timed import opened_series, store_as

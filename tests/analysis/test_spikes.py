@@ -13,7 +13,7 @@ from pynwb.misc import Units
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO, read_ragged, read_spikes
-from fastnwb._arrays import memory
+from fastnwb._engine.arrays import memory
 from tests.support import tables, tuning
 from tests.support.checks import assert_same, bytes_kept_alive, refusal
 from tests.support.process import run_python

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from fastnwb import FastNWBHDF5IO
-from fastnwb._checks.compare import difference
+from fastnwb._patching.compare import difference
 from tests.support import hdf5, tables
 from tests.support.command import main, reading_wrongly
 

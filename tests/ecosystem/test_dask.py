@@ -61,7 +61,7 @@ def test_an_array_pickles_outlives_the_file_and_leaves_it_free(file):
 
 
 def start_counting():
-    from fastnwb._reopening import pickling
+    from fastnwb._workers import pickling
 
     pickling.ReopenedFile = mock.Mock(
         wraps=getattr(pickling.ReopenedFile, "_mock_wraps", pickling.ReopenedFile)
@@ -71,7 +71,7 @@ def start_counting():
 
 
 def stop_counting():
-    from fastnwb._reopening import pickling
+    from fastnwb._workers import pickling
 
     sys.counting.__exit__(None, None, None)
     return pickling.ReopenedFile.call_count, sys.reads.total

@@ -10,8 +10,8 @@ from spikeinterface.extractors import read_nwb_recording
 
 import fastnwb
 from tests.ecosystem.test_s3 import KEYS, _no_other_credentials, endpoint  # noqa: F401
-from tests.remote import test_streams as shared
-from tests.remote.test_streams import VALUES, _streams, demanding, read_rows, server  # noqa: F401
+from tests.storage.remote import test_streams as shared
+from tests.storage.remote.test_streams import VALUES, _streams, demanding, read_rows, server  # noqa: F401
 from tests.support import hdf5
 from tests.support.checks import assert_same
 

@@ -7,7 +7,7 @@ import pytest
 from pynwb import NWBHDF5IO
 
 from fastnwb import FastNWBHDF5IO
-from fastnwb._hdf5.metadata.indexes import has_headers_in_place
+from fastnwb._storage.hdf5.metadata.indexes import has_headers_in_place
 from tests.opening.conftest import write_session
 from tests.support.hdf5 import LIBRARIES
 

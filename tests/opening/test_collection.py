@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fastnwb._gc_pause import collection_paused
+from fastnwb._common.gc_pause import collection_paused
 
 pytestmark = pytest.mark.slow
 

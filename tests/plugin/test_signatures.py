@@ -11,9 +11,9 @@ from hdmf.utils import get_docval
 from pynwb import NWBHDF5IO
 
 import fastnwb
-from fastnwb._hdf5.dataset import FastDataset
 from fastnwb._plugin.patches import PATCHES
 from fastnwb._plugin.switch import SWITCHED_PATCHES
+from fastnwb._storage.hdf5.dataset import FastDataset
 from tests.support.checks import assert_same
 
 OVERRIDES = [

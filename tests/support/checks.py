@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from fastnwb._checks.compare import difference
+from fastnwb._patching.compare import difference
 
 
 def assert_same(got, want, where="result"):

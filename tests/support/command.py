@@ -3,7 +3,7 @@
 from unittest import mock
 
 from fastnwb._command.main import main
-from fastnwb._hdf5.dataset import DatasetReader
+from fastnwb._storage.hdf5.dataset import DatasetReader
 
 __all__ = ["main", "reading_wrongly"]
 

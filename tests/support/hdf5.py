@@ -10,8 +10,8 @@ import deflate
 import h5py
 
 import fastnwb
-from fastnwb._hdf5 import heap_strings
-from fastnwb._hdf5.dataset import fast_copy
+from fastnwb._storage.hdf5 import heap_strings
+from fastnwb._storage.hdf5.dataset import fast_copy
 from fastnwb._tables.columns import unwrap
 from tests.support import tuning
 

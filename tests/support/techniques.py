@@ -3,9 +3,9 @@
 import hdmf
 import pynwb
 
-from fastnwb._checks import technique
-from fastnwb._checks.technique import TESTED_RELEASES, Technique, taking_turn
 from fastnwb._command.versions import all_techniques, report
+from fastnwb._patching import technique
+from fastnwb._patching.technique import TESTED_RELEASES, Technique, taking_turn
 
 __all__ = ["all_techniques", "report", "taking_turn"]
 

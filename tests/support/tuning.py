@@ -8,7 +8,7 @@ from importlib import import_module
 from unittest import mock
 
 import fastnwb
-from fastnwb._settings import SettingsChange, settings
+from fastnwb._common.settings import SettingsChange, settings
 
 # With these, tiny arrays take the ways of huge ones.
 SMALL = {

@@ -141,7 +141,7 @@ def test_progress_shows_only_on_a_terminal(files, terminal):
     shown.isatty = lambda: terminal
     with (
         mock.patch.object(sys, "stderr", shown),
-        mock.patch("fastnwb._progress.PROGRESS_AFTER_SECONDS", 0),
+        mock.patch("fastnwb._common.progress.PROGRESS_AFTER_SECONDS", 0),
     ):
         read_sessions(files)
     assert ("1/4" in shown.getvalue()) == terminal

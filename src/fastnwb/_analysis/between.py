@@ -9,11 +9,11 @@ from fastnwb._analysis.broken_clocks import BrokenClock
 from fastnwb._analysis.clocks import RateClock, TimestampClock
 from fastnwb._analysis.inputs import PositionKey, Seconds, as_intervals
 from fastnwb._analysis.series import SeriesLike, SeriesReader, clock_of
-from fastnwb._arrays.memory import check_bytes_fit
-from fastnwb._selection.axes import Array, Indices, from_indices, from_runs, offsets_of
-from fastnwb._tables.time_order import in_stored_order
-from fastnwb._tables.time_search import Times
-from fastnwb._user_warnings import warn_user
+from fastnwb._common.user_warnings import warn_user
+from fastnwb._engine.arrays.memory import check_bytes_fit
+from fastnwb._engine.selection.axes import Array, Indices, from_indices, from_runs, offsets_of
+from fastnwb._engine.times.order import in_stored_order
+from fastnwb._engine.times.search import Times
 
 OUTCOME_OF_DISORDER = "a range gets every sample whose time lies in it, in the stored order"
 

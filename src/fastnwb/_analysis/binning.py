@@ -6,12 +6,12 @@ import numpy as np
 
 from fastnwb._analysis.inputs import PositionKey, Seconds, as_seconds, dtype_holding
 from fastnwb._analysis.spikes import SpikeTrains, UnitsTable
-from fastnwb._arrays.memory import check_fits
-from fastnwb._selection.axes import Array, Indices, expand_runs, requested_indices
-from fastnwb._settings import settings
-from fastnwb._tables.time_search import Mask, Times, ascends, merge_intervals
-from fastnwb._tables.trains import spikes_near
-from fastnwb._user_warnings import warn_user
+from fastnwb._common.settings import settings
+from fastnwb._common.user_warnings import warn_user
+from fastnwb._engine.arrays.memory import check_fits
+from fastnwb._engine.selection.axes import Array, Indices, expand_runs, requested_indices
+from fastnwb._engine.times.search import Mask, Times, ascends, merge_intervals
+from fastnwb._engine.times.trains import spikes_near
 
 # Up to this many edges of bins, looking each up in a train takes less than binning its spikes.
 SEARCHED_EDGES = 2048

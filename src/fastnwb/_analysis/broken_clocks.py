@@ -23,10 +23,10 @@ import numpy as np
 from fastnwb._analysis.clocks import SampleRows, TimestampClock
 from fastnwb._analysis.gaps import LONG_INTERVAL_PERIODS
 from fastnwb._analysis.sampling import Sampling, choose_excerpts, mend
-from fastnwb._selection.axes import Indices, from_indices
-from fastnwb._tables.taking import take_rows
-from fastnwb._tables.time_order import SEGMENT_TIMES, Disorder
-from fastnwb._tables.time_search import Mask, Span, Times, TimeSearch, merge_intervals
+from fastnwb._engine.arrays.taking import take_rows
+from fastnwb._engine.selection.axes import Indices, from_indices
+from fastnwb._engine.times.order import SEGMENT_TIMES, Disorder
+from fastnwb._engine.times.search import Mask, Span, Times, TimeSearch, merge_intervals
 
 # These stand in place of the start and the stop of a piece, for a window without just one.
 NO_PIECE, SEVERAL_PIECES = -1, -2

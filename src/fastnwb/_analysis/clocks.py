@@ -27,11 +27,11 @@ import numpy as np
 from fastnwb._analysis.gaps import LONG_INTERVAL_PERIODS, SHORTEST_GAP_PERIODS, find_gaps
 from fastnwb._analysis.rounding import spread_repeats
 from fastnwb._analysis.sampling import Sampling, choose_excerpts, float_error, slack_of
-from fastnwb._selection.axes import Array, Indices, from_runs
-from fastnwb._settings import settings
-from fastnwb._tables.taking import take_rows
-from fastnwb._tables.time_order import is_in_order
-from fastnwb._tables.time_search import Mask, Span, Times, TimeSearch, ascends, spans_of
+from fastnwb._common.settings import settings
+from fastnwb._engine.arrays.taking import take_rows
+from fastnwb._engine.selection.axes import Array, Indices, from_runs
+from fastnwb._engine.times.order import is_in_order
+from fastnwb._engine.times.search import Mask, Span, Times, TimeSearch, ascends, spans_of
 
 # Far beyond any recording, and safe to add to in 64 bits.
 FAR_ROWS = 2**60

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from fastnwb._analysis.ragged import Ragged
-from fastnwb._arrays.memory import check_bytes_fit
-from fastnwb._selection.axes import Array, Axis, offsets_of, requested_indices
+from fastnwb._engine.arrays.memory import check_bytes_fit
+from fastnwb._engine.selection.axes import Array, Axis, offsets_of, requested_indices
 from fastnwb._tables.row_keys import LabelledAxis, refuse_mislabelled
 
 # What messages call a frame, which has no name of its own.

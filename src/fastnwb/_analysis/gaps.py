@@ -12,9 +12,9 @@ But after a gap the clock stays late, whereas after jitter it catches up. With a
 import numpy as np
 
 from fastnwb._analysis.rounding import ReadRuns, find_skips
-from fastnwb._selection.axes import Indices
-from fastnwb._settings import settings
-from fastnwb._tables.time_search import Mask, Times
+from fastnwb._common.settings import settings
+from fastnwb._engine.selection.axes import Indices
+from fastnwb._engine.times.search import Mask, Times
 
 # Beyond this many periods, an interval is nearer to two than to one. The excess is for rounding.
 LONG_INTERVAL_PERIODS = 1.5 + 1e-6

@@ -8,10 +8,10 @@ import pandas as pd
 from hdmf.data_utils import AbstractDataChunkIterator, DataIO
 from hdmf.term_set import TermSetWrapper
 
-from fastnwb._arrays.protocols import Indexable
+from fastnwb._engine.arrays.protocols import Indexable
+from fastnwb._engine.selection.axes import Array
+from fastnwb._engine.times.search import Times
 from fastnwb._plugin.adoption import as_fast_array
-from fastnwb._selection.axes import Array
-from fastnwb._tables.time_search import Times
 
 
 class SupportsArray(Protocol):

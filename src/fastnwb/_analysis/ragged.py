@@ -8,8 +8,9 @@ import numpy as np
 from hdmf.common import EnumData, VectorIndex
 
 from fastnwb._analysis.inputs import PositionKey, as_indexable
-from fastnwb._arrays.protocols import read_from, reader_of
-from fastnwb._selection.axes import (
+from fastnwb._engine.arrays.protocols import read_from, reader_of
+from fastnwb._engine.arrays.taking import as_array, take_rows
+from fastnwb._engine.selection.axes import (
     Array,
     Axis,
     Indices,
@@ -18,14 +19,14 @@ from fastnwb._selection.axes import (
     from_runs,
     offsets_of,
 )
-from fastnwb._selection.keys import AxisKey
+from fastnwb._engine.selection.keys import AxisKey
+from fastnwb._pickles import reduced
 from fastnwb._tables.columns import check_codes, is_fast
 from fastnwb._tables.offsets import bounds, levels_of
 from fastnwb._tables.row_keys import parse_rows, refuse_misleading
-from fastnwb._tables.taking import as_array, take_rows
 
 
-# Pickles name this module, this class and its fields, so those names must stay.
+# The pickles of releases 0.2.0 and 0.3.0 name this module, this class and its fields.
 @dataclass(frozen=True, eq=False)
 class Ragged:
     """The rows of a ragged column as flat arrays, as `read_ragged` returns them.
@@ -55,6 +56,9 @@ class Ragged:
 
     values: Array
     offsets: tuple[Indices, ...]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return reduced("ragged", self)
 
     def __len__(self) -> int:
         return len(self.offsets[0]) - 1

@@ -14,8 +14,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fastnwb._selection.axes import Indices
-from fastnwb._tables.time_search import Mask, Times
+from fastnwb._engine.selection.axes import Indices
+from fastnwb._engine.times.search import Mask, Times
 
 # Skips are looked for among this many timestamps, and among more if they are rare. The last number
 # shows those of a clock that is five parts in a million slow.

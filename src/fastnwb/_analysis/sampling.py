@@ -6,8 +6,8 @@ import numpy as np
 
 from fastnwb._analysis.gaps import LONG_INTERVAL_PERIODS, SAME_PERIOD_SHARE, find_gaps
 from fastnwb._analysis.rounding import float32_error
-from fastnwb._selection.axes import Indices
-from fastnwb._tables.time_search import Mask, Times
+from fastnwb._engine.selection.axes import Indices
+from fastnwb._engine.times.search import Mask, Times
 
 # Times that differ by this share of a period, or by a few rounding errors, are the same.
 SAME_TIME_PERIODS = 1e-7

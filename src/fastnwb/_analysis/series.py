@@ -14,14 +14,14 @@ from pynwb.behavior import SpatialSeries
 from fastnwb._analysis.broken_clocks import BrokenClock
 from fastnwb._analysis.clocks import RateClock, TimestampClock
 from fastnwb._analysis.inputs import PositionKey, as_indexable
-from fastnwb._arrays.memory import check_fits
-from fastnwb._arrays.protocols import Indexable, read_from, reader_of
-from fastnwb._selection.axes import Array, Axis, Indices, Rows, Stride
-from fastnwb._settings import settings
+from fastnwb._common.settings import settings
+from fastnwb._engine.arrays.memory import check_fits
+from fastnwb._engine.arrays.protocols import Indexable, read_from, reader_of
+from fastnwb._engine.arrays.taking import RowSubset, take_rows
+from fastnwb._engine.selection.axes import Array, Axis, Indices, Rows, Stride
+from fastnwb._engine.times.order import OrderCheck, checking_bar
+from fastnwb._engine.times.search import TimeSearch
 from fastnwb._tables.row_keys import LabelledAxis, parse_rows, refuse_mislabelled
-from fastnwb._tables.taking import RowSubset, take_rows
-from fastnwb._tables.time_order import OrderCheck, checking_bar
-from fastnwb._tables.time_search import TimeSearch
 
 # The fields of a series that have an element for each index of the second axis of its data.
 CHANNEL_FIELDS = ("electrodes", "rois", "channel_conversion", "features")

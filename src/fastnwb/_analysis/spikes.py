@@ -11,13 +11,13 @@ from hdmf.common import DynamicTable, VectorIndex
 from fastnwb._analysis.frame_cells import FRAME_NAME, join_cells, refuse_misleading_for_frame
 from fastnwb._analysis.inputs import PositionKey, Seconds, as_indexable, as_intervals
 from fastnwb._analysis.ragged import Ragged, level_bounds, select_rows, take_ragged
-from fastnwb._arrays.memory import check_bytes_fit, fits_in_memory
-from fastnwb._selection.axes import Array, Indices, expand_runs, offsets_of
-from fastnwb._settings import settings
+from fastnwb._common.settings import settings
+from fastnwb._engine.arrays.memory import check_bytes_fit, fits_in_memory
+from fastnwb._engine.selection.axes import Array, Indices, expand_runs, offsets_of
+from fastnwb._engine.times.order import in_stored_order
+from fastnwb._engine.times.search import Times, TimeSearch, spans_of
+from fastnwb._engine.times.trains import Spikes, spikes_near
 from fastnwb._tables.row_keys import refuse_misleading
-from fastnwb._tables.time_order import in_stored_order
-from fastnwb._tables.time_search import Times, TimeSearch, spans_of
-from fastnwb._tables.trains import Spikes, spikes_near
 
 # The memory that an array takes without its values, together with its place in a list.
 ARRAY_BYTES = 120

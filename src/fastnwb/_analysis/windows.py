@@ -14,11 +14,11 @@ from fastnwb._analysis.broken_clocks import BrokenClock, PiecewiseClock
 from fastnwb._analysis.clocks import FAR_ROWS, RateClock, SampleRows, TimestampClock, window_batches
 from fastnwb._analysis.inputs import Fill, PositionKey, Seconds, as_seconds, dtype_holding
 from fastnwb._analysis.series import SeriesLike, SeriesReader, clock_of, without_nan
-from fastnwb._arrays.memory import check_fits
-from fastnwb._selection.axes import Array, Indices, from_indices, from_runs
-from fastnwb._settings import settings
-from fastnwb._tables.time_search import Times
-from fastnwb._user_warnings import warn_user
+from fastnwb._common.settings import settings
+from fastnwb._common.user_warnings import warn_user
+from fastnwb._engine.arrays.memory import check_fits
+from fastnwb._engine.selection.axes import Array, Indices, from_indices, from_runs
+from fastnwb._engine.times.search import Times
 
 # A message names this many events, which is enough to see a pattern.
 NAMED_EVENTS = 3

@@ -18,18 +18,18 @@ from hdmf.common import DynamicTable, DynamicTableRegion, EnumData, VectorData, 
 from hdmf.container import Container
 from pynwb import NWBHDF5IO, TimeSeries
 
-from fastnwb._arrays.protocols import Indexable, read_from
-from fastnwb._checks.compare import difference
 from fastnwb._command.file_faults import missing_members, storage_fault
 from fastnwb._command.stock_faults import column_fault, needs_any, with_categories
-from fastnwb._errors import Errors, cause_of
+from fastnwb._common.errors import Errors, cause_of
+from fastnwb._engine.arrays.protocols import Indexable, read_from
+from fastnwb._engine.selection.axes import Indices
+from fastnwb._patching.compare import difference
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.store_opening import open_store, read_fast
-from fastnwb._selection.axes import Indices
+from fastnwb._storage.zarr.detection import is_store
+from fastnwb._storage.zarr.zarr_api import is_zarr_array
 from fastnwb._tables.columns import unwrap
 from fastnwb._tables.offsets import levels_of
-from fastnwb._zarr.detection import is_store
-from fastnwb._zarr.zarr_api import is_zarr_array
 
 # Stock loads a ragged column whole whatever the rows, and spends some 10 microseconds on each
 # of its offsets, so larger columns are left out.

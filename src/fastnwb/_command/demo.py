@@ -11,7 +11,7 @@ from pynwb.ecephys import ElectricalSeries
 from pynwb.epoch import TimeIntervals
 from pynwb.misc import Units
 
-from fastnwb._selection.axes import Array
+from fastnwb._engine.selection.axes import Array
 
 # Large enough to show the gain, and small enough for stock to read in seconds.
 SECONDS = 200

@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 from h5py import h5s
 
-from fastnwb._selection.axes import Indices
+from fastnwb._engine.selection.axes import Indices
 
 CHECKSUM_BYTES = 4
 # A string of variable length takes this much more in a chunk than in memory.

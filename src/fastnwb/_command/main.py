@@ -14,9 +14,9 @@ from fastnwb._command.check import WHOLE_JOB, CannotOpenError, Outcome, check_fi
 from fastnwb._command.demo import write_demo
 from fastnwb._command.terminal import show
 from fastnwb._command.tree import print_contents
-from fastnwb._errors import escaped
-from fastnwb._urls import display_name, is_url
-from fastnwb._zarr.detection import is_store
+from fastnwb._common.errors import escaped
+from fastnwb._common.urls import display_name, is_url
+from fastnwb._storage.zarr.detection import is_store
 
 # The exit codes.
 ALL_SAME = 0

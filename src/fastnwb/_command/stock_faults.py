@@ -8,9 +8,9 @@ import numpy as np
 from hdmf.build import BuildManager, DatasetBuilder, GroupBuilder
 from hdmf.common import DynamicTable, DynamicTableRegion, EnumData, VectorData, VectorIndex
 
-from fastnwb._arrays.protocols import Indexable
-from fastnwb._checks.compare import difference
 from fastnwb._command.file_faults import storage_fault
+from fastnwb._engine.arrays.protocols import Indexable
+from fastnwb._patching.compare import difference
 from fastnwb._tables.columns import unwrap
 
 

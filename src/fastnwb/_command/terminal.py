@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import TextIO
 
-from fastnwb._errors import escaped
+from fastnwb._common.errors import escaped
 
 
 def show(lines: Iterable[str], stream: TextIO) -> None:

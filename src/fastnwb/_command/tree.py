@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 from fastnwb._command.terminal import show
-from fastnwb._errors import escaped
+from fastnwb._common.errors import escaped
 from fastnwb._surveys.contents import ListObjects, ObjectRow
 from fastnwb._surveys.listing import list_files
 from fastnwb._surveys.runner import Skipped, outcomes_on_files, printable

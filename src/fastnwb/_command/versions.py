@@ -11,10 +11,10 @@ import hdmf
 import pynwb
 
 from fastnwb import __version__
-from fastnwb._checks.technique import Technique, is_tested_release
 from fastnwb._opening.builder_probe import BUILDERS
 from fastnwb._opening.docval_cache import DOCVAL_CACHE
 from fastnwb._opening.type_maps import TYPE_MAPS
+from fastnwb._patching.technique import Technique, is_tested_release
 from fastnwb._plugin.building import SETTERS
 from fastnwb._plugin.patches import PATCHES
 from fastnwb._plugin.table_patch import TablePatch

@@ -13,10 +13,10 @@ from hdmf.build import Builder, BuildManager, TypeMap
 from hdmf.query import HDMFDataset
 from hdmf.utils import StrDataset
 
-from fastnwb._checks.technique import Calls, Technique, file_in_memory
-from fastnwb._hdf5.file_info import FileInfo
-from fastnwb._hdf5.metadata.decoding import MetadataReader
 from fastnwb._opening.builders import BuilderReader
+from fastnwb._patching.technique import Calls, Technique, file_in_memory
+from fastnwb._storage.hdf5.file_info import FileInfo
+from fastnwb._storage.hdf5.metadata.decoding import MetadataReader
 
 
 @contextmanager

@@ -20,23 +20,23 @@ from hdmf.backends.hdf5.h5tools import ROOT_NAME, SPEC_LOC_ATTR
 from hdmf.backends.warnings import BrokenLinkWarning
 from hdmf.build import Builder, DatasetBuilder, GroupBuilder, LinkBuilder
 
-from fastnwb._hdf5.metadata.decoding import Address, MetadataReader
-from fastnwb._hdf5.metadata.handles import (
+from fastnwb._opening.cached_schema import schema_group
+from fastnwb._opening.hdmf_private import ReaderState
+from fastnwb._opening.parts.faults import cause_in_a_line
+from fastnwb._storage.hdf5.metadata.decoding import Address, MetadataReader
+from fastnwb._storage.hdf5.metadata.handles import (
     Link,
     ObjectID,
     address_of,
     high_level,
     links_of,
 )
-from fastnwb._hdf5.metadata.links import breakage_of, follow
-from fastnwb._hdf5.metadata.parsing import ObjectHeader
-from fastnwb._hdf5.scalars import is_stored_elsewhere, read_scalar
-from fastnwb._hdf5.stored_objects import (
+from fastnwb._storage.hdf5.metadata.links import breakage_of, follow
+from fastnwb._storage.hdf5.metadata.parsing import ObjectHeader
+from fastnwb._storage.hdf5.scalars import is_stored_elsewhere, read_scalar
+from fastnwb._storage.hdf5.stored_objects import (
     as_text,
 )
-from fastnwb._opening.cached_schema import schema_group
-from fastnwb._opening.faults import cause_in_a_line
-from fastnwb._opening.hdmf_private import ReaderState
 
 BuilderT = TypeVar("BuilderT", GroupBuilder, DatasetBuilder, LinkBuilder)
 # An object's parsed header, or None if only HDF5 can read that.

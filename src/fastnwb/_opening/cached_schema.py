@@ -14,7 +14,7 @@ import numpy as np
 from h5py import h5d, h5g, h5r, h5s
 from hdmf.backends.hdf5.h5tools import SPEC_LOC_ATTR
 
-from fastnwb._hdf5.metadata.handles import address_of, links_of
+from fastnwb._storage.hdf5.metadata.handles import address_of, links_of
 
 # The name of the dataset that describes a namespace.
 NAMESPACE = "namespace"

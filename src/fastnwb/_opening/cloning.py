@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 from hdmf.build import TypeMap
 from hdmf.container import Container
 
-from fastnwb._checks.technique import CheckFailed
 from fastnwb._opening.hdmf_private import registered_type_map
+from fastnwb._patching.technique import CheckFailed
 
 DICT_TYPES = frozenset([dict, OrderedDict, defaultdict])
 COLLECTION_TYPES = DICT_TYPES | {list, set, deque}

@@ -20,11 +20,11 @@ import hdmf.utils
 import numpy as np
 from hdmf.term_set import TermSetWrapper
 
-from fastnwb._checks.technique import Calls, Technique
-from fastnwb._locks import ProcessLock
+from fastnwb._common.locks import ProcessLock
+from fastnwb._common.settings import settings
 from fastnwb._opening import hdmf_private
 from fastnwb._opening.hdmf_private import Argument, ParseArguments
-from fastnwb._settings import settings
+from fastnwb._patching.technique import Calls, Technique
 
 # pynwb has some hundreds. Each opening of a file with an extension adds those of its classes.
 MAX_SIGNATURES = 1000

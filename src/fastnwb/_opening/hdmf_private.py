@@ -12,7 +12,7 @@ import pynwb
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import Builder, DatasetBuilder, GroupBuilder, TypeMap
 
-from fastnwb._checks.signatures import takes
+from fastnwb._patching.signatures import takes
 
 # One entry of a docval decorator.
 Argument: TypeAlias = Mapping[str, Any]

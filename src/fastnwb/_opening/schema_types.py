@@ -2,7 +2,7 @@
 
 from hdmf.spec import DatasetSpec, GroupSpec, NamespaceCatalog
 
-from fastnwb._hdf5.stored_objects import Attributes, text_of
+from fastnwb._storage.hdf5.stored_objects import Attributes, text_of
 
 
 class SchemaTypes:

@@ -14,12 +14,12 @@ from hdmf.build import ObjectMapper, TypeMap
 from hdmf.container import Container
 from pynwb import NWBHDF5IO
 
-from fastnwb._checks.recorded_warnings import RecordedWarning, recording_warnings
-from fastnwb._checks.technique import Calls, Technique, taking_turn
+from fastnwb._common.settings import settings
 from fastnwb._opening.cached_schema import SchemaFile, schema_texts
 from fastnwb._opening.cloning import clone, is_same, name_of_mappers, unshared_types
 from fastnwb._opening.hdmf_private import registered_type_map
-from fastnwb._settings import settings
+from fastnwb._patching.recorded_warnings import RecordedWarning, recording_warnings
+from fastnwb._patching.technique import Calls, Technique, taking_turn
 
 # A schema with an extension takes about a megabyte, and a collection of files has only a few.
 MAX_SCHEMAS = 32

@@ -6,14 +6,14 @@ from typing import cast
 import numpy as np
 from hdmf.build import DatasetBuilder, GroupBuilder
 
-from fastnwb._arrays.protocols import reader_of
-from fastnwb._hdf5.dataset import adopt_dataset, fast_copy, is_stock_dataset
-from fastnwb._hdf5.file_info import FileInfo
+from fastnwb._engine.arrays.protocols import reader_of
 from fastnwb._opening.builder_trees import walk_builders
 from fastnwb._plugin.patches import install_patches
+from fastnwb._storage.hdf5.dataset import adopt_dataset, fast_copy, is_stock_dataset
+from fastnwb._storage.hdf5.file_info import FileInfo
+from fastnwb._storage.zarr.zarr_api import is_zarr_array
+from fastnwb._storage.zarr.zarr_reader import proxy_for
 from fastnwb._tables.columns import unwrap
-from fastnwb._zarr.zarr_api import is_zarr_array
-from fastnwb._zarr.zarr_reader import proxy_for
 
 
 def adopt_builders(root: GroupBuilder, file: FileInfo) -> None:

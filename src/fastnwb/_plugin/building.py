@@ -11,12 +11,12 @@ from hdmf.build import TypeMap
 from hdmf.container import AbstractContainer, Container
 from pynwb.core import NWBContainer
 
-from fastnwb._checks.signatures import takes
-from fastnwb._checks.technique import Technique
-from fastnwb._gc_pause import collection_paused
+from fastnwb._common.gc_pause import collection_paused
 from fastnwb._opening.docval_cache import cached_docval_checks
 from fastnwb._opening.type_maps import ClassNamespaces
-from fastnwb._plugin.patching import Patch, exists
+from fastnwb._patching.patch import Patch, exists
+from fastnwb._patching.signatures import takes
+from fastnwb._patching.technique import Technique
 
 
 @dataclass

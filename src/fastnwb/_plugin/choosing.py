@@ -8,20 +8,20 @@ import h5py
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import GroupBuilder
 
-from fastnwb._errors import Errors, check_errors
-from fastnwb._hdf5.file_info import is_hdf5
+from fastnwb._common.errors import Errors, check_errors
 from fastnwb._opening.cached_schema import USUAL_PATH
-from fastnwb._opening.choice import Choice
-from fastnwb._opening.faults import (
+from fastnwb._opening.hdmf_private import file_of
+from fastnwb._opening.parts.choice import Choice
+from fastnwb._opening.parts.faults import (
     cause_in_a_line,
     failing_builders,
     is_fault_of_medium,
     load_what_loads,
 )
-from fastnwb._opening.hdmf_private import file_of
 from fastnwb._plugin import hdf5_opening, url_opening
 from fastnwb._plugin.building import building
 from fastnwb._plugin.io_state import state_of
+from fastnwb._storage.hdf5.file_info import is_hdf5
 
 T = TypeVar("T")
 IO = TypeVar("IO", bound=HDF5IO)

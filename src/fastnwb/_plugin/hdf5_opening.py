@@ -17,32 +17,32 @@ from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import BuildManager, GroupBuilder
 from pynwb import NWBHDF5IO
 
-from fastnwb._checks.signatures import arguments_by_name
-from fastnwb._errors import escaped
-from fastnwb._hdf5.file_info import FileInfo, is_hdf5
-from fastnwb._hdf5.filters import naming_missing_filters
-from fastnwb._hdf5.metadata.links import BrokenLinkError
-from fastnwb._hdf5.plain_chunks import open_without_chunk_cache
-from fastnwb._hdf5.prefetch.objects import prefetch_all, prefetch_objects
-from fastnwb._hdf5.stored_objects import (
-    StoredObject,
-)
-from fastnwb._opening.broken_links import BrokenLinkFinder
+from fastnwb._common.errors import escaped
 from fastnwb._opening.builder_probe import BUILDERS
 from fastnwb._opening.builders import BuilderReader
-from fastnwb._opening.choice import EntryFinder, paths_of
 from fastnwb._opening.hdmf_private import ReaderState, file_of
-from fastnwb._opening.parts import FilePart
-from fastnwb._opening.pruning import Pruning
+from fastnwb._opening.parts.broken_links import BrokenLinkFinder
+from fastnwb._opening.parts.choice import EntryFinder, paths_of
+from fastnwb._opening.parts.needs import FilePart
+from fastnwb._opening.parts.pruning import Pruning
 from fastnwb._opening.schema_types import SchemaTypes
 from fastnwb._opening.type_maps import Schema, may_share_schemas, schema_of
+from fastnwb._patching.originals import DocvalMethod, Method, P, R
+from fastnwb._patching.signatures import arguments_by_name
 from fastnwb._plugin import url_opening, writing
 from fastnwb._plugin.adoption import adopt_builders
 from fastnwb._plugin.bad_dates import naming_bad_dates
 from fastnwb._plugin.building import building
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.patches import install_patches
-from fastnwb._tables.originals import DocvalMethod, Method, P, R
+from fastnwb._storage.hdf5.file_info import FileInfo, is_hdf5
+from fastnwb._storage.hdf5.filters import naming_missing_filters
+from fastnwb._storage.hdf5.metadata.links import BrokenLinkError
+from fastnwb._storage.hdf5.plain_chunks import open_without_chunk_cache
+from fastnwb._storage.hdf5.prefetch.objects import prefetch_all, prefetch_objects
+from fastnwb._storage.hdf5.stored_objects import (
+    StoredObject,
+)
 
 # The arguments of ``NWBHDF5IO`` that may be given if it is to use a shared schema.
 USUAL_ARGUMENTS = ("path", "mode", "load_namespaces", "file", "herd_path")

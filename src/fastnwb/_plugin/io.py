@@ -12,12 +12,12 @@ from hdmf.build import GroupBuilder
 from hdmf.container import Container
 from pynwb import NWBHDF5IO, NWBFile
 
-from fastnwb._checks.signatures import BY_POSITION, arguments_by_name, docval_of, parameters_of
-from fastnwb._errors import Errors
-from fastnwb._opening.choice import Choice, Entries
+from fastnwb._common.errors import Errors
+from fastnwb._common.urls import is_url, names_dandi_asset
+from fastnwb._opening.parts.choice import Choice, Entries
+from fastnwb._patching.originals import R
+from fastnwb._patching.signatures import BY_POSITION, arguments_by_name, docval_of, parameters_of
 from fastnwb._plugin import choosing, hdf5_opening, store_opening, url_opening
-from fastnwb._tables.originals import R
-from fastnwb._urls import is_url, names_dandi_asset
 
 _STORAGE_OPTIONS = {
     "name": "storage_options",

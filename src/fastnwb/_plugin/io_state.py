@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 import h5py
 from hdmf.build import GroupBuilder
 
-from fastnwb._errors import escaped
-from fastnwb._opening.choice import Choice
-from fastnwb._opening.pruning import Pruning
+from fastnwb._common.errors import escaped
+from fastnwb._common.user_warnings import warn_user
+from fastnwb._opening.parts.choice import Choice
+from fastnwb._opening.parts.pruning import Pruning
 from fastnwb._opening.type_maps import Schema
-from fastnwb._remote.remote_file import RemoteFile
-from fastnwb._user_warnings import warn_user
-from fastnwb._zarr.zarr_reader import ZarrReader
+from fastnwb._storage.remote.remote_file import RemoteFile
+from fastnwb._storage.zarr.zarr_reader import ZarrReader
 
 
 @dataclass(slots=True)

@@ -9,16 +9,16 @@ from hdmf.common.table import VectorData, VectorIndex
 from pynwb.base import TimeSeriesReferenceVectorData
 from pynwb.misc import Units
 
-from fastnwb._arrays.protocols import reader_of
-from fastnwb._selection.axes import Array, axis_of_rows
-from fastnwb._selection.keys import normalize_index
+from fastnwb._engine.arrays.protocols import reader_of
+from fastnwb._engine.selection.axes import Array, axis_of_rows
+from fastnwb._engine.selection.keys import normalize_index
+from fastnwb._engine.times.search import Span, spans_of
+from fastnwb._engine.times.trains import compare_each, spikes_between
+from fastnwb._patching.originals import ColumnGet, DocvalMethod
 from fastnwb._tables.columns import is_fast, takes_axis_key
 from fastnwb._tables.offsets import bounds, offsets_reader, row_bounds
-from fastnwb._tables.originals import ColumnGet, DocvalMethod
 from fastnwb._tables.row_keys import parse_rows
 from fastnwb._tables.tables import is_fast_table
-from fastnwb._tables.time_search import Span, spans_of
-from fastnwb._tables.trains import compare_each, spikes_between
 
 
 @takes_axis_key

@@ -12,8 +12,8 @@ from hdmf.backends.io import HDMFIO
 from pynwb import NWBFile
 
 from fastnwb._opening.hdmf_private import file_of
+from fastnwb._patching.originals import Method, P, R
 from fastnwb._plugin.io_state import state_of
-from fastnwb._tables.originals import Method, P, R
 
 # The attribute in which the copy of a part keeps its notice.
 _COPIED_NOTICE = "_fastnwb_notice"

@@ -7,15 +7,15 @@ from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import ObjectMapper
 from hdmf.common import ElementIdentifiers, VectorData
 
-from fastnwb._arrays.chunk_cache import chunk_cache
-from fastnwb._hdf5.dataset import FastDataset
+from fastnwb._engine.arrays.chunk_cache import chunk_cache
+from fastnwb._patching.originals import Method, P, R
+from fastnwb._patching.patch import Patch, PatchSet
 from fastnwb._plugin import nwb_types, part_guards, table_repairs, writing
 from fastnwb._plugin import table_probes as probes
 from fastnwb._plugin.io_state import state_of
-from fastnwb._plugin.patching import Patch, PatchSet
 from fastnwb._plugin.table_patch import TablePatch
+from fastnwb._storage.hdf5.dataset import FastDataset
 from fastnwb._tables import columns, ragged_columns, references, regions, tables
-from fastnwb._tables.originals import Method, P, R
 
 
 def hdf5io_close(

@@ -8,9 +8,9 @@ from hdmf.backends.io import HDMFIO
 from hdmf.container import Container
 from pynwb import NWBFile
 
+from fastnwb._common.urls import display_name, is_url
 from fastnwb._plugin import zarr_patches
-from fastnwb._urls import display_name, is_url
-from fastnwb._zarr.locations import Store, open_location
+from fastnwb._storage.locations import Store, open_location
 
 
 def open_store(

@@ -10,9 +10,9 @@ from weakref import WeakValueDictionary
 
 import h5py
 
-from fastnwb._hdf5.file_info import is_hdf5
-from fastnwb._remote.remote_file import close_at_exit
-from fastnwb._remote.stand_in import StandIn, stand_in_for
+from fastnwb._storage.hdf5.file_info import is_hdf5
+from fastnwb._storage.remote.remote_file import close_at_exit
+from fastnwb._storage.remote.stand_in import StandIn, stand_in_for
 
 # HDF5 keeps each alive for as long as it has the file open, and never uses a number twice.
 _stand_ins: "WeakValueDictionary[tuple[int, int], StandIn]" = WeakValueDictionary()

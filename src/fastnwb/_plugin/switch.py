@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
 
+from fastnwb._common.settings import SettingsChange, on_change, settings
+from fastnwb._patching.patch import Patch
 from fastnwb._plugin import hdf5_opening, url_opening, zarr_patches
-from fastnwb._plugin.patching import Patch
 from fastnwb._plugin.streams import file_init
-from fastnwb._settings import SettingsChange, on_change, settings
 
 SWITCHED_PATCHES = (
     Patch("pynwb:NWBHDF5IO.__init__", hdf5_opening.nwbhdf5io_init),

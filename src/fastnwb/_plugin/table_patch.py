@@ -6,11 +6,11 @@ from inspect import Parameter
 from pkgutil import resolve_name
 from typing import Concatenate
 
-from fastnwb._checks.signatures import parameters_of
-from fastnwb._checks.technique import CheckFailed, Probe, Technique, is_tested_release
+from fastnwb._patching.originals import P, R
+from fastnwb._patching.patch import Condition, Patch, exists
+from fastnwb._patching.signatures import parameters_of
+from fastnwb._patching.technique import CheckFailed, Probe, Technique, is_tested_release
 from fastnwb._plugin.building import is_building
-from fastnwb._plugin.patching import Condition, Patch, exists
-from fastnwb._tables.originals import P, R
 
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 # hdmf-zarr has releases of its own, so the patches of its methods are always probed.

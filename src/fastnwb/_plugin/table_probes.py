@@ -28,10 +28,10 @@ from numpy.typing import DTypeLike
 from pynwb.base import TimeSeriesReferenceVectorData
 from pynwb.misc import Units
 
-from fastnwb._checks.technique import Calls, Probe, error_of, file_in_memory
-from fastnwb._hdf5.dataset import adopt_dataset
-from fastnwb._hdf5.file_info import FileInfo
+from fastnwb._patching.technique import Calls, Probe, error_of, file_in_memory
 from fastnwb._plugin.building import building
+from fastnwb._storage.hdf5.dataset import adopt_dataset
+from fastnwb._storage.hdf5.file_info import FileInfo
 
 # Every column has three rows.
 KEYS = (1, -1, slice(1, None), [0, 2])

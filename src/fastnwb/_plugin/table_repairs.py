@@ -14,8 +14,8 @@ import numpy as np
 from hdmf.common.table import DynamicTable, EnumData, VectorData, VectorIndex
 from hdmf.utils import pystr
 
-from fastnwb._hdf5.dataset import FastDataset
 from fastnwb._plugin.building import is_building
+from fastnwb._storage.hdf5.dataset import FastDataset
 from fastnwb._tables.columns import is_fast
 
 

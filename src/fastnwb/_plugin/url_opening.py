@@ -8,24 +8,24 @@ from typing import Any
 import pynwb
 from hdmf.backends.hdf5 import HDF5IO
 
-from fastnwb._checks.signatures import arguments_by_name
-from fastnwb._hdf5.metadata.handles import passing_on_interrupts
-from fastnwb._hdf5.prefetch.objects import prefetch_objects
-from fastnwb._hdf5.stored_objects import (
-    is_nwb,
-)
-from fastnwb._opening.parts import METADATA_PATTERNS
+from fastnwb._common.urls import is_dandi_name, is_url
+from fastnwb._common.user_warnings import warn_user
+from fastnwb._opening.parts.needs import METADATA_PATTERNS
 from fastnwb._opening.type_maps import may_share_schemas
+from fastnwb._patching.originals import DocvalMethod, P
+from fastnwb._patching.signatures import arguments_by_name
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.patches import install_patches
 from fastnwb._plugin.streams import stand_in_of
-from fastnwb._remote.dandi_names import IsAStoreError
-from fastnwb._remote.remote_file import NotHDF5Error, RemoteFile
-from fastnwb._tables.originals import DocvalMethod, P
-from fastnwb._urls import is_dandi_name, is_url
-from fastnwb._user_warnings import warn_user
-from fastnwb._zarr.detection import is_store
-from fastnwb._zarr.locations import ReadOnlyFile, Store, open_location
+from fastnwb._storage.hdf5.metadata.handles import passing_on_interrupts
+from fastnwb._storage.hdf5.prefetch.objects import prefetch_objects
+from fastnwb._storage.hdf5.stored_objects import (
+    is_nwb,
+)
+from fastnwb._storage.locations import ReadOnlyFile, Store, open_location
+from fastnwb._storage.remote.dandi_names import IsAStoreError
+from fastnwb._storage.remote.remote_file import NotHDF5Error, RemoteFile
+from fastnwb._storage.zarr.detection import is_store
 
 
 @contextmanager

@@ -12,10 +12,10 @@ import h5py
 from hdmf.backends.hdf5 import HDF5IO, H5DataIO
 from hdmf.build import GroupBuilder
 
-from fastnwb._checks.signatures import arguments_by_name
+from fastnwb._common.urls import is_url, redact
 from fastnwb._opening.builder_trees import walk_builders
-from fastnwb._tables.originals import DocvalMethod, R
-from fastnwb._urls import is_url, redact
+from fastnwb._patching.originals import DocvalMethod, R
+from fastnwb._patching.signatures import arguments_by_name
 
 # The name of each streamed file that an IO has read, by the absolute path that hdmf makes of it.
 # That path is all that a container keeps of its file.

@@ -12,22 +12,22 @@ from hdmf.backends.io import HDMFIO
 from hdmf.build import BuildManager, DatasetBuilder, GroupBuilder
 from hdmf.query import HDMFDataset
 
-from fastnwb._arrays.protocols import KnownTargets, reader_of
-from fastnwb._checks.technique import Calls
+from fastnwb._engine.arrays.protocols import KnownTargets, reader_of
+from fastnwb._engine.selection.axes import Array
+from fastnwb._patching.originals import Method, P, R
+from fastnwb._patching.patch import Patch, PatchSet
+from fastnwb._patching.technique import Calls
 from fastnwb._plugin import table_probes
 from fastnwb._plugin.adoption import dataset_builders
 from fastnwb._plugin.bad_dates import naming_bad_dates
 from fastnwb._plugin.building import building
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.patches import install_patches
-from fastnwb._plugin.patching import Patch, PatchSet
 from fastnwb._plugin.table_patch import TablePatch
-from fastnwb._selection.axes import Array
+from fastnwb._storage.zarr.zarr_api import is_zarr_array
+from fastnwb._storage.zarr.zarr_reader import adopt_array
 from fastnwb._tables import references
 from fastnwb._tables.columns import unwrap
-from fastnwb._tables.originals import Method, P, R
-from fastnwb._zarr.zarr_api import is_zarr_array
-from fastnwb._zarr.zarr_reader import adopt_array
 
 # With "r-", hdmf-zarr reads without consolidated metadata.
 READ_MODES = ("r", "r-")

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import h5py
 import numpy as np
 
+from fastnwb._engine.selection.axes import Array, Indices
+from fastnwb._engine.selection.row_runs import KeptRows
 from fastnwb._saving.places import Place, Places
-from fastnwb._selection.axes import Array, Indices
-from fastnwb._selection.row_runs import KeptRows
 
 # The names that schemas give to the axis of time.
 TIME_AXIS = re.compile(r"time|frame|sample|event", re.IGNORECASE)

@@ -3,8 +3,8 @@
 import h5py
 from h5py import h5d, h5p, h5s, h5z
 
-from fastnwb._checks.technique import file_in_memory
-from fastnwb._hdf5.filters import DEFLATE, USUAL_GZIP_LEVEL, Filter, pipeline_of
+from fastnwb._patching.technique import file_in_memory
+from fastnwb._storage.hdf5.filters import DEFLATE, USUAL_GZIP_LEVEL, Filter, pipeline_of
 
 # Filters that change values each time they run: scale-offset, zfp, SZ, JPEG, SZ3, Sperr, JPEG 2000.
 LOSSY_FILTERS = frozenset([h5z.FILTER_SCALEOFFSET, 32013, 32017, 32019, 32024, 32028, 32033])

@@ -10,12 +10,12 @@ import numpy as np
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import DatasetBuilder, GroupBuilder
 
-from fastnwb._hdf5.dataset_references import referred_addresses
-from fastnwb._hdf5.metadata.handles import ObjectPaths, address_of, links_of
 from fastnwb._opening.builder_trees import Node, members_of
 from fastnwb._opening.cached_schema import schema_group
 from fastnwb._opening.schema_types import SchemaTypes
 from fastnwb._plugin.io_state import state_of
+from fastnwb._storage.hdf5.dataset_references import referred_addresses
+from fastnwb._storage.hdf5.metadata.handles import ObjectPaths, address_of, links_of
 from fastnwb._tables.columns import unwrap
 
 # Tells an object from all others: HDF5's number for its file, and its address there.

@@ -16,10 +16,13 @@ from hdmf.backends.hdf5 import HDF5IO
 from pynwb import NWBHDF5IO
 
 from fastnwb._analysis.between import samples_between
-from fastnwb._checks.recorded_warnings import recording_warnings
-from fastnwb._errors import Errors, cause_of, close_paths
-from fastnwb._opening.choice import Choice, Entries, paths_of
-from fastnwb._opening.faults import is_fault_of_medium
+from fastnwb._common.errors import Errors, cause_of, close_paths
+from fastnwb._common.urls import display_name, is_url, names_dandi_asset
+from fastnwb._engine.selection.axes import axis_of_rows, requested_indices
+from fastnwb._engine.selection.row_runs import KeptRows
+from fastnwb._opening.parts.choice import Choice, Entries, paths_of
+from fastnwb._opening.parts.faults import is_fault_of_medium
+from fastnwb._patching.recorded_warnings import recording_warnings
 from fastnwb._plugin.choosing import open_without_faulty_extensions, read_chosen
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.io_state import state_of
@@ -28,11 +31,8 @@ from fastnwb._saving.cutting import Cutting
 from fastnwb._saving.draft import Draft, deferring_ctrl_c
 from fastnwb._saving.places import Place, Places
 from fastnwb._saving.writing import PartWriter, tracks_order
-from fastnwb._selection.axes import axis_of_rows, requested_indices
-from fastnwb._selection.row_runs import KeptRows
+from fastnwb._storage.zarr.detection import is_store
 from fastnwb._tables.tables import parse_table_rows
-from fastnwb._urls import display_name, is_url, names_dandi_asset
-from fastnwb._zarr.detection import is_store
 
 # Each search may hold a few megabytes of timestamps, and mostly waits for them.
 SEARCHES_IN_FLIGHT = 8

@@ -11,17 +11,17 @@ import h5py
 import numpy as np
 from h5py import h5d, h5p, h5s, h5t
 
-from fastnwb._arrays.threads import run_jobs
-from fastnwb._hdf5 import filters
-from fastnwb._hdf5.dataset import DatasetReader
-from fastnwb._hdf5.stored_chunks import may_be_raw
+from fastnwb._common.settings import settings
+from fastnwb._engine.arrays.threads import run_jobs
+from fastnwb._engine.selection import grid
+from fastnwb._engine.selection.axes import Array, Stride, requested_indices
+from fastnwb._engine.selection.keys import AxisKey
+from fastnwb._engine.selection.row_runs import KeptRows
 from fastnwb._saving.cutting import Change
 from fastnwb._saving.pipelines import filters_for, set_filters
-from fastnwb._selection import grid
-from fastnwb._selection.axes import Array, Stride, requested_indices
-from fastnwb._selection.keys import AxisKey
-from fastnwb._selection.row_runs import KeptRows
-from fastnwb._settings import settings
+from fastnwb._storage.hdf5 import filters
+from fastnwb._storage.hdf5.dataset import DatasetReader
+from fastnwb._storage.hdf5.stored_chunks import may_be_raw
 
 # A box is read and written in one go. From a URL this much keeps all requests busy.
 BOX_BYTES = 32 * 2**20

@@ -10,14 +10,14 @@ import h5py
 import numpy as np
 from h5py import h5a, h5p, h5r, h5s
 
-from fastnwb._arrays.protocols import reader_of
-from fastnwb._hdf5.dataset import DatasetReader, fast_copy
-from fastnwb._opening.pruning import LISTS_OF_COLUMNS
-from fastnwb._progress import progress_bar
+from fastnwb._common.progress import progress_bar
+from fastnwb._engine.arrays.protocols import reader_of
+from fastnwb._engine.selection.axes import Array, Stride
+from fastnwb._opening.parts.pruning import LISTS_OF_COLUMNS
 from fastnwb._saving.cutting import Change
 from fastnwb._saving.places import Place, Places
 from fastnwb._saving.values import BOX_BYTES, DatasetCopy
-from fastnwb._selection.axes import Array, Stride
+from fastnwb._storage.hdf5.dataset import DatasetReader, fast_copy
 
 # From a URL, the datasets up to this size are fetched together, this much of them at a time.
 FETCHED_TOGETHER_BYTES = BOX_BYTES // 4

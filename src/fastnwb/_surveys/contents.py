@@ -14,8 +14,9 @@ import pandas as pd
 from h5py import h5l
 from hdmf.backends.warnings import BrokenLinkWarning
 
-from fastnwb._errors import Errors
-from fastnwb._hdf5.stored_objects import (
+from fastnwb._common.errors import Errors
+from fastnwb._common.user_warnings import warn_user
+from fastnwb._storage.hdf5.stored_objects import (
     TYPE_ATTRIBUTES,
     StoredObject,
     as_text,
@@ -25,12 +26,11 @@ from fastnwb._hdf5.stored_objects import (
     single,
     text_of,
 )
+from fastnwb._storage.locations import ReadOnlyFile
 from fastnwb._surveys.listing import Files, ListedFile, list_files
 from fastnwb._surveys.runner import URLS_IN_FLIGHT, printable, run_on_files
 from fastnwb._surveys.store_objects import StoreObject
 from fastnwb._surveys.surveyed_files import open_hdf5_or_store
-from fastnwb._user_warnings import warn_user
-from fastnwb._zarr.locations import ReadOnlyFile
 
 # Tables that came close are looked for in this many files, which is two turns of the threads.
 MAX_SEARCHED_FILES = 2 * URLS_IN_FLIGHT

@@ -13,11 +13,11 @@ from dateutil.tz import tzlocal
 from h5py import h5g
 from pynwb import NWBFile
 
-from fastnwb._hdf5.stored_objects import (
+from fastnwb._common.user_warnings import warn_user
+from fastnwb._storage.hdf5.stored_objects import (
     StoredObject,
     text_of,
 )
-from fastnwb._user_warnings import warn_user
 
 SUBJECT_PREFIX = "subject."
 ROOT_FIELDS = (

@@ -14,9 +14,11 @@ import pynwb
 from hdmf.common import VectorData, VectorIndex
 from hdmf.utils import StrDataset
 
-from fastnwb._arrays.protocols import reader_of
-from fastnwb._hdf5.dataset_references import address_in
-from fastnwb._hdf5.stored_objects import (
+from fastnwb._engine.arrays.protocols import reader_of
+from fastnwb._engine.selection.axes import Array, Indices, axis_of_rows
+from fastnwb._plugin.patches import install_patches
+from fastnwb._storage.hdf5.dataset_references import address_in
+from fastnwb._storage.hdf5.stored_objects import (
     Attributes,
     StoredObject,
     as_text,
@@ -24,8 +26,6 @@ from fastnwb._hdf5.stored_objects import (
     looks_like_table,
     text_of,
 )
-from fastnwb._plugin.patches import install_patches
-from fastnwb._selection.axes import Array, Indices, axis_of_rows
 from fastnwb._surveys.fields import NeedsPynwb, check_one_name
 from fastnwb._surveys.pynwb_file import PynwbTable
 from fastnwb._tables import frames

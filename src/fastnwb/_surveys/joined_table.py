@@ -12,16 +12,16 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from fastnwb._errors import Errors, close_paths
-from fastnwb._opening.choice import paths_of
-from fastnwb._selection.axes import Indices
+from fastnwb._common.errors import Errors, close_paths
+from fastnwb._common.user_warnings import warn_user
+from fastnwb._engine.selection.axes import Indices
+from fastnwb._opening.parts.choice import paths_of
 from fastnwb._surveys.contents import table_paths
 from fastnwb._surveys.fields import FIELD_PATTERNS, FIELDS
 from fastnwb._surveys.listing import Files, ListedFile, list_files
 from fastnwb._surveys.queries import FileOperands, Query
 from fastnwb._surveys.runner import Skipped, outcomes_on_files, printable, warn_of_skipped
 from fastnwb._surveys.surveyed_files import SurveyedFile, SurveyedTable, open_file
-from fastnwb._user_warnings import warn_user
 
 
 def read_table(

@@ -7,9 +7,15 @@ from typing import NamedTuple, TypeAlias
 
 import pandas as pd
 
-from fastnwb._remote.dandi_names import list_assets
-from fastnwb._urls import NWB_SUFFIXES, display_name, is_dandi_name, is_url, names_dandi_asset
-from fastnwb._zarr.detection import is_store
+from fastnwb._common.urls import (
+    NWB_SUFFIXES,
+    display_name,
+    is_dandi_name,
+    is_url,
+    names_dandi_asset,
+)
+from fastnwb._storage.remote.dandi_names import list_assets
+from fastnwb._storage.zarr.detection import is_store
 
 Files: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | pd.DataFrame
 

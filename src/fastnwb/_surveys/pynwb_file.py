@@ -15,8 +15,8 @@ from hdmf.query import HDMFDataset
 from hdmf.utils import get_data_shape
 from pynwb import NWBFile
 
-from fastnwb._arrays.protocols import reader_of
-from fastnwb._selection.axes import Array, Indices
+from fastnwb._engine.arrays.protocols import reader_of
+from fastnwb._engine.selection.axes import Array, Indices
 from fastnwb._surveys.fields import FIELDS, field_from_containers
 from fastnwb._tables import frames
 from fastnwb._tables.regions import (

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 import pandas as pd
 
-from fastnwb._selection.axes import Array, Indices
+from fastnwb._engine.selection.axes import Array, Indices
 from fastnwb._surveys.query_syntax import THROUGH_ELECTRODES, Operand, QueryError, decoded, parse
 
 Column: TypeAlias = "pd.Series[Any]"

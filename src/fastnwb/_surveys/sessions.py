@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 
 import pandas as pd
 
-from fastnwb._errors import Errors
+from fastnwb._common.errors import Errors
 from fastnwb._surveys.fields import FIELD_PATTERNS, FIELDS
 from fastnwb._surveys.listing import Files, ListedFile, list_files
 from fastnwb._surveys.runner import run_on_files

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from hdmf.build import DatasetBuilder, GroupBuilder, LinkBuilder
 
-from fastnwb._hdf5.stored_objects import Attributes
+from fastnwb._storage.hdf5.stored_objects import Attributes
+from fastnwb._storage.zarr.zarr_api import is_zarr_array
 from fastnwb._tables.columns import unwrap
-from fastnwb._zarr.zarr_api import is_zarr_array
 
 
 class StoreObject:

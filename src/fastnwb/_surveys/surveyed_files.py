@@ -8,16 +8,11 @@ from typing import TypeAlias, cast
 from hdmf.backends.io import HDMFIO
 from pynwb import NWBFile
 
-from fastnwb._errors import Errors
-from fastnwb._hdf5.metadata.links import BrokenLinkError
-from fastnwb._hdf5.prefetch.objects import prefetch_objects
-from fastnwb._hdf5.stored_objects import (
-    check_nwb,
-)
+from fastnwb._common.errors import Errors
 from fastnwb._opening.builder_trees import stored_path
-from fastnwb._opening.choice import Choice
-from fastnwb._opening.faults import is_fault_of_medium
-from fastnwb._opening.parts import METADATA_PATTERNS
+from fastnwb._opening.parts.choice import Choice
+from fastnwb._opening.parts.faults import is_fault_of_medium
+from fastnwb._opening.parts.needs import METADATA_PATTERNS
 from fastnwb._plugin.building import building
 from fastnwb._plugin.choosing import choosing, leave_out_failing, open_without_faulty_extensions
 from fastnwb._plugin.hdf5_opening import constructing, leave_out_broken_links
@@ -25,11 +20,16 @@ from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.store_opening import open_store, read_fast
 from fastnwb._plugin.zarr_patches import adopt_store
+from fastnwb._storage.hdf5.metadata.links import BrokenLinkError
+from fastnwb._storage.hdf5.prefetch.objects import prefetch_objects
+from fastnwb._storage.hdf5.stored_objects import (
+    check_nwb,
+)
+from fastnwb._storage.locations import ReadOnlyFile, Store, open_location
 from fastnwb._surveys.fields import FieldReader, NeedsPynwb, NeedsWholeFile
 from fastnwb._surveys.hdf5_table import HDF5Table
 from fastnwb._surveys.listing import ListedFile
 from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable, build_table, typed_group_at
-from fastnwb._zarr.locations import ReadOnlyFile, Store, open_location
 
 # Each pair has the same methods, which `PynwbFile` and `PynwbTable` document.
 SurveyedFile: TypeAlias = "HDF5File | StoreFile"

@@ -11,10 +11,10 @@ from hdmf.query import HDMFDataset
 from hdmf.utils import StrDataset
 from numpy.typing import DTypeLike
 
-from fastnwb._arrays.protocols import reader_of
-from fastnwb._selection.axes import Array, Axis, Stride
-from fastnwb._selection.keys import AxisKey
-from fastnwb._tables.originals import Method, P, R
+from fastnwb._engine.arrays.protocols import reader_of
+from fastnwb._engine.selection.axes import Array, Axis, Stride
+from fastnwb._engine.selection.keys import AxisKey
+from fastnwb._patching.originals import Method, P, R
 
 # How many strings are looked at to tell a column of a few repeated labels from one of free text.
 SAMPLE_STRINGS = 256

@@ -12,7 +12,7 @@ from hdmf.common.table import DynamicTable
 from hdmf.container import AbstractContainer
 from pandas.api.extensions import ExtensionArray
 
-from fastnwb._selection.axes import Array
+from fastnwb._engine.selection.axes import Array
 
 try:
     from pandas.api.internals import create_dataframe_from_blocks

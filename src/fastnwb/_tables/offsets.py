@@ -20,11 +20,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from hdmf.common.table import VectorData, VectorIndex
 
-from fastnwb._arrays.protocols import ArrayReader, reader_of
-from fastnwb._errors import DamagedIndexError
-from fastnwb._selection import axes
-from fastnwb._selection.axes import Array, Axis, Indices, Points, Runs, Stride
-from fastnwb._selection.keys import AxisKey
+from fastnwb._common.errors import DamagedIndexError
+from fastnwb._engine.arrays.protocols import ArrayReader, reader_of
+from fastnwb._engine.selection import axes
+from fastnwb._engine.selection.axes import Array, Axis, Indices, Points, Runs, Stride
+from fastnwb._engine.selection.keys import AxisKey
 from fastnwb._tables.columns import key_for
 
 # The NWB schema nests two deep. The limit turns a cycle of indexes into an error.

@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
 
-from fastnwb._selection import axes
-from fastnwb._selection.axes import Array, Axis, Indices, Stride, axis_of_rows
-from fastnwb._selection.keys import AxisKey
+from fastnwb._engine.selection import axes
+from fastnwb._engine.selection.axes import Array, Axis, Indices, Stride, axis_of_rows
+from fastnwb._engine.selection.keys import AxisKey
 from fastnwb._tables import frames, regions
 from fastnwb._tables.columns import has_known_get, is_fast, key_for, takes_axis_key
 from fastnwb._tables.offsets import bounds, levels_of, offsets_reader, row_bounds

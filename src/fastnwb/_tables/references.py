@@ -12,10 +12,10 @@ import numpy as np
 from hdmf.backends.io import HDMFIO
 from hdmf.container import AbstractContainer
 
-from fastnwb._arrays.protocols import ArrayReader, References, reader_of
-from fastnwb._errors import RowKeyError
-from fastnwb._selection.axes import Array, Indices, Rows
-from fastnwb._selection.keys import AxisKey
+from fastnwb._common.errors import RowKeyError
+from fastnwb._engine.arrays.protocols import ArrayReader, References, reader_of
+from fastnwb._engine.selection.axes import Array, Indices, Rows
+from fastnwb._engine.selection.keys import AxisKey
 from fastnwb._tables.row_keys import parse_rows
 
 # How many references a loop resolves at a time. One that stops early has resolved few in vain.

@@ -14,9 +14,9 @@ import pandas as pd
 from hdmf.common.alignedtable import AlignedDynamicTable
 from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
 
-from fastnwb._arrays.protocols import reader_of
-from fastnwb._selection.axes import Array, Indices
-from fastnwb._selection.keys import AxisKey
+from fastnwb._engine.arrays.protocols import reader_of
+from fastnwb._engine.selection.axes import Array, Indices
+from fastnwb._engine.selection.keys import AxisKey
 from fastnwb._tables import frames
 from fastnwb._tables.columns import takes_axis_key
 from fastnwb._tables.offsets import levels_of

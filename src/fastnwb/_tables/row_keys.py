@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from hdmf.common.table import DynamicTable
 
-from fastnwb._errors import RowKeyError
-from fastnwb._selection import keys
-from fastnwb._selection.axes import Indices, Rows
+from fastnwb._common.errors import RowKeyError
+from fastnwb._engine.selection import keys
+from fastnwb._engine.selection.axes import Indices, Rows
 
 
 def parse_rows(key: object, length: int) -> Rows:

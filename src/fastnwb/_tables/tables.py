@@ -13,9 +13,14 @@ from hdmf.common.alignedtable import AlignedDynamicTable
 from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorIndex
 from pandas import DataFrame, Index
 
-from fastnwb._arrays.protocols import ArrayReader, read_from, reader_of
-from fastnwb._errors import DamagedIndexError, OutOfRangeError, RowKeyError, UnknownColumnError
-from fastnwb._selection.axes import Axis, Rows, Stride, axis_of_rows
+from fastnwb._common.errors import (
+    DamagedIndexError,
+    OutOfRangeError,
+    RowKeyError,
+    UnknownColumnError,
+)
+from fastnwb._engine.arrays.protocols import ArrayReader, read_from, reader_of
+from fastnwb._engine.selection.axes import Axis, Rows, Stride, axis_of_rows
 from fastnwb._tables import frames, regions
 from fastnwb._tables.columns import is_fast, unwrap
 from fastnwb._tables.offsets import is_checked

@@ -1,0 +1,1 @@
+"""What all packages share: errors, settings, counts, locks, URLs and the identity of a file."""

@@ -1,1 +1,0 @@
-"""Dask arrays whose tasks can be sent to other processes and machines."""

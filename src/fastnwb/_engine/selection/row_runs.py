@@ -1,0 +1,85 @@
+"""Some rows of an array, and the translation between their numbers and those of the array."""
+
+import numpy as np
+
+from fastnwb._engine.selection import axes
+from fastnwb._engine.selection.axes import Axis, Indices, Runs, Stride
+
+
+class KeptRows:
+    """Runs of an array's *stored* rows, which are numbered anew as if the others were deleted.
+
+    For the rows 7, 8, 9 and 2, ``starts`` is [7, 2], ``lengths`` [3, 1] and ``offsets`` [0, 3, 4].
+    Its size depends on the number of runs, and not on that of the rows.
+    """
+
+    def __init__(self, starts: Indices, lengths: Indices) -> None:
+        self.starts, self.lengths = starts.astype(np.int64), lengths.astype(np.int64)
+        self.offsets = axes.offsets_of(self.lengths)
+        self.count = int(self.offsets[-1])
+        # How much later each run is stored than it is numbered.
+        self._shifts = self.starts - self.offsets[:-1]
+
+    @classmethod
+    def of(cls, rows: Indices) -> "KeptRows":
+        firsts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
+        return cls(rows[firsts], np.diff(firsts, append=len(rows)))
+
+    @classmethod
+    def from_to(cls, start: int, stop: int) -> "KeptRows":
+        return cls(np.array([start]), np.array([stop - start]))
+
+    def is_same(self, other: "KeptRows") -> bool:
+        return np.array_equal(self.starts, other.starts) and np.array_equal(
+            self.lengths, other.lengths
+        )
+
+    def is_all(self, length: int) -> bool:
+        return self.count == length and (not length or self.is_same(self.from_to(0, length)))
+
+    def run_of(self, rows: Indices) -> Indices:
+        """The run that each of these kept rows is in."""
+        return self.offsets.searchsorted(rows, "right") - 1
+
+    def stored(self, rows: Axis) -> Axis:
+        """Translate kept rows to stored rows. A run of them is cut where rows are left out."""
+        offsets = self.offsets
+        if isinstance(rows, Runs):
+            order = rows.targets.argsort()
+            firsts, counts = rows.starts[order], rows.lengths[order]
+        elif isinstance(rows, Stride):
+            firsts, counts = rows.runs()
+        else:
+            indices = axes.requested_indices(rows)
+            return axes.from_indices(indices + self._shifts[self.run_of(indices)])
+        ends = firsts + counts
+        first_runs = self.run_of(firsts)
+        run_counts = np.maximum(offsets.searchsorted(ends) - first_runs, 0)
+        runs = axes.expand_runs(first_runs, run_counts)
+        starts = np.maximum(firsts.repeat(run_counts), offsets[runs])
+        stops = np.minimum(ends.repeat(run_counts), offsets[runs + 1])
+        return axes.from_runs(starts + self._shifts[runs], stops - starts)
+
+    def count_before(self, rows: Indices) -> Indices:
+        """How many rows are kept before each of these stored rows. The runs must ascend."""
+        if not len(self.starts):
+            return np.zeros_like(rows)
+        run = np.maximum(self.starts.searchsorted(rows, "right") - 1, 0)
+        return self.offsets[run] + (rows - self.starts[run]).clip(0, self.lengths[run])
+
+    def renumber(self, rows: Indices) -> Indices:
+        """The new number of each of these stored rows, or -1 for one that is dropped."""
+        if not self.count:
+            return np.full(rows.shape, -1)
+        # Runs may overlap if a key repeats rows. Of those that start early enough, take the one
+        # that reaches furthest.
+        order = self.starts.argsort(kind="stable")
+        stops = (self.starts + self.lengths)[order]
+        reaches_further = stops == np.maximum.accumulate(stops)
+        candidates = np.where(reaches_further, np.arange(len(order)), 0)
+        furthest = order[np.maximum.accumulate(candidates)]
+        run = furthest[np.maximum(self.starts[order].searchsorted(rows, "right") - 1, 0)]
+        in_run = rows - self.starts[run]
+        return np.where(
+            (in_run >= 0) & (in_run < self.lengths[run]), self.offsets[run] + in_run, -1
+        )

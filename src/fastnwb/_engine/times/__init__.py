@@ -1,0 +1,1 @@
+"""Check that stored times ascend, and find times among them."""

@@ -1,1 +1,0 @@
-"""Opening files again in another process, as pickles and Dask tasks do."""

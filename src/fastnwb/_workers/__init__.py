@@ -1,0 +1,1 @@
+"""Datasets in other processes: pickles of them, and Dask arrays."""

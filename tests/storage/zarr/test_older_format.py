@@ -1,0 +1,52 @@
+"""hdmf-zarr 0.14 reads the stores of 0.13, but cannot write one, so another Python does."""
+
+import os
+import subprocess
+
+import pytest
+
+import fastnwb
+from fastnwb._command.main import main
+from fastnwb._plugin.store_opening import open_store
+from tests.support import contents, docs, stores, surveys
+from tests.support.checks import assert_same
+
+WRITER = os.environ.get("FASTNWB_ZARR_2_PYTHON")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore"),
+    pytest.mark.skipif(
+        stores.ZARR_2 or not WRITER, reason="needs zarr 3, and a Python with zarr 2"
+    ),
+]
+
+
+@pytest.fixture(scope="module")
+def older_store(tmp_path_factory):
+    store = str(tmp_path_factory.mktemp("older") / "session.nwb.zarr")
+    code = "import sys, tests.storage.zarr.conftest as c; c.write_session(sys.argv[1])"
+    subprocess.run([WRITER, "-c", code, store], cwd=docs.ROOT, check=True)
+    return store
+
+
+def test_tables_and_windows(older_store):
+    with open_store(older_store) as io, open_store(older_store) as stock_io:
+        fast, stock = stores.read_fast(io), stock_io.read()
+        assert type(io).__name__ == "NWBZarrV2IO"
+        with fastnwb.count_reads() as reads:
+            assert_same(fast.units.to_dataframe(), stock.units.to_dataframe())
+            assert_same(fast.units[[2, 7]], stock.units[[2, 7]])
+            assert_same(fast.electrodes[3], stock.electrodes[3])
+            window = fastnwb.read_windows(fast.acquisition["lfp"], [1.0], 0, 0.004)[0]
+        assert_same(window, stock.acquisition["lfp"].data[1000:1005])
+    assert {"/units/waveforms", "/acquisition/lfp/data"} <= set(reads)
+
+
+def test_surveys_and_the_command(older_store):
+    with open_store(older_store) as io:
+        nwb = io.read()
+        surveys.check_session(older_store, nwb)
+        frame = fastnwb.read_table(older_store, "units", columns=["quality", "snr"])
+        assert_same(frame.droplevel("file"), nwb.units.to_dataframe()[["quality", "snr"]])
+    with open_store(older_store) as io:
+        assert contents.listed(older_store) == contents.of_stock(io)
+    assert main([older_store]) == 0

@@ -43,6 +43,26 @@ class Cutting:
         self.changes: dict[Place, Change] = {}
         # The rows that are kept of each table, and the samples of each series, if that is not all.
         self._kept: dict[Place, KeptRows] = {}
+        # The objects that may hold times of the session, and cannot be cut safely.
+        self.left_whole: list[Place] = []
+        # Each adds to the new file what the source lacks.
+        self.additions: list[Callable[[h5py.File], None]] = []
+
+    def kept_rows(self, dataset: Place) -> KeptRows | None:
+        """The rows that are saved of a dataset, such as a column's values. None stands for all."""
+        return self.changes.get(dataset, Change()).rows
+
+    def cut_objects(self) -> set[Place]:
+        """The datasets that differ from their source, and the objects that they are in."""
+        cut = set()
+        for place, change in self.changes.items():
+            if change.edit or (change.rows and not change.rows.is_all(len(place.stored))):
+                cut |= {place, self._parent_of(place)}
+        return cut
+
+    def add_columns(self, file: h5py.File) -> None:
+        for add in self.additions:
+            add(file)
 
     def cut_table(self, table: Place, rows: KeptRows) -> None:
         if table in self._kept and not self._kept[table].is_same(rows):

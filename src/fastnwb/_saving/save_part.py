@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,6 @@ import numpy as np
 from hdmf.backends.hdf5 import HDF5IO
 from pynwb import NWBHDF5IO
 
-from fastnwb._analysis.between import samples_between
 from fastnwb._common.errors import Errors, cause_of, close_paths
 from fastnwb._common.urls import display_name, is_url, names_dandi_asset
 from fastnwb._engine.selection.axes import axis_of_rows, requested_indices
@@ -30,12 +28,10 @@ from fastnwb._plugin.url_opening import reporting_faults
 from fastnwb._saving.cutting import Cutting
 from fastnwb._saving.draft import Draft, deferring_ctrl_c
 from fastnwb._saving.places import Place, Places
+from fastnwb._saving.seconds import cut_between
 from fastnwb._saving.writing import PartWriter, tracks_order
 from fastnwb._storage.zarr.detection import is_store
 from fastnwb._tables.tables import parse_table_rows
-
-# Each search may hold a few megabytes of timestamps, and mostly waits for them.
-SEARCHES_IN_FLIGHT = 8
 
 
 def save_part(
@@ -129,8 +125,7 @@ def save_part(
             table = _table_named(name, places)
             cutting.cut_table(table, _kept_rows(io, table, key))
         if between is not None:
-            for series, samples in _kept_samples_of_all(io, places, *between):
-                cutting.cut_series(series, samples)
+            cut_between(cutting, io, places, *between)
         cutting.finish()
         with _replacing(target, overwrite) as path:
             _write(places, cutting, path, target)
@@ -146,6 +141,7 @@ def _write(places: Places, cutting: Cutting, path: str, target: str) -> None:
         options = {"libver": libver, "track_order": tracks_order(root), "rdcc_nbytes": 0}
         with h5py.File(draft, "w", **options) as file:
             PartWriter(places, cutting.changes, file, draft.check).write()
+            cutting.add_columns(file)
         draft.finish()
 
 
@@ -209,37 +205,6 @@ def _kept_rows(io: HDF5IO, table: Place, key: object) -> KeptRows:
     if "id" not in table.members and not KeptRows.of(rows).is_all(len(rows)):
         raise ValueError(f"{table} is stored without ids, so its rows would lose theirs")
     return KeptRows.of(rows)
-
-
-def _kept_samples_of_all(
-    io: HDF5IO, places: Places, start: float, stop: float
-) -> Iterable[tuple[Place, KeptRows]]:
-    """Find the samples of each series. From a URL, several search their timestamps at once."""
-    series = list(filter(_has_samples, places.by_path.values()))
-    containers = [io.manager.construct(place.builder) for place in series]
-    find = partial(_kept_samples, start=start, stop=stop)
-    if state_of(io).remote is None:
-        return zip(series, map(find, containers), strict=True)
-    with ThreadPoolExecutor(SEARCHES_IN_FLIGHT, "fastnwb-save") as threads:
-        return zip(series, list(threads.map(find, containers)), strict=True)
-
-
-def _has_samples(place: Place) -> bool:
-    """Whether it is a series with samples, whose frames are not in other files."""
-    if not (place.is_home and "TimeSeries" in place.types):
-        return False
-    data, files = (place.members.get(name) for name in ("data", "external_file"))
-    return bool(data and any((data.stored.shape or ())[:1]) and not (files and files.stored.size))
-
-
-def _kept_samples(series: Any, start: float, stop: float) -> KeptRows:
-    if series.timestamps is None and not 0 < (series.rate or 0) < np.inf:
-        # Without a rate only the first sample has a time, and any others cannot be told apart.
-        length = len(series.data)
-        is_kept = length > 1 or start <= (series.starting_time or 0) <= stop
-        return KeptRows.from_to(0, length if is_kept else 0)
-    rows = samples_between(series, start, stop)
-    return KeptRows.from_to(rows.start, rows.stop) if isinstance(rows, range) else KeptRows.of(rows)
 
 
 @contextmanager

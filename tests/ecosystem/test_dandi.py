@@ -1,6 +1,7 @@
 """DANDI by name, against a mock on loopback. A guard keeps every test from any other host."""
 
 import multiprocessing
+import os
 import pickle
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -8,7 +9,6 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-import requests
 from dandi import consts
 from hdmf_zarr import ZarrDataIO
 from pynwb import NWBHDF5IO, TimeSeries
@@ -43,25 +43,17 @@ def local(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def archive(local, monkeypatch):
     """The mock, which stands in for the instance "dandi"."""
-    environment = {"DANDI_NO_ET": "1", "no_proxy": "*"}
+    environment = {"no_proxy": "*"}
     environment["PYTHON_KEYRING_BACKEND"] = "keyring.backends.null.Keyring"
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     monkeypatch.delenv("DANDI_API_KEY", raising=False)
     with loopback.guarded():
-        archive, real = Archive(), consts.known_instances["dandi"]
+        archive = Archive()
         mock = consts.DandiInstance("dandi", archive.root, f"{archive.root}/api")
         monkeypatch.setitem(consts.known_instances, "dandi", mock)
         for url in mock.urls():
             monkeypatch.setitem(consts.known_instances_rev, url, "dandi")
-        # dandi asks the host of a web page for its API, whatever its table says.
-        request = requests.Session.request
-
-        def to_the_mock(session, method, url, **options):
-            url = url.replace(real.api, mock.api).replace(real.gui, mock.gui)
-            return request(session, method, url, **options)
-
-        monkeypatch.setattr(requests.Session, "request", to_the_mock)
         archive.add("000003", local)
         archive.add("000003", {"old.nwb": local["sub-1/a.nwb"]}, OLD)
         archive.add("000003", {"new.nwb": local["sub-2/b.nwb"]}, NEW)
@@ -242,7 +234,7 @@ def test_a_name_follows_its_draft(archive, local):
     """It leads neither to an asset that was replaced, nor to one whose path starts alike."""
     names = list(sessions_of(f"{archive.other.root}/api/dandisets/000003/versions/draft"))[1:]
     archive.add("000003", {STORE: local[STORE], "sub-10/a.nwb": local["sub-1/a.nwb"]})
-    with pytest.warns(UserWarning, match=r"(?s)skipped 2 of 4.*path=sub-1/a\.nwb: No asset"):
+    with pytest.warns(UserWarning, match=r"(?s)skipped 2 of 4.*path=sub-1/a\.nwb: no asset"):
         assert sessions_of(names, errors="skip") == {names[1]: "n3", names[2]: "n0"}
 
 
@@ -279,13 +271,22 @@ def test_a_key_is_not_sent_to_a_public_store(archive):
     assert not [target for target, _ in archive.api.seen if "/zarr/" in target]
 
 
-def test_workers_need_no_login_of_their_own(monkeypatch):
+def test_workers_find_the_key_by_themselves(archive, monkeypatch):
+    """The name has the mock's own host, as another process knows no stand-in for an instance."""
+    name = f"{archive.other.root}/api/dandisets/000004/versions/draft/assets/?path=sub-2/"
+    variable = f"{archive.other.root.removeprefix('http://')}_API_KEY"
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, initializer=loopback.guard_process) as executor:
         executor.submit(int).result()
-        monkeypatch.setenv("DANDI_API_KEY", KEY)
-        got = sessions_of("dandi://dandi/000004/sub-2/", executor=executor)
-    assert list(got.values()) == ["n3"]
+        monkeypatch.setenv(variable, KEY)
+        with pytest.raises(PermissionError, match=f"no API key was found; set {variable}"):
+            sessions_of(name, executor=executor)
+        executor.submit(set_variable, variable, KEY).result()
+        assert list(sessions_of(name, executor=executor).values()) == ["n3"]
+
+
+def set_variable(name, value):
+    os.environ[name] = value
 
 
 def test_a_pickle_loads_in_another_process(archive, monkeypatch, tmp_path):

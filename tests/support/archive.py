@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from hashlib import md5
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from tests.support.server import Handler
 
 KEY = "api-" + "hunter2"
 SIGNATURE = "signed-" + "hunter2"
-PAGE_SIZE = 2
+PAGE_SIZE, STORE_PAGE_SIZE = 2, 20
 DATES = {"created": "2024-01-01T00:00:00Z", "modified": "2024-01-01T00:00:00Z"}
 
 
@@ -22,6 +23,10 @@ class Asset(NamedTuple):
     path: str
     source: Path
     is_embargoed: bool
+
+
+def etag_of(file):
+    return md5(file.read_bytes()).hexdigest()
 
 
 class Server(ThreadingHTTPServer):
@@ -137,45 +142,65 @@ class ApiHandler(Routes):
         return {"asset_id": asset.id, "path": asset.path, "size": 1, kind: asset.id} | DATES
 
     def page(self, dandiset, version):
-        """In the order in which they were added, whichever is asked for."""
+        """In the order in which they were added, whichever is asked for. Case is ignored."""
         glob = re.escape(self.query.get("glob", "*")).replace(r"\*", ".*")
+        with_metadata = self.query.get("metadata") == "true"
         assets = [
-            self.record(asset)
+            self.record(asset) | ({"metadata": self.metadata(asset)} if with_metadata else {})
             for asset in self.archive.dandisets[dandiset][version]
-            if asset.path.startswith(self.query.get("path", ""))
+            if asset.path.lower().startswith(self.query.get("path", "").lower())
             and re.fullmatch(glob, asset.path, re.IGNORECASE)
         ]
         page = int(self.query.get("page", 1))
-        query = urlencode(self.query | {"page": page + 1})
-        following = f"{self.server.root}{urlsplit(self.path).path}?{query}"
         body = {
             "count": len(assets) if page == 1 else None,
-            "next": following if page * PAGE_SIZE < len(assets) else None,
+            "next": self.with_query(page=page + 1) if page * PAGE_SIZE < len(assets) else None,
             "results": assets[(page - 1) * PAGE_SIZE :][:PAGE_SIZE],
         }
         self.answer(body, dandiset in self.archive.embargoed)
 
+    def metadata(self, asset):
+        place = f"/zarr/{asset.id}/" if asset.source.is_dir() else f"/blobs/{asset.id}"
+        download = f"{self.server.root}/api/assets/{asset.id}/download/"
+        return {"contentUrl": [download, self.archive.storage.root + place]}
+
     def asset(self, dandiset, version, asset_id, route):
         asset = self.archive.assets[asset_id]
-        place = f"/zarr/{asset.id}/" if asset.source.is_dir() else f"/blobs/{asset.id}"
-        urls = [f"{self.server.root}/api/assets/{asset.id}/download/"]
-        metadata = {"contentUrl": [*urls, self.archive.storage.root + place]}
+        metadata = self.metadata(asset)
         if route != "download/":
             info = self.record(asset) | {"metadata": metadata}
             self.answer(info if route else metadata, asset.is_embargoed)
         elif asset.source.is_dir():
             self.reply(400)
         else:
-            self.answer(None, asset.is_embargoed, place)
+            self.answer(None, asset.is_embargoed, f"/blobs/{asset.id}")
 
     def file_of_store(self, asset_id):
-        if self.query["download"] != "true":
-            raise LookupError
+        if self.query.get("download") != "true":
+            return self.page_of_store(self.archive.assets[asset_id])
         place = f"/zarr/{asset_id}/{self.query.get('prefix', '').lstrip('/')}"
-        self.answer(None, self.archive.assets[asset_id].is_embargoed, place)
+        return self.answer(None, self.archive.assets[asset_id].is_embargoed, place)
+
+    def page_of_store(self, asset):
+        """All files with a prefix, at any depth, in the order of their keys."""
+        files = {f.relative_to(asset.source).as_posix(): f for f in asset.source.rglob("*")}
+        prefix, after = self.query.get("prefix", "").lstrip("/"), self.query.get("after", "")
+        keys = sorted(k for k in files if k.startswith(prefix) and k > after and files[k].is_file())
+        results = [
+            {"Key": key, "Size": files[key].stat().st_size, "ETag": etag_of(files[key])}
+            | {"LastModified": DATES["modified"]}
+            for key in keys[:STORE_PAGE_SIZE]
+        ]
+        following = self.with_query(after=results[-1]["Key"]) if keys[STORE_PAGE_SIZE:] else None
+        self.answer({"next": following, "results": results}, asset.is_embargoed)
+
+    def with_query(self, **more):
+        return f"{self.server.root}{urlsplit(self.path).path}?{urlencode(self.query | more)}"
 
 
 class StorageHandler(Routes):
+    """As S3 at the URL of an object, this lists nothing: a folder is not found."""
+
     def routes(self):
         return {r"/(?:blobs|zarr)/([^/]+)/?(.*)": self.stored}
 
@@ -186,9 +211,10 @@ class StorageHandler(Routes):
         if not (asset.source / inner).is_file():
             raise LookupError
         body = (asset.source / inner).read_bytes()
+        tag = etag_of(asset.source / inner) if inner else asset.id
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if wanted is None:
-            return self.send(body)
+            return self.send(body, ETag=tag)
         start, stop = int(wanted[1]), min(int(wanted[2]) + 1, len(body))
-        headers = {"Content-Range": f"bytes {start}-{stop - 1}/{len(body)}", "ETag": asset.id}
+        headers = {"Content-Range": f"bytes {start}-{stop - 1}/{len(body)}", "ETag": tag}
         return self.send(body[start:stop], 206, **headers)

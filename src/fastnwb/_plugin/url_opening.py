@@ -23,6 +23,7 @@ from fastnwb._storage.hdf5.stored_objects import (
     is_nwb,
 )
 from fastnwb._storage.locations import ReadOnlyFile, Store, open_location
+from fastnwb._storage.remote.dandi_login import without_prompts
 from fastnwb._storage.remote.dandi_names import IsAStoreError
 from fastnwb._storage.remote.remote_file import NotHDF5Error, RemoteFile
 from fastnwb._storage.zarr.detection import is_store
@@ -108,7 +109,8 @@ def can_open(url: str, options: Mapping[str, object] | None, needs_nwb: bool) ->
     Like stock's ``can_read``, this does not raise. A file that cannot be reached gets a warning.
     """
     try:
-        file = ReadOnlyFile(url, options or {})
+        with without_prompts():
+            file = ReadOnlyFile(url, options or {})
         with file.reading():
             return not needs_nwb or is_nwb(file.file.attrs)
     except (FileNotFoundError, IsADirectoryError, NotHDF5Error):

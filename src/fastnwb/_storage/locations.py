@@ -41,7 +41,7 @@ def open_location(
     try:
         return ReadOnlyFile(location, options, prefetch=prefetch)
     except IsAStoreError as error:
-        return Store(error.url, error.options)
+        return Store(error.asset.url, error.asset.options)
     except NO_HDF5_FILE_ERRORS:
         if has_remote_store(location, options):
             return Store(location, options)

@@ -29,8 +29,11 @@ class ListedFile(NamedTuple):
     location: str
     # The storage options of a URL.
     options: Mapping[str, object]
-    # Whether an archive has said that it is a Zarr store. Any other file may be one too.
-    is_store: bool = False
+    # What a pickle holds in its place, if the options have an API key that fastnwb has found.
+    without_key: "ListedFile | None" = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return ListedFile, tuple(self.without_key or self)
 
 
 def list_files(files: Files, storage_options: Mapping[str, object] | None) -> list[ListedFile]:
@@ -40,7 +43,11 @@ def list_files(files: Files, storage_options: Mapping[str, object] | None) -> li
     for name in _names(files):
         # Single assets are looked up as they are read, so side by side, and each can be skipped.
         if is_dandi_name(name) and not names_dandi_asset(name):
-            listed += map(ListedFile._make, list_assets(name, options))
+            for asset in list_assets(name, options):
+                by_name = ListedFile(asset.name, asset.name, options)
+                portable = by_name if asset.has_found_key else None
+                by_url = ListedFile(asset.name, asset.url, asset.options, portable)
+                listed.append(by_name if asset.is_store else by_url)
         elif is_dandi_name(name):
             listed.append(ListedFile(display_name(name), name, options))
         else:

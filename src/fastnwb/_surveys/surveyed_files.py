@@ -52,8 +52,7 @@ def open_hdf5_or_store(
     The objects that match ``prefetch_patterns`` are fetched ahead from the URL of an HDF5 file.
     """
     prefetch = partial(prefetch_objects, patterns=prefetch_patterns, follow_references=False)
-    where = file.location, file.options
-    opened = Store(*where) if file.is_store else open_location(*where, prefetch)
+    opened = open_location(file.location, file.options, prefetch)
     if isinstance(opened, Store):
         with open_store(*opened, load_namespaces) as io:
             yield io

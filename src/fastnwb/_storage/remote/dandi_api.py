@@ -1,178 +1,260 @@
-"""All that fastnwb asks of the package dandi: to parse a name, to log in, and to list assets."""
+"""Ask DANDI's API for the assets of a name, and for the files of a store.
 
-import os
+The requests go through fastnwb's client. dandi's own have no timeout, and it asks a third party for
+its latest release. So dandi only tells which instances there are.
+"""
+
+import asyncio
+import json
 import re
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from concurrent.futures import wait
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
-from urllib.parse import quote, unquote, urlsplit
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
 
-import requests
-from dandi import dandiarchive
-from dandi.consts import DOWNLOAD_TIMEOUT, known_instances
-from dandi.dandiapi import AssetType, DandiAPIClient, RemoteAsset
-from dandi.dandiarchive import ParsedDandiURL
-from dandi.exceptions import NotFoundError, UnknownURLError
+from dandi.consts import DandiInstance, known_instances, known_instances_rev
+from multidict import CIMultiDict
 
-from fastnwb._common.locks import ProcessLock
-from fastnwb._common.urls import NWB_SUFFIXES, redact
+from fastnwb._common.urls import NWB_SUFFIXES
+from fastnwb._storage.remote import replies
+from fastnwb._storage.remote.client import PRIVATE_OPTIONS, as_written
+from fastnwb._storage.remote.dandi_login import UnauthorizedError, with_login
+from fastnwb._storage.remote.dandi_parsing import ParsedName
+from fastnwb._storage.remote.http import HTTPTransport
+from fastnwb._storage.remote.retrying import Slots, retrying
+from fastnwb._storage.remote.transport import WAIT_SECONDS
 
-UNAUTHORIZED, FORBIDDEN = 401, 403
+# The most that the API puts on a page.
+PAGE_ASSETS = 1000
 # The storage options that may hold credentials, which are meant for the API alone.
-PRIVATE_OPTIONS = ("headers", "cookies", "auth", "params")
-
-# The Authorization header that an embargoed dandiset took, so that a keyring is unlocked only once.
-# The key is the API, the dandiset, and the API key in the environment, which may change.
-_logins: dict[tuple[str, str | None, str | None], str] = {}
-_login_lock = ProcessLock()
+API_OPTIONS = ("headers", "cookies", "params", *PRIVATE_OPTIONS)
 
 
-class Asset(NamedTuple):
-    """An NWB file or store in a dandiset."""
+@dataclass(frozen=True)
+class Asset:
+    """An NWB file or store in a dandiset.
+
+    Its options may hold a key that fastnwb has found, so it stays in this process. Another looks
+    up ``name``, with the options that the user gave.
+    """
 
     # A DANDI name of it alone, with its version and its path.
     name: str
+    # Where its bytes are. The key of a store's file is appended: after a slash, or after "prefix=".
     url: str
-    # The storage options for the URL. They hold the user's API key if the asset is embargoed.
-    options: Mapping[str, object]
-    is_store: bool
+    # The storage options for that URL.
+    options: Mapping[str, object] = field(repr=False)
+    # Whether fastnwb has found an API key for it.
+    has_found_key: bool = False
+    # For a store: the route of the API that lists its files, and the storage options for that.
+    listing: tuple[str, Mapping[str, object]] | None = field(repr=False, default=None)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        raise TypeError("an asset may hold an API key; pickle its name")
+
+    @property
+    def is_store(self) -> bool:
+        return self.listing is not None
 
 
-def look_up(spelling: str, name: str, options: Mapping[str, Any], single: bool) -> list[Asset]:
-    """The NWB assets of a name as dandi spells it. ``name`` is the user's, for messages."""
-    with _translating_errors(name):
-        parsed = _parse(spelling)
-    if single and not isinstance(parsed, dandiarchive.SingleAssetURL):
-        raise IsADirectoryError(
-            f"{name} names no single file; read_contents and read_sessions take it, "
-            "and their index has a name for each of its files"
-        )
-    with _translating_errors(name), parsed.get_client() as client:
-        given = options.get("client_kwargs", {}).get("headers"), options.get("headers")
-        for headers in filter(None, given):
-            client.session.headers.update(headers)
-        find = partial(_find, parsed, client)
-        if "Authorization" in client.session.headers:
-            found = find()
-        else:
-            found = _with_login(find, client, parsed.dandiset_id)
-            login = client.session.headers.get("Authorization")
-            if login:
-                headers = {**dict(options.get("headers") or {}), "Authorization": login}
-                options = {**options, "headers": headers}
-        wanted = [asset for asset in found if asset.path.endswith(NWB_SUFFIXES)]
-        wanted.sort(key=lambda asset: asset.path)
-        with ThreadPoolExecutor(client.page_workers) as threads:  # a store takes a request
-            return list(threads.map(partial(_describe, options=options), wanted))
+def look_up(parsed: ParsedName, name: str, options: Mapping[str, Any]) -> list[Asset]:
+    """The NWB assets of a name, in the order of their paths. ``name`` is for messages."""
+    instance = _instance(parsed.archive, name, options)
+    find = partial(_find, instance, parsed, name, options)
+    if _has_login(options):
+        return find(None)
+    return with_login(find, instance.name, parsed.dandiset, name)
 
 
-def _parse(spelling: str) -> ParsedDandiURL:
-    """Parse a name. Its path means one asset if it ends as those of NWB do, and else a folder."""
-    parsed = dandiarchive.parse_dandi_url(spelling, glob="*" in spelling)
-    if not isinstance(parsed, (dandiarchive.AssetItemURL, dandiarchive.MultiAssetURL)):
-        return parsed
-    if "/assets/?" in spelling:  # dandi leaves these parameters quoted
-        parsed = replace(parsed, path=unquote(parsed.path))
-    fields = parsed.instance, parsed.dandiset_id, parsed.version_id, parsed.path
-    if isinstance(parsed, dandiarchive.AssetGlobURL):
-        return parsed
-    if parsed.path.endswith(NWB_SUFFIXES):
-        return dandiarchive.AssetItemURL(*fields)
-    is_item = isinstance(parsed, dandiarchive.AssetItemURL)
-    return dandiarchive.AssetFolderURL(*fields) if is_item else parsed
+def list_store(asset: Asset, folder: str = "", deep: bool = True) -> list[str]:
+    """The keys of the files below a folder of a store, from the root of the store.
+
+    Without ``deep``, each subfolder comes once, with a slash at its end, in place of its files.
+    That skips the pages which hold nothing else, so an array's chunks take one request at most.
+    """
+    assert asset.listing is not None
+    url, options = asset.listing
+    prefix = f"{folder.strip('/')}/".lstrip("/")
+    keys: dict[str, None] = {}
+    with _connected(url, options, asset.name) as api:
+        page = api.get(url, prefix=prefix)
+        while True:
+            for key in (file["Key"] for file in page["results"]):
+                child, slash, _ = key.removeprefix(prefix).partition("/")
+                keys[key if deep else prefix + child + slash] = None
+            if not page["next"]:
+                return list(keys)
+            last = next(reversed(keys))
+            if last.endswith("/") and not deep:
+                page = api.get(url, prefix=prefix, after=f"{last}\U0010ffff")
+            else:
+                page = api.get(page["next"])
 
 
-def _find(parsed: ParsedDandiURL, client: DandiAPIClient) -> list[Any]:
-    """The assets of a name, of any kind."""
-    if isinstance(parsed, dandiarchive.AssetItemURL):  # `get_assets` would take one more request
-        dandiset = client.get_dandiset(str(parsed.dandiset_id), parsed.version_id)
-        return [dandiset.get_asset_by_path(parsed.path)]
-    return list(parsed.get_assets(client, order="path", strict=True))
+class _Connection(HTTPTransport):
+    """The connection to a server that answers in JSON, with the patience that a file gets."""
 
+    def get(self, url: str, **query: object) -> Any:
+        attempt = partial(self._get_whole, f"{url}?{urlencode(query)}" if query else url)
+        coroutine = retrying(self.name, attempt, Slots(self._throttle), self.drop_link)
+        reply = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        try:
+            while not reply.done():
+                wait([reply], WAIT_SECONDS)
+        finally:
+            reply.cancel()
+        return json.loads(reply.result())
 
-def _with_login(
-    find: Callable[[], list[Any]], client: DandiAPIClient, dandiset: str | None
-) -> list[Any]:
-    """Call ``find``. If the API asks for a login, have dandi log in, and call it again."""
-    key = client.api_url, dandiset, os.environ.get(client.api_key_env_var)
-    headers = client.session.headers
-    earlier = _logins.get(key)
-    if earlier:
-        headers["Authorization"] = earlier
-    try:
-        return find()
-    except requests.HTTPError as error:
-        if _status(error) != UNAUTHORIZED:
-            raise
-    with _login_lock():
-        if _logins.get(key) == earlier:  # else another thread has logged in meanwhile
-            try:
-                client.dandi_authenticate()
-            except Exception as error:  # keyrings and prompts without a terminal raise all kinds
-                raise PermissionError(
-                    f"it is embargoed, and the login failed ({type(error).__name__}); "
-                    f"set {client.api_key_env_var} to a valid API key"
-                ) from None
-            _logins[key] = str(headers["Authorization"])
-        headers["Authorization"] = _logins[key]
-    return find()
+    def results(self, url: str, **query: object) -> Iterator[Any]:
+        """The items on all pages of a list."""
+        page = self.get(url, **query)
+        yield from page["results"]
+        while page["next"]:
+            page = self.get(page["next"])
+            yield from page["results"]
 
-
-def _describe(asset: RemoteAsset, options: Mapping[str, Any]) -> Asset:
-    """Find where an asset's bytes are."""
-    name, client = _name_of(asset), asset.client
-    if asset.asset_type is not AssetType.ZARR:
-        return Asset(name, asset.base_download_url, options, is_store=False)
-    url = asset.get_content_url(r"/zarr/[^/]+/?$")
-    if urlsplit(url)[:2] == urlsplit(client.api_url)[:2]:
-        return Asset(name, url, options, is_store=True)
-    if "Authorization" in client.session.headers and not _is_public(url):
-        # The API redirects to a signed link for each file of the store. zarr appends its path.
-        url = client.get_url(f"/zarr/{url.split('/zarr/')[-1].strip('/')}/files/")
-        return Asset(name, f"{url}?download=true&prefix=", options, is_store=True)
-    return Asset(name, url, _without_credentials(options), is_store=True)
-
-
-def _name_of(asset: RemoteAsset) -> str:
-    """The shortest name of an asset that has its version and its path."""
-    path = re.sub(r"[%?#&*\x00-\x1f]", lambda found: quote(found[0]), asset.path)
-    for instance in known_instances.values():
-        if instance.api == asset.client.api_url:
-            return f"dandi://{instance.name}/{asset.dandiset_id}@{asset.version_id}/{path}"
-    route = f"/dandisets/{asset.dandiset_id}/versions/{asset.version_id}/assets/"
-    return f"{asset.client.get_url(route)}?path={path.replace('+', '%2B')}"
-
-
-def _is_public(store: str) -> bool:
-    """Whether anyone may read the root of a store."""
-    urls = (f"{store.rstrip('/')}/{name}" for name in (".zgroup", "zarr.json"))
-    return any(requests.get(url, timeout=DOWNLOAD_TIMEOUT).ok for url in urls)
-
-
-def _without_credentials(options: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {name: value for name, value in options.items() if name not in PRIVATE_OPTIONS}
-    if "client_kwargs" in kept:
-        kept["client_kwargs"] = _without_credentials(kept["client_kwargs"])
-    return kept
-
-
-def _status(error: BaseException) -> int | None:
-    """The HTTP status that caused an error, if any did."""
-    return getattr(getattr(error, "response", None), "status_code", None)
+    async def _get_whole(self, url: str, silence_seconds: float) -> bytes:
+        with self._translating_errors():
+            async with self._client.get(as_written(url), None, silence_seconds) as (reply, _):
+                if reply.status == replies.OK:
+                    return await reply.read()
+        error = replies.error_for(self.name, reply.status, reply.headers)
+        raise UnauthorizedError(*error.args) if reply.status == HTTPStatus.UNAUTHORIZED else error
 
 
 @contextmanager
-def _translating_errors(name: str) -> Iterator[None]:
-    """Turn dandi's errors into those of a file. A name that it cannot parse is a ValueError."""
-    try:
-        yield
-    except (OSError, RuntimeError, ValueError) as error:
-        kind: type[Exception] = ValueError if isinstance(error, UnknownURLError) else OSError
-        if isinstance(error, NotFoundError):
-            kind = FileNotFoundError
-        elif isinstance(error, PermissionError) or _status(error) in (UNAUTHORIZED, FORBIDDEN):
-            kind = PermissionError
-        raise kind(f"cannot read {name}: {redact(str(error))}") from None
+def _connected(url: str, options: Mapping[str, Any], name: str) -> Iterator[_Connection]:
+    """Connect to the origin of a URL, for a block that takes the replies apart."""
+    with closing(_Connection(url, options, None)) as connection:
+        connection.name = name
+        try:
+            yield connection
+        except (LookupError, TypeError, ValueError) as error:
+            cause = f"the reply is not that of a DANDI archive ({type(error).__name__})"
+            raise connection.read_error(cause) from None
+
+
+def _instance(archive: str, name: str, options: Mapping[str, Any]) -> DandiInstance:
+    """The instance with this name, API or web site. One that dandi does not know has its host's."""
+    if archive.startswith(("http://", "https://")):
+        if archive not in known_instances_rev and not archive.endswith("/api"):
+            archive = _api_of_site(archive, name, options)
+        if archive not in known_instances_rev:
+            return DandiInstance(urlsplit(archive).netloc, None, archive)
+        archive = known_instances_rev[archive]
+    if archive not in known_instances:
+        known = ", ".join(known_instances)
+        raise ValueError(f"cannot read {name}: there is no instance {archive!r}, only {known}")
+    return known_instances[archive]
+
+
+def _api_of_site(site: str, name: str, options: Mapping[str, Any]) -> str:
+    with _connected(site, _without_credentials(options), name) as connection:
+        try:
+            info = connection.get(f"{site}/server-info")
+        except FileNotFoundError:
+            info = connection.get(f"{site}/api/info/")
+        return str(info["services"]["api"]["url"]).rstrip("/")
+
+
+def _find(
+    instance: DandiInstance,
+    parsed: ParsedName,
+    name: str,
+    options: Mapping[str, Any],
+    key: str | None,
+) -> list[Asset]:
+    """One attempt at `look_up`, with an API key that fastnwb has found, or with none."""
+    if key is not None:
+        headers = {**dict(options.get("headers") or {}), "Authorization": f"token {key}"}
+        options = {**options, "headers": headers}
+    assets = []
+    with _connected(instance.api, options, name) as api:
+        dandiset = f"{instance.api}/dandisets/{parsed.dandiset}/"
+        version = parsed.version or _latest_version(api.get(dandiset))
+        route = f"{dandiset}versions/{quote(version)}/assets/"
+        for record in sorted(_records(api, route, parsed), key=lambda record: record["path"]):
+            if not record["path"].endswith(NWB_SUFFIXES):
+                continue
+            path = re.sub(r"[%?#&*\x00-\x1f]", lambda found: quote(found[0]), record["path"])
+            if instance.name in known_instances:
+                own_name = f"dandi://{instance.name}/{parsed.dandiset}@{version}/{path}"
+            else:
+                own_name = f"{route}?path={path.replace('+', '%2B')}"  # else a plus is a space
+            url = f"{instance.api}/assets/{record['asset_id']}/download/"
+            url_options, listing = options, None
+            if record.get("zarr"):
+                listing = f"{instance.api}/zarr/{record['zarr']}/files/", options
+                metadata = record.get("metadata") or api.get(f"{route}{record['asset_id']}/")
+                url, url_options = _store_location(metadata["contentUrl"], *listing, name)
+            assets.append(Asset(own_name, url, url_options, key is not None, listing))
+    return assets
+
+
+def _latest_version(dandiset: Mapping[str, Any]) -> str:
+    published = dandiset.get("most_recent_published_version")
+    return str(published["version"]) if published else "draft"
+
+
+def _records(api: _Connection, route: str, parsed: ParsedName) -> list[Any]:
+    """What the API tells of each asset that a name chooses."""
+    text = parsed.text
+    if parsed.by == "id":
+        return [api.get(f"{route}{text}/info/")]
+    query = {"order": "path", "page_size": PAGE_ASSETS}
+    if parsed.by == "glob":
+        return list(api.results(route, **query, glob=text))
+    if text:
+        query["path"] = text
+    if text.endswith(".zarr"):  # saves the request for where the store is
+        query["metadata"] = "true"
+    # The API takes any path for a prefix, and ignores its case.
+    found = [record for record in api.results(route, **query) if record["path"].startswith(text)]
+    if parsed.by == "path":
+        found = [record for record in found if record["path"] == text]
+        if not found:
+            raise FileNotFoundError(f"cannot read {api.name}: no asset is at that path")
+    return found
+
+
+def _store_location(
+    content_urls: list[str], files_route: str, options: Mapping[str, Any], name: str
+) -> tuple[str, Mapping[str, Any]]:
+    """The URL at which the files of a store can be fetched, and the storage options for it."""
+    url = next((url for url in content_urls if re.search(r"/zarr/[^/]+/?$", url)), None)
+    if url is not None:
+        if urlsplit(url)[:2] == urlsplit(files_route)[:2]:
+            return url, options
+        public_options = _without_credentials(options)
+        if not _has_login(options) or _is_public(url, public_options, name):
+            return url, public_options
+    # The API redirects to a signed link for each file of the store.
+    return f"{files_route}?download=true&prefix=", options
+
+
+def _is_public(store: str, options: Mapping[str, Any], name: str) -> bool:
+    """Whether anyone may read the root of a store."""
+    with _connected(store, options, name) as storage:
+        for key in (".zgroup", "zarr.json"):
+            with suppress(FileNotFoundError, PermissionError):
+                storage.get(f"{store.rstrip('/')}/{key}")
+                return True
+    return False
+
+
+def _has_login(options: Mapping[str, Any]) -> bool:
+    return any(
+        given.get("auth") or "Authorization" in CIMultiDict(given.get("headers") or {})
+        for given in (options, options.get("client_kwargs") or {})
+    )
+
+
+def _without_credentials(options: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in options.items() if name not in API_OPTIONS}
+    if kept.get("client_kwargs"):
+        kept["client_kwargs"] = _without_credentials(kept["client_kwargs"])
+    return kept

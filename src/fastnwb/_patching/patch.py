@@ -17,6 +17,8 @@ from fastnwb._patching.technique import CheckFailed, Technique
 # A test of a call, which is given its positional arguments with ``self``.
 Condition: TypeAlias = Callable[[tuple[object, ...]], bool]
 
+_NONE = object()  # stands for an argument that was not given
+
 
 class Patch:
     """A function that replaces a method.
@@ -35,16 +37,25 @@ class Patch:
         # Both as the class holds them, which for a static method is not what it hands out.
         self._original: object = None
         self._replacement: object = None
+        # Whether every call from now on goes to the function, without a look at the condition.
+        self.is_settled = False
 
     def install(self, condition: Condition | None = None) -> None:
         """Replace the method. A call for which the condition is false goes to the original."""
         owner = resolve_name(self.owner_name)
         original = getattr(owner, self.name)
 
+        function = self.function
+        self.is_settled = condition is None
+
         @functools.wraps(original)  # which keeps docval's description of the arguments
-        def patched(*args: Any, **kwargs: Any) -> object:
-            if condition is None or condition(args):
-                return self.function(original, *args, **kwargs)
+        def patched(first: Any = _NONE, key: Any = _NONE, /, *rest: Any, **kwargs: Any) -> object:
+            # Loops call methods with one key, and Python is several times slower with `*args`.
+            if self.is_settled and key is not _NONE and not (rest or kwargs):
+                return function(original, first, key)
+            args = () if first is _NONE else (first,) if key is _NONE else (first, key, *rest)
+            if self.is_settled or (condition is not None and condition(args)):
+                return function(original, *args, **kwargs)
             # Other patches may pass a key that only this one takes.
             return original(*(a.indices() if type(a) is AxisKey else a for a in args), **kwargs)
 

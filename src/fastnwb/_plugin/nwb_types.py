@@ -72,6 +72,8 @@ def units_get_unit_spike_times(
             return np.asarray(trains)
         return trains
     times = column.target.data
+    if interval is None and type(index) is int and is_fast(times):
+        return np.asarray(column[index])  # as in stock, less docval's checks
     if interval is None or (reader := reader_of(times)) is None:
         return original(units, *args, **kwargs)
     start, stop = (_as_compared(time, reader.dtype) for time in interval)

@@ -47,6 +47,7 @@ class TablePatch(Patch):
 
     def _is_on(self, args: tuple[object, ...]) -> bool:
         if self.technique.verdict is not None:
+            self.is_settled = self.technique.verdict
             return self.technique.verdict
         # Openings call these methods, and gain too little to pay for their checks.
         return self.technique.is_on(may_check=not (is_building() or self._passes_on(args)))

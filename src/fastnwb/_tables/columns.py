@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,13 @@ def unwrap(data: object) -> object:
     if isinstance(data, StrDataset):
         return data.dset
     return data.dataset if isinstance(data, HDMFDataset) else data
+
+
+def length_of(column: Data) -> int:
+    """Return ``len(column)``, for which hdmf and h5py take as long as a read of one cell does."""
+    data = column.data
+    reader = reader_of(data.dset if type(data) is StrDataset else data)
+    return len(column) if reader is None else reader.shape[0]
 
 
 def is_fast(data: object) -> bool:
@@ -134,13 +142,22 @@ def str_dataset_getitem(
     if not isinstance(stored, np.ndarray):
         return stored.decode(encoding, errors)
     items = stored.ravel().tolist()
-    if 4 * len(set(items[:SAMPLE_STRINGS])) <= min(len(items), SAMPLE_STRINGS):
-        # The column repeats a few labels, so each is decoded once.
-        labels = {item: item.decode(encoding, errors) for item in set(items)}
-        decoded = list(map(labels.__getitem__, items))
+    if len(items) > SAMPLE_STRINGS and 4 * len(set(items[:SAMPLE_STRINGS])) <= SAMPLE_STRINGS:
+        decoded = map(_Labels(encoding, errors).__getitem__, items)
     else:
-        decoded = [item.decode(encoding, errors) for item in items]
+        decoded = map(bytes.decode, items, repeat(encoding), repeat(errors))
     return np.fromiter(decoded, object, len(items)).reshape(stored.shape)
+
+
+class _Labels(dict[bytes, str]):
+    """Decodes each text once, for a column that repeats a few."""
+
+    def __init__(self, encoding: str, errors: str) -> None:
+        self._encoding, self._errors = encoding, errors
+
+    def __missing__(self, stored: bytes) -> str:
+        text = self[stored] = stored.decode(self._encoding, self._errors)
+        return text
 
 
 def str_dataset_refresh(original: Callable[[StrDataset], object], wrapper: StrDataset) -> object:

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -23,6 +24,11 @@ Ids: TypeAlias = Array | list[int]
 
 # A column that holds one of these has the dtype object, whatever else it holds.
 OPAQUE_TYPES = (np.ndarray, list, tuple, pd.DataFrame, AbstractContainer)
+# pandas takes longer to make an array of text than a loop takes to read a row. So those of the
+# names of columns, and of single texts up to this length, are remembered.
+LABEL_CHARACTERS = 100
+# The options of pandas that decide the dtype of text.
+TEXT_OPTIONS = ("future.infer_string", "mode.string_storage")
 
 
 def one_row(table: DynamicTable, row_id: object, cells: Mapping[str, object]) -> pd.DataFrame:
@@ -97,7 +103,8 @@ def _from_blocks(columns: dict[str, object], index: "pd.Index[int]") -> pd.DataF
     """
     if create_dataframe_from_blocks is None or not columns or not len(index):
         return None
-    labels = pd.Index(list(columns))
+    # Copies, since even the labels of a frame can be changed in place.
+    labels = _labels(tuple(columns), *map(pd.get_option, TEXT_OPTIONS)).copy(deep=True)
     blocks: list[tuple[Array | ExtensionArray, Array]] = []
     by_dtype: dict[np.dtype[Any], dict[int, Array]] = {}
     for position, values in enumerate(columns.values()):
@@ -106,16 +113,28 @@ def _from_blocks(columns: dict[str, object], index: "pd.Index[int]") -> pd.DataF
         kind = values.dtype.kind
         is_text = kind == "O" and isinstance(values[0], str)
         if is_text:
-            if pd.api.types.infer_dtype(values, skipna=False) != "string":
+            if len(values) > 1 and pd.api.types.infer_dtype(values, skipna=False) != "string":
                 return None
         elif kind not in "biuf" and not (kind == "O" and isinstance(values[0], OPAQUE_TYPES)):
             return None
         # The labels are text too, so their dtype is the one that pandas infers for text.
         if is_text and labels.dtype != object:
-            text = pd.array(values, cast(pd.StringDtype, labels.dtype))
+            dtype = cast(pd.StringDtype, labels.dtype)
+            is_label = len(values) == 1 and len(values[0]) <= LABEL_CHARACTERS
+            text = _label(values[0], dtype).copy() if is_label else pd.array(values, dtype)
             blocks.append((text, np.array([position])))
         else:
             by_dtype.setdefault(values.dtype, {})[position] = values
-    for dtype, arrays in by_dtype.items():
-        blocks.append((np.array(list(arrays.values()), dtype), np.array(list(arrays))))
+    for common, arrays in by_dtype.items():
+        blocks.append((np.array(list(arrays.values()), common), np.array(list(arrays))))
     return create_dataframe_from_blocks(blocks, index, labels)
+
+
+@lru_cache(maxsize=64)
+def _labels(names: tuple[str, ...], *text_options: object) -> "pd.Index[str]":
+    return pd.Index(list(names))
+
+
+@lru_cache(maxsize=1024)
+def _label(text: str, dtype: pd.StringDtype) -> ExtensionArray:
+    return pd.array([text], dtype)

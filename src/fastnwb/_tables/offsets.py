@@ -25,7 +25,7 @@ from fastnwb._engine.arrays.protocols import ArrayReader, reader_of
 from fastnwb._engine.selection import axes
 from fastnwb._engine.selection.axes import Array, Axis, Indices, Points, Runs, Stride
 from fastnwb._engine.selection.keys import AxisKey
-from fastnwb._tables.columns import key_for
+from fastnwb._tables.columns import key_for, length_of
 
 # The NWB schema nests two deep. The limit turns a cycle of indexes into an error.
 MAX_RAGGED_DEPTH = 32
@@ -72,7 +72,7 @@ def is_checked(index: VectorIndex) -> bool:
 
 def row_bounds(index: VectorIndex, read: ReadOffsets, row: int) -> tuple[int, int]:
     """Return the start and the stop of one row."""
-    limit = len(index.target)
+    limit = length_of(index.target)
     stored = _read_checked(index, read, slice(max(row - 1, 0), row + 1), limit).tolist()
     start, stop = stored if row else (0, stored[0])
     if not 0 <= start <= stop <= limit:  # it was written to since its check
@@ -84,7 +84,7 @@ def bounds(
     index: VectorIndex, read: ReadOffsets, rows: Axis, is_inner: bool = False
 ) -> tuple[Indices, Indices]:
     """Return the start and the length of each row, in the order asked for, from one read."""
-    limit = len(index.target)
+    limit = length_of(index.target)
     is_share = is_inner and rows.count < len(index) and len(index) > SHORT_INDEX_OFFSETS
     if is_share and not isinstance(rows, Points):
         starts, stops = _bounds_from_share(index, read, rows, limit)

@@ -40,16 +40,19 @@ def vector_index_get(
         if isinstance(column.parent, DynamicTable):
             refuse_misleading(arg[0], column.parent)
         return regions.follow(column, *arg)
-    if isinstance(arg, AxisKey):  # which only the level above passes
+    if type(arg) is AxisKey:  # which only the level above passes
         rows = arg.axis
     else:
         length = offsets.shape[0]
-        parsed = parse_rows(arg, length)
+        parsed = arg if type(arg) is int and 0 <= arg < length else parse_rows(arg, length)
         if isinstance(parsed, int):
             start, stop = row_bounds(column, offsets.read, parsed)
-            if _is_fast_index(column.target):
-                return column.target.get(AxisKey(Stride(start, stop - start)), **kwargs)
-            return column.target.get(slice(start, stop), **kwargs)
+            target = column.target
+            if type(target) is VectorData:  # which takes no options
+                return target.get(slice(start, stop))
+            if _is_fast_index(target):
+                return target.get(AxisKey(Stride(start, stop - start)), **kwargs)
+            return target.get(slice(start, stop), **kwargs)
         rows = axis_of_rows(parsed, length)
     if not rows.count:
         offsets.check_open()

@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 from hdmf.common.alignedtable import AlignedDynamicTable
-from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorIndex
+from hdmf.common.table import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
 from pandas import DataFrame, Index
 
 from fastnwb._common.errors import (
@@ -57,6 +57,13 @@ def dynamic_table_get(
     **kwargs: Any,
 ) -> Any:
     """Read by a key of the form ``rows``, ``[names]``, ``(rows, name)`` or ``(rows, [names])``."""
+    if df and not kwargs:
+        # Loops ask for a column or a cell, for which stock's own look-up is right and quickest.
+        kind = type(key)
+        if kind is str:
+            return original(table, key, default)
+        if kind is tuple and _is_cell(table, key):  # type: ignore[arg-type]
+            return original(table, key, default)
     if isinstance(key, str) or not (df or index) or not is_fast_table(table):
         return original(table, key, default, df, index, **kwargs)
     key = _with_all_rows(key)
@@ -75,6 +82,12 @@ def dynamic_table_get(
     if dotted := regions.split_dotted(table, names):
         return regions.follow(dotted[0], parse_table_rows(table, rows), dotted[1])
     return original(table, names)[rows]
+
+
+def _is_cell(table: DynamicTable, key: tuple[object, ...]) -> bool:
+    return (
+        len(key) == 2 and type(key[0]) is int and type(key[1]) is str and key[1] in table.colnames
+    )
 
 
 def dynamic_table_getitem(
@@ -194,12 +207,15 @@ def read_columns(
     ids = table.id[rows]
     cells = {}
     for name in names:
-        if dotted := regions.split_dotted(table, name):
+        if "." in name and (dotted := regions.split_dotted(table, name)):
             cells[name] = regions.follow(dotted[0], rows, dotted[1])
             continue
         column = DynamicTable.get(table, name)
         if column is table.id:
             cells[name] = ids
+            continue
+        if type(column) is VectorData:  # which takes no options
+            cells[name] = column.get(rows)
             continue
         values = column.target if isinstance(column, VectorIndex) else column
         gives_numbers = index and isinstance(values, DynamicTableRegion)

@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 from h5py import h5d, h5s, h5t
 
+from fastnwb._engine.arrays.bands import Loop
 from fastnwb._engine.arrays.protocols import Explanation
 from fastnwb._engine.arrays.reading import explain, read
 from fastnwb._engine.selection.axes import Array
@@ -31,6 +32,7 @@ class DatasetReferences:
         self.known = storage.file.reference_targets
         self._as_references = storage
         self._as_addresses = storage.converted(_with_addresses(self.dtype, self.dtype.names))
+        self._as_addresses.loop = storage.loop and Loop(storage.cache)
 
     def read(self, key: object) -> Array:
         return read(self._as_addresses, key)

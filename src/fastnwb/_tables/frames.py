@@ -27,8 +27,6 @@ OPAQUE_TYPES = (np.ndarray, list, tuple, pd.DataFrame, AbstractContainer)
 # pandas takes longer to make an array of text than a loop takes to read a row. So those of the
 # names of columns, and of single texts up to this length, are remembered.
 LABEL_CHARACTERS = 100
-# The options of pandas that decide the dtype of text.
-TEXT_OPTIONS = ("future.infer_string", "mode.string_storage")
 
 
 def one_row(table: DynamicTable, row_id: object, cells: Mapping[str, object]) -> pd.DataFrame:
@@ -104,7 +102,7 @@ def _from_blocks(columns: dict[str, object], index: "pd.Index[int]") -> pd.DataF
     if create_dataframe_from_blocks is None or not columns or not len(index):
         return None
     # Copies, since even the labels of a frame can be changed in place.
-    labels = _labels(tuple(columns), *map(pd.get_option, TEXT_OPTIONS)).copy(deep=True)
+    labels = _labels(tuple(columns), pd.api.types.pandas_dtype("str")).copy(deep=True)
     blocks: list[tuple[Array | ExtensionArray, Array]] = []
     by_dtype: dict[np.dtype[Any], dict[int, Array]] = {}
     for position, values in enumerate(columns.values()):
@@ -131,7 +129,8 @@ def _from_blocks(columns: dict[str, object], index: "pd.Index[int]") -> pd.DataF
 
 
 @lru_cache(maxsize=64)
-def _labels(names: tuple[str, ...], *text_options: object) -> "pd.Index[str]":
+def _labels(names: tuple[str, ...], text_dtype: object) -> "pd.Index[str]":
+    """Return names as an index. ``text_dtype`` is in the key since pandas' options change it."""
     return pd.Index(list(names))
 
 

@@ -267,7 +267,7 @@ def test_no_other_file_is_mistaken_for_this_one(path, serve):
         assert (len(caught), list(root["a"].links), root["a/b"].links) == (3, ["near"], {})
         assert root["inner"].data[:].tolist() == [1, 2, 3]
         for name in ("virtual", "raw"):
-            with pytest.raises(OSError, match=f"/{name}: its data is in other files"):
+            with pytest.raises(OSError, match=f"/{name} from .*: its data is in other files"):
                 root[name].data[:]
 
 

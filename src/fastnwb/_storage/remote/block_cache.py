@@ -3,7 +3,7 @@
 A block is ``Costs.block_bytes`` of the file. Blocks are numbered from its start.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -17,6 +17,11 @@ from fastnwb._storage.remote.ranges import Fetch, fetch_into
 READ_BEHIND_BYTES = 192 * 2**10
 # However many objects are missed at once, the rest of each mostly follows within this much.
 LEAST_READ_AHEAD_BYTES = 4 * 2**10
+# Reading ahead across a longer gap to the next read of data costs more than that read's request.
+USEFUL_GAP_BYTES = 128 * 2**10
+# It stops after this many reads in a row that are so far from the ends of the latest reads. Those
+# are many, since a loop may go through several datasets side by side.
+FAR_READS, REMEMBERED_READS = 3, 64
 
 
 class BlockCache:
@@ -32,6 +37,8 @@ class BlockCache:
         self._blocks: OrderedDict[int, bytes] = OrderedDict()
         # The block at which the latest read-ahead ended, and how many bytes long it was.
         self._read_ahead = len(first_bytes) // self._block_bytes, len(first_bytes)
+        self._ends: deque[int] = deque(maxlen=REMEMBERED_READS)
+        self._far_reads = 0
         self._keep(self._blocks_of(0, len(first_bytes)), memoryview(first_bytes))
 
     def peek(self, offset: int, size: int) -> bytes | None:
@@ -60,6 +67,13 @@ class BlockCache:
             start = offset % self._block_bytes
             buffer[done : done + size] = memoryview(data)[start : start + size]
             done += size
+
+    def is_worth_guessing(self, offset: int, size: int) -> bool:
+        """Note a read of data, and tell whether such reads have lately used what lay around."""
+        is_near = any(abs(offset - end) <= USEFUL_GAP_BYTES for end in self._ends.copy())
+        self._ends.append(offset + size)
+        self._far_reads = 0 if is_near else self._far_reads + 1
+        return self._far_reads <= FAR_READS
 
     def prefetch(self, ranges: Iterable[tuple[int, int]], guess: bool, most_bytes: int) -> int:
         """Fetch (offset, size) ranges until ``most_bytes`` is reached. Return the bytes spent."""

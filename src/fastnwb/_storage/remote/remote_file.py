@@ -186,7 +186,8 @@ class RemoteFile(io.RawIOBase):
     def _read_ranges(self, out: memoryview, offsets: Sequence[int], sizes: Sequence[int]) -> None:
         self._check_within_file(offsets, sizes)
         if self._suits_block_cache(sizes):
-            self.blocks.read_into(out, offsets, sizes, guess=len(sizes) == 1)
+            guess = len(sizes) == 1 and self.blocks.is_worth_guessing(offsets[0], sizes[0])
+            self.blocks.read_into(out, offsets, sizes, guess)
         else:
             with closing(self.stream(offsets, sizes, 0)) as pieces:
                 fill(out, pieces)
@@ -241,7 +242,8 @@ class RemoteFile(io.RawIOBase):
         held = self._held.get((position, len(view)))
         if held is not None:
             view[:] = held
-        elif len(view) > self._costs.step_bytes and self.peek(position, len(view)) is None:
+        # Most metadata takes less than a block, and has read-ahead wherever it lies.
+        elif len(view) > self._costs.block_bytes and self.peek(position, len(view)) is None:
             self._read_ranges(view, [position], [len(view)])
         else:
             view[:] = self.read_bytes(position, len(view))

@@ -16,7 +16,7 @@ from hdmf.spec import NamespaceCatalog
 from pynwb import NWBHDF5IO, TimeSeries
 
 from fastnwb import FastNWBHDF5IO, read_contents, read_table
-from fastnwb._common.errors import close_paths
+from fastnwb._common.paths import close_paths
 from fastnwb._storage.hdf5.metadata.decoding import MetadataReader
 from fastnwb._storage.remote.transport import Transport
 from tests.support import contents, hdf5, tables

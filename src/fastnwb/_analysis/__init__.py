@@ -4,3 +4,6 @@
 turn times into rows: `series` chooses the clock of a series, `clocks` and `broken_clocks` find
 rows, `sampling` estimates the rate, and `gaps` and `rounding` tell lost samples from other flaws.
 """
+
+# First and whole: threads that begin at different submodules of hdmf would block one another.
+import pynwb  # noqa: F401

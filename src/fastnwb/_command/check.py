@@ -334,3 +334,25 @@ def _nbytes(data: object) -> int:
         return 0
     itemsize = OBJECT_BYTES if dataset.dtype.hasobject else dataset.dtype.itemsize
     return prod(dataset.shape) * itemsize
+
+
+def report(outcomes: list[Outcome]) -> list[str]:
+    """The lines of a table of times, and below it those on what differs or was skipped."""
+    rows = [("step", "stock", "fastnwb", "ratio", "results")]
+    notes = []
+    for path, seconds, differs, note, stock_faults in outcomes:
+        verdict = "stock is wrong" if stock_faults else "" if path == WHOLE_JOB else "same"
+        notes += [f"stock is wrong in {path}: {fault}" for fault in stock_faults]
+        if differs:
+            verdict = "DIFFERENT"
+            notes.append(f"difference in {path}: {differs}")
+        if seconds:
+            stock, fast = (f"{taken * 1e3:,.2f} ms" for taken in seconds)
+            rows.append((path, stock, fast, f"{seconds[0] / seconds[1]:,.1f}x", verdict))
+        elif differs or stock_faults:
+            rows.append((path, "", "", "", verdict))
+        if note:
+            notes.append(f"skipped {'part of ' if seconds else ''}{path}: {note}")
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    template = "{0:{w[0]}}  {1:>{w[1]}}  {2:>{w[2]}}  {3:>{w[3]}}  {4}"
+    return [template.format(*row, w=widths).rstrip() for row in rows] + notes

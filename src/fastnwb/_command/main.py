@@ -9,9 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fastnwb import __version__
-from fastnwb._command import versions
-from fastnwb._command.check import WHOLE_JOB, CannotOpenError, Outcome, check_file
-from fastnwb._command.demo import write_demo
 from fastnwb._command.terminal import show
 from fastnwb._command.tree import print_contents
 from fastnwb._common.errors import escaped
@@ -26,7 +23,10 @@ INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit code."""
+    """Run the command, and return its exit code.
+
+    What needs pynwb is imported where it is used, so that ``--list`` starts quickly.
+    """
     parser = argparse.ArgumentParser(
         prog="fastnwb",
         description=__doc__,
@@ -49,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     files = options.files
     if options.versions:
+        from fastnwb._command import versions
+
         print(versions.report())
         return ALL_SAME
     if options.list and not files:
@@ -58,6 +60,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             parser.error("--save-demo takes a new file in an existing folder, and no FILE")
         if options.save_demo.suffix == ".zarr":
             parser.error("--save-demo writes an HDF5 file, which hdmf-zarr can export to a store")
+        from fastnwb._command.demo import write_demo
+
         write_demo(options.save_demo)
         return ALL_SAME
     try:
@@ -71,6 +75,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _demo() -> int:
+    from fastnwb._command.demo import write_demo
+
     with tempfile.TemporaryDirectory(prefix="fastnwb-") as folder:
         _show_progress("demo.nwb: writing")
         return _check(str(write_demo(Path(folder) / "demo.nwb")), "demo.nwb (made-up data)")
@@ -78,6 +84,8 @@ def _demo() -> int:
 
 def _check(path: str, title: str) -> int:
     """Compare both sides on one file, print its report, and return the exit code for it."""
+    from fastnwb._command.check import CannotOpenError, check_file, report
+
     try:
         if is_url(path):
             title = display_name(path)
@@ -95,30 +103,8 @@ def _check(path: str, title: str) -> int:
         return CANNOT_OPEN
     _show_progress("")
     notes = [f"warning: {message}" for message in dict.fromkeys(str(w.message) for w in caught)]
-    show([title, *(f"  {line}" for line in _report(outcomes) + notes), ""], sys.stdout)
+    show([title, *(f"  {line}" for line in report(outcomes) + notes), ""], sys.stdout)
     return DIFFERENT if any(outcome.difference for outcome in outcomes) else ALL_SAME
-
-
-def _report(outcomes: list[Outcome]) -> list[str]:
-    """The lines of a table of times, and below it those on what differs or was skipped."""
-    rows = [("step", "stock", "fastnwb", "ratio", "results")]
-    notes = []
-    for path, seconds, difference, note, stock_faults in outcomes:
-        verdict = "stock is wrong" if stock_faults else "" if path == WHOLE_JOB else "same"
-        notes += [f"stock is wrong in {path}: {fault}" for fault in stock_faults]
-        if difference:
-            verdict = "DIFFERENT"
-            notes.append(f"difference in {path}: {difference}")
-        if seconds:
-            stock, fast = (f"{taken * 1e3:,.2f} ms" for taken in seconds)
-            rows.append((path, stock, fast, f"{seconds[0] / seconds[1]:,.1f}x", verdict))
-        elif difference or stock_faults:
-            rows.append((path, "", "", "", verdict))
-        if note:
-            notes.append(f"skipped {'part of ' if seconds else ''}{path}: {note}")
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    template = "{0:{w[0]}}  {1:>{w[1]}}  {2:>{w[2]}}  {3:>{w[3]}}  {4}"
-    return [template.format(*row, w=widths).rstrip() for row in rows] + notes
 
 
 def _show_progress(line: str) -> None:

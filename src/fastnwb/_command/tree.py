@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from fastnwb._command.terminal import show
 from fastnwb._common.errors import escaped
-from fastnwb._surveys.contents import ListObjects, ObjectRow
 from fastnwb._surveys.listing import list_files
 from fastnwb._surveys.runner import Skipped, outcomes_on_files, printable
+from fastnwb._surveys.typed_objects import ListObjects, ObjectRow
 
 # A description is cut to this many characters, which with the rest is about a line.
 MAX_DESCRIPTION_CHARACTERS = 60

@@ -1,18 +1,9 @@
 """Errors for bad input. Each also derives from what stock raises, so old handlers still work."""
 
-from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Literal, TypeAlias
-
-from hdmf.build import ConstructError
 
 # What the argument ``errors`` takes.
 Errors: TypeAlias = Literal["raise", "skip"]
-
-# A message names this many paths that came close, which can still be taken in at a glance.
-MAX_CLOSE_PATHS = 5
-# The least similarity, by difflib, of a close name. A slip in a name of four letters has this much.
-CLOSE_RATIO = 0.75
 
 
 class MaskLengthError(IndexError, TypeError):
@@ -42,6 +33,10 @@ class UnknownColumnError(KeyError):
 
 class DamagedIndexError(ValueError, OSError):
     """The offsets of a ragged column do not tell its rows. To a survey, a bad file is OSError."""
+
+
+class QueryError(ValueError):
+    """A query cannot be evaluated. That is no fault of a file, so it is never skipped."""
 
 
 class ClosedFileError(ValueError, RuntimeError, OSError):
@@ -80,28 +75,6 @@ def escaped(text: str) -> str:
 
 def cause_of(error: BaseException) -> str:
     """The message of an error, without the builder or the error number in front of it."""
-    if isinstance(error, ConstructError):
+    if type(error).__name__ == "ConstructError":  # of hdmf, which may not be imported
         return str(error.args[-1])
     return error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-
-
-def close_paths(wanted: str, paths: Iterable[str]) -> list[str]:
-    """The paths that may have been meant by one that is not among them, the likeliest first.
-
-    These have the same last name elsewhere, a similar last name, or one that contains it. Case is
-    ignored. Whole paths only rank them, as all that share a long parent would pass for close.
-    """
-
-    def last_name(path: str) -> str:
-        return path.rstrip("/").rpartition("/")[2].lower()
-
-    by_name: dict[str, list[str]] = {}
-    for path in dict.fromkeys(paths):
-        by_name.setdefault(last_name(path), []).append(path)
-    name = last_name(wanted)
-    similar = get_close_matches(name, by_name, MAX_CLOSE_PATHS, CLOSE_RATIO)
-    containing = [other for other in by_name if name and name in other][:MAX_CLOSE_PATHS]
-    close: list[str] = []
-    for other in dict.fromkeys(similar + containing):
-        close += get_close_matches(wanted, by_name[other], MAX_CLOSE_PATHS, cutoff=0)
-    return close[:MAX_CLOSE_PATHS]

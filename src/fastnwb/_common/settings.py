@@ -19,6 +19,8 @@ MAX_DEFAULT_THREADS = 8
 DEFAULT_CACHE_BYTES = 256 * 2**20
 # The tables and metadata of some hundred sessions.
 DEFAULT_CACHE_DIR_BYTES = 10 * 2**30
+# What hdmf asks of HDF5. A file's first handle sets it for all, so fastnwb's must ask for no less.
+HDF5_CHUNK_CACHE_BYTES = 32 * 2**20
 
 # The default of each argument of `configure`, for which None has a meaning of its own.
 _UNCHANGED: Any = type("Unchanged", (), {"__repr__": lambda self: "<unchanged>"})()

@@ -7,3 +7,6 @@ named after that class and method. There are three lists of patches:
 - `zarr_patches` has those that are installed for good when the first Zarr store is read;
 - `switch` has those that are in force only between ``enable()`` and ``disable()``.
 """
+
+# First and whole: threads that begin at different submodules of hdmf would block one another.
+import pynwb  # noqa: F401

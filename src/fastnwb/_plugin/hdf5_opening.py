@@ -18,11 +18,14 @@ from hdmf.build import BuildManager, GroupBuilder
 from pynwb import NWBHDF5IO
 
 from fastnwb._common.errors import escaped
+from fastnwb._common.paths import paths_of
+from fastnwb._common.pickling import let_datasets_pickle
+from fastnwb._common.settings import HDF5_CHUNK_CACHE_BYTES
 from fastnwb._opening.builder_probe import BUILDERS
 from fastnwb._opening.builders import BuilderReader
 from fastnwb._opening.hdmf_private import ReaderState, file_of
 from fastnwb._opening.parts.broken_links import BrokenLinkFinder
-from fastnwb._opening.parts.choice import EntryFinder, paths_of
+from fastnwb._opening.parts.choice import EntryFinder
 from fastnwb._opening.parts.needs import FilePart
 from fastnwb._opening.parts.pruning import Pruning
 from fastnwb._opening.schema_types import SchemaTypes
@@ -82,7 +85,8 @@ def _shared_schema(given: dict[str, object], open_files: ExitStack) -> Schema | 
         return schema_of(file)
     if file is not None or not isinstance(path, (str, Path)):
         return None
-    schema = schema_of(open_files.enter_context(h5py.File(str(path), "r")))
+    file = h5py.File(str(path), "r", rdcc_nbytes=HDF5_CHUNK_CACHE_BYTES)
+    schema = schema_of(open_files.enter_context(file))
     # While this handle is open, the IO's own shares what HDF5 has read, but cannot write.
     if mode != "r":
         open_files.close()
@@ -163,6 +167,7 @@ def hdf5io_read_builder(
         if info.medium != "local":
             writing.note_streamed(file, root)
         adopt_builders(root, info)
+    let_datasets_pickle()
     state.root, state.file, state.name = root, file, info.name
     return root
 

@@ -4,3 +4,6 @@
 2. `cutting` decides which rows of each dataset are kept, and what must be renumbered.
 3. `writing` makes the objects with their attributes, and `values` copies their data.
 """
+
+# First and whole: threads that begin at different submodules of hdmf would block one another.
+import pynwb  # noqa: F401

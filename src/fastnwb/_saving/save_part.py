@@ -14,11 +14,12 @@ import numpy as np
 from hdmf.backends.hdf5 import HDF5IO
 from pynwb import NWBHDF5IO
 
-from fastnwb._common.errors import Errors, cause_of, close_paths
+from fastnwb._common.errors import Errors, cause_of
+from fastnwb._common.paths import close_paths, paths_of
 from fastnwb._common.urls import display_name, is_url, names_dandi_asset
 from fastnwb._engine.selection.axes import axis_of_rows, requested_indices
 from fastnwb._engine.selection.row_runs import KeptRows
-from fastnwb._opening.parts.choice import Choice, Entries, paths_of
+from fastnwb._opening.parts.choice import Choice, Entries
 from fastnwb._opening.parts.faults import is_fault_of_medium
 from fastnwb._patching.recorded_warnings import recording_warnings
 from fastnwb._plugin.choosing import open_without_faulty_extensions, read_chosen

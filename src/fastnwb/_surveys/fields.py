@@ -7,17 +7,20 @@ import re
 import time
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
+from typing import TYPE_CHECKING
 
 from dateutil.parser import parse as parse_any_date
 from dateutil.tz import tzlocal
 from h5py import h5g
-from pynwb import NWBFile
 
 from fastnwb._common.user_warnings import warn_user
 from fastnwb._storage.hdf5.stored_objects import (
     StoredObject,
     text_of,
 )
+
+if TYPE_CHECKING:
+    from pynwb import NWBFile
 
 SUBJECT_PREFIX = "subject."
 ROOT_FIELDS = (
@@ -68,7 +71,7 @@ def check_one_name(item: StoredObject) -> None:
         raise NeedsWholeFile
 
 
-def field_from_containers(nwb: NWBFile, name: str) -> object:
+def field_from_containers(nwb: "NWBFile", name: str) -> object:
     """One field of the session as pynwb has it, with a tuple for a list and None if missing."""
     owner = nwb.fields.get("subject") if name.startswith(SUBJECT_PREFIX) else nwb
     return _plain(getattr(owner, name.removeprefix(SUBJECT_PREFIX), None))

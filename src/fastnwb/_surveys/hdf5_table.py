@@ -1,22 +1,20 @@
 """A table that is read straight from its HDF5 datasets.
 
 This restates how hdmf makes a ``DynamicTable`` of a group, for ordinary tables only. It leaves an
-unusual column to pynwb, and raises `NeedsPynwb` for an unusual table.
+unusual column to pynwb, and raises `NeedsPynwb` for an unusual table. Columns with one number
+or text for each row are read without importing pynwb or hdmf.
 """
 
+import sys
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import h5py
 import numpy as np
 import pandas as pd
-import pynwb
-from hdmf.common import VectorData, VectorIndex
-from hdmf.utils import StrDataset
 
 from fastnwb._engine.arrays.protocols import reader_of
 from fastnwb._engine.selection.axes import Array, Indices, axis_of_rows
-from fastnwb._plugin.patches import install_patches
 from fastnwb._storage.hdf5.dataset_references import address_in
 from fastnwb._storage.hdf5.stored_objects import (
     Attributes,
@@ -27,9 +25,9 @@ from fastnwb._storage.hdf5.stored_objects import (
     text_of,
 )
 from fastnwb._surveys.fields import NeedsPynwb, check_one_name
-from fastnwb._surveys.pynwb_file import PynwbTable
-from fastnwb._tables import frames
-from fastnwb._tables.columns import unwrap
+
+if TYPE_CHECKING:
+    from fastnwb._surveys.pynwb_file import PynwbTable
 
 STANDARD_NAMESPACES = ("core", "hdmf-common", "hdmf-experimental")
 # The types for which it is known whether the attributes "target" and "table" mean anything.
@@ -67,7 +65,7 @@ class HDF5Table:
         self,
         group: StoredObject,
         path: str,
-        pynwb_table: Callable[[], PynwbTable | None],
+        pynwb_table: Callable[[], "PynwbTable | None"],
     ) -> None:
         self._paths, self._path, self._pynwb_table = group.metadata.paths, path, pynwb_table
         attributes = group.attributes()
@@ -75,7 +73,7 @@ class HDF5Table:
         names = listed_names(attributes)
         self._is_extension = namespace not in STANDARD_NAMESPACES
         # An extension that the program has imported may have a class with rules of its own.
-        has_own_class = self._is_extension and namespace in pynwb.available_namespaces()
+        has_own_class = self._is_extension and _is_imported(namespace)
         # hdmf infers the names if there are none, as pynwb stores none for a table without rows.
         if group.is_external or has_own_class or not names or "categories" in attributes:
             raise NeedsPynwb
@@ -154,7 +152,7 @@ class HDF5Table:
         regions = (region for region, column in self._columns.items() if column.is_region)
         return any(name.startswith(f"{region}.") for region in regions)
 
-    def _through_pynwb(self) -> PynwbTable:
+    def _through_pynwb(self) -> "PynwbTable":
         """The same table as pynwb builds it."""
         table = self._pynwb_table()
         if table is None:
@@ -163,7 +161,7 @@ class HDF5Table:
 
     def read(self, rows: slice | Indices, names: list[str]) -> pd.DataFrame:
         plain = {
-            name: [_as_in_hdmf(level.array()) for level in self._columns[name].levels]
+            name: [level.array() for level in self._columns[name].levels]
             for name in names
             if name in self._columns and not self._columns[name].needs_pynwb
         }
@@ -173,7 +171,7 @@ class HDF5Table:
         ids_reader = reader_of(self._ids)
         if ids_reader:
             axis = axis_of_rows(rows, len(self._ids))
-            readers = (reader_of(unwrap(data)) for data in outermost)
+            readers = (reader_of(data) for data in outermost)
             ids_reader.prefetch((reader, axis) for reader in readers if reader)
         ids = self._ids[rows]
         cells: dict[str, object] = {}
@@ -182,20 +180,24 @@ class HDF5Table:
                 cells[name] = self._read_column(name, plain[name], rows)
             else:
                 cells[name] = ids if name == "id" else self._through_pynwb().cells(name, rows)
-        return frames.from_cells(ids, cells)
+        if all(name == "id" or (name in plain and self.is_scalar[name]) for name in names):
+            return pd.DataFrame(cells, pd.Index(np.asarray(ids, np.int64), name="id"))
+        import pynwb  # noqa: F401  # first, as this may be one of several threads
+
+        from fastnwb._tables.frames import from_cells
+
+        return from_cells(ids, cells)
 
     def _read_column(self, name: str, levels: list[h5py.Dataset], rows: slice | Indices) -> object:
-        """The cells of an ordinary column. hdmf's own classes cut up a ragged one."""
-        install_patches()
+        """The cells of an ordinary column."""
         values, *indexes = levels
-        if not indexes:
-            reader = reader_of(values)
-            references = reader.references() if reader and reader.dtype.hasobject else None
-            return self._paths_at(references.read(rows)) if references else values[rows]
-        column = VectorData(name=name, description="", data=values)
-        for offsets in indexes:
-            column = VectorIndex(name=f"{column.name}_index", data=offsets, target=column)
-        return column[rows]
+        is_text = h5py.check_vlen_dtype(values.dtype) is str
+        if indexes:
+            return _read_ragged(name, values, indexes, is_text, rows)
+        reader = reader_of(values)
+        if reader and reader.dtype.hasobject and (references := reader.references()):
+            return self._paths_at(references.read(rows))
+        return (values.asstr() if is_text else values)[rows]
 
     def _paths_at(self, addresses: Array) -> Array:
         """The paths of the objects that references point at."""
@@ -206,8 +208,35 @@ class HDF5Table:
         return np.array([as_text(path) for path in paths], object)[inverse]
 
 
-def _as_in_hdmf(dataset: h5py.Dataset) -> h5py.Dataset:
-    return StrDataset(dataset, None) if h5py.check_vlen_dtype(dataset.dtype) is str else dataset
+def _is_imported(namespace: str | None) -> bool:
+    """Whether the program has imported the extension, which it cannot have done without pynwb."""
+    if "pynwb" not in sys.modules:
+        return False
+    import pynwb
+
+    return namespace in pynwb.available_namespaces()
+
+
+def _read_ragged(
+    name: str,
+    values: h5py.Dataset,
+    indexes: list[h5py.Dataset],
+    is_text: bool,
+    rows: slice | Indices,
+) -> object:
+    """The cells of a ragged column, as hdmf's own classes cut them up."""
+    import pynwb  # noqa: F401  # first, as this may be one of several threads
+    from hdmf.common import VectorData, VectorIndex
+    from hdmf.utils import StrDataset
+
+    from fastnwb._plugin.patches import install_patches
+
+    install_patches()
+    data = StrDataset(values, None) if is_text else values
+    column = VectorData(name=name, description="", data=data)
+    for offsets in indexes:
+        column = VectorIndex(name=f"{column.name}_index", data=offsets, target=column)
+    return column[rows]
 
 
 def _typed_dataset(item: StoredObject, attributes: Attributes) -> _Dataset:

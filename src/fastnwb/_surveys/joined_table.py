@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from fastnwb._common.errors import Errors, close_paths
+from fastnwb._common.errors import Errors
+from fastnwb._common.paths import close_paths, paths_of
 from fastnwb._common.user_warnings import warn_user
 from fastnwb._engine.selection.axes import Indices
-from fastnwb._opening.parts.choice import paths_of
 from fastnwb._surveys.contents import table_paths
 from fastnwb._surveys.fields import FIELD_PATTERNS, FIELDS
 from fastnwb._surveys.listing import Files, ListedFile, list_files

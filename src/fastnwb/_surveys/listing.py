@@ -3,9 +3,7 @@
 import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
-
-import pandas as pd
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
 
 from fastnwb._common.urls import (
     NWB_SUFFIXES,
@@ -17,7 +15,10 @@ from fastnwb._common.urls import (
 from fastnwb._storage.remote.dandi_names import list_assets
 from fastnwb._storage.zarr.detection import is_store
 
-Files: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | pd.DataFrame
+if TYPE_CHECKING:
+    import pandas as pd
+
+Files: TypeAlias = Union[str, os.PathLike[str], Iterable[str | os.PathLike[str]], "pd.DataFrame"]
 
 
 class ListedFile(NamedTuple):
@@ -59,9 +60,11 @@ def list_files(files: Files, storage_options: Mapping[str, object] | None) -> li
 
 def _names(files: Files) -> list[str]:
     """The paths and URLs in ``files``. A lone folder or pattern is searched."""
-    if isinstance(files, (pd.DataFrame, pd.MultiIndex)):
-        files = _files_of(files)
     if not isinstance(files, (str, os.PathLike)):
+        import pandas as pd  # which ``fastnwb --list`` does without
+
+        if isinstance(files, (pd.DataFrame, pd.MultiIndex)):
+            files = _files_of(files)
         try:
             return [_expand_user(os.fsdecode(file)) for file in files]
         except TypeError:
@@ -80,8 +83,10 @@ def _names(files: Files) -> list[str]:
     return found
 
 
-def _files_of(rows: pd.DataFrame | pd.MultiIndex) -> list[str]:
+def _files_of(rows: "pd.DataFrame | pd.MultiIndex") -> list[str]:
     """The distinct files that the rows of a survey come from, in the order of the rows."""
+    import pandas as pd
+
     index = rows.index if isinstance(rows, pd.DataFrame) else rows
     if "file" in index.names:
         return list(index.unique("file"))

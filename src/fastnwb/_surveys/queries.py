@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 import pandas as pd
 
+from fastnwb._common.errors import QueryError
 from fastnwb._engine.selection.axes import Array, Indices
-from fastnwb._surveys.query_syntax import THROUGH_ELECTRODES, Operand, QueryError, decoded, parse
+from fastnwb._surveys.query_syntax import THROUGH_ELECTRODES, Operand, decoded, parse
 
 Column: TypeAlias = "pd.Series[Any]"
 

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fastnwb._common.errors import QueryError
+
 # What follows one of these belongs to pandas, and is no part of a column's name.
 ACCESSORS = ("str", "dt", "cat", "values")
 CONSTANTS = ("inf", "Inf")
@@ -29,10 +31,6 @@ ON_VALUES = re.compile(
 
 _BACKTICK_QUOTED = re.compile(r"`((?:[^`]|``)+)`")
 _VARIABLE = "_variable_"
-
-
-class QueryError(ValueError):
-    """A query cannot be evaluated. That is no fault of a file, so it is never skipped."""
 
 
 class Operand(NamedTuple):

@@ -7,12 +7,11 @@ from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
-from fastnwb._common.errors import DamagedIndexError, Errors, cause_of, check_errors
+from fastnwb._common.errors import DamagedIndexError, Errors, QueryError, cause_of, check_errors
 from fastnwb._common.progress import progress_bar
 from fastnwb._common.urls import display_name, is_url, redact
 from fastnwb._common.user_warnings import warn_user
 from fastnwb._surveys.listing import ListedFile
-from fastnwb._surveys.query_syntax import QueryError
 
 # A survey reads this many URLs at once, each of which mostly waits for one or two requests.
 URLS_IN_FLIGHT = 16

@@ -1,25 +1,13 @@
 """Open an HDF5 file or a Zarr store for a survey, and choose whether pynwb has to read it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import TypeAlias, cast
-
-from hdmf.backends.io import HDMFIO
-from pynwb import NWBFile
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from fastnwb._common.errors import Errors
-from fastnwb._opening.builder_trees import stored_path
-from fastnwb._opening.parts.choice import Choice
-from fastnwb._opening.parts.faults import is_fault_of_medium
-from fastnwb._opening.parts.needs import METADATA_PATTERNS
-from fastnwb._plugin.building import building
-from fastnwb._plugin.choosing import choosing, leave_out_failing, open_without_faulty_extensions
-from fastnwb._plugin.hdf5_opening import constructing, leave_out_broken_links
-from fastnwb._plugin.io import FastNWBHDF5IO
-from fastnwb._plugin.io_state import state_of
-from fastnwb._plugin.store_opening import open_store, read_fast
-from fastnwb._plugin.zarr_patches import adopt_store
 from fastnwb._storage.hdf5.metadata.links import BrokenLinkError
 from fastnwb._storage.hdf5.prefetch.objects import prefetch_objects
 from fastnwb._storage.hdf5.stored_objects import (
@@ -27,13 +15,20 @@ from fastnwb._storage.hdf5.stored_objects import (
 )
 from fastnwb._storage.locations import ReadOnlyFile, Store, open_location
 from fastnwb._surveys.fields import FieldReader, NeedsPynwb, NeedsWholeFile
-from fastnwb._surveys.hdf5_table import HDF5Table
 from fastnwb._surveys.listing import ListedFile
-from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable, build_table, typed_group_at
+
+# All that needs pynwb or pandas is imported where it is used, since most surveys do without.
+if TYPE_CHECKING:
+    from hdmf.backends.io import HDMFIO
+    from pynwb import NWBFile
+
+    from fastnwb._plugin.io import FastNWBHDF5IO
+    from fastnwb._surveys.hdf5_table import HDF5Table
+    from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable
 
 # Each pair has the same methods, which `PynwbFile` and `PynwbTable` document.
 SurveyedFile: TypeAlias = "HDF5File | StoreFile"
-SurveyedTable: TypeAlias = HDF5Table | PynwbTable
+SurveyedTable: TypeAlias = "HDF5Table | PynwbTable"
 
 
 @contextmanager
@@ -54,6 +49,8 @@ def open_hdf5_or_store(
     prefetch = partial(prefetch_objects, patterns=prefetch_patterns, follow_references=False)
     opened = open_location(file.location, file.options, prefetch)
     if isinstance(opened, Store):
+        from fastnwb._plugin.store_opening import open_store
+
         with open_store(*opened, load_namespaces) as io:
             yield io
     else:
@@ -65,18 +62,27 @@ class StoreFile:
     """A Zarr store, read by hdmf-zarr, which alone knows how each of its releases lays one out."""
 
     def __init__(self, io: HDMFIO) -> None:
+        from fastnwb._plugin.building import building
+
         with building():
             self._io, self._root = io, io.read_builder()
         check_nwb(self._root.attributes)
 
     def fields(self, names: Collection[str]) -> dict[str, object]:
+        from fastnwb._plugin.store_opening import read_fast
+        from fastnwb._surveys.pynwb_file import PynwbFile
+
         if not names:
             return {}
         # A table that was constructed by itself may not be of the class that the file needs.
         self._io.manager.clear_cache()
-        return PynwbFile(self._io, cast(NWBFile, read_fast(self._io))).fields(names)
+        return PynwbFile(self._io, cast("NWBFile", read_fast(self._io))).fields(names)
 
     def table(self, path: str) -> SurveyedTable | None:
+        from fastnwb._plugin.building import building
+        from fastnwb._plugin.zarr_patches import adopt_store
+        from fastnwb._surveys.pynwb_file import build_table
+
         with building():
             table = build_table(self._io.manager, self._root, path)
         adopt_store(self._io, self._root)
@@ -103,6 +109,8 @@ class HDF5File:
         return values if values.keys() == set(names) else self._build([]).fields(names)
 
     def table(self, path: str) -> SurveyedTable | None:
+        from fastnwb._surveys.hdf5_table import HDF5Table
+
         group = self._root.at(path)
         if group is None or group.is_dataset:
             return None
@@ -118,11 +126,16 @@ class HDF5File:
 
     def _build(self, only: list[str] | None) -> PynwbFile:
         """Have pynwb build the file, with ``only`` as `FastNWBHDF5IO.read` takes it."""
+        from fastnwb._plugin.io import FastNWBHDF5IO
+        from fastnwb._surveys.pynwb_file import PynwbFile
+
         io = self._open(FastNWBHDF5IO)
         return PynwbFile(io, io.read(only=only))
 
     def _build_what_can_be(self, path: str) -> PynwbTable | None:
         """The table, if need be without faulty objects, which the wanted columns may not need."""
+        from fastnwb._opening.parts.faults import is_fault_of_medium
+
         try:
             return self._build_table(path, "raise")
         except Exception as error:
@@ -134,6 +147,18 @@ class HDF5File:
 
     def _build_table(self, path: str, errors: Errors) -> PynwbTable | None:
         """Have pynwb build one table and what it refers to, whatever is wrong with the rest."""
+        from fastnwb._opening.builder_trees import stored_path
+        from fastnwb._opening.parts.choice import Choice
+        from fastnwb._plugin.choosing import (
+            choosing,
+            leave_out_failing,
+            open_without_faulty_extensions,
+        )
+        from fastnwb._plugin.hdf5_opening import constructing, leave_out_broken_links
+        from fastnwb._plugin.io import FastNWBHDF5IO
+        from fastnwb._plugin.io_state import state_of
+        from fastnwb._surveys.pynwb_file import build_table, typed_group_at
+
         io = self._open(partial(open_without_faulty_extensions, FastNWBHDF5IO))
         with choosing(io, Choice(only=(path,), metadata=False), errors):
             root = io.read_builder()
@@ -155,6 +180,9 @@ class HDF5File:
         return table
 
     def _open(self, open_io: Callable[..., FastNWBHDF5IO]) -> FastNWBHDF5IO:
+        from fastnwb._opening.parts.needs import METADATA_PATTERNS
+        from fastnwb._plugin.io_state import state_of
+
         file = self._file
         if file.remote is not None:
             prefetch_objects(file.remote, METADATA_PATTERNS)

@@ -22,11 +22,11 @@ from fastnwb._common.identity import FileIdentity, local_version
 from fastnwb._common.locks import ProcessLock
 from fastnwb._common.urls import display_name
 from fastnwb._pickles import restore
-from fastnwb._plugin.patches import install_patches
 from fastnwb._storage.hdf5.dataset import DatasetReader, FastDataset, adopt_dataset
 from fastnwb._storage.hdf5.dataset_storage import DatasetStorage
 from fastnwb._storage.hdf5.file_info import FileInfo
 from fastnwb._storage.locations import ReadOnlyFile
+from fastnwb._workers.late_patches import install_patches
 
 # Keeps a worker that goes through many sessions well within its limit on descriptors.
 MAX_OPEN_FILES = 32

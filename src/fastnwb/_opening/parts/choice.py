@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from h5py import h5l
 
-from fastnwb._common.errors import close_paths
+from fastnwb._common.paths import SHORT_NAMES, close_paths, paths_of
 from fastnwb._opening.cached_schema import USUAL_PATH
 from fastnwb._opening.schema_types import SchemaTypes
 from fastnwb._storage.hdf5.stored_objects import (
@@ -21,20 +21,8 @@ from fastnwb._storage.hdf5.stored_objects import (
 Entry: TypeAlias = str | type
 Entries: TypeAlias = Entry | Iterable[Entry]
 
-# The entries that are taken in place of a path.
-SHORT_NAMES = {
-    "trials": "intervals/trials",
-    "epochs": "intervals/epochs",
-    "electrodes": "general/extracellular_ephys/electrodes",
-}
 # An error lists this many members of a group, which is enough to recognise a slip by.
 MAX_LISTED_NAMES = 30
-
-
-def paths_of(entries: Iterable[str]) -> list[str]:
-    """The absolute paths that paths and short names stand for."""
-    names = (SHORT_NAMES.get(entry, entry).split("/") for entry in entries)
-    return ["/" + "/".join(filter(None, path)) for path in names]
 
 
 @dataclass(frozen=True)

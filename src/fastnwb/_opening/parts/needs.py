@@ -8,8 +8,8 @@ import h5py.h5l as h5l
 from hdmf.build import GroupBuilder
 from hdmf.spec import GroupSpec
 
+from fastnwb._common.paths import SHORT_NAMES
 from fastnwb._opening.builder_trees import members_of, take_out
-from fastnwb._opening.parts.choice import SHORT_NAMES
 from fastnwb._opening.parts.faults import is_fault_of_medium
 from fastnwb._opening.schema_types import SchemaTypes
 from fastnwb._storage.hdf5.stored_objects import (

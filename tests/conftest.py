@@ -1,9 +1,11 @@
+from contextlib import redirect_stdout
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import fastnwb
-from fastnwb._command.demo import write_demo
 from tests.support import tuning
+from tests.support.command import main
 from tests.support.server import RangeServer
 
 settings.register_profile(
@@ -32,7 +34,10 @@ def path(tmp_path):
 
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
-    return write_demo(tmp_path_factory.mktemp("demo") / "demo.nwb")
+    path = tmp_path_factory.mktemp("demo") / "demo.nwb"
+    with redirect_stdout(None):
+        assert main(["--save-demo", str(path)]) == 0
+    return path
 
 
 @pytest.fixture
@@ -44,7 +49,7 @@ def serve():
         servers.append(RangeServer(path, **options))
         return servers[-1]
 
-    with tuning.costs(first_retry_seconds=0.002):
+    with tuning.quick_retries():
         yield start
     for server in servers:
         server.stop()

@@ -9,6 +9,7 @@ import multiprocessing
 import tempfile
 import traceback
 import warnings
+from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,9 +17,7 @@ import h5py
 import numpy as np
 
 import fastnwb
-from fastnwb._engine.selection.axes import expand_runs, from_runs
-from fastnwb._engine.selection.keys import AxisKey
-from tests.support import hdf5, tables, tuning
+from tests.support import hdf5, planning, tables, tuning
 from tests.support.checks import assert_fresh, assert_same, numpy_answer
 from tests.support.long_run import long_run
 
@@ -198,7 +197,7 @@ def check_dataset(seed, folder):
         # HDF5 would look for the sources through the same driver.
         how = "r" if file["x"].is_virtual and how in ("fileobj", "url") else how
         how = "r" if file["x"].external and how == "url" else how
-    with tuning.costs(pick(rng, (None, tuning.SMALL))), hdf5.opened(path, how) as dataset:
+    with tuning.small(pick(rng, (False, True))), hdf5.opened(path, how) as dataset:
         for _ in range(25):
             if how == "r+" and rng.random() < 0.2:
                 array = change(rng, dataset, array)
@@ -207,18 +206,18 @@ def check_dataset(seed, folder):
                 starts, lengths = random_runs(rng, len(array))
                 rest = random_key(rng, array.shape[1:]) if array.ndim == 2 else ()
                 rest = (rest,) if isinstance(rest, (slice, int)) else ()
-                key = (AxisKey(from_runs(starts, lengths), rng.random() < 0.5), *rest)
-                plain_key = (expand_runs(starts, lengths), *rest)
+                key = (planning.key_of_runs(starts, lengths, rng.random() < 0.5), *rest)
+                plain_key = (planning.indices_in_runs(starts, lengths), *rest)
             want = numpy_answer(array, plain_key)
-            for changes in ({}, {"box_bytes": 0}):
-                with tuning.costs(**changes), fastnwb.configure(**pick(rng, SETTINGS)):
+            for tuned in (nullcontext, tuning.always_planning):
+                with tuned(), fastnwb.configure(**pick(rng, SETTINGS)):
                     got, count = hdf5.explained(dataset, key)
                     assert_same(got, want, f"seed {seed}: x[{plain_key}]")
                     assert_fresh(got)
                     ways |= count.ways
         for _ in range(4):
             with (
-                tuning.costs(BAND_BYTES=pick(rng, (256, 4096, 2**16)), FIRST_SLOW_ROWS=8),
+                tuning.loops_reading_ahead(pick(rng, (256, 4096, 2**16))),
                 fastnwb.configure(**pick(rng, SETTINGS)),
             ):
                 for key in random_loop(rng, array.shape):
@@ -284,7 +283,7 @@ def check_rows(rng, fast, stock, label):
         key, index = random_rows(rng, len(stock)), bool(rng.integers(2))
         want = stock_rows(stock, key, index=index)
         with (
-            tuning.costs(pick(rng, (None, tuning.SMALL))),
+            tuning.small(pick(rng, (False, True))),
             fastnwb.configure(**pick(rng, SETTINGS)),
         ):
             assert_same(fast.get(key, index=index), want, f"{label}: get({key}, {index})")

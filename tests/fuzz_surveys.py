@@ -15,7 +15,6 @@ from hdmf.common import DynamicTable
 from pynwb import NWBHDF5IO
 
 import fastnwb
-from fastnwb._surveys.fields import DATE_FIELDS, FIELDS, LIST_FIELDS
 from tests.support import contents, surveys
 from tests.support.by_hand import ENCODINGS, TableWriter, empty_file, mark, pick, texts
 from tests.support.long_run import failures_of, long_run
@@ -36,7 +35,7 @@ def write_fields(file, rng):
     if rng.random() < 0.8:
         subject = mark(file.create_group("general/subject"), "Subject", "core")
         del subject.attrs["description"]  # which a subject has as a dataset
-    for name, (path, attribute) in FIELDS.items():
+    for name, path, attribute, holds_dates, is_list in surveys.session_fields():
         if attribute is not None:
             if path in file and rng.random() < 0.6:
                 text = pick(rng, ["birth", "gestational", "unspecified"])
@@ -44,10 +43,8 @@ def write_fields(file, rng):
             continue
         if (path.rpartition("/")[0] or "/") not in file or rng.random() < 0.6:
             continue
-        values = (
-            DATES[: None if rng.random() < 0.1 else -1] if name in DATE_FIELDS else ["é", "", "x"]
-        )
-        shapes = [(1,), (2,), (1,), (2,)] if name in LIST_FIELDS else [(), (), (1,)]
+        values = DATES[: None if rng.random() < 0.1 else -1] if holds_dates else ["é", "", "x"]
+        shapes = [(1,), (2,), (1,), (2,)] if is_list else [(), (), (1,)]
         shapes = [(1, 2), (2, 2)] if name == "was_generated_by" else shapes
         shapes = [(), (0,), (2,), (1, 1)] if rng.random() < 0.01 else shapes
         shape = pick(rng, shapes)

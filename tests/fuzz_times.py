@@ -270,8 +270,8 @@ def check_seed(seed, path):
                 packed = {"chunks": (7,), "compression": "gzip"} if size >= 7 else {}
                 store_as(path, name, dtype, **pick(rng, [{}, packed]))
             nwb = stack.enter_context(opened(stack, path, source)).read()
-        stack.enter_context(tuning.costs(pick(rng, [None, tuning.SMALL])))
-        stack.enter_context(tuning.costs(SEGMENT_TIMES=pick(rng, [1, 5, 12, 4096])))
+        stack.enter_context(tuning.small(pick(rng, [False, True])))
+        stack.enter_context(tuning.order_checked_in_segments_of(pick(rng, [1, 5, 12, 4096])))
         for name in "aba":
             check_between(rng, nwb.acquisition[name], stamps)
             check_held(rng, nwb.acquisition[name], stamps)

@@ -1,14 +1,25 @@
-"""Imports run one way, as the table of packages in docs/design.md says."""
+"""Imports run one way, as the table of packages in docs/design.md says.
+
+Tests reach what is private only through tests/support.
+"""
 
 import ast
 import re
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 import fastnwb
+from tests.support import tuning
 
+TESTS = Path(__file__).parent
+# These still name private things themselves.
+PENDING = (
+    "storage/zarr/", "storage/remote/", "workers/", "saving/",
+    *(f"ecosystem/test_{name}.py" for name in ("dandi", "s3", "dask", "saving")),
+)  # fmt: skip
 SOURCE = Path(fastnwb.__file__).parent
 DESIGN = (Path(__file__).parents[1] / "docs/design.md").read_text("utf-8")
 ROWS = re.findall(r"^\| (`_.*?) \|", DESIGN.split("## Packages")[1], re.MULTILINE)
@@ -56,3 +67,50 @@ def test_these_know_nothing_of_hdf5(layer):
     assert not [
         name for name in imports_of(layer) if re.match(r"h5py|fastnwb\._storage\.hdf5", name)
     ]
+
+
+def defined_names():
+    """The functions, classes and attributes of the source."""
+    for file in SOURCE.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+                yield node.name
+            elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+                yield node.attr
+
+
+@cache
+def private_pattern():
+    """It is for text, so that it also finds what is patched by name or run in a child process."""
+    members = "|".join({name for name in defined_names() if re.fullmatch("_[a-zA-Z].*[^_]", name)})
+    numbers = "|".join(tuning.names())
+    return re.compile(
+        rf"""\bfastnwb\._(?!_)\w*|from fastnwb import .*\b_(?!_)\w*|[."']_fastnwb\w*"""
+        rf"""|(?:(?<!\bself)\.|, ["'])(?:{members})\b|\b(?:{numbers})=|["'](?:{numbers})["']"""
+    )
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from fastnwb._common import settings",
+        "from fastnwb import enable, _common",
+        'mock.patch("fastnwb._common.settings")',
+        "dataset._fastnwb_reader",
+        f"tuning.costs({min(tuning.SMALL)}=1)",
+        f'changes = {{"{max(tuning.SMALL)}": 1}}',
+    ],
+)
+def test_a_private_name_is_recognised(line):
+    assert private_pattern().search(line)
+
+
+def test_only_the_support_of_tests_names_anything_private():
+    files = {file.relative_to(TESTS).as_posix(): file for file in TESTS.rglob("*.py")}
+    found = {
+        name: private_pattern().findall(file.read_text("utf-8"))
+        for name, file in files.items()
+        if not name.startswith(("support/", "test_layers.py", *PENDING))
+    }
+    assert len(found) > 50
+    assert {name: private for name, private in found.items() if private} == {}

@@ -10,10 +10,9 @@ from hdmf.common import DynamicTable
 from pynwb import NWBHDF5IO
 
 import fastnwb
-from fastnwb._command.check import containers
-from fastnwb._command.main import main
 from tests.support import contents, saved, surveys, tables
 from tests.support.checks import assert_same
+from tests.support.command import containers_by_path, main
 from tests.support.opened import containers as described
 from tests.support.opened import outcome
 
@@ -30,11 +29,11 @@ def test_the_results_are_stocks(file, capsys):
     assert outcome(lambda: fastnwb.FastNWBHDF5IO(file)) == outcome(lambda: NWBHDF5IO(file))
     with NWBHDF5IO(file) as stock_io, fastnwb.FastNWBHDF5IO(file) as fast_io:
         try:
-            stock = containers(stock_io.read(), stock_io.manager)
+            stock = containers_by_path(stock_io.read(), stock_io.manager)
         except Exception:
             assert main([str(file)]) == 2
             return
-        fast = containers(fast_io.read(), fast_io.manager)
+        fast = containers_by_path(fast_io.read(), fast_io.manager)
         surveys.check_session(file, stock_io.read())
         for name, table in stock.items():
             if isinstance(table, DynamicTable):
@@ -44,7 +43,7 @@ def test_the_results_are_stocks(file, capsys):
                     assert_same(fast[name][key], table[key], f"{name}[{key}]")
         for name in list(stock)[:: len(stock) // 3 + 1]:
             with fastnwb.FastNWBHDF5IO(file) as part_io:
-                part = containers(part_io.read(only=[name]), part_io.manager)[name]
+                part = containers_by_path(part_io.read(only=[name]), part_io.manager)[name]
                 assert described(part).keys() == described(stock[name]).keys()
     with fastnwb.count_reads() as reads:
         assert main([str(file)]) == 0

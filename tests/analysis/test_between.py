@@ -9,7 +9,6 @@ from pynwb import NWBHDF5IO, H5DataIO, TimeSeries
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO, read_between
-from fastnwb._engine.arrays import memory
 from tests.support import tables, tuning
 from tests.support.checks import assert_fresh, assert_same, refusal, with_peak
 from tests.support.timed import opened_series, store_as
@@ -44,10 +43,10 @@ def series(request, tmp_path_factory):
         yield nwb.acquisition
 
 
-@pytest.mark.parametrize("costs", [None, tuning.SMALL], ids=["default", "small"])
+@pytest.mark.parametrize("is_small", [False, True], ids=["default", "small"])
 @pytest.mark.parametrize("name", TIMES)
 @pytest.mark.slow
-def test_a_range_has_the_samples_from_start_to_stop(series, name, costs):
+def test_a_range_has_the_samples_from_start_to_stop(series, name, is_small):
     rng, times = np.random.default_rng(1), TIMES[name]
     exact = times.astype(float)
     # On samples, and a rounding error to either side of them.
@@ -58,7 +57,7 @@ def test_a_range_has_the_samples_from_start_to_stop(series, name, costs):
     stops = np.r_[ends[1], 5, 3, 4, np.nan, -1, 300, np.inf, np.inf]
     masks = [(exact >= a) & (exact <= b) for a, b in zip(starts, stops, strict=True)]
     want = [DATA[: len(times)][mask] for mask in masks], [times[mask] for mask in masks]
-    with tuning.costs(costs):
+    with tuning.small(is_small):
         assert_same(read_between(series[name], pd.Series(starts), stops.tolist()), want)
         for i in range(25, len(starts)):
             got = read_between(series[name], starts[i], stops[i])
@@ -83,8 +82,7 @@ def test_bad_arguments(series, start, stop, error):
         read_between(series["rate"], start, stop)
 
 
-def test_few_timestamps_are_read_and_the_data_in_one_call(path, serve, monkeypatch):
-    monkeypatch.setattr(memory, "_memory_limit", lambda: 2**30)
+def test_few_timestamps_are_read_and_the_data_in_one_call(path, serve):
     stamps = np.arange(10**6) / 1000
     starts, stops = [900, 5, 650], [900.002, 5.001, 650]
     with opened_series(path, np.arange(10**6, dtype="i4"), timestamps=stamps) as series:
@@ -97,11 +95,14 @@ def test_few_timestamps_are_read_and_the_data_in_one_call(path, serve, monkeypat
 
         (values, times), peak = with_peak(lambda: read_between(series, 0, 1e9, in_units=True))
         assert peak < 1.5 * (values.nbytes + times.nbytes)
-        error, peak = refusal(MemoryError, lambda: read_between(series, [0] * 10**4, [1e9] * 10**4))
+        with tuning.memory_of(2**30):
+            error, peak = refusal(
+                MemoryError, lambda: read_between(series, [0] * 10**4, [1e9] * 10**4)
+            )
         assert error.startswith("'s': a result of")
         assert peak < 64 * 2**20
 
-    with FastNWBHDF5IO(serve(path).url) as io, tuning.costs(REMOTE_SEARCH_ROUND_BYTES=2**20):
+    with FastNWBHDF5IO(serve(path).url) as io, tuning.remote_search_prices(round_trip=2**20):
         series = io.read().acquisition["s"]
         with fastnwb.count_reads() as reads, fastnwb.configure(max_checked_times=10**5):
             assert_same(read_between(series, starts, stops)[0], got)

@@ -1,6 +1,6 @@
 """bin_spikes."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import numpy as np
 import pandas as pd
@@ -48,8 +48,7 @@ def units(request, tmp_path_factory):
 @pytest.mark.parametrize("name", EDGES)
 def test_counts_are_those_of_searchsorted(units, name, searched):
     edges, events = EDGES[name], EVENTS.astype("f4" if name == "float32" else "f8")
-    costs = {"PIVOT_BYTES": 8, "SEARCH_ROUND_BYTES": 8, "SEARCHED_EDGES": 0, "batch_indices": 999}
-    with tuning.costs(**(costs if searched else {})):
+    with tuning.always_searching() if searched else nullcontext():
         got = bin_spikes(units, pd.Series(events), edges)
     assert_same(got, counted(TRAINS, events, edges))
     assert_fresh(got)
@@ -124,7 +123,7 @@ def test_trains_are_read_once_and_memory_stays_near_the_result(path):
     trains, events, edges = [TRAINS[4]] * 20, np.linspace(0, 100, 500), EDGES["even"]
     with FastNWBHDF5IO(tables.save(with_trains(trains), path)) as io:
         units = io.read().units
-        with fastnwb.count_reads() as reads, tuning.costs(step_bytes=2**20):
+        with fastnwb.count_reads() as reads, tuning.steps_of(2**20):
             got, peak = with_peak(lambda: bin_spikes(units, events, edges))
     assert_same(got[-1:], counted(trains[:1], events, edges))
     assert reads["/units/spike_times"].bytes < 1.1 * 20 * TRAINS[4].nbytes

@@ -52,7 +52,7 @@ def test_the_short_run_of_the_fuzzer(tmp_path):
 
 @pytest.mark.parametrize("kind", [NWBHDF5IO, FastNWBHDF5IO])
 def test_a_step_back_is_found_once_and_reported_at_each_call(restarted, kind):
-    with kind(restarted) as io, tuning.costs(step_bytes=2**20):
+    with kind(restarted) as io, tuning.steps_of(2**20):
         nwb = io.read()
         for name, most_reads in (("s", 1.1), ("s", 0.1), ("t", 0.1)):
             with fastnwb.count_reads() as reads:
@@ -69,7 +69,7 @@ def test_the_check_takes_bounded_memory(path, shuffled):
     stamps = np.random.default_rng(0).permutation(stamps) if shuffled else stamps
     with FastNWBHDF5IO(save(stamps, path)) as io:
         nwb = io.read()
-        with tuning.costs(step_bytes=2**18, buffer_bytes=2**17), fastnwb.configure(threads=2):
+        with tuning.steps_of(2**18, buffer=2**17), fastnwb.configure(threads=2):
             got, peak = with_peak(
                 lambda: (
                     read_between(nwb.acquisition["s"], 5, 5.01)[0].size,
@@ -109,7 +109,7 @@ def test_long_times_are_checked_wherever_they_are(path, serve, medium, storage):
     save(times, path)
     for name in (STAMPS, SPIKES) if storage else ():
         store_as(path, name, "f8", **storage)
-    with opened_on(medium, path, serve) as nwb, tuning.costs(fetch_ahead_bytes=2**21):
+    with opened_on(medium, path, serve) as nwb, tuning.fetching_ahead(2**21):
         with pytest.raises(ValueError, match=r"index 700123.* ambiguous"):
             read_windows(nwb.acquisition["s"], [699.0], 0, 0.001)
         want = times[(times >= 699) & (times <= 699.5)]
@@ -126,7 +126,7 @@ def test_each_thread_checks_its_own_chunks_and_each_is_decoded_once(path, thread
     store_as(save(times, path), STAMPS, "f8", chunks=(2**12,), compression=1)
     with FastNWBHDF5IO(path) as io, fastnwb.configure(threads=threads, cache_bytes=0):
         series = io.read().acquisition["s"]
-        with tuning.costs(step_bytes=2**18, buffer_bytes=2**18), fastnwb.count_reads() as reads:
+        with tuning.steps_of(2**18, buffer=2**18), fastnwb.count_reads() as reads:
             with pytest.warns(UserWarning, match=f"at index {CUT}"):
                 assert read_between(series, 5, 5.0015)[0].tolist() == [5000, 5001]
     assert times.nbytes <= reads[STAMPS].bytes < 1.1 * times.nbytes
@@ -134,8 +134,8 @@ def test_each_thread_checks_its_own_chunks_and_each_is_decoded_once(path, thread
 
 @pytest.mark.parametrize("medium", ["local", "url", "file object"])
 def test_only_the_user_waives_the_check(restarted, serve, medium):
-    prices = {"REMOTE_SEARCH_ROUND_BYTES": 2**12, "REMOTE_PIVOT_BYTES": 2**12}
-    with opened_on(medium, restarted, serve) as nwb, tuning.costs(**prices):
+    prices = tuning.remote_search_prices(round_trip=2**12, one_time=2**12)
+    with opened_on(medium, restarted, serve) as nwb, prices:
         with fastnwb.configure(max_checked_times=LENGTH - 1), fastnwb.count_reads() as reads:
             check_range(nwb, RESTARTED, 250, 250.5)
         assert max(reads[STAMPS].bytes, reads[SPIKES].bytes) < RESTARTED.nbytes / 10
@@ -156,11 +156,11 @@ def test_no_rate_is_made_of_unchecked_times_that_are_out_of_order():
 def test_a_long_check_shows_a_bar_that_names_the_setting(restarted, capsys, monkeypatch, call):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     shown = []
-    with FastNWBHDF5IO(restarted) as io, tuning.costs(PROGRESS_AFTER_SECONDS=0):
+    with FastNWBHDF5IO(restarted) as io, tuning.progress_at_once():
         nwb = io.read()
         for _ in range(2):
             if call == "read_spikes":
-                with tuning.costs(step_bytes=2**20):
+                with tuning.steps_of(2**20):
                     fastnwb.read_spikes(nwb.units, [5], [6])
             else:
                 with pytest.warns(UserWarning, match="index"):

@@ -13,7 +13,6 @@ from pynwb.misc import Units
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO, read_ragged, read_spikes
-from fastnwb._engine.arrays import memory
 from tests.support import tables, tuning
 from tests.support.checks import assert_same, bytes_kept_alive, refusal
 from tests.support.process import run_python
@@ -84,7 +83,7 @@ def compared_loop(units, starts, stops, rows):
 def test_read_spikes_equals_comparing_every_time(units, stock, starts, stops, rows):
     want = compared_loop(stock, starts, stops, np.arange(7)[slice(None) if rows is None else rows])
     assert_same(read_spikes(units, starts, stops, rows=rows), want)
-    with tuning.costs(tuning.SMALL, step_bytes=2**16, buffer_bytes=2**16, box_bytes=2**16):
+    with tuning.small(steps=2**16):
         assert_same(read_spikes(units, starts, stops, rows=rows), want)
 
 
@@ -112,7 +111,7 @@ def test_every_search_finds_the_spikes_of_any_train_as_stock_does_of_a_sorted_on
     rows = [*rng.permutation(12).tolist(), 3, -1]
     with NWBHDF5IO(path) as stock_io, FastNWBHDF5IO(serve(path).url if by_url else path) as io:
         stock, units = stock_io.read().units, io.read().units
-        with tuning.costs(tuning.SMALL), fastnwb.count_reads() as reads:
+        with tuning.small(), fastnwb.count_reads() as reads:
             for pair in zip(starts, stops, strict=True):
                 for some in ([*range(0, 12, 2), -2], (0,), 2):
                     got = units.get_unit_spike_times(some, in_interval=pair)
@@ -165,8 +164,8 @@ def test_by_url_short_trains_come_whole_and_a_long_one_in_few_rounds(
     assert server.requests <= 8
 
     tables.save(with_trains([np.arange(500_000.0)]), path)
-    prices = {"REMOTE_PIVOT_BYTES": 2**12, "REMOTE_SEARCH_ROUND_BYTES": 2**17}
-    with FastNWBHDF5IO(serve(path).url) as io, tuning.costs(**prices):
+    prices = tuning.remote_search_prices(round_trip=2**17, one_time=2**12)
+    with FastNWBHDF5IO(serve(path).url) as io, prices:
         units = io.read().units
         with fastnwb.count_reads() as reads, fastnwb.configure(max_checked_times=10**5):
             assert ONE_INTERVAL[call](units).tolist() == [5, 6]
@@ -174,9 +173,8 @@ def test_by_url_short_trains_come_whole_and_a_long_one_in_few_rounds(
     assert reads["/units/spike_times"].bytes < 4e6 / 10
 
 
-def test_spikes_that_cannot_fit_are_refused_before_they_are_kept(long_trains, monkeypatch):
-    monkeypatch.setattr(memory, "_memory_limit", lambda: 2**29)
-    with FastNWBHDF5IO(long_trains) as io:
+def test_spikes_that_cannot_fit_are_refused_before_they_are_kept(long_trains):
+    with tuning.memory_of(2**29), FastNWBHDF5IO(long_trains) as io:
         units = io.read().units
         error, peak = refusal(MemoryError, lambda: read_spikes(units, [0] * 100, [1e9] * 100))
         assert "'units/spike_times': a result of 100000000 spikes" in error
@@ -215,7 +213,7 @@ def test_intervals_compare_as_float64_in_any_container(path, container, count):
 
 
 def test_read_spikes_works_in_bounded_batches(long_trains):
-    with FastNWBHDF5IO(long_trains) as io, tuning.costs(step_bytes=2**19, PIVOT_BYTES=2**19):
+    with FastNWBHDF5IO(long_trains) as io, tuning.steps_of(2**19), tuning.search_prices(2**19):
         units = io.read().units
         tracemalloc.start()
         with fastnwb.count_reads() as reads:

@@ -188,7 +188,7 @@ def test_no_result_depends_on_the_costs(series, name, method):
     times = [2.9991, 2.0015, 3.2, np.nan, 6.9985, 2.5, 65.0045]
     options = {"channels": [3, 1], "fill": np.nan, "method": method, "in_units": True}
     want = read_windows(series[name], times, 0.02, 0.03, **options)
-    with tuning.costs(tuning.SMALL):
+    with tuning.small():
         assert_same(read_windows(series[name], times, 0.02, 0.03, **options), want)
 
 
@@ -246,8 +246,8 @@ def test_linear_bridges_no_gap(series):
 @pytest.mark.slow
 def test_memory_stays_near_the_result(path, clock):
     clock = {"rate": 1000.0} if clock == "rate" else {"timestamps": np.arange(200_000) / 1000}
-    small = {"step_bytes": 2**18, "batch_indices": 2**12}
-    with opened_series(path, np.ones(200_000, "i2"), **clock) as series, tuning.costs(**small):
+    small = tuning.steps_of(2**18, indices=2**12)
+    with opened_series(path, np.ones(200_000, "i2"), **clock) as series, small:
         times = np.r_[0, np.linspace(10, 190, 99)]
         for options in ({"fill": 0}, {"fill": np.nan, "in_units": True}):
             got, peak = with_peak(lambda o=options: read_windows(series, times, 10, 9, **o))
@@ -296,7 +296,7 @@ def test_converted_windows_are_decoded_on_all_threads(path, clock, options):
     clock = {"rate": 1000.0} if clock == "rate" else {"timestamps": np.arange(2**17) / 1000}
     centres = np.random.default_rng(0).permutation(np.arange(200, 2**17 - 200, 1000))
     with opened_series(path, data, conversion=0.5, **clock) as series:
-        with fastnwb.configure(threads=2), tuning.costs(step_bytes=2**18), inflations() as threads:
+        with fastnwb.configure(threads=2), tuning.steps_of(2**18), inflations() as threads:
             got = read_windows(series, centres / 1000, 0.1, 0.1, **options)
     want = stored[centres[:, None] + np.arange(-100, 101)]
     np.testing.assert_array_equal(got, want * (0.5 if "in_units" in options else 1))

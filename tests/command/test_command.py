@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from fastnwb import FastNWBHDF5IO
-from fastnwb._patching.compare import difference
 from tests.support import hdf5, tables
+from tests.support.checks import difference
 from tests.support.command import main, reading_wrongly
 
 

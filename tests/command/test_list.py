@@ -8,7 +8,7 @@ from unittest import mock
 import h5py
 import pytest
 
-from fastnwb._command.main import main
+from tests.support.command import main
 from tests.support.docs import ROOT
 
 

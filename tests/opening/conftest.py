@@ -8,8 +8,7 @@ from pynwb import NWBHDF5IO, TimeSeries
 from pynwb.ecephys import LFP, ElectricalSeries
 from pynwb.file import Subject
 
-from fastnwb._opening.builder_probe import BUILDERS
-from tests.support import tables
+from tests.support import opening, tables
 
 
 def write_session(path, **file_options):
@@ -53,6 +52,7 @@ def stock_reader():
         yield spy
 
 
-@pytest.fixture(params=[None, False], ids=["fast builders", "stock builders"])
-def either_reader(request, monkeypatch):
-    monkeypatch.setattr(BUILDERS, "verdict", request.param)
+@pytest.fixture(params=[True, False], ids=["fast builders", "stock builders"])
+def either_reader(request):
+    with opening.fast_builders(request.param):
+        yield

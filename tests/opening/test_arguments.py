@@ -9,7 +9,7 @@ from hdmf.utils import AllowPositional, docval, get_docval
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastnwb._opening.docval_cache import cached_docval_checks
+from tests.support.opening import cached_docval_checks
 
 ARGUMENTS = [
     {"name": "a", "type": (int, "array_data"), "doc": ""},

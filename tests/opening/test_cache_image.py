@@ -7,8 +7,8 @@ import pytest
 from pynwb import NWBHDF5IO
 
 from fastnwb import FastNWBHDF5IO
-from fastnwb._storage.hdf5.metadata.indexes import has_headers_in_place
 from tests.opening.conftest import write_session
+from tests.support import opening
 from tests.support.hdf5 import LIBRARIES
 
 
@@ -22,16 +22,13 @@ def conversion(kind, path):
 
 @pytest.mark.skipif(not LIBRARIES, reason="h5py cannot ask for an image, so its HDF5 is called")
 def test_such_a_file_is_left_to_hdf5(path):
-    def read(offset, size):
-        return path.read_bytes()[offset : offset + size]
-
     write_session(path, libver="v108")
-    assert has_headers_in_place(read)
+    assert opening.may_parse_headers(path)
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
     access.set_libver_bounds(h5py.h5f.LIBVER_V18, h5py.h5f.LIBVER_LATEST)
     wanted = (ctypes.c_int * 3)(1, 1, -1)  # the version, whether to make one, and no ageing
     ctypes.CDLL(str(LIBRARIES[0])).H5Pset_mdc_image_config(ctypes.c_int64(access.id), wanted)
     with h5py.File(h5py.h5f.open(bytes(path), h5py.h5f.ACC_RDWR, fapl=access)) as file:
         file["acquisition/s1/data"].attrs.modify("conversion", 0.25)
-    assert not has_headers_in_place(read)
+    assert not opening.may_parse_headers(path)
     assert conversion(FastNWBHDF5IO, path) == conversion(NWBHDF5IO, path)

@@ -10,19 +10,12 @@ import pytest
 from pynwb import NWBHDF5IO, NWBFile
 
 from fastnwb import FastNWBHDF5IO
-from fastnwb._opening.builder_probe import BUILDERS
 from tests.support import tuning
 from tests.support.checks import assert_same
 from tests.support.opened import containers
 
 METADATA = {"/subject", "/probe", "/shank"}
 LFP = {"/ecephys", "/ecephys/LFP"}
-
-
-@pytest.fixture(params=["fast builders", "stock builders"])
-def either_reader(request, monkeypatch):
-    if request.param == "stock builders":
-        monkeypatch.setattr(BUILDERS, "verdict", False)
 
 
 @pytest.mark.usefixtures("either_reader")
@@ -164,7 +157,7 @@ def test_an_unknown_type_is_passed_over(session, path, group):
 
 def test_reading_again_fetches_nothing(session, serve):
     server = serve(session)
-    with tuning.costs(read_ahead_bytes=4096, READ_BEHIND_BYTES=0, LEAST_READ_AHEAD_BYTES=0):
+    with tuning.little_read_ahead():
         with FastNWBHDF5IO(server.url) as io:
             nwb = io.read(only="trials")
             server.reset()

@@ -13,7 +13,6 @@ from pynwb import NWBHDF5IO, TimeSeries
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO
-from fastnwb._opening import hdmf_private
 from tests.opening.conftest import write_session
 from tests.support import tables
 from tests.support.checks import assert_same
@@ -141,7 +140,7 @@ def test_what_cannot_be_opened(arguments, tmp_path, monkeypatch):
 
 def test_the_fast_open_runs_and_leaves_nothing_in_place(session, stock_reader):
     FastNWBHDF5IO.read_nwb(session).read_io.close()
-    stock = hdmf_private.argument_parser()
+    stock = vars(hdmf.utils)["__parse_args"]
     stock_reader.reset_mock()
     spy = mock.Mock(wraps=stock)
     with (
@@ -154,7 +153,7 @@ def test_the_fast_open_runs_and_leaves_nothing_in_place(session, stock_reader):
         calls = spy.call_count
         # The one compound dataset is hdmf's to read.
         assert stock_reader.call_count == h5pys_attributes.call_count == 1
-        assert hdmf_private.argument_parser() is spy
+        assert vars(hdmf.utils)["__parse_args"] is spy
         with NWBHDF5IO(session) as io:
             io.read()
     assert 50 * calls < spy.call_count
@@ -172,11 +171,11 @@ def test_opens_from_several_threads(session):
         with kind(session) as io:
             return list(containers(io.read()).items())
 
-    stock = hdmf_private.argument_parser()
+    stock = vars(hdmf.utils)["__parse_args"]
     with ThreadPoolExecutor(4) as pool:
         want, *others = pool.map(describe, [NWBHDF5IO, *[FastNWBHDF5IO] * 8])
     assert others == [want] * 8
-    assert hdmf_private.argument_parser() is stock
+    assert vars(hdmf.utils)["__parse_args"] is stock
 
 
 @pytest.mark.parametrize("job", ["append", "export", "copying export"])

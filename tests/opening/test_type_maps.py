@@ -13,7 +13,7 @@ from pynwb import NWBHDF5IO, TimeSeries
 from pynwb.io.base import TimeSeriesMap
 
 from fastnwb import FastNWBHDF5IO, configure
-from tests.support import tables
+from tests.support import opening, tables
 from tests.support.opened import outcome
 from tests.support.process import run_python
 
@@ -137,7 +137,7 @@ def test_what_is_registered_later_takes_effect(session, path):
 
 def test_without_fast_open_nothing_is_shared(session, path):
     with_extension(session, path, "apart")
-    with configure(fast_open=False), mock.patch("fastnwb._opening.docval_cache._parse") as quick:
+    with configure(fast_open=False), opening.without_cached_docval_checks() as quick:
         with FastNWBHDF5IO(path) as one, FastNWBHDF5IO(path) as two:
             notes = [io.read(only="acquisition/note").acquisition["note"] for io in (one, two)]
             specs = [

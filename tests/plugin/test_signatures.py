@@ -1,7 +1,6 @@
 """What fastnwb overrides takes all that stock takes, and all that release 0.1.0 took."""
 
 import inspect
-from pkgutil import resolve_name
 
 import h5py
 import numpy as np
@@ -11,9 +10,7 @@ from hdmf.utils import get_docval
 from pynwb import NWBHDF5IO
 
 import fastnwb
-from fastnwb._plugin.patches import PATCHES
-from fastnwb._plugin.switch import SWITCHED_PATCHES
-from fastnwb._storage.hdf5.dataset import FastDataset
+from tests.support import techniques
 from tests.support.checks import assert_same
 
 OVERRIDES = [
@@ -21,11 +18,11 @@ OVERRIDES = [
     for ours, stock in (
         (fastnwb.FastHDF5IO, HDF5IO),
         (fastnwb.FastNWBHDF5IO, NWBHDF5IO),
-        (FastDataset, h5py.Dataset),
+        (techniques.FastDataset, h5py.Dataset),
     )
     for name, value in vars(ours).items()
     if callable(value) and hasattr(stock, name)
-] + [(patch.function, resolve_name(patch.method), 1) for patch in PATCHES.patches]
+] + [(ours, stock, 1) for ours, stock in techniques.patched_methods()]
 RELEASED = {
     "configure": "(*, direct=<unchanged>, max_gap_bytes=<unchanged>, threads=<unchanged>, "
     "cache_bytes=<unchanged>)",
@@ -77,15 +74,6 @@ def test_an_override_takes_what_stock_takes(ours, stock, is_patch):
     kinds = [{p.kind for p in inspect.signature(f).parameters.values()} for f in (ours, stock)]
     if inspect.Parameter.VAR_KEYWORD in kinds[1] and not is_checked:
         assert inspect.Parameter.VAR_KEYWORD in kinds[0]
-
-
-@pytest.mark.parametrize("patch", [*PATCHES.patches, *SWITCHED_PATCHES], ids=lambda p: p.method)
-def test_a_patch_is_listed_under_its_own_class_and_method(patch):
-    assert patch.function.__name__.endswith(patch.name.strip("_"))
-    kind = list(inspect.signature(patch.function).parameters.values())[1].annotation
-    # The others patch a static method, or a wrapper that is known by a protocol.
-    if getattr(kind, "__module__", "").startswith(("hdmf.", "pynwb")):
-        assert kind is resolve_name(patch.owner_name)
 
 
 def test_methods_under_docval_show_their_own_docstring_and_their_arguments():

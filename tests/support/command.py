@@ -2,10 +2,11 @@
 
 from unittest import mock
 
+from fastnwb._command.check import containers as containers_by_path
 from fastnwb._command.main import main
 from fastnwb._storage.hdf5.dataset import DatasetReader
 
-__all__ = ["main", "reading_wrongly"]
+__all__ = ["containers_by_path", "main", "reading_wrongly"]
 
 
 def reading_wrongly(name, fault):

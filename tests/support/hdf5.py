@@ -12,6 +12,8 @@ import h5py
 import fastnwb
 from fastnwb._storage.hdf5 import heap_strings
 from fastnwb._storage.hdf5.dataset import fast_copy
+from fastnwb._storage.hdf5.dataset_storage import DatasetStorage
+from fastnwb._storage.hdf5.filters import HDF5PLUGIN_FILTERS, fletcher32
 from fastnwb._tables.columns import unwrap
 from tests.support import tuning
 
@@ -90,7 +92,7 @@ def counted(dataset, key):
 
 def planned(dataset, key):
     """The same where no box is small, so that small data exercises the other ways."""
-    with tuning.costs(box_bytes=0):
+    with tuning.always_planning():
         return counted(dataset, key)
 
 
@@ -98,7 +100,7 @@ def explained(dataset, key):
     """As `counted`, and see that `explain` foretold the read."""
     plan = fastnwb.explain(dataset, key)
     assert fastnwb.explain(dataset, key) == plan
-    with tuning.costs(BAND_BYTES=0):  # a loop would read ahead
+    with tuning.loops_reading_ahead(0):
         result, count = counted(dataset, key)
     assert (count.ways or {"nothing"}) == {plan.way}, (plan, count)
     if plan.way == "chunks":  # which may be cached
@@ -120,3 +122,24 @@ def strings_in_bulk():
 
     with mock.patch.object(heap_strings, "read_strings", spy):
         yield counts
+
+
+def descriptions():
+    """A spy on how often the storage of a dataset is looked up."""
+    return mock.patch("fastnwb._storage.hdf5.dataset.DatasetStorage", wraps=DatasetStorage)
+
+
+def without_chunk_iter():
+    """As with an h5py that cannot list the chunks in one call."""
+    name = "fastnwb._storage.hdf5.stored_chunks.hasattr"
+    return mock.patch(name, return_value=False, create=True)
+
+
+def checksum(array):
+    """fastnwb's own Fletcher-32."""
+    return fletcher32(array.data)
+
+
+def filters_of_hdf5plugin():
+    """The names that errors give to filters, by their ids."""
+    return HDF5PLUGIN_FILTERS

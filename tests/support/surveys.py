@@ -1,8 +1,11 @@
 """Sessions to survey, and what a survey must give, from stock pynwb."""
 
 import pickle
+import threading
 import warnings
+from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,8 +15,9 @@ from pynwb import NWBFile
 from pynwb.file import Subject
 
 import fastnwb
-from fastnwb._surveys.fields import FIELDS
-from tests.support import tables
+from fastnwb._surveys.fields import DATE_FIELDS, FIELDS, LIST_FIELDS, FieldReader, NeedsPynwb
+from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable
+from tests.support import tables, tuning
 from tests.support.checks import assert_same
 from tests.support.tables import OLD_HDMF
 
@@ -105,3 +109,41 @@ def check_session(file, nwb):
         owner, _, field = name.rpartition(".")
         if hasattr(holder := nwb.subject if owner else nwb, field) or holder is None:
             assert got[name] == plain(getattr(holder, field, None)), name
+
+
+def session_fields():
+    """Each field's name, dataset and attribute, whether it holds dates, and whether a list."""
+    return [
+        (name, *place, name in DATE_FIELDS, name in LIST_FIELDS) for name, place in FIELDS.items()
+    ]
+
+
+def without_pynwb():
+    return mock.patch.object(PynwbFile, "__init__", side_effect=AssertionError("pynwb was used"))
+
+
+def fields_left_to_pynwb():
+    return mock.patch.object(FieldReader, "field", side_effect=NeedsPynwb)
+
+
+def cells_converted():
+    """A spy on the call that turns the containers in a value into their paths."""
+    convert = PynwbTable._with_paths
+    return mock.patch.object(PynwbTable, "_with_paths", autospec=True, side_effect=convert)
+
+
+def failing_after_opening(error):
+    return mock.patch("fastnwb._surveys.surveyed_files.check_nwb", side_effect=error)
+
+
+@contextmanager
+def interrupted(urls_at_once):
+    """Ctrl-C arrives as a survey begins to wait. The block ends when its threads have."""
+    with (
+        tuning.costs(URLS_IN_FLIGHT=urls_at_once),
+        mock.patch("fastnwb._surveys.runner.as_completed", side_effect=KeyboardInterrupt),
+    ):
+        yield
+    for thread in threading.enumerate():
+        if thread.name.startswith("fastnwb-survey"):
+            thread.join()

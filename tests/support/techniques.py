@@ -1,13 +1,22 @@
 """The techniques and their self-checks. What changes anything is for a process of its own."""
 
+from pkgutil import resolve_name
+
 import hdmf
 import pynwb
 
 from fastnwb._command.versions import all_techniques, report
 from fastnwb._patching import technique
 from fastnwb._patching.technique import TESTED_RELEASES, Technique, taking_turn
+from fastnwb._plugin.patches import PATCHES
+from fastnwb._storage.hdf5.dataset import FastDataset
 
-__all__ = ["all_techniques", "report", "taking_turn"]
+__all__ = ["FastDataset", "all_techniques", "report", "taking_turn"]
+
+
+def patched_methods():
+    """Each function that stands in for a method of hdmf or pynwb, and that method."""
+    return [(patch.function, resolve_name(patch.method)) for patch in PATCHES.patches]
 
 
 def pose_as_unknown_release():

@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import re
 import shutil
 from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
@@ -16,10 +17,8 @@ from hdmf.spec import NamespaceCatalog
 from pynwb import NWBHDF5IO, TimeSeries
 
 from fastnwb import FastNWBHDF5IO, read_contents, read_table
-from fastnwb._common.paths import close_paths
-from fastnwb._storage.hdf5.metadata.decoding import MetadataReader
-from fastnwb._storage.remote.transport import Transport
-from tests.support import contents, hdf5, tables
+from tests.support import contents, hdf5, opening, tables, urls
+from tests.support.by_hand import TableWriter, empty_file
 from tests.support.contents import listed
 
 
@@ -78,7 +77,7 @@ def test_nothing_is_built(varied):
 
 def test_headers_that_only_hdf5_can_read(varied):
     want = listed(varied)
-    with mock.patch.object(MetadataReader, "header", return_value=None):
+    with opening.headers_left_to_hdf5():
         assert listed(varied) == want
 
 
@@ -201,9 +200,7 @@ def test_a_url_takes_few_round_trips(path, serve):
     for i in range(60):
         nwb.add_acquisition(TimeSeries(name=f"s{i}", data=np.zeros(60_000), unit="V", rate=1.0))
     server = serve(tables.save(nwb, path))
-    with mock.patch.object(
-        Transport, "fetching", autospec=True, side_effect=Transport.fetching
-    ) as fetch:
+    with urls.round_trips() as fetch:
         assert listed(server.url) == listed(path)
     assert 0 < fetch.call_count <= 9
     assert server.nbytes < path.stat().st_size / 6
@@ -240,9 +237,20 @@ def test_a_table_that_no_file_has(files, varied, name, close):
         read_table([files[2], varied], name)
 
 
-def test_close_paths():
+def came_close(path, tables, name):
+    """The paths that are suggested for ``name``, in a file with these tables."""
+    with empty_file(path) as file:
+        for table in tables:
+            TableWriter(file, table, np.arange(1))
+    with pytest.warns(UserWarning, match="1 of 1 files") as caught:
+        read_table([path], name)
+    return re.findall("'(.*?)'", str(caught[0].message).partition("came close")[2])
+
+
+def test_the_closest_paths_are_suggested_first(path):
     paths = ["intervals/drifting_gratings", "intervals/flashes", "a/gratings", "intervals/grating"]
-    assert close_paths("intervals/gratings", paths) == [paths[2], paths[3], paths[0]]
-    assert close_paths("intervals/x", paths) == close_paths("", paths) == []
+    assert came_close(path, paths, "intervals/gratings") == [paths[2], paths[3], paths[0]]
+    assert came_close(path, paths, "intervals/x") == []
     many = [f"probe{i}/lfp" for i in range(100)]
-    assert (len(close_paths("lfp", many)), close_paths("prob7/lfp", many)[0]) == (5, "probe7/lfp")
+    assert len(came_close(path, many, "lfp")) == 5
+    assert came_close(path, many, "prob7/lfp")[0] == "probe7/lfp"

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import shutil
 import sys
-import threading
 from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime, timezone
 from pathlib import Path
@@ -17,14 +16,13 @@ from pynwb import NWBHDF5IO, NWBFile
 from pynwb.file import Subject
 
 from fastnwb import read_sessions, read_table
-from fastnwb._surveys import runner as module
-from fastnwb._surveys.fields import FIELDS
 from tests.support import hdf5, surveys, tables, tuning
 from tests.support.checks import assert_same
 
 
 def test_every_field_is_pynwbs(path):
-    texts = {name: f"é {name}" for name in FIELDS if "." not in name}
+    fields = read_sessions([]).columns
+    texts = {name: f"é {name}" for name in fields if "." not in name}
     texts |= {"keywords": ["a", "b"], "experimenter": ["c"], "was_generated_by": [["d", "1"]]}
     start = texts["session_start_time"] = datetime(2020, 1, 2, 3, 4, 5, 678, timezone.utc)
     texts |= {"timestamps_reference_time": start.replace(day=1), "file_create_date": [start] * 2}
@@ -34,7 +32,7 @@ def test_every_field_is_pynwbs(path):
     nwb.subject = Subject(**own, weight=0.02, date_of_birth=start, age__reference="gestational")
     with NWBHDF5IO(tables.save(nwb, path)) as stock:
         surveys.check_session(path, stock.read())
-    assert {f"subject.{name}" for name in Subject.__nwbfields__} <= FIELDS.keys()
+    assert {f"subject.{name}" for name in Subject.__nwbfields__} <= set(fields)
 
 
 @pytest.mark.filterwarnings("ignore:Date is missing timezone")
@@ -55,7 +53,7 @@ def test_ways_to_name_files(files, monkeypatch):
         assert read_sessions(given).index.tolist() == files
     assert read_sessions(files[1]).identifier.to_dict() == {files[1]: "n1"}
     assert read_sessions([files[3], files[0], files[3]]).session_id.tolist() == ["s3", "s0", "s3"]
-    assert read_sessions([]).shape == (0, len(FIELDS))
+    assert read_sessions([]).shape == (0, len(surveys.session_fields()))
     monkeypatch.chdir(folder)
     assert read_sessions("**/ses[13].nwb").session_id.tolist() == ["s1", "s3"]
     with pytest.raises(FileNotFoundError, match=r"no NWB file was found for \*\.h5"):
@@ -106,15 +104,8 @@ def test_urls_are_read_at_once(files, serve):
 
 def test_an_interrupt_leaves_the_other_files_unread(files, serve):
     server = serve(files[0], delay_seconds=0.05)
-    with (
-        tuning.costs(URLS_IN_FLIGHT=2),
-        mock.patch.object(module, "as_completed", side_effect=KeyboardInterrupt),
-        pytest.raises(KeyboardInterrupt),
-    ):
+    with surveys.interrupted(urls_at_once=2), pytest.raises(KeyboardInterrupt):
         read_sessions([server.url] * 50)
-    for thread in threading.enumerate():
-        if thread.name.startswith("fastnwb-survey"):
-            thread.join()
     assert server.requests <= 2
 
 
@@ -141,7 +132,7 @@ def test_progress_shows_only_on_a_terminal(files, terminal):
     shown.isatty = lambda: terminal
     with (
         mock.patch.object(sys, "stderr", shown),
-        mock.patch("fastnwb._common.progress.PROGRESS_AFTER_SECONDS", 0),
+        tuning.progress_at_once(),
     ):
         read_sessions(files)
     assert ("1/4" in shown.getvalue()) == terminal

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from fastnwb import FastNWBHDF5IO, read_contents, read_sessions, read_table
-from fastnwb._common.urls import display_name, is_dandi_name
+from tests.support.urls import display_name, hide_dandi, is_dandi_name
 
 
 def test_a_frame_stands_for_the_files_of_its_rows(files):
@@ -56,7 +56,7 @@ def test_what_is_no_name_on_dandi(text):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a name cannot have a colon")
 def test_a_local_folder_is_never_taken_for_a_dandiset(files, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "fastnwb._storage.remote.dandi_api", None)
+    hide_dandi(monkeypatch)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "DANDI:000003").mkdir()
     shutil.copy(files[0], "DANDI:000003/a.nwb")
@@ -64,9 +64,7 @@ def test_a_local_folder_is_never_taken_for_a_dandiset(files, tmp_path, monkeypat
 
 
 def test_without_dandi_the_error_says_what_to_install(monkeypatch):
-    monkeypatch.delitem(sys.modules, "fastnwb._storage.remote.dandi_api", raising=False)
-    for module in ("dandi", "dandi.consts"):
-        monkeypatch.setitem(sys.modules, module, None)
+    hide_dandi(monkeypatch)
     for name in ("DANDI:000003", "dandi://dandi/000003/a.nwb"):
         for call in (FastNWBHDF5IO, lambda files: read_sessions(files, errors="skip")):
             with pytest.raises(ImportError, match=r"needs the extra fastnwb\[dandi\]"):

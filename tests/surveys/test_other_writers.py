@@ -5,7 +5,6 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime
 from multiprocessing import get_context
-from unittest import mock
 
 import h5py
 import numpy as np
@@ -17,16 +16,12 @@ from pynwb.icephys import CurrentClampSeries
 from pynwb.spec import NWBDatasetSpec, NWBGroupSpec, NWBNamespaceBuilder
 
 from fastnwb import read_sessions, read_table
-from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable
 from tests import fuzz_surveys
 from tests.support import surveys, tables
 from tests.support.by_hand import TableWriter, empty_file, mark, texts
 from tests.support.long_run import failures_of
 from tests.support.process import run_python
-
-
-def without_pynwb():
-    return mock.patch.object(PynwbFile, "__init__", side_effect=AssertionError("pynwb was used"))
+from tests.support.surveys import without_pynwb
 
 
 def check_session(path):
@@ -108,8 +103,7 @@ def test_dates_before_1970(path, monkeypatch, zone):
     run_python(
         """
         from datetime import datetime
-        from unittest import mock
-        from fastnwb._surveys.fields import FieldReader, NeedsPynwb
+        from tests.support.surveys import fields_left_to_pynwb
 
         assert bool(time.daylight) == (zone == "EST5EDT")
         offset = "-05:00" if time.daylight else "+00:00"
@@ -125,7 +119,7 @@ def test_dates_before_1970(path, monkeypatch, zone):
             assert len(fastnwb.read_table(path, "acquisition/t", columns=["id"], where=where)) == 4
 
         check()
-        with mock.patch.object(FieldReader, "field", side_effect=NeedsPynwb):
+        with fields_left_to_pynwb():
             check()
         """,
         path=path,
@@ -197,9 +191,7 @@ def test_the_schema_of_an_extension_decides_what_its_text_means(extension_file):
 
 
 def test_text_and_regions_take_no_call_for_each_cell(extension_file, demo):
-    with mock.patch.object(
-        PynwbTable, "_with_paths", autospec=True, side_effect=PynwbTable._with_paths
-    ) as calls:
+    with surveys.cells_converted() as calls:
         assert len(read_table(extension_file, "acquisition/t", columns="label")) == 300
         assert calls.call_count <= 1
         assert len(read_table(demo, "units", columns="electrodes")) == 40
@@ -226,18 +218,17 @@ def test_the_error_for_a_file_keeps_its_cause_and_traceback(path):
     with pytest.raises(OSError, match="cannot read") as caught:
         read_sessions(path)
     assert type(caught.value.__cause__) is ValueError
-    assert traceback.extract_tb(caught.value.__cause__.__traceback__)[-1].name == "_parse_dates"
+    origin = traceback.extract_tb(caught.value.__cause__.__traceback__)[-1]
+    assert origin.line.startswith("raise ValueError")
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         with pytest.raises(OSError, match="cannot read") as caught:
             read_sessions(path, executor=pool)
-    assert "_parse_dates" in str(caught.value.__cause__)
+    assert f"line {origin.lineno}, in {origin.name}" in str(caught.value.__cause__)
 
 
 def test_the_cause_quotes_no_secret(demo, serve):
     url = f"{serve(demo).url}?token=" + "hunter2"
-    with mock.patch(
-        "fastnwb._surveys.surveyed_files.check_nwb", side_effect=ValueError(f"bad {url}")
-    ):
+    with surveys.failing_after_opening(ValueError(f"bad {url}")):
         with pytest.raises(OSError, match="cannot read") as caught:
             read_sessions(url)
     text = "".join(traceback.format_exception(caught.value))

@@ -113,7 +113,7 @@ def test_a_long_inner_index_gives_stocks_rows_from_their_share(path, unused):
         want = stock[:]
         fast[0]  # which checks all offsets if some values are unused
         for key in ([0, 399], [399, 0, 0], [], *rng.integers(0, 400, (30, 3)).tolist()):
-            with fastnwb.count_reads() as reads, tuning.costs(BAND_BYTES=0):  # as for one read
+            with fastnwb.count_reads() as reads, tuning.loops_reading_ahead(0):
                 assert_same(fast[key], [want[row] for row in key])
             assert reads.total.bytes < 1000
             assert_same(fastnwb.read_ragged(fast, key)[:], [want[row] for row in key])

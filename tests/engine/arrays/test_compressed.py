@@ -14,9 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastnwb
-from fastnwb._engine.arrays.chunk_cache import chunk_cache
-from fastnwb._storage.hdf5.filters import fletcher32
-from tests.support import hdf5
+from tests.support import cache, hdf5
 from tests.support.checks import assert_fresh, assert_same, numpy_answer
 from tests.support.hdf5 import inflations
 
@@ -82,7 +80,7 @@ def test_the_checksum_is_hdf5s(piece, times):
     with h5py.File("checksum", "w", driver="core", backing_store=False) as file:
         dataset = file.create_dataset("x", data=data, chunks=data.shape, fletcher32=True)
         stored = dataset.id.read_direct_chunk((0,))[1]
-    assert fletcher32(data.data) == int.from_bytes(stored[-4:], "little")
+    assert hdf5.checksum(data) == int.from_bytes(stored[-4:], "little")
 
 
 @pytest.mark.parametrize(("threads", "on_workers"), [(1, False), (2, True)])
@@ -149,29 +147,21 @@ def test_the_bound_is_for_the_whole_process_and_closing_frees(gzip_file, path):
     gc.collect()
     with hdf5.opened(gzip_file) as first:
         first[0]
-        one_file = chunk_cache.nbytes
+        one_file = cache.cached_bytes()
         with hdf5.opened(path) as second:
             second[0]
-            assert chunk_cache.nbytes == 2 * one_file > 0
-        assert chunk_cache.nbytes == one_file
+            assert cache.cached_bytes() == 2 * one_file > 0
+        assert cache.cached_bytes() == one_file
         with fastnwb.configure(cache_bytes=CHUNK_BYTES + 1000):
-            assert chunk_cache.nbytes == one_file / 2
-    assert chunk_cache.nbytes == 0
+            assert cache.cached_bytes() == one_file / 2
+    assert cache.cached_bytes() == 0
 
 
 def test_an_interrupted_change_of_the_cache_does_no_lasting_harm(gzip_file):
-    class Interrupting(dict):
-        def pop(self, key, default):
-            del self[key]
-            raise KeyboardInterrupt
-
     with hdf5.opened(gzip_file) as dataset, fastnwb.configure(cache_bytes=5 * CHUNK_BYTES):
         dataset[0], dataset[4000]
-        kept = dataset._fastnwb_reader.storage().cache
-        kept.chunks = Interrupting(kept.chunks)
-        with pytest.raises(KeyboardInterrupt):
+        with cache.interrupted_when_evicting(dataset), pytest.raises(KeyboardInterrupt):
             dataset[2000]
-        kept.chunks = dict(kept.chunks)
         for row in range(0, 40_000, 2000):
             assert_same(dataset[row], SIGNAL[row])
 
@@ -185,9 +175,9 @@ def test_hdf5_gets_many_chunks_in_parts(path):
 
 def test_writable_files_are_not_cached(path):
     with hdf5.opened(hdf5.write(path, SIGNAL, **GZIP), "r+") as dataset:
-        before = chunk_cache.nbytes
+        before = cache.cached_bytes()
         assert_same(dataset[[9, 3]], SIGNAL[[9, 3]])
-        assert chunk_cache.nbytes <= before
+        assert cache.cached_bytes() <= before
         dataset[3] = 1
         assert (dataset[[9, 3]][1] == 1).all()
 
@@ -236,28 +226,6 @@ def test_a_damaged_chunk_is_named_when_hdf5_decodes(path, how, direct, key):
     with hdf5.opened(damaged(path, "flipped"), how) as dataset, fastnwb.configure(direct=direct):
         with pytest.raises(OSError, match=r"chunk at \(4000, 16\) of /x"):
             dataset[key]
-
-
-@pytest.mark.parametrize(
-    ("settings", "error"),
-    [
-        ({"threads": 0}, ValueError), ({"cache_bytes": -1}, ValueError),
-        ({"max_gap_bytes": -1}, ValueError), ({"threads": 1.5}, TypeError),
-        ({"direct": "no"}, TypeError), ({"cache_bytes": True}, TypeError),
-        ({"speed": 1}, TypeError),
-    ],
-)  # fmt: skip
-def test_bad_settings_change_nothing(settings, error):
-    before = repr(fastnwb.configure())
-    with pytest.raises(error, match=next(iter(settings))):
-        fastnwb.configure(**{"max_gap_bytes": 5, **settings})
-    assert repr(fastnwb.configure()) == before
-
-
-def test_a_with_block_restores_only_what_it_set():
-    with fastnwb.configure(threads=5):
-        fastnwb.configure(cache_bytes=7)
-    assert "threads=2, cache_bytes=7" in repr(fastnwb.configure())
 
 
 @pytest.mark.skipif(not hasattr(os, "preadv"), reason="needs os.preadv")

@@ -172,7 +172,7 @@ def test_a_thousand_cycles_leave_nothing_behind(path):
         file.create_dataset("gzip", data=DATA[:3000], chunks=(1500, 8), compression=1)
     run(
         """
-        from fastnwb._engine.arrays.chunk_cache import chunk_cache
+        from tests.support.cache import cached_bytes
 
         def cycle():
             with fastnwb.FastHDF5IO(path, "r") as io:
@@ -184,7 +184,7 @@ def test_a_thousand_cycles_leave_nothing_behind(path):
             gc.collect()
             identifiers = h5py.h5f.get_obj_count(h5py.h5f.OBJ_ALL, h5py.h5f.OBJ_ALL)
             maps = open("/proc/self/maps").read().count(path)
-            return len(os.listdir("/proc/self/fd")), maps, chunk_cache.nbytes, identifiers
+            return len(os.listdir("/proc/self/fd")), maps, cached_bytes(), identifiers
 
         first, root = cycle()
         assert counts()[1:3] == (0, 0)
@@ -239,7 +239,7 @@ def test_a_close_during_reads(file):
     run(
         """
         from concurrent.futures import ThreadPoolExecutor
-        from fastnwb._engine.arrays.chunk_cache import chunk_cache
+        from tests.support.cache import cached_bytes
 
         def read_until_closed(dataset, key):
             with pytest.raises(ValueError, match="the file is closed"):
@@ -255,7 +255,7 @@ def test_a_close_during_reads(file):
                 with open(other, "rb"):  # takes the number of the closed descriptor
                     for reader in readers:
                         reader.result()
-                assert chunk_cache.nbytes == 0
+                assert cached_bytes() == 0
         """,
         file,
         other=other,

@@ -2,14 +2,13 @@
 
 import re
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import numpy as np
 import pytest
 
 import fastnwb
-from fastnwb._engine.arrays.chunk_cache import chunk_cache, room_for
-from tests.support import hdf5, tuning
+from tests.support import cache, hdf5, tuning
 from tests.support.checks import assert_same
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -18,7 +17,7 @@ RNG = np.random.default_rng(0)
 SIGNAL = RNG.integers(-8, 8, (9_500, 46), "i2")
 CHUNKS = (1000, 4)
 ROW, ALL = 12, 120  # chunks
-ROOM = room_for(1000 * 4 * 2)
+ROOM = cache.room_for_a_chunk(1000 * 4 * 2)
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +33,7 @@ def files(tmp_path_factory):
 def open_signal(files):
     """Open the signal anew, with a cache that starts empty."""
     fastnwb.configure(cache_bytes=0)
-    # As in an archive's file, a row of chunks is more than HDF5 caches.
-    with ExitStack() as stack, tuning.costs(LOOP_CHUNK_ROWS=10_000):
+    with ExitStack() as stack, tuning.no_loops_left_to_hdf5():
         yield lambda name="gzip", how="r": stack.enter_context(hdf5.opened(files[name], how))
 
 
@@ -48,7 +46,7 @@ def decoded(dataset, keys):
     with fastnwb.count_reads() as reads:
         for key in keys:
             assert_same(dataset[key], SIGNAL[key])
-            assert chunk_cache.nbytes <= fastnwb._common.settings.settings.cache_bytes
+            assert cache.is_within_its_bound()
     assert reads.total.ways == {"chunks"}
     return reads.total.reads
 
@@ -74,21 +72,21 @@ def test_a_loop_decodes_each_chunk_once(open_signal, keys, room, direction):
 
 @pytest.mark.parametrize("direction", [1, -1])
 @pytest.mark.parametrize(
-    ("name", "how", "threads", "costs"),
+    ("name", "how", "threads", "tuned"),
     [
-        ("gzip", "r", 1, {}),
-        ("gzip", "r", 5, {"THREADED_CHUNK_BYTES": 1, "threaded_call_bytes": 1, "JOB_BYTES": 1}),
-        ("gzip", "r", 2, {"chunks_per_step": 5}),
-        ("gzip", "fileobj", 2, {}),
-        ("gzip", "url", 2, {}),
-        ("lzf", "r", 2, {}),
-        ("lzf", "url", 2, {}),
+        ("gzip", "r", 1, nullcontext),
+        ("gzip", "r", 5, tuning.always_threaded),
+        ("gzip", "r", 2, lambda: tuning.steps_of_chunks(5)),
+        ("gzip", "fileobj", 2, nullcontext),
+        ("gzip", "url", 2, nullcontext),
+        ("lzf", "r", 2, nullcontext),
+        ("lzf", "url", 2, nullcontext),
     ],
 )
 @pytest.mark.slow
-def test_so_does_it_in_any_setting(open_signal, name, how, threads, costs, direction):
+def test_so_does_it_in_any_setting(open_signal, name, how, threads, tuned, direction):
     cache_of(ROW + 1)
-    with fastnwb.configure(threads=threads), tuning.costs(**costs):
+    with fastnwb.configure(threads=threads), tuned():
         for keys in (slices(330), slices(2300)):
             assert decoded(open_signal(name, how), keys[::direction]) == ALL
 
@@ -165,7 +163,7 @@ def test_a_long_key_decodes_each_chunk_once(open_signal, key, room):
     cache_of(room)
     dataset = open_signal()
     decoded(dataset, [np.s_[4000:4001, :1]])
-    with tuning.costs(batch_indices=170, box_indices=10):
+    with tuning.long_keys_in_batches_of(170):
         assert ALL - 1 <= decoded(dataset, [key]) <= ALL
 
 

@@ -9,7 +9,6 @@ from hdmf.common import DynamicTable
 from pynwb import H5DataIO
 
 import fastnwb
-from fastnwb._storage.hdf5.filters import HDF5PLUGIN_FILTERS
 from tests.support import hdf5, tables
 from tests.support.checks import assert_same
 
@@ -115,7 +114,7 @@ def test_chunks_that_skipped_the_missing_filter_are_read(path):
 
 
 def test_hdf5plugin_is_named_for_its_filters(path, monkeypatch):
-    monkeypatch.setitem(HDF5PLUGIN_FILTERS, UNKNOWN, "Blosc")
+    monkeypatch.setitem(hdf5.filters_of_hdf5plugin(), UNKNOWN, "Blosc")
     with hdf5.opened(relabel(hdf5.write(path, DATA, compression="lzf"))) as data:
         with pytest.raises(OSError, match=r"hdf5plugin has it, as Blosc.*import hdf5plugin"):
             data[0]
@@ -124,6 +123,7 @@ def test_hdf5plugin_is_named_for_its_filters(path, monkeypatch):
 def test_the_ids_are_those_of_hdf5plugin():
     hdf5plugin = pytest.importorskip("hdf5plugin")
     installed = {kind.filter_id: kind.__name__ for kind in hdf5plugin.get_filters()}
-    shared = installed.keys() & HDF5PLUGIN_FILTERS.keys()
+    named = hdf5.filters_of_hdf5plugin()
+    shared = installed.keys() & named.keys()
     assert len(shared) >= 10
-    assert all(installed[code] == HDF5PLUGIN_FILTERS[code] for code in shared)
+    assert all(installed[code] == named[code] for code in shared)

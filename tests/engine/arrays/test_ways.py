@@ -10,10 +10,7 @@ import pandas as pd
 import pytest
 
 import fastnwb
-from fastnwb._common.costs import Costs
-from fastnwb._engine.arrays import reading
-from fastnwb._storage.hdf5.seeking_bytes import SeekingBytes
-from tests.support import hdf5
+from tests.support import hdf5, planning, seeking, tuning
 from tests.support.checks import assert_fresh, assert_same, numpy_answer
 
 RNG = np.random.default_rng(0)
@@ -104,7 +101,7 @@ def test_how_a_key_is_spelled_does_not_change_its_cost(files, name, how, tmp_pat
         for key in keys:
             with (
                 hdf5.opened(file, how) as dataset,
-                mock.patch.object(reading, "plan_read", wraps=reading.plan_read) as planner,
+                planning.plans_made() as planner,
             ):
                 got, count = hdf5.counted(dataset, key)
             assert_same(got, MATRIX[keys[0]], repr(key))
@@ -121,15 +118,6 @@ def test_explain_changes_nothing_that_a_read_depends_on(path):
             assert fastnwb.explain(dataset, row).way == "hyperslabs"
         ways = [hdf5.explained(dataset, row)[1].ways for row in range(0, 200_000, 250)]
     assert (ways[0], ways[-1]) == ({"hyperslabs"}, {"pread"})
-
-
-def test_listing_the_chunks_gives_a_new_layout_and_leaves_the_old_one(path):
-    with hdf5.opened(hdf5.write(path, MATRIX, chunks=(1024, 8))) as dataset:
-        storage = dataset._fastnwb_reader.storage()
-        first = storage.layout
-        assert hdf5.counted(dataset, np.s_[:])[1].ways == {"pread"}
-    assert storage.layout.addressable
-    assert not first.addressable
 
 
 def test_explain_knows_the_keys_that_only_h5py_reads(path):
@@ -168,20 +156,20 @@ def test_hyperslabs_go_in_groups_and_leak_no_identifier(files):
     with hdf5.opened(files["matrix"]) as dataset, fastnwb.configure(**HDF5, **EXACT):
         dataset[DENSE]
         before = h5py.h5f.get_obj_count(h5py.h5f.OBJ_ALL, h5py.h5f.OBJ_ALL)
-        _, count = hdf5.counted(dataset, DENSE)
+        with tuning.hyperslabs_in_groups_of(50):
+            _, count = hdf5.counted(dataset, DENSE)
         assert h5py.h5f.get_obj_count(h5py.h5f.OBJ_ALL, h5py.h5f.OBJ_ALL) <= before
         assert fastnwb.explain(dataset, DENSE).runs == runs
-    assert count.reads == -(-runs // Costs().hyperslabs_per_read)
+    assert count.reads == -(-runs // 50)
 
 
 def test_direct_false_reads_only_through_hdf5(files):
-    forbidden = {"side_effect": AssertionError}
     for name in ("matrix", "row chunks", "gzip"):
         with (
             hdf5.opened(files[name]) as dataset,
             fastnwb.configure(direct=False),
-            mock.patch("os.preadv", create=True, **forbidden),
-            mock.patch.object(SeekingBytes, "_read_some", **forbidden),
+            mock.patch("os.preadv", create=True, side_effect=AssertionError),
+            seeking.forbidden(),
         ):
             for key in (3, np.s_[5:9], DENSE, np.s_[:], np.s_[:9, 2]):
                 assert_same(dataset[key], MATRIX[key])

@@ -2,18 +2,14 @@
 
 from itertools import product
 from math import prod
-from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastnwb._engine.planning import hyperslabs
-from fastnwb._engine.planning.covers import byte_cover
-from fastnwb._engine.planning.hyperslabs import decompose, group_reads
-from fastnwb._engine.selection.axes import expand_runs, from_indices, from_runs, requested_indices
-from fastnwb._engine.selection.grid import tiles
+from tests.support import planning
+from tests.support.planning import strides_and_runs
 
 index_sets = st.builds(
     lambda loose, step, count: sorted(loose | set(range(0, step * count, step))),
@@ -21,16 +17,6 @@ index_sets = st.builds(
     st.integers(1, 5),
     st.integers(0, 80),
 )
-
-
-def cover_of(indices):
-    return from_indices(np.asarray(indices, np.int64)).cover(0)
-
-
-def strides_and_runs(indices):
-    strides, starts, lengths = decompose(cover_of(indices))
-    strided = [(stride.first, stride.count, stride.step) for stride in strides]
-    return strided, list(zip(starts.tolist(), lengths.tolist(), strict=True))
 
 
 def test_irregular_indices_become_runs():
@@ -52,7 +38,7 @@ def test_two_strides_take_two_passes():
 
 def test_random_points_fall_back_to_runs_after_one_pass():
     indices = np.sort(np.random.default_rng(0).choice(10**6, 5000, replace=False))
-    with mock.patch.object(hyperslabs, "_longest_stride", wraps=hyperslabs._longest_stride) as spy:
+    with planning.stride_searches() as spy:
         strides, runs = strides_and_runs(indices)
     assert (spy.call_count, strides) == (1, [])
     assert len(runs) == np.count_nonzero(np.diff(indices) > 1) + 1
@@ -60,7 +46,7 @@ def test_random_points_fall_back_to_runs_after_one_pass():
 
 def test_no_stride_is_searched_for_among_runs():
     indices = (np.arange(0, 1000, 10)[:, None] + [0, 1]).ravel()
-    with mock.patch.object(hyperslabs, "_longest_stride") as spy:
+    with planning.stride_searches() as spy:
         assert len(strides_and_runs(indices)[1]) == 100
     spy.assert_not_called()
 
@@ -76,7 +62,7 @@ def test_hyperslabs_hold_each_index_once(indices):
 @given(st.lists(index_sets, min_size=1, max_size=2), st.sampled_from([1, 2, 7, 64]))
 def test_groups_are_bounded_and_fill_the_result_once(axes, limit):
     filled = np.zeros([len(indices) for indices in axes], int)
-    for groups in group_reads([cover_of(indices) for indices in axes], limit):
+    for groups in planning.grouped_reads(axes, limit):
         assert prod(len(group.hyperslabs) for group in groups) <= limit
         for group, indices in zip(groups, axes, strict=True):
             selected = [s + i * step for s, count, step in group.hyperslabs for i in range(count)]
@@ -87,7 +73,7 @@ def test_groups_are_bounded_and_fill_the_result_once(axes, limit):
 
 def test_groups_are_cut_along_the_axis_with_the_most_hyperslabs():
     many = (np.arange(0, 20_000, 10)[:, None] + [0, 1]).ravel()
-    reads = list(group_reads([cover_of([0, 1, 5, 6]), cover_of(many)], 64))
+    reads = planning.grouped_reads([[0, 1, 5, 6], many], 64)
     assert len(reads) == -(-2 * 2000 // 64)
     assert all(first.size == 4 for first, _ in reads)
 
@@ -98,14 +84,8 @@ runs = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 9)), min_size=1, ma
 @given(runs, st.integers(1, 20), st.booleans())
 def test_tiles_put_every_index_at_its_position(pairs, cell, as_runs):
     starts, lengths = np.array(pairs, np.int64).T
-    wanted = expand_runs(starts, lengths)
-    axis = from_runs(starts, lengths) if as_runs else from_indices(wanted)
-    assert requested_indices(axis).tolist() == wanted.tolist()
-    found = np.full(len(wanted), -1)
-    for (edge,), (in_cell,) in tiles([axis], [cell]) if len(wanted) else ():
-        assert in_cell.count
-        found[in_cell.target] = np.arange(edge, edge + cell)[in_cell.source]
-    assert found.tolist() == wanted.tolist()
+    found = planning.gathered_by_tiles(starts, lengths, cell, as_runs)
+    assert found.tolist() == [start + i for start, length in pairs for i in range(length)]
 
 
 @pytest.mark.parametrize(
@@ -113,9 +93,7 @@ def test_tiles_put_every_index_at_its_position(pairs, cell, as_runs):
 )
 def test_a_cover_bridges_no_gap_over_the_limit(rows, limit):
     shape, columns = (10, 6), [1, 4]
-    axes = [from_indices(np.array(rows)), from_indices(np.array(columns))]
-    read = np.zeros(shape, bool)
-    read[np.ix_(*(axis.indices() for axis in byte_cover(axes, shape, 1, limit)))] = True
+    read = planning.covered([rows, columns], shape, limit)
     assert read[np.ix_(rows, columns)].all()
     read[np.ix_(rows, columns)] = False
     assert "1" * (limit + 1) not in "".join(map(str, read.ravel().astype(int)))

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import fastnwb
-from fastnwb._storage.hdf5 import dataset
 from tests.support import hdf5
 from tests.support.checks import assert_same
 
@@ -22,7 +21,7 @@ with h5py.File(sys.argv[1], "r+", locking=False) as file:
 
 
 def test_a_dataset_is_described_at_its_first_read_and_only_once(demo):
-    with mock.patch.object(dataset, "DatasetStorage", wraps=dataset.DatasetStorage) as describe:
+    with hdf5.descriptions() as describe:
         with fastnwb.FastNWBHDF5IO(demo) as io:
             data = io.read_builder()["acquisition/lfp/data"].data
             assert (len(data), describe.call_count) == (200_000, 0)

@@ -4,7 +4,6 @@ import ctypes
 import tracemalloc
 import zlib
 from itertools import product
-from unittest import mock
 
 import h5py
 import numpy as np
@@ -25,8 +24,8 @@ def ways_if_same(path, how="r", name="x"):
     with h5py.File(path) as file:
         want = file[name][...]
     ways = set()
-    for costs in (None, tuning.SMALL):
-        with tuning.costs(costs), hdf5.opened(path, how, name) as dataset:
+    for is_small in (False, True):
+        with tuning.small(is_small), hdf5.opened(path, how, name) as dataset:
             for key, read in product(KEYS, (hdf5.counted, hdf5.planned)):
                 got, count = read(dataset, key)
                 assert_same(got, want[key], f"[{key}]")
@@ -104,7 +103,7 @@ def test_one_unlimited_axis_that_is_not_the_first(path, compression):
 
 
 def test_h5py_without_chunk_iter(path):
-    with mock.patch("fastnwb._storage.hdf5.stored_chunks.hasattr", return_value=False, create=True):
+    with hdf5.without_chunk_iter():
         assert ways_if_same(hdf5.write(path, DATA, chunks=(64, 8))) & BY_OFFSET
         assert ways_if_same(hdf5.write(path, DATA, chunks=(64, 8), compression=1)) == {"chunks"}
 

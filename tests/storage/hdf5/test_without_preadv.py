@@ -2,7 +2,6 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import h5py
 import numpy as np
@@ -10,12 +9,8 @@ import pytest
 from pynwb import NWBHDF5IO
 
 import fastnwb
-from fastnwb._storage.hdf5.file_info import FileInfo
-from fastnwb._storage.hdf5.metadata.decoding import MetadataReader
-from fastnwb._storage.hdf5.metadata.handles import address_of
-from fastnwb._storage.hdf5.seeking_bytes import SeekingBytes, is_descriptor_of
 from tests.storage.hdf5.test_traps import BY_OFFSET, DATA, KEYS, ways_if_same
-from tests.support import hdf5, tuning
+from tests.support import hdf5, opening, seeking, tuning
 from tests.support.checks import assert_same
 
 
@@ -31,9 +26,11 @@ def as_on_windows(monkeypatch):
 def _either_system(request, monkeypatch):
     if request.param == "Windows":
         request.getfixturevalue("as_on_windows")
+        yield
     elif hasattr(os, "pread"):
         monkeypatch.delattr(os, "preadv", raising=False)
-        monkeypatch.setattr("fastnwb._engine.arrays.local_bytes.COPIED_PIECE_BYTES", 100)
+        with tuning.copies_in_pieces_of(100):
+            yield
     else:
         pytest.skip("needs os.pread")
 
@@ -51,13 +48,9 @@ def test_values_are_read_by_offset(path, options):
 @either_system
 def test_metadata_is_parsed(demo):
     with h5py.File(demo) as file:
-        metadata = MetadataReader(file.id, FileInfo(file), b"/general", lambda: None)
         units = file["units"]
-        header = metadata.header(address_of(units.id))
-        assert header is not None
-        attributes = metadata.attributes(header, lambda: units.id)
-        assert_same([*attributes.items()], [*units.attrs.items()])
-        assert metadata.header(2**62 - 1) is None
+        assert_same([*opening.parsed_attributes(units).items()], [*units.attrs.items()])
+        assert opening.parsed_attributes(units, address=2**62 - 1) is None
     with NWBHDF5IO(demo) as stock, fastnwb.FastNWBHDF5IO(demo) as fast:
         assert_same(fast.read().trials.to_dataframe(), stock.read().trials.to_dataframe())
 
@@ -66,29 +59,25 @@ def test_metadata_is_parsed(demo):
 def test_a_truncated_file(path):
     with hdf5.opened(hdf5.write(path, DATA)) as dataset:
         os.truncate(path, 4096)
-        for costs in (None, tuning.SMALL):
+        for is_small in (False, True):
             for key in (-1, np.s_[:], np.s_[:, 1], KEYS[-1]):
-                with tuning.costs(costs), pytest.raises(OSError, match="truncated"):
+                with tuning.small(is_small), pytest.raises(OSError, match="truncated"):
                     hdf5.planned(dataset, key)
 
 
 @windows
 def test_hdf5_finds_the_position_where_it_left_it(path):
-    def interrupted(*arguments, original=SeekingBytes._read_some):
-        original(*arguments)
-        raise KeyboardInterrupt
-
     with h5py.File(hdf5.write(path, DATA)) as file:
         descriptor = file.id.get_vfd_handle()
         ways = set()
-        with hdf5.opened(path) as dataset, tuning.costs(tuning.SMALL):
+        with hdf5.opened(path) as dataset, tuning.small():
             dataset[0]
             position = os.lseek(descriptor, 0, os.SEEK_CUR)
             os.lseek(descriptor, 77, os.SEEK_SET)
-            FileInfo(file)
+            seeking.examine(file)
             for key in KEYS:
                 ways |= hdf5.counted(dataset, key)[1].ways
-            with mock.patch.object(SeekingBytes, "_read_some", interrupted):
+            with seeking.interrupted():
                 with pytest.raises(KeyboardInterrupt):
                     dataset[:]
             assert os.lseek(descriptor, 0, os.SEEK_CUR) == 77
@@ -101,12 +90,9 @@ def test_hdf5_finds_the_position_where_it_left_it(path):
 def test_a_loop_over_rows_reads_ahead(path, step):
     values = np.arange(40_000).reshape(-1, 5)
     rows = range(len(values))[::step]
-    spy = mock.patch.object(
-        SeekingBytes, "_take_turn", autospec=True, side_effect=SeekingBytes._take_turn
-    )
-    with hdf5.opened(hdf5.write(path, values)) as dataset, spy as turns:
+    with hdf5.opened(hdf5.write(path, values)) as dataset, seeking.turns_taken() as turns:
         assert_same([dataset[row] for row in rows], [*values[::step]])
-        assert turns.call_count < 10 if step > 0 else turns.call_count == len(rows)
+        assert turns.call_count < 10
         for row in rows[:: len(rows) // 300]:
             assert_same(dataset[row : row + row % 400], values[row : row + row % 400])
 
@@ -142,11 +128,11 @@ def test_a_file_that_takes_over_the_number_is_not_touched(path):
     hdf5.write(other := path.with_name("other.h5"), -DATA)
     with hdf5.opened(hdf5.write(path, DATA)) as dataset:
         dataset[0]
-        source = dataset._fastnwb_reader.storage().source
+        descriptor, read = seeking.source_of(dataset)
     with open(other, "rb") as file:
-        assert file.fileno() == source.descriptor
+        assert file.fileno() == descriptor
         with pytest.raises(ValueError, match="closed"):
-            source.read_bytes(0, 8)
+            read(0, 8)
         for key in KEYS:
             with pytest.raises(ValueError, match="the file is closed"):
                 dataset[key]
@@ -157,20 +143,20 @@ def test_a_number_from_another_c_runtime_is_not_trusted(path):
     hdf5.write(path, DATA)
     hdf5.write(other := path.with_name("other.h5"), -DATA)
     with h5py.File(path) as file, h5py.File(other) as other_file, open(path, "rb") as again:
-        assert is_descriptor_of(file.id.get_vfd_handle(), path)
-        assert not is_descriptor_of(other_file.id.get_vfd_handle(), path)
-        assert not is_descriptor_of(again.fileno(), path)
+        assert seeking.is_trusted(file.id.get_vfd_handle(), path)
+        assert not seeking.is_trusted(other_file.id.get_vfd_handle(), path)
+        assert not seeking.is_trusted(again.fileno(), path)
         unused = os.dup(again.fileno())
         os.close(unused)
-        assert not is_descriptor_of(unused, path)
-    with mock.patch("fastnwb._storage.hdf5.file_info.is_descriptor_of", return_value=False):
+        assert not seeking.is_trusted(unused, path)
+    with seeking.no_descriptor_trusted():
         assert not ways_if_same(path) & BY_OFFSET
 
 
 @windows
 @pytest.mark.parametrize("closer", ["the IO", "h5py"])
 def test_nothing_holds_a_closed_file(path, closer):
-    with hdf5.opened(hdf5.write(path, DATA)) as dataset, tuning.costs(tuning.SMALL):
+    with hdf5.opened(hdf5.write(path, DATA)) as dataset, tuning.small():
         results = [hdf5.counted(dataset, key) for key in KEYS]
         if closer == "h5py":
             dataset.file.close()

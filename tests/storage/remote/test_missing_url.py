@@ -4,7 +4,7 @@ import pynwb
 import pytest
 
 import fastnwb
-from fastnwb._storage.remote.retrying import ATTEMPTS
+from tests.support import tuning
 
 
 def read_enabled(url):
@@ -26,4 +26,4 @@ def test_a_fault_of_the_probe_does_not_hide_that_the_file_is_missing(demo, serve
     assert set(server.targets) == {"/file.nwb", "/file.nwb/.zgroup"}
     if fault == 500:
         # `read_nwb` probes twice: to explain the error, and to find a store that it can open.
-        assert server.requests <= 1 + 2 * ATTEMPTS
+        assert server.requests <= 1 + 2 * tuning.attempts_of_a_request()

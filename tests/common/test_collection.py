@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fastnwb._common.gc_pause import collection_paused
+from tests.support.opening import collection_paused
 
 pytestmark = pytest.mark.slow
 

@@ -12,11 +12,27 @@ import h5py
 
 from benchmarks import jobs, local
 from benchmarks.measure import Options
+from benchmarks.processes import in_own_process
 
 COMPARISONS = ("tables", "datasets", "guards", "gzip")
 # Imported when they are run, as some need the dependency group "benchmarks".
-MODULES = ("layouts", "analysis", "streaming", "archive", "surveys", "saving", "stores", "peers")
+MODULES = (
+    "layouts",
+    "loops",
+    "scripts",
+    "analysis",
+    "streaming",
+    "archive",
+    "surveys",
+    "saving",
+    "stores",
+    "peers",
+)
 OTHERS = {name: name for name in MODULES} | {"growth": "local"}
+
+
+def _run_module(group: str, options: Options) -> None:
+    getattr(import_module(f"benchmarks.{OTHERS[group]}"), group)(options)
 
 
 def main() -> None:
@@ -35,6 +51,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(known):
         parser.error(f"no such group: {', '.join(sorted(unknown))}")
+    if not hasattr(os, "fork"):
+        parser.error("the benchmarks need fork, which this system lacks")
     if arguments.cold and not hasattr(os, "posix_fadvise"):
         parser.error("--cold needs posix_fadvise, which this system lacks")
 
@@ -44,11 +62,11 @@ def main() -> None:
     options, charted = Options(arguments.folder, arguments.scale, arguments.cold), {}
     for group in arguments.groups or known:
         if group == "jobs":
-            charted = jobs.jobs(options)
+            charted = in_own_process(jobs.jobs, options)
         elif group in COMPARISONS:
-            local.compare(group, options)
+            in_own_process(local.compare, group, options)
         else:
-            getattr(import_module(f"benchmarks.{OTHERS[group]}"), group)(options)
+            in_own_process(_run_module, group, options)
     if arguments.chart and charted:
         import_module("benchmarks.chart").draw(charted, arguments.chart)
 

@@ -14,6 +14,7 @@ from pynwb import NWBHDF5IO
 
 import fastnwb
 from benchmarks.measure import Options
+from benchmarks.processes import in_own_process
 from benchmarks.report import Table, mib, ms
 from benchmarks.streaming import Network, Traffic, server_process
 
@@ -96,7 +97,9 @@ def archive(options: Options) -> None:
         with h5py.File(path) as file:
             least_bytes = _stored_bytes(file["acquisition/raw/data"], job.keys)
         with server_process(path, NETWORK) as (url, traffic):
-            outcomes = {reader: _measure(reader, job, url, traffic) for reader in READERS}
+            outcomes = {
+                reader: in_own_process(_measure, reader, job, url, traffic) for reader in READERS
+            }
         for reader, (_, _, checksums) in outcomes.items():
             if checksums != outcomes["remfile"][2]:
                 raise SystemExit(f"{job.label}: the values differ for {reader}")

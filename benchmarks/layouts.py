@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 from hdmf.backends.hdf5 import HDF5IO
 
+from benchmarks.cases import Read
 from benchmarks.measure import Options, side_by_side
 from benchmarks.report import Table, require_same, times
 from fastnwb import FastHDF5IO
@@ -44,26 +45,38 @@ def _keys(rng: np.random.Generator) -> dict[str, list[Any]]:
 
 
 @contextmanager
-def _reading(kind: type, path: Path, keys: list[Any]) -> Iterator[Callable[[], Any]]:
+def _reading(kind: type, path: Path, read: Read) -> Iterator[Callable[[], Any]]:
     with kind(path, "r") as io:
-        data = io.read_builder()["data"].data
-        yield lambda: [data[key] for key in keys]
+        yield partial(read, io.read_builder()["data"].data)
+
+
+@cache
+def _written(layout: str, folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"layout{list(LAYOUTS).index(layout)}.h5"
+    signal = np.random.default_rng(0).normal(0, 30, (ROWS, CHANNELS)).astype("i2")
+    with h5py.File(path, "w") as file:
+        file.create_dataset("data", data=signal, **LAYOUTS[layout])
+    return path
+
+
+def gain(layout: str, label: str, read: Read, options: Options) -> float:
+    """Stock's time over fastnwb's, for ``read(data)``."""
+    path = _written(layout, options.folder)
+    sides = [partial(_reading, kind, path, read) for kind in (HDF5IO, FastHDF5IO)]
+    stock, fast = side_by_side(*sides, path=path, cold=options.cold)
+    require_same(f"{layout}, {label}", [stock.result, fast.result])
+    return stock.seconds / fast.seconds
+
+
+def _take(keys: list[Any], data: Any) -> list[Any]:
+    return [data[key] for key in keys]
 
 
 def layouts(options: Options) -> None:
-    rng = np.random.default_rng(0)
-    signal, keys = rng.normal(0, 30, (ROWS, CHANNELS)).astype("i2"), _keys(rng)
+    reads = {label: partial(_take, keys) for label, keys in _keys(np.random.default_rng(0)).items()}
     table = Table("layouts", "layout", "best", "median", "worst", "worst key".rjust(23))
-    options.folder.mkdir(parents=True, exist_ok=True)
-    path = options.folder / "layout.h5"
-    for name, storage in LAYOUTS.items():
-        with h5py.File(path, "w") as file:
-            file.create_dataset("data", data=signal, **storage)
-        gains = {}
-        for label, listed in keys.items():
-            sides = [partial(_reading, kind, path, listed) for kind in (HDF5IO, FastHDF5IO)]
-            stock, fast = side_by_side(*sides, path=path, cold=options.cold)
-            require_same(f"{name}, {label}", [stock.result, fast.result])
-            gains[label] = stock.seconds / fast.seconds
+    for layout in LAYOUTS:
+        gains = {label: gain(layout, label, read, options) for label, read in reads.items()}
         summary = (times(pick(gains.values())) for pick in (max, median, min))
-        table.row(name, *summary, min(gains, key=gains.__getitem__))
+        table.row(layout, *summary, min(gains, key=gains.__getitem__))

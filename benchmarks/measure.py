@@ -5,12 +5,14 @@ import gc
 import os
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks import workloads
+from benchmarks.processes import own_process
 
 # A side is repeated until it has had this many turns, or this much time.
 MOST_REPEATS = 7
@@ -44,29 +46,45 @@ class Timing:
 
 
 def side_by_side(*sides: Side, path: Path | None = None, cold: bool = False) -> list[Timing]:
-    """The sides take turns, each on a newly opened file, so no cache of theirs carries over."""
+    """The sides take turns, each in a process of its own.
+
+    Each turn opens the file anew, so no cache of theirs carries over.
+    """
     timings = [Timing() for _ in sides]
     if path is not None and not cold:
         _warm(path)
-    for _ in range(MOST_REPEATS):
-        for side, timing in zip(sides, timings, strict=True):
-            allowed = SECONDS_FOR_THREE_TURNS if len(timing.times) < 3 else SECONDS_PER_SIDE
-            if sum(timing.times) > allowed:
-                continue
-            with side() as read:
-                gc.collect()
-                if path is not None and cold:
-                    _evict(path)
-                before = None if timing.times else _reset_peak()
-                start = time.perf_counter()
-                result = read()
-                timing.times.append(time.perf_counter() - start)
-                if before is not None:
-                    timing.peak_bytes = _resident("VmHWM:") - before
-            if len(timing.times) == 1:
-                timing.result = result
-            del result
+    with ExitStack() as stack:
+        turns = [partial(_turn, side, path if cold else None) for side in sides]
+        processes = [stack.enter_context(own_process(turn)) for turn in turns]
+        for number in range(MOST_REPEATS):
+            for take_turn, timing in zip(processes, timings, strict=True):
+                allowed = SECONDS_FOR_THREE_TURNS if number < 3 else SECONDS_PER_SIDE
+                if sum(timing.times) > allowed:
+                    continue
+                seconds, peak_bytes, result = take_turn(number)
+                timing.times.append(seconds)
+                if peak_bytes is not None:
+                    timing.peak_bytes = peak_bytes
+                if number == 0:
+                    timing.result = result
     return timings
+
+
+def _turn(side: Side, evicted: Path | None, number: int) -> tuple[float, int | None, Any]:
+    """The seconds, the peak of memory in the first two turns, and the result of the first.
+
+    The second peak is the better one, as the first also holds the code that the process loads.
+    """
+    with side() as read:
+        gc.collect()
+        if evicted is not None:
+            _evict(evicted)
+        before = _reset_peak() if number < 2 else None
+        start = time.perf_counter()
+        result = read()
+        seconds = time.perf_counter() - start
+        peak_bytes = None if before is None else _resident("VmHWM:") - before
+    return seconds, peak_bytes, result if number == 0 else None
 
 
 def _warm(path: Path) -> None:

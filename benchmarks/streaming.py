@@ -17,6 +17,7 @@ from pynwb import NWBHDF5IO
 import fastnwb
 from benchmarks.cases import Keys, windows
 from benchmarks.measure import Options
+from benchmarks.processes import in_own_process
 from benchmarks.report import Table, mib, ms, require_same, times
 from tests.support.server import RangeServer
 
@@ -35,7 +36,7 @@ Traffic = Callable[[], tuple[int, int]]
 NETWORKS = {"30 ms a request": Network(0.03), "100 ms a request and 10 MB/s": Network(0.1, 10e6)}
 REPEATS = 3
 # A side that takes this long is not repeated.
-LONG_SECONDS = 1.5
+LONG_SECONDS = 3
 
 
 class Job(NamedTuple):
@@ -142,10 +143,11 @@ def streaming(options: Options) -> None:
                 fastnwb.configure(cache_dir=folder if job.from_disk else None),
             ):
                 if job.from_disk:
-                    _fast(job, url)
+                    in_own_process(_fast, job, url)
                 else:
-                    by_stock[job.file] = _best(partial(_stock, job, url), traffic)
-                stock, fast = by_stock[job.file], _best(partial(_fast, job, url), traffic)
+                    by_stock[job.file] = in_own_process(_best, partial(_stock, job, url), traffic)
+                stock = by_stock[job.file]
+                fast = in_own_process(_best, partial(_fast, job, url), traffic)
             require_same(job.label, [stock.result, fast.result])
             cells = [(ms(o.seconds), f"{o.requests:,}", mib(o.nbytes)) for o in (stock, fast)]
             table.row(job.label, *cells[0], *cells[1], times(stock.seconds / fast.seconds))

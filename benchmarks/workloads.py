@@ -214,6 +214,14 @@ def movie_gzip(nwb: NWBFile, rng: Rng, scale: int) -> None:
     nwb.add_acquisition(TimeSeries(name="raw", data=data, unit="counts", rate=30.0))
 
 
+def experiment(nwb: NWBFile, rng: Rng, scale: int) -> None:
+    """The units and the trials above, and 10 minutes of 32 channels in gzip chunks."""
+    neuropixels(nwb, rng, scale)
+    trials(nwb, rng, scale)
+    signal = (30 * rng.standard_normal((600_000 * scale, 32), dtype="f4")).astype("i2")
+    add_series(nwb, "lfp", H5DataIO(signal, chunks=True, compression="gzip"))
+
+
 BUILDERS: list[Callable[[NWBFile, Rng, int], None]] = [
     lfp,
     lfp_gzip,
@@ -226,6 +234,7 @@ BUILDERS: list[Callable[[NWBFile, Rng, int], None]] = [
     stamped,
     probe_gzip,
     movie_gzip,
+    experiment,
 ]
 
 

@@ -1,12 +1,15 @@
 """s3:// URLs, against moto and against a server of our own, both on loopback."""
 
+import pickle
+from urllib.parse import unquote
+
 import numpy as np
 import pytest
 import s3fs
 from moto.server import ThreadedMotoServer
 
 import fastnwb
-from tests.support import hdf5
+from tests.support import hdf5, loopback
 from tests.support.checks import assert_same
 
 VALUES = np.random.default_rng(0).random((300_000, 4))
@@ -22,6 +25,8 @@ def _no_other_credentials(monkeypatch, tmp_path):
         monkeypatch.setenv(name, str(tmp_path / "none"))
     for name in ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI"):
         monkeypatch.delenv(name, raising=False)
+    with loopback.guarded():
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +66,39 @@ def test_one_request_for_each_range_and_many_at_once(path, serve, more):
     assert server.requests == len(ROWS)
     assert server.most_in_flight > 20
     assert {"Authorization" in h for h in server.headers} == {"requester_pays" in more}
+
+
+@pytest.mark.parametrize("region", ["us-east-1", "us-east-2"])
+def test_links_are_signed_for_the_region_of_the_bucket(path, serve, region):
+    server, refused = serve(hdf5.write(path, VALUES)), []
+
+    def in_region(handler):
+        if f"/{region}/" in handler.headers.get("Authorization", unquote(handler.path)):
+            return handler.send_file()
+        refused.append(handler.path)
+        body = f"<Error><Code>AuthorizationHeaderMalformed</Code><Region>{region}</Region></Error>"
+        handler.reply(400, len(body))
+        return handler.wfile.write(body.encode())
+
+    server.fault = in_region
+    with hdf5.opened("s3://bucket/f", endpoint_url=server.root, **KEYS) as data:
+        server.reset()
+        assert_same(data[ROWS], VALUES[ROWS])
+    assert refused == ([] if region == "us-east-1" else ["/bucket/f"])
+    assert server.requests == len(ROWS)
+    assert not any("Authorization" in headers for headers in server.headers)
+
+
+def test_a_key_from_the_environment_is_in_no_pickle(path, serve, monkeypatch):
+    server = serve(hdf5.write(path, VALUES))
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+        monkeypatch.setenv(name, "hunter2")
+    with hdf5.opened("s3://bucket/f", endpoint_url=server.root) as data:
+        assert_same(data[ROWS], VALUES[ROWS])
+        pickled = pickle.dumps((data, fastnwb.to_dask(data)))
+    assert "hunter2" in server.targets[-1]
+    assert b"hunter2" not in pickled
+    assert_same(pickle.loads(pickled)[0][7], VALUES[7])
 
 
 def test_a_bucket_that_refuses_links(path, serve):

@@ -72,6 +72,9 @@ class S3Transport(HTTPTransport):
             if not self._may_sign:
                 return body, None
             client = await self._system.get_s3(self._object["Bucket"])
+            client.meta.events.register_last(
+                "before-endpoint-resolution.s3", _sign_for_region_of_bucket, unique_id=__name__
+            )
             return body, as_written(await client.generate_presigned_url("get_object", self._object))
 
     @contextmanager
@@ -96,3 +99,15 @@ class S3Transport(HTTPTransport):
             if status == replies.RANGE_NOT_SATISFIABLE and self.version is not None:
                 raise self.changed_error() from None
             raise replies.error_for(self.name, status, headers) from None
+
+
+def _sign_for_region_of_bucket(
+    builtins: Mapping[str, Any], context: dict[str, Any], **_: object
+) -> None:
+    """Have botocore sign a link for the region that it sends the link to.
+
+    It learns a bucket's region from a refusal, but goes on signing links for the default one.
+    """
+    region = builtins.get("AWS::Region")
+    if context.get("is_presign_request") and region not in (None, "aws-global"):
+        context.setdefault("signing", {})["region"] = region

@@ -1,26 +1,33 @@
 """DANDI by name, against a mock on loopback. A guard keeps every test from any other host."""
 
+import io
 import multiprocessing
 import os
 import pickle
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest import mock
 
+import keyring
 import numpy as np
 import pandas as pd
 import pytest
 from dandi import consts
 from hdmf_zarr import ZarrDataIO
+from keyrings.alt.file import EncryptedKeyring
 from pynwb import NWBHDF5IO, TimeSeries
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO, read_contents, read_sessions, read_table
-from fastnwb._command.main import main
-from tests.support import docs, loopback, stores, tables
-from tests.support.archive import KEY, Archive
+from tests.support import docs, loopback, stores, tables, tuning
+from tests.support.archive import KEY, Archive, dandi_login, without_logins
 from tests.support.checks import assert_same
+from tests.support.command import main
 from tests.support.process import run_python
 from tests.support.surveys import write_session
+from tests.support.workers import PicklingExecutor
 
 OLD, NEW = "0.230101.0001", "0.240101.0001"
 ODD = "sub-1/a b+c&d#é%41.nwb"
@@ -48,11 +55,11 @@ def archive(local, monkeypatch):
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     monkeypatch.delenv("DANDI_API_KEY", raising=False)
-    with loopback.guarded():
+    with loopback.guarded(), without_logins():
         archive = Archive()
-        mock = consts.DandiInstance("dandi", archive.root, f"{archive.root}/api")
-        monkeypatch.setitem(consts.known_instances, "dandi", mock)
-        for url in mock.urls():
+        instance = consts.DandiInstance("dandi", archive.root, f"{archive.root}/api")
+        monkeypatch.setitem(consts.known_instances, "dandi", instance)
+        for url in instance.urls():
             monkeypatch.setitem(consts.known_instances_rev, url, "dandi")
         archive.add("000003", local)
         archive.add("000003", {"old.nwb": local["sub-1/a.nwb"]}, OLD)
@@ -147,8 +154,8 @@ def test_the_index_can_be_given_back(dandiset, local):
         assert (nwb.identifier, nwb.units["spike_times"][1].tolist()) == (session, [1.5, 1.5])
         nwb.read_io.close()
         assert FastNWBHDF5IO.can_read(file, options) == (not file.endswith(".zarr"))
-    with FastNWBHDF5IO(names[0], storage_options=options) as io:
-        pickled = pickle.dumps(io.read(only="units").units.id.data)
+    with FastNWBHDF5IO(names[0], storage_options=options) as file:
+        pickled = pickle.dumps(file.read(only="units").units.id.data)
     assert pickle.loads(pickled)[:].tolist() == [10, 11, 12]
     assert options or b"hunter2" not in pickled
 
@@ -182,8 +189,8 @@ def test_a_dandiset_is_no_file():
 
 
 def test_stocks_class_takes_a_name_under_enable():
-    with fastnwb.enable(), NWBHDF5IO("dandi://dandi/000003/new.nwb") as io:
-        assert io.read().identifier == "n3"
+    with fastnwb.enable(), NWBHDF5IO("dandi://dandi/000003/new.nwb") as file:
+        assert file.read().identifier == "n3"
 
 
 def test_the_routes_of_one_asset(archive):
@@ -291,8 +298,8 @@ def set_variable(name, value):
 
 def test_a_pickle_loads_in_another_process(archive, monkeypatch, tmp_path):
     monkeypatch.setenv("DANDI_API_KEY", KEY)
-    with FastNWBHDF5IO("dandi://dandi/000004@draft/sub-2/b.nwb") as io:
-        (tmp_path / "ids").write_bytes(pickle.dumps(io.read().units.id.data))
+    with FastNWBHDF5IO("dandi://dandi/000004@draft/sub-2/b.nwb") as file:
+        (tmp_path / "ids").write_bytes(pickle.dumps(file.read().units.id.data))
     code = """
         import pickle
         from tests.support import loopback
@@ -318,6 +325,153 @@ def test_plain_urls_do_not_import_dandi(archive):
     run_python(code, url=url)
 
 
+def test_a_folder_is_matched_by_its_case(archive, local):
+    archive.add("000005", {"sub-A/a.nwb": local[ODD], "sub-a/a.nwb": local["sub-1/a.nwb"]})
+    route = f"{API}/000005/versions/draft/assets/"
+    names = ["dandi://dandi/000005/sub-A", f"{PAGE}/000005/draft/files?location=sub-A"]
+    names += [
+        f"{route}paths/?path_prefix=sub-A",
+        f"{route}?path=sub-A",
+        f"{route}?path=sub-A/a.nwb",
+    ]
+    for name in names:
+        assert list(sessions_of(name).values()) == ["n1"]
+    with pytest.raises(FileNotFoundError):
+        read_sessions("dandi://dandi/000005/SUB-A/")
+
+
+def test_a_web_site_that_dandi_does_not_know_tells_its_api(archive):
+    name = f"{archive.other.root}/api/dandisets/000003/versions/{NEW}/assets/?path=new.nwb"
+    assert sessions_of(f"{archive.other.root}/dandiset/000003") == {name: "n3"}
+
+
+def api_route(server):
+    return f"{server.root}/api/dandisets/000003/versions/draft"
+
+
+def test_a_silent_api_is_given_up(serve, demo):
+    (server := serve(demo)).fault = "stall"
+    with tuning.costs(silence_seconds=(0.05, 0.05), first_retry_seconds=0.001):
+        with pytest.raises(OSError, match="timed out, after 2 attempts"):
+            read_sessions(api_route(server))
+
+
+def test_a_reply_that_is_no_archives(serve, tmp_path):
+    (tmp_path / "page").write_text("<html>")
+    with pytest.raises(OSError, match="not that of a DANDI archive"):
+        read_sessions(api_route(serve(tmp_path / "page")))
+
+
+def test_a_busy_api_is_waited_out_in_silence(archive, capfd, caplog):
+    archive.api.faults = [429, 503, 500]
+    with tuning.costs(first_retry_seconds=0.001):
+        assert list(sessions_of("DANDI:000003").values()) == ["n3"]
+    assert (archive.api.faults, *capfd.readouterr(), caplog.text) == ([], "", "", "")
+
+
+@pytest.mark.parametrize("where", ["option", "environment"])
+def test_look_ups_go_through_the_proxy(archive, serve, demo, monkeypatch, where):
+    (proxy := serve(demo)).fault = 403
+    options = {"proxy": proxy.root} if where == "option" else None
+    if where == "environment":
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.setenv("http_proxy", proxy.root)
+    with pytest.raises(PermissionError, match="403"):
+        read_sessions("DANDI:000003", storage_options=options)
+    assert (proxy.targets, archive.api.seen) == ([f"{archive.root}/api/dandisets/000003/"], [])
+
+
+def test_dandi_does_not_ask_for_its_latest_release(archive, monkeypatch):
+    monkeypatch.delenv("DANDI_NO_ET", raising=False)
+    code = """
+        from tests.support import loopback
+        with loopback.guarded():
+            assert len(fastnwb.read_sessions(name)) == 1
+        assert "etelemetry" not in sys.modules and "DANDI_NO_ET" not in os.environ
+    """
+    done = run_python(code, name=f"{archive.other.root}/api/dandisets/000003")
+    assert (done.stdout, done.stderr) == ("reached the end\n", "")
+
+
+EMBARGOED = "dandi://dandi/000004@draft/sub-2/b.nwb"
+
+
+@pytest.fixture
+def keys(monkeypatch):
+    """The passwords of a keyring in memory, by service and user."""
+    stored = {}
+    backend = SimpleNamespace(get_password=lambda *where: stored.get(where))
+    monkeypatch.setattr(keyring, "get_keyring", lambda: backend)
+    monkeypatch.setattr(
+        keyring, "set_password", lambda *given: stored.update({given[:2]: given[2]})
+    )
+    return stored
+
+
+@contextmanager
+def terminal(*answers):
+    """Pretend to be at a terminal. Gives the mock of the prompt without echo."""
+    with (
+        mock.patch.object(sys, "stdin", mock.Mock(closed=False)),
+        mock.patch.object(sys, "stderr", mock.Mock(closed=False)),
+        mock.patch.object(dandi_login, "getpass", side_effect=answers) as prompt,
+    ):
+        yield prompt
+
+
+def test_a_jobs_input_is_left_alone(archive, monkeypatch, capfd):
+    monkeypatch.setattr(sys, "stdin", io.StringIO(f"{KEY}\n"))
+    with pytest.warns(UserWarning, match="no API key was found"):
+        assert not sessions_of([EMBARGOED], errors="skip")
+    assert (sys.stdin.read(), *capfd.readouterr()) == (f"{KEY}\n", "", "")
+    assert {login for _, login in archive.api.seen} == {None}
+
+
+def test_a_terminal_is_asked_until_the_key_is_right_and_never_by_can_read(keys):
+    with terminal("wrong", KEY) as prompt:
+        with pytest.warns(UserWarning, match="embargoed"):
+            assert not FastNWBHDF5IO.can_read(EMBARGOED)
+        assert not prompt.called
+        assert list(sessions_of([EMBARGOED] * 3).values()) == ["n3"]
+    assert (prompt.call_count, keys) == (2, {("dandi-api-dandi", "key"): KEY})
+
+
+def test_an_empty_answer_serves_all_files():
+    with terminal("") as prompt, pytest.warns(UserWarning, match="skipped 3 of 3"):
+        read_sessions([EMBARGOED] * 3, errors="skip")
+    assert prompt.call_count == 1
+
+
+def test_a_keyring_that_would_ask_for_its_password_needs_a_terminal(monkeypatch, tmp_path):
+    ask = mock.Mock(return_value="made-up")
+    monkeypatch.setattr("getpass.getpass", ask)
+    monkeypatch.setattr(EncryptedKeyring, "file_path", str(tmp_path / "keyring"))
+    EncryptedKeyring().set_password("dandi-api-dandi", "key", KEY)
+    monkeypatch.setattr(keyring, "get_keyring", EncryptedKeyring)
+    ask.reset_mock()
+    with pytest.raises(PermissionError, match="no API key was found"):
+        read_sessions(EMBARGOED)
+    assert not ask.called
+    with terminal():
+        assert sessions_of(EMBARGOED) == {EMBARGOED: "n3"}
+
+
+@pytest.mark.parametrize("where", ["environment", "keyring"])
+def test_a_key_that_was_found_is_in_no_pickle(keys, monkeypatch, where):
+    if where == "keyring":
+        keys["dandi-api-dandi", "key"] = KEY
+    else:
+        monkeypatch.setenv("DANDI_API_KEY", KEY)
+    with PicklingExecutor() as executor:
+        got = sessions_of("DANDI:000004", executor=executor)
+    assert list(got.values()) == list(DRAFT.values())
+    with FastNWBHDF5IO(EMBARGOED) as file:
+        ids = file.read().units.id.data
+        pickled = pickle.dumps((ids, fastnwb.to_dask(ids)))
+    assert [np.asarray(ids).tolist() for ids in pickle.loads(pickled)] == [[10, 11, 12]] * 2
+    assert b"hunter2" not in pickled + b"".join(executor.pickles)
+
+
 def test_the_command(capsys):
     assert main(["--list", "DANDI:000003", "DANDI:000009"]) == 2
     out, err = capsys.readouterr()
@@ -329,8 +483,8 @@ def test_the_manual_goes_from_a_name_to_a_psth(archive, demo, serve, tmp_path, m
     monkeypatch.chdir(tmp_path)
     archive.add("000003", {"sub-1/a.nwb": demo, "sub-2/b.nwb": demo}, NEW)
     found = docs.run_page(docs.DANDI, demo, serve)
-    with NWBHDF5IO(demo) as io:
-        nwb = io.read()
+    with NWBHDF5IO(demo) as file:
+        nwb = file.read()
         grid = nwb.trials["start_time"][:][:, None] + found["edges"]
         trains = nwb.units.to_dataframe().query("quality == 'good'").spike_times
     counts = np.stack([np.diff(train.searchsorted(grid)) for train in trains])

@@ -19,6 +19,7 @@ import fastnwb
 from fastnwb import FastNWBHDF5IO, to_dask
 from tests.support import hdf5
 from tests.support.checks import assert_same
+from tests.support.workers import pickling
 
 DATA = np.arange(70_000 * 6).reshape(-1, 6)
 
@@ -61,8 +62,6 @@ def test_an_array_pickles_outlives_the_file_and_leaves_it_free(file):
 
 
 def start_counting():
-    from fastnwb._workers import pickling
-
     pickling.ReopenedFile = mock.Mock(
         wraps=getattr(pickling.ReopenedFile, "_mock_wraps", pickling.ReopenedFile)
     )
@@ -71,8 +70,6 @@ def start_counting():
 
 
 def stop_counting():
-    from fastnwb._workers import pickling
-
     sys.counting.__exit__(None, None, None)
     return pickling.ReopenedFile.call_count, sys.reads.total
 

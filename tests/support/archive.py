@@ -7,9 +7,11 @@ from hashlib import md5
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 from uuid import uuid4
 
+from fastnwb._storage.remote import dandi_login
 from tests.support.server import Handler
 
 KEY = "api-" + "hunter2"
@@ -25,6 +27,11 @@ class Asset(NamedTuple):
     is_embargoed: bool
 
 
+def without_logins():
+    """For a block, fastnwb knows nothing of earlier logins."""
+    return mock.patch.multiple(dandi_login, _known_keys={}, _declined=set(), _embargoed=set())
+
+
 def etag_of(file):
     return md5(file.read_bytes()).hexdigest()
 
@@ -37,6 +44,8 @@ class Server(ThreadingHTTPServer):
         self.archive, self.root = archive, f"http://127.0.0.1:{self.server_port}"
         # The target and the Authorization header of each request.
         self.seen = []
+        # The statuses with which the next requests are answered.
+        self.faults = []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def handle_error(self, request, client_address):
@@ -70,6 +79,8 @@ class Routes(Handler):
     def do_GET(self):
         self.archive, target = self.server.archive, urlsplit(self.path)
         self.server.seen.append((self.path, self.headers.get("Authorization")))
+        if self.server.faults:
+            return self.reply(self.server.faults.pop(0))
         self.query = dict(parse_qsl(target.query))
         for pattern, route in self.routes().items():
             if found := re.fullmatch(pattern, unquote(target.path)):

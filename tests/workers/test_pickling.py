@@ -16,10 +16,10 @@ import pytest
 from pynwb import NWBHDF5IO
 
 import fastnwb
-from fastnwb._workers import pickling
 from tests.support import hdf5
 from tests.support.checks import assert_same
 from tests.support.process import run_python
+from tests.support.workers import pickling
 
 VALUES = np.arange(200_000).reshape(-1, 4)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from secrets import token_hex
 
 # Two letters at least, as one is a Windows drive. "::" chains fsspec file systems.
 _URL = re.compile(r"([a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
@@ -11,6 +12,13 @@ _SIGNING = re.compile(
     r"|googleaccessid|sig|se|st|skoid|sktid|skt|ske)=",
     re.IGNORECASE,
 )
+# The parameters of a query that are known to hold no secret. Any other may be a token.
+_HARMLESS = re.compile(
+    r"(action|dl|download|export|file|filename|format|id|name|path|raw|ref|version|versionid)(=|$)",
+    re.IGNORECASE,
+)
+# How `public_name` ends the name of a URL whose secrets it has left out.
+_MARK = re.compile(r"#hidden-[0-9a-f]{8}$")
 
 # The endings of the names of NWB files and stores.
 NWB_SUFFIXES = (".nwb", ".nwb.zarr")
@@ -32,6 +40,10 @@ DANDI_ROUTE = re.compile(
 )
 # A route of DANDI's API up to the end of its first parameter, if that is the path of an asset.
 _UP_TO_ASSET_PATH = re.compile(r"[^?#]*/api/dandisets/\d+/versions/[^/?#]+/assets/\?path=[^&#]*")
+
+# The name that this process has given to each URL with secrets, and the URL of each such name.
+_public_names: dict[str, str] = {}
+_full_urls: dict[str, str] = {}
 
 
 def is_url(path: object) -> bool:
@@ -71,3 +83,36 @@ def display_name(url: str) -> str:
     url = re.sub(r"://(?:[^/]*|[^/:]*:(?!\d+/)[^?#@]*)@", "://", url)
     asset = _UP_TO_ASSET_PATH.match(url)
     return asset[0] if asset else re.sub(r"(?:\?|#(?!/dandiset/)).*", "", url, flags=re.DOTALL)
+
+
+def public_name(url: str) -> str:
+    """A name for a URL that may be shown and saved, and that `full_url` turns back into it.
+
+    A URL without secrets is its own name. Of another, what is left out may be what chooses the
+    file, so a mark stands for that. The mark is random, as a hash would let a password be guessed.
+    """
+    shown = display_name(url)
+    is_http = re.search("https?://", url, re.IGNORECASE)
+    # In a key of S3 or a path, "?" and "#" are mostly characters like any other.
+    if not is_http and url.startswith(shown) and "=" not in url.removeprefix(shown):
+        return url
+    query = re.search(r"\?([^#@]*)(#[^@]*)?$", url)
+    kept = list(filter(_HARMLESS.match, query[1].split("&"))) if query else []
+    shown += f"?{'&'.join(kept)}" if kept else ""
+    if shown == url:
+        return url
+    name = _public_names.setdefault(url, f"{shown}#hidden-{token_hex(4)}")
+    _full_urls[name] = url
+    return name
+
+
+def full_url(location: str) -> str:
+    """The URL that a `public_name` stands for. Any other location stays as it is."""
+    if not _MARK.search(location) or not is_url(location):
+        return location
+    if location not in _full_urls:
+        raise PermissionError(
+            f"cannot read {display_name(location)}: this name leaves out a login or a query, "
+            "which only the process that made it knows; pass the URL itself"
+        )
+    return _full_urls[location]

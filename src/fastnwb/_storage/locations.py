@@ -9,7 +9,7 @@ from typing import NamedTuple
 import h5py
 
 from fastnwb._common.identity import Version
-from fastnwb._common.urls import is_url
+from fastnwb._common.urls import full_url, is_url
 from fastnwb._engine.arrays.chunk_cache import chunk_cache
 from fastnwb._storage.hdf5.file_info import FileInfo
 from fastnwb._storage.hdf5.metadata.handles import passing_on_interrupts
@@ -34,6 +34,7 @@ def open_location(
     location: str, options: Mapping[str, object], prefetch: Prefetch | None = None
 ) -> "ReadOnlyFile | Store":
     """Open the HDF5 file at a location, or find that a store is there."""
+    location = full_url(location)
     if is_store(location):
         return Store(location, options)
     if os.path.isdir(location):
@@ -62,6 +63,7 @@ class ReadOnlyFile:
         version: Version | None = None,
         prefetch: Prefetch | None = None,
     ) -> None:
+        location = full_url(location)
         self.remote = RemoteFile(location, options, version) if is_url(location) else None
         if self.remote is None:
             self.file = h5py.File(location, "r")

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
 from fastnwb._common.urls import (
     NWB_SUFFIXES,
     display_name,
+    full_url,
     is_dandi_name,
     is_url,
     names_dandi_asset,
+    public_name,
+    redact,
 )
 from fastnwb._storage.remote.dandi_names import list_assets
 from fastnwb._storage.zarr.detection import is_store
@@ -24,7 +27,7 @@ Files: TypeAlias = Union[str, os.PathLike[str], Iterable[str | os.PathLike[str]]
 class ListedFile(NamedTuple):
     """One file of a survey, with all that another process needs to open it."""
 
-    # As the index "file" has it.
+    # As the index "file" has it, so without secrets.
     name: str
     # An absolute path, a URL, or the DANDI name of an asset that is yet to be looked up.
     location: str
@@ -35,6 +38,10 @@ class ListedFile(NamedTuple):
 
     def __reduce__(self) -> tuple[object, ...]:
         return ListedFile, tuple(self.without_key or self)
+
+    def __repr__(self) -> str:
+        # An executor may log the arguments of a task that fails.
+        return f"ListedFile({self.name!r})"
 
 
 def list_files(files: Files, storage_options: Mapping[str, object] | None) -> list[ListedFile]:
@@ -51,10 +58,11 @@ def list_files(files: Files, storage_options: Mapping[str, object] | None) -> li
                 listed.append(by_name if asset.is_store else by_url)
         elif is_dandi_name(name):
             listed.append(ListedFile(display_name(name), name, options))
+        elif is_url(name):
+            url = full_url(name)
+            listed.append(ListedFile(public_name(url), url, options))
         else:
-            listed.append(
-                ListedFile(name, name if is_url(name) else os.path.abspath(name), options)
-            )
+            listed.append(ListedFile(name, os.path.abspath(name), options))
     return listed
 
 
@@ -68,7 +76,8 @@ def _names(files: Files) -> list[str]:
         try:
             return [_expand_user(os.fsdecode(file)) for file in files]
         except TypeError:
-            raise TypeError(f"files must be paths or URLs, not {files!r:.80}") from None
+            shown = redact(repr(files))
+            raise TypeError(f"files must be paths or URLs, not {shown:.80}") from None
     given = os.fspath(files)
     path = _expand_user(given)
     if os.path.isdir(path) and not is_store(path):

@@ -114,17 +114,23 @@ def _run(task: FileTask[Opened, Result], file: ListedFile, errors: Errors) -> Re
         prefix = f"cannot read {printable(name)}: "
         # The message of a KeyError may be no more than the key.
         label = "KeyError: " if isinstance(error, KeyError) else ""
-        message = prefix + label + redact(cause_of(error)).removeprefix(prefix)
+        message = prefix + label + _redacted(cause_of(error), file).removeprefix(prefix)
         if errors == "skip":
             return Skipped(message)
         kinds = (FileNotFoundError, PermissionError, DamagedIndexError)
         kind = next((kind for kind in kinds if isinstance(error, kind)), OSError)
-        raise kind(message) from _without_secrets(error, name)
+        raise kind(message) from _without_secrets(error, file)
 
 
-def _without_secrets(error: Exception, name: str) -> Exception:
+def _without_secrets(error: Exception, file: ListedFile) -> Exception:
     """The error, or its traceback as redacted text if that quotes a URL's login or query."""
-    if printable(name) == name:
+    if printable(file.location) == file.location:
         return error
     text = "".join(traceback.format_exception(error))
-    return error if redact(text) == text else OSError(redact(text))
+    redacted = _redacted(text, file)
+    return error if redacted == text else OSError(redacted)
+
+
+def _redacted(text: str, file: ListedFile) -> str:
+    """The text without the secrets of any URL. The file's own is also found if it has a space."""
+    return redact(text.replace(file.location, printable(file.location)))

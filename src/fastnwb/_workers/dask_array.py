@@ -98,7 +98,8 @@ def to_dask(data: object, chunks: object = "auto") -> "dask.array.Array":
     The array is of the file as it is at this call. If the file's size, modification time or ETag
     changes afterwards, computing the array is an ``OSError``.
 
-    A URL's ``storage_options`` and credentials travel with the tasks.
+    The URL and the ``storage_options`` that you passed travel with the tasks. Credentials from the
+    environment, ``.netrc`` or a keyring do not: each worker looks for its own.
 
     Examples
     --------

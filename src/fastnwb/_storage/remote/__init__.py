@@ -11,7 +11,8 @@ A read passes through these modules, in this order:
     client, replies             send an HTTP request, and interpret the reply
 
 `stand_in` puts a remote file in the place of a user's own file object.
-Before all that, `dandi_names` turns the name of an asset on DANDI into a URL, through `dandi_api`.
+Before all that, `dandi_names` turns the name of an asset on DANDI into a URL, through
+`dandi_parsing`, `dandi_api` and `dandi_login`.
 
 fsspec and aiohttp are imported only when a URL is opened, and dandi only for such a name.
 """

@@ -15,6 +15,7 @@ from h5py import h5f
 
 from fastnwb._common.errors import FileChangedError
 from fastnwb._common.gc_pause import collection_paused
+from fastnwb._common.urls import redact
 from fastnwb._storage.hdf5.h5py_private import lock
 from fastnwb._storage.remote.ranges import Arrival, StartFetch
 from fastnwb._storage.remote.remote_file import RemoteFile
@@ -119,8 +120,8 @@ class StandIn(RemoteFile):
             self.close()
 
     def __repr__(self) -> str:
-        # h5py takes this for the name of the file, which so stays what it was.
-        return repr(self._stream)
+        # h5py takes this for the name of the file, which so stays what it was but for its secrets.
+        return redact(repr(self._stream))
 
 
 def stand_in_for(stream: IO[bytes]) -> StandIn | None:
@@ -164,6 +165,8 @@ def _remfile_source(stream: Any) -> StreamSource | None:
         # This puts the login and the cookies among the headers, and the parameters in the URL.
         request = session.prepare_request(requests.Request("GET", stream._url, agent))
     headers = {name: value for name, value in request.headers.items() if name not in OWN_HEADERS}
+    if not session.auth and requests.utils.get_netrc_auth(stream._url):
+        del headers["Authorization"]  # a pickle would hold it, and the client finds it by itself
     return StreamSource(request.url, {"headers": headers}, stream.length)
 
 

@@ -104,6 +104,15 @@ def test_an_unpickled_dataset_reads_and_pickles_with_only_h5py(session):
     assert imported_by(code, stored=pickled(session)) == ["h5py"]
 
 
+def test_a_task_of_dask_needs_no_hdmf(session):
+    cloudpickle = pytest.importorskip("cloudpickle")
+    pytest.importorskip("dask.array")
+    with fastnwb.FastNWBHDF5IO(session) as io:
+        stored = cloudpickle.dumps(fastnwb.to_dask(io.read().acquisition["lfp"].data))
+    code = "assert pickle.loads(stored).compute()[3] == 3"
+    assert "hdmf" not in imported_by(code, stored=stored)
+
+
 def test_unpickled_text_pickles_again(session):
     code = "assert pickle.loads(pickle.dumps(pickle.loads(stored)))[0] == 'g\\xf6od'"
     assert "hdmf" in imported_by(code, stored=pickled(session, lambda nwb: nwb.units.quality.data))

@@ -19,6 +19,7 @@ All examples read the file that ``python -m fastnwb --save-demo session.nwb`` wr
 import importlib as _importlib
 from typing import TYPE_CHECKING
 
+from fastnwb._common import locks as _locks  # noqa: F401  # which notes the process, before a fork
 from fastnwb._pickles import provide_earlier_modules as _provide_earlier_modules
 
 __version__ = "0.3.0"

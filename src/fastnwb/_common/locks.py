@@ -1,7 +1,7 @@
 """A lock that is safe across a fork, and a test for whether there has been one."""
 
-import multiprocessing
 import os
+import sys
 import threading
 
 _IMPORTING_PROCESS = os.getpid()
@@ -9,7 +9,9 @@ _IMPORTING_PROCESS = os.getpid()
 
 def may_be_forked() -> bool:
     """Whether this process may be a fork. A worker may have imported fastnwb only after it."""
-    return os.getpid() != _IMPORTING_PROCESS or multiprocessing.parent_process() is not None
+    multiprocessing = sys.modules.get("multiprocessing")  # which each of its workers has imported
+    is_worker = multiprocessing is not None and multiprocessing.parent_process() is not None
+    return is_worker or os.getpid() != _IMPORTING_PROCESS
 
 
 class ProcessLock:

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from hdmf.common import EnumData, VectorIndex
-from hdmf.container import Data
 
 from fastnwb._common.identity import FileIdentity
 from fastnwb._pickles import reduced
@@ -111,6 +109,10 @@ def to_dask(data: object, chunks: object = "auto") -> "dask.array.Array":
     >>> lfp.std(axis=0).compute().shape
     (16,)
     """
+    # A worker that only runs the tasks does without these.
+    from hdmf.common import EnumData, VectorIndex
+    from hdmf.container import Data
+
     try:
         import dask.array
         from dask.base import tokenize

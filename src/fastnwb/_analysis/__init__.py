@@ -5,5 +5,5 @@ turn times into rows: `series` chooses the clock of a series, `clocks` and `brok
 rows, `sampling` estimates the rate, and `gaps` and `rounding` tell lost samples from other flaws.
 """
 
-# First and whole: threads that begin at different submodules of hdmf would block one another.
+# First and whole: threads that begin at different submodules of hdmf could deadlock.
 import pynwb  # noqa: F401

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from fastnwb._analysis.inputs import PositionKey, Seconds, as_seconds, dtype_holding
-from fastnwb._analysis.spikes import SpikeTrains, UnitsTable
+from fastnwb._analysis.spike_trains import SpikeTrains, UnitsTable
 from fastnwb._common.settings import settings
 from fastnwb._common.user_warnings import warn_user
 from fastnwb._engine.arrays.memory import check_fits

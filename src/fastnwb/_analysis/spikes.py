@@ -2,73 +2,20 @@
 
 from functools import partial
 from itertools import pairwise
-from typing import Any, TypeAlias, cast
 
 import numpy as np
-import pandas as pd
-from hdmf.common import DynamicTable, VectorIndex
 
-from fastnwb._analysis.frame_cells import FRAME_NAME, join_cells, refuse_misleading_for_frame
-from fastnwb._analysis.inputs import PositionKey, Seconds, as_indexable, as_intervals
-from fastnwb._analysis.ragged import Ragged, level_bounds, select_rows, take_ragged
+from fastnwb._analysis.inputs import PositionKey, Seconds, as_intervals
+from fastnwb._analysis.spike_trains import SpikeTrains, UnitsTable
 from fastnwb._common.settings import settings
 from fastnwb._engine.arrays.memory import check_bytes_fit, fits_in_memory
 from fastnwb._engine.selection.axes import Array, Indices, expand_runs, offsets_of
 from fastnwb._engine.times.order import in_stored_order
-from fastnwb._engine.times.search import Times, TimeSearch, spans_of
+from fastnwb._engine.times.search import Times, spans_of
 from fastnwb._engine.times.trains import Spikes, spikes_near
-from fastnwb._tables.row_keys import refuse_misleading
 
 # The memory that an array takes without its values, together with its place in a list.
 ARRAY_BYTES = 120
-
-# The units of `read_spikes` and `bin_spikes`.
-UnitsTable: TypeAlias = DynamicTable | pd.DataFrame
-
-
-class SpikeTrains:
-    """Where the spike times of the selected units are stored. Making it reads no spike."""
-
-    def __init__(self, units: UnitsTable, rows: PositionKey | None) -> None:
-        self._units = units
-        self.table_name = (
-            FRAME_NAME if isinstance(units, pd.DataFrame) else getattr(units, "name", "")
-        )
-        self.name = f"{self.table_name}/spike_times"
-        column = _ragged_column(units, "spike_times")
-        if column is None:
-            kind = type(units).__name__
-            raise TypeError(f"expected a table with a ragged 'spike_times' column, not this {kind}")
-        if isinstance(column, VectorIndex):
-            refuse_misleading(rows, cast(DynamicTable, units))
-            self.rows = select_rows(rows, len(column))
-            starts, counts = level_bounds(column, self.rows)
-            times = as_indexable(column.target.data, column.target.name)
-        else:
-            refuse_misleading_for_frame(rows, column.index)
-            self.rows = select_rows(rows, len(column))
-            ragged = join_cells(column, self.rows, ())
-            starts, counts = ragged.offsets[0][:-1], np.diff(ragged.offsets[0])
-            times = ragged.values
-        # Where each train is among the spike times that ``search`` reads.
-        self.spans = spans_of(starts, counts)
-        self.search = TimeSearch(times)
-
-    def observed_intervals(self) -> Ragged | None:
-        """Read the ``obs_intervals`` of the selected units. None if there is no such column."""
-        column = _ragged_column(self._units, "obs_intervals")
-        if isinstance(column, VectorIndex):
-            return take_ragged(column, self.rows)
-        return None if column is None else join_cells(column, self.rows, (2,))
-
-
-def _ragged_column(units: UnitsTable, name: str) -> "VectorIndex | pd.Series[Any] | None":
-    """The ragged column of a table, or the column of a frame, if it has one of that name."""
-    if isinstance(units, pd.DataFrame):
-        column = units.get(name)
-        return column if isinstance(column, pd.Series) else None
-    column = units.get(name) if hasattr(units, "colnames") else None
-    return column if isinstance(column, VectorIndex) else None
 
 
 def read_spikes(

@@ -20,7 +20,7 @@ from pynwb import NWBHDF5IO, TimeSeries
 
 from fastnwb._command.file_faults import missing_members, storage_fault
 from fastnwb._command.stock_faults import column_fault, needs_any, with_categories
-from fastnwb._common.errors import Errors, cause_of
+from fastnwb._common.errors import Errors, in_one_line
 from fastnwb._engine.arrays.protocols import Indexable, read_from
 from fastnwb._engine.selection.axes import Indices
 from fastnwb._patching.compare import difference
@@ -35,7 +35,7 @@ from fastnwb._tables.offsets import levels_of
 # of its offsets, so larger columns are left out.
 MAX_TABLE_BYTES = 256 * 2**20
 MAX_OFFSETS = 500_000
-# A series is sampled within its first stretch of this size, since stock may inflate all of that.
+# A series is sampled within this many bytes from its start, since stock may inflate all of them.
 MAX_SERIES_SPAN_BYTES = 128 * 2**20
 MAX_SAMPLE_BYTES = 16 * 2**20
 # A sample is like the windows around a unit's spikes.
@@ -108,14 +108,14 @@ def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:
             try:
                 stock = _open(files, path, fast=False)
             except Exception as error:  # pynwb raises all kinds for a file that it does not take
-                raise CannotOpenError(_one_line(error)) from None
+                raise CannotOpenError(in_one_line(error)) from None
             missing = {}
             if not is_store(path):
                 missing = dict(missing_members(files.enter_context(h5py.File(path)), set()))
             try:
                 fast = _open(files, path, fast=True, errors="skip" if missing else "raise")
             except Exception as error:
-                return [Outcome(OPENING, None, f"only fastnwb fails ({_one_line(error)})")]
+                return [Outcome(OPENING, None, f"only fastnwb fails ({in_one_line(error)})")]
             stock = _without_incomplete(stock, fast, missing)
             found = difference(fast.members, stock.members, "objects")
             faults = tuple(f"it goes on, though {cause}" for cause in missing.values())
@@ -237,11 +237,11 @@ def _run_on_both(
     try:
         want, stock_seconds = _timed(run, stock.readable[path])
     except Exception as error:
-        return Outcome(path, note=f"stock cannot read it ({_one_line(error)})")
+        return Outcome(path, note=f"stock cannot read it ({in_one_line(error)})")
     try:
         got, fast_seconds = _timed(run, fast.readable[path])
     except Exception as error:
-        return Outcome(path, None, f"only fastnwb fails ({_one_line(error)})", note)
+        return Outcome(path, None, f"only fastnwb fails ({in_one_line(error)})", note)
     return Outcome(path, (stock_seconds, fast_seconds), difference(got, want), note)
 
 
@@ -259,10 +259,6 @@ def _merge(first: Outcome, second: Outcome) -> Outcome:
         return second
     stock, fast = map(min, first.seconds, second.seconds)
     return first._replace(seconds=(stock, fast))
-
-
-def _one_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(cause_of(error).split())}"[:300]
 
 
 def _table_read(table: DynamicTable) -> TrialRead:
@@ -334,25 +330,3 @@ def _nbytes(data: object) -> int:
         return 0
     itemsize = OBJECT_BYTES if dataset.dtype.hasobject else dataset.dtype.itemsize
     return prod(dataset.shape) * itemsize
-
-
-def report(outcomes: list[Outcome]) -> list[str]:
-    """The lines of a table of times, and below it those on what differs or was skipped."""
-    rows = [("step", "stock", "fastnwb", "ratio", "results")]
-    notes = []
-    for path, seconds, differs, note, stock_faults in outcomes:
-        verdict = "stock is wrong" if stock_faults else "" if path == WHOLE_JOB else "same"
-        notes += [f"stock is wrong in {path}: {fault}" for fault in stock_faults]
-        if differs:
-            verdict = "DIFFERENT"
-            notes.append(f"difference in {path}: {differs}")
-        if seconds:
-            stock, fast = (f"{taken * 1e3:,.2f} ms" for taken in seconds)
-            rows.append((path, stock, fast, f"{seconds[0] / seconds[1]:,.1f}x", verdict))
-        elif differs or stock_faults:
-            rows.append((path, "", "", "", verdict))
-        if note:
-            notes.append(f"skipped {'part of ' if seconds else ''}{path}: {note}")
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    template = "{0:{w[0]}}  {1:>{w[1]}}  {2:>{w[2]}}  {3:>{w[3]}}  {4}"
-    return [template.format(*row, w=widths).rstrip() for row in rows] + notes

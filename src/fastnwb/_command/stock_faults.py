@@ -5,13 +5,16 @@ from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from hdmf.build import BuildManager, DatasetBuilder, GroupBuilder
-from hdmf.common import DynamicTable, DynamicTableRegion, EnumData, VectorData, VectorIndex
+from hdmf.build import BuildManager, GroupBuilder
+from hdmf.common import DynamicTable, DynamicTableRegion, EnumData, VectorData
 
 from fastnwb._command.file_faults import storage_fault
+from fastnwb._common.errors import in_one_line
 from fastnwb._engine.arrays.protocols import Indexable
+from fastnwb._opening.builder_trees import Node, walk_builders
 from fastnwb._patching.compare import difference
 from fastnwb._tables.columns import unwrap
+from fastnwb._tables.offsets import levels_of
 
 
 class ColumnFault(NamedTuple):
@@ -29,7 +32,7 @@ class ColumnFault(NamedTuple):
             got = self.read(table)
         except Exception as error:
             is_due = self.cells is None and isinstance(error, (ValueError, OSError))
-            return None if is_due else f"fastnwb fails ({type(error).__name__}: {error})"
+            return None if is_due else f"fastnwb fails ({in_one_line(error)})"
         if self.cells is None:
             return f"fastnwb gives values, though {self.evidence}"
         return difference(_listed(got), _listed(self.cells), "cells")
@@ -47,21 +50,20 @@ def column_fault(
     def from_frame(table: DynamicTable) -> object:
         return DynamicTable.to_dataframe(table, exclude=set(table.colnames) - {name})[name].tolist()
 
-    levels = [DynamicTable.get(table, name)]
-    while isinstance(levels[0], VectorIndex):
-        levels.insert(0, levels[0].target)
-    values, indexes = levels[0], [index.data for index in levels[1:]]
+    column = DynamicTable.get(table, name)
+    levels, values = levels_of(column)
+    indexes = [index.data for index in reversed(levels)]
     if isinstance(values, EnumData):
         indexes = list(_stored_indexes(manager.get_builder(table), name))
     if evidence := _damage(values, indexes):
         return ColumnFault(f"column '{name}' is damaged: {evidence}", from_frame)
-    if len(indexes) >= len(levels):
+    if isinstance(values, EnumData) and len(indexes) > len(levels):
         cells = np.asarray(values.elements.data[:])[values.data[:]]
         for offsets in indexes:
             cells = [cells[start:stop] for start, stop in pairwise([0, *offsets[:].tolist()])]
         return ColumnFault(f"it loses the index of the ragged enum '{name}'", from_frame, cells)
-    if name == "name" and _listed(levels[-1][:]) != [table.name] * len(table):
-        return ColumnFault("it puts the table's name in column 'name'", from_frame, levels[-1][:])
+    if name == "name" and _listed(column[:]) != [table.name] * len(table):
+        return ColumnFault("it puts the table's name in column 'name'", from_frame, column[:])
     if isinstance(values, DynamicTableRegion) and id(values.table) not in seen:
 
         def numbers(table: DynamicTable) -> object:
@@ -110,18 +112,7 @@ def _listed(cells: object) -> object:
     return [_listed(cell) for cell in cells] if isinstance(cells, (list, tuple)) else cells
 
 
-def needs_any(builder: GroupBuilder | DatasetBuilder, paths: Collection[str]) -> bool:
+def needs_any(builder: Node, paths: Collection[str]) -> bool:
     """Whether one of these paths lies in the object, or in one that it links or refers to."""
-    pending, seen = [builder], {id(builder)}
-    for node in pending:  # which grows
-        own = node.path.removeprefix("root")
-        if any(f"{path}/".startswith(f"{own}/") for path in paths):
-            return True
-        kinds = (GroupBuilder, DatasetBuilder)
-        needed = [value for value in node.attributes.values() if isinstance(value, kinds)]
-        if isinstance(node, GroupBuilder):
-            needed += [*node.groups.values(), *node.datasets.values()]
-            needed += [link.builder for link in node.links.values()]
-        pending += [other for other in needed if id(other) not in seen]
-        seen.update(map(id, needed))
-    return False
+    needed = tuple(f"{node.path.removeprefix('root')}/" for node in walk_builders(builder))
+    return any(f"{path}/".startswith(needed) for path in paths)

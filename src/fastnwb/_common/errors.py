@@ -6,6 +6,10 @@ from typing import Literal, TypeAlias
 Errors: TypeAlias = Literal["raise", "skip"]
 
 
+# A cause is cut to this length, as an error may quote all the values of a dataset.
+MAX_CAUSE_CHARACTERS = 300
+
+
 class MaskLengthError(IndexError, TypeError):
     """A boolean mask does not match its axis. NumPy raises IndexError, and h5py TypeError."""
 
@@ -78,3 +82,8 @@ def cause_of(error: BaseException) -> str:
     if type(error).__name__ == "ConstructError":  # of hdmf, which may not be imported
         return str(error.args[-1])
     return error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+
+
+def in_one_line(error: BaseException) -> str:
+    """The class and the cause of an error, for a report or a warning."""
+    return f"{type(error).__name__}: {' '.join(cause_of(error).split())}"[:MAX_CAUSE_CHARACTERS]

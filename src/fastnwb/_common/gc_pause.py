@@ -20,7 +20,7 @@ from contextlib import contextmanager
 # It is not round, so that no program chooses the sum as a threshold of its own.
 PAUSE_OBJECTS = 20_000_003
 # Python starts a full collection once it tracks a quarter more objects. With pynwb imported,
-# those are about a quarter of the memory blocks, which unlike them are safe and quick to count.
+# those are about a quarter of its allocations, which unlike them are safe and quick to count.
 GROWTH_BETWEEN_FULL_COLLECTIONS = 1 + 1 / 16
 
 # Each threshold that a pause has ever set, and the program's own, which it replaced.
@@ -45,7 +45,7 @@ class _Pauses:
         self._lock = threading.Lock()
         self._depth_by_thread: Counter[int] = Counter()
         # The least memory in use since the last full collection here.
-        self._fewest_blocks = sys.maxsize
+        self._fewest_allocations = sys.maxsize
 
     def begin(self, thread: int) -> None:
         with self._lock:
@@ -72,15 +72,15 @@ class _Pauses:
         if not (gc.isenabled() and 0 < _programs_threshold() < new_objects):
             return
         gc.collect(1)
-        blocks = sys.getallocatedblocks()
-        self._fewest_blocks = min(self._fewest_blocks, blocks)
-        has_grown = blocks >= self._fewest_blocks * GROWTH_BETWEEN_FULL_COLLECTIONS
+        allocations = sys.getallocatedblocks()
+        self._fewest_allocations = min(self._fewest_allocations, allocations)
+        has_grown = allocations >= self._fewest_allocations * GROWTH_BETWEEN_FULL_COLLECTIONS
         if has_grown and young_collections >= gc.get_threshold()[2]:
             full_collections = gc.get_stats()[2]["collections"]
             gc.collect()
             # The call does nothing while another thread collects.
             if gc.get_stats()[2]["collections"] > full_collections:
-                self._fewest_blocks = sys.getallocatedblocks()
+                self._fewest_allocations = sys.getallocatedblocks()
 
 
 _pauses = _Pauses()

@@ -23,26 +23,16 @@ from hdmf.build import Builder, DatasetBuilder, GroupBuilder, LinkBuilder
 from fastnwb._opening.cached_schema import schema_group
 from fastnwb._opening.hdmf_private import ReaderState
 from fastnwb._opening.parts.faults import cause_in_a_line
-from fastnwb._storage.hdf5.metadata.decoding import Address, MetadataReader
-from fastnwb._storage.hdf5.metadata.handles import (
-    Link,
-    ObjectID,
-    address_of,
-    high_level,
-    links_of,
-)
+from fastnwb._storage.hdf5.metadata.decoding import Address, MetadataReader, Opener
+from fastnwb._storage.hdf5.metadata.handles import Link, ObjectID, address_of, high_level, links_of
 from fastnwb._storage.hdf5.metadata.links import breakage_of, follow
 from fastnwb._storage.hdf5.metadata.parsing import ObjectHeader
-from fastnwb._storage.hdf5.scalars import is_stored_elsewhere, read_scalar
-from fastnwb._storage.hdf5.stored_objects import (
-    as_text,
-)
+from fastnwb._storage.hdf5.other_files import is_stored_elsewhere, read_scalar
+from fastnwb._storage.hdf5.stored_objects import as_text
 
 BuilderT = TypeVar("BuilderT", GroupBuilder, DatasetBuilder, LinkBuilder)
 # An object's parsed header, or None if only HDF5 can read that.
 Header: TypeAlias = ObjectHeader | None
-# Opens an object. It is called only if the object's header does not tell enough.
-Opener: TypeAlias = Callable[[], ObjectID]
 # Takes the path of a group. Returns the names of the members to read, or None for all of them.
 NamesIn: TypeAlias = Callable[[str], Iterable[bytes] | None]
 

@@ -48,7 +48,7 @@ def schema_texts(file: h5py.File, registered: Container[str]) -> tuple[tuple[str
     for path, version in _versions(file):
         description = texts[f"{path}/{NAMESPACE}"] = _read_text(version, NAMESPACE)
         new = [ns for ns in json.loads(description)["namespaces"] if ns["name"] not in registered]
-        sources = [entry["source"] for ns in new for entry in ns["schema"] if "source" in entry]
+        sources = [item["source"] for ns in new for item in ns["schema"] if "source" in item]
         texts.update({f"{path}/{source}": _read_text(version, source) for source in sources})
     return tuple(texts.items())
 

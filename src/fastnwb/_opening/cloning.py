@@ -42,7 +42,7 @@ def owned_types() -> frozenset[type]:
 def name_of_mappers() -> str:
     """The attribute of a type map that holds the mappers which it has made, by container class."""
     type_map = clone(registered_type_map())
-    mapper = type_map.get_map(Container(name="probe"))
+    mapper = type_map.get_map(Container(name="any"))
     for name, value in vars(type_map).items():
         if type(value) is dict and value.get(Container) is mapper:
             return name

@@ -138,32 +138,32 @@ def _parse(
 
 
 _lock = ProcessLock()
-# The number of `cached_docval_checks` blocks that are open, in all threads.
-_open_blocks = 0
+# How often `cached_docval_checks` is in force, in all threads.
+_users = 0
 
 
 @contextmanager
 def cached_docval_checks() -> Iterator[None]:
     """Use the cache during a ``with`` block. Other threads use it too, and see no difference."""
-    global _original_parser, _open_blocks
+    global _original_parser, _users
     if not (settings.fast_open and DOCVAL_CACHE.is_on()):
         yield
         return
     with _lock():
-        # Prune at the start of each, since the blocks of several threads can overlap without end.
+        # Prune at the start of each, since the uses by several threads can overlap without end.
         for key, signature in _signatures.copy().items():
             if len(_signatures) > MAX_SIGNATURES or not signature.is_current():
                 del _signatures[key]
-        if not _open_blocks:
+        if not _users:
             _original_parser = hdmf_private.argument_parser()
             hdmf_private.set_argument_parser(_parse)
-        _open_blocks += 1
+        _users += 1
     try:
         yield
     finally:
         with _lock():
-            _open_blocks -= 1
-            if not _open_blocks:
+            _users -= 1
+            if not _users:
                 hdmf_private.set_argument_parser(_original_parser)
 
 

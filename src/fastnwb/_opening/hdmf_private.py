@@ -1,6 +1,6 @@
 """The private names of hdmf and pynwb that opening a file uses.
 
-Each belongs to a technique, which steps aside if the name is gone or means something else.
+Each belongs to a technique, which is turned off if the name is gone or means something else.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,7 @@ from hdmf.build import Builder, DatasetBuilder, GroupBuilder, TypeMap
 
 from fastnwb._patching.signatures import takes
 
-# One entry of a docval decorator.
+# What a docval decorator says of one argument.
 Argument: TypeAlias = Mapping[str, Any]
 # The function with which docval checks a call. It takes the docval, the call's args and kwargs, and
 # enforce_type, enforce_shape, allow_extra and allow_positional. It returns the arguments by name

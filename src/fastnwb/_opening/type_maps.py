@@ -73,7 +73,7 @@ class Schema:
     def sharing_with(self, type_map: TypeMap) -> Iterator[None]:
         """Lend a type map the classes and mappers of earlier reads, and keep those that it adds.
 
-        The block is one read. Nothing is shared if the user has registered anything in the type
+        It is for one read. Nothing is shared if the user has registered anything in the type
         map, since its classes and mappers might depend on that.
         """
         if not is_same(self._type_map, type_map):

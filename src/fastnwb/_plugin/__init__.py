@@ -8,5 +8,5 @@ named after that class and method. There are three lists of patches:
 - `switch` has those that are in force only between ``enable()`` and ``disable()``.
 """
 
-# First and whole: threads that begin at different submodules of hdmf would block one another.
+# First and whole: threads that begin at different submodules of hdmf could deadlock.
 import pynwb  # noqa: F401

@@ -8,6 +8,8 @@ import dateutil.parser
 import numpy as np
 from hdmf.build import GroupBuilder
 
+from fastnwb._storage.hdf5.stored_objects import as_text
+
 DATE_PATHS = (
     "session_start_time",
     "timestamps_reference_time",
@@ -21,7 +23,7 @@ _VERDICT = "which is not a date"
 
 @contextmanager
 def naming_bad_dates(get_root: Callable[[], GroupBuilder | None]) -> Iterator[None]:
-    """Add the field to the message if the block fails on a date. The error keeps its class.
+    """Add the field to the message if a ``with`` block fails on a date. The error keeps its class.
 
     ``get_root`` gives the builders of the file, and is called only after a failure.
     """
@@ -43,10 +45,8 @@ def _stored_dates(root: GroupBuilder | None) -> Iterator[tuple[str, str]]:
     for path in DATE_PATHS:
         data = getattr(root.get(path), "data", ())
         for item in np.ravel(data[:] if getattr(data, "shape", ()) else data).tolist():
-            if isinstance(item, bytes):
-                yield path, item.decode(errors="replace")
-            elif isinstance(item, str):
-                yield path, item
+            if isinstance(item, (str, bytes)):
+                yield path, as_text(item)
 
 
 def _is_to_blame(text: str, error: Exception) -> bool:

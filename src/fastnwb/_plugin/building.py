@@ -21,23 +21,23 @@ from fastnwb._patching.technique import Technique
 
 @dataclass
 class _SetterTypeMaps:
-    """The type maps that the setters of fields have asked for in one `building` block."""
+    """The type maps that the setters of fields have asked for during one `building`."""
 
     # By the method that made them.
     copies: dict[object, tuple[TypeMap, ClassNamespaces]] = field(default_factory=dict)
     last_used: object = None
 
 
-_block: ContextVar[_SetterTypeMaps | None] = ContextVar("building", default=None)
+_kept: ContextVar[_SetterTypeMaps | None] = ContextVar("building", default=None)
 
 
 def is_building() -> bool:
-    return _block.get() is not None
+    return _kept.get() is not None
 
 
 @contextmanager
 def building() -> Iterator[None]:
-    """Speed up a block in which hdmf makes many specs, builders or containers."""
+    """Speed up a ``with`` block in which hdmf makes many specs, builders or containers."""
     # All that is made here stays alive, so collecting would only go over it again and again.
     with collection_paused(), cached_docval_checks():
         for technique in SETTERS:
@@ -48,30 +48,30 @@ def building() -> Iterator[None]:
 
 @contextmanager
 def _keeping_type_maps() -> Iterator[None]:
-    token = _block.set(_block.get() or _SetterTypeMaps())
+    token = _kept.set(_kept.get() or _SetterTypeMaps())
     try:
         yield
     finally:
-        _block.reset(token)
+        _kept.reset(token)
 
 
 def container_get_type_map(
     original: Callable[[AbstractContainer], TypeMap], container: AbstractContainer
 ) -> TypeMap:
-    """Copy the registered type map once in a block. Old releases do so for each field they set.
+    """Copy the registered type map once for each `building`. Old releases do for each field.
 
     A setter only looks whether term sets are configured, for which later releases make no copy.
     """
-    block = _block.get()
-    if block is None:
+    kept = _kept.get()
+    if kept is None:
         return original(container)
-    if original not in block.copies:
+    if original not in kept.copies:
         type_map = original(container)
-        block.copies[original] = type_map, ClassNamespaces(type_map)
-    type_map, class_namespaces = block.copies[original]
-    if block.last_used is not original:
+        kept.copies[original] = type_map, ClassNamespaces(type_map)
+    type_map, class_namespaces = kept.copies[original]
+    if kept.last_used is not original:
         class_namespaces.restore()
-        block.last_used = original
+        kept.last_used = original
     return type_map
 
 

@@ -48,7 +48,7 @@ def read_chosen(io: HDF5IO, choice: Choice, errors: Errors, read: Callable[[], T
 
 @contextmanager
 def choosing(io: HDF5IO, choice: Choice, errors: Errors = "raise") -> Iterator[None]:
-    """Have the reads within the block give what was chosen.
+    """Have the reads within a ``with`` block give what was chosen.
 
     An IO has one set of containers, so it keeps to one choice once it has the builders for it.
     """

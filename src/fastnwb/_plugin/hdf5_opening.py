@@ -43,9 +43,7 @@ from fastnwb._storage.hdf5.filters import naming_missing_filters
 from fastnwb._storage.hdf5.metadata.links import BrokenLinkError
 from fastnwb._storage.hdf5.plain_chunks import open_without_chunk_cache
 from fastnwb._storage.hdf5.prefetch.objects import prefetch_all, prefetch_objects
-from fastnwb._storage.hdf5.stored_objects import (
-    StoredObject,
-)
+from fastnwb._storage.hdf5.stored_objects import StoredObject
 
 # The arguments of ``NWBHDF5IO`` that may be given if it is to use a shared schema.
 USUAL_ARGUMENTS = ("path", "mode", "load_namespaces", "file", "herd_path")
@@ -133,7 +131,7 @@ def leave_out_broken_links(io: HDF5IO, skips_faults: bool) -> None:
 
 @contextmanager
 def constructing(io: HDF5IO) -> Iterator[None]:
-    """Have the block construct containers with the classes and mappers of the shared schema."""
+    """Construct containers with the classes and mappers of the shared schema."""
     state = state_of(io)
     schema = state.schema if may_share_schemas() else None
     state.schema = None
@@ -248,7 +246,7 @@ def can_adopt(file: object) -> TypeGuard[h5py.File]:
 
 @contextmanager
 def reading_part(io: HDF5IO, skips_faults: bool) -> Iterator[None]:
-    """Let the block have the builders of the IO's `Choice`, which no other caller gets."""
+    """Let a ``with`` block have the builders of the IO's `Choice`, and no other caller."""
     token = _reading.set((io, skips_faults))
     try:
         yield

@@ -37,7 +37,7 @@ _CHOICE = (
 def _extending(
     stock: Callable[..., object], *added: dict[str, Any]
 ) -> Callable[[Callable[..., R]], Callable[..., R]]:
-    """Give a method the parameters of stock's, followed by ``added``, which are entries for docval.
+    """Give a method the parameters of stock's, followed by ``added``, as docval describes them.
 
     The method gets all arguments by name. It is left to stock to check its own, so this works with
     and without docval. If stock's has a docval, ``get_docval`` describes this method too.
@@ -52,12 +52,12 @@ def _extending(
                     f"it takes ({', '.join(names)})"
                 )
             given = dict(zip(names, args, strict=False), **kwargs)
-            for entry in added:
-                value = given.setdefault(entry["name"], entry["default"])
-                if value is not None and not isinstance(value, entry["type"]):
+            for extra in added:
+                value = given.setdefault(extra["name"], extra["default"])
+                if value is not None and not isinstance(value, extra["type"]):
                     raise TypeError(
-                        f"{method.__qualname__}: incorrect type for '{entry['name']}' "
-                        f"(got '{type(value).__name__}', expected {entry['doc']})"
+                        f"{method.__qualname__}: incorrect type for '{extra['name']}' "
+                        f"(got '{type(value).__name__}', expected {extra['doc']})"
                     )
             return method(self, **given)
 

@@ -5,5 +5,5 @@
 3. `writing` makes the objects with their attributes, and `values` copies their data.
 """
 
-# First and whole: threads that begin at different submodules of hdmf would block one another.
+# First and whole: threads that begin at different submodules of hdmf could deadlock.
 import pynwb  # noqa: F401

@@ -14,10 +14,7 @@ from dateutil.tz import tzlocal
 from h5py import h5g
 
 from fastnwb._common.user_warnings import warn_user
-from fastnwb._storage.hdf5.stored_objects import (
-    StoredObject,
-    text_of,
-)
+from fastnwb._storage.hdf5.stored_objects import StoredObject, text_of
 
 if TYPE_CHECKING:
     from pynwb import NWBFile

@@ -13,10 +13,8 @@ from fastnwb._opening.builder_trees import Node, stored_path, take_out, walk_bui
 from fastnwb._storage.hdf5.file_info import FileInfo
 from fastnwb._storage.hdf5.metadata.handles import ObjectID, high_level, links_of
 from fastnwb._storage.hdf5.metadata.links import Breakage, breakage_of, follow
-from fastnwb._storage.hdf5.scalars import is_stored_elsewhere, read_scalar
-from fastnwb._storage.hdf5.stored_objects import (
-    as_text,
-)
+from fastnwb._storage.hdf5.other_files import is_stored_elsewhere, read_scalar
+from fastnwb._storage.hdf5.stored_objects import as_text
 
 
 class BrokenLinkFinder:

@@ -12,10 +12,7 @@ from h5py import h5l
 from fastnwb._common.paths import SHORT_NAMES, close_paths, paths_of
 from fastnwb._opening.cached_schema import USUAL_PATH
 from fastnwb._opening.schema_types import SchemaTypes
-from fastnwb._storage.hdf5.stored_objects import (
-    TYPE_ATTRIBUTES,
-    StoredObject,
-)
+from fastnwb._storage.hdf5.stored_objects import TYPE_ATTRIBUTES, StoredObject
 
 # A path, a short name or a pattern; or a class.
 Entry: TypeAlias = str | type

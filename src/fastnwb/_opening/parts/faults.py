@@ -9,14 +9,11 @@ import h5py
 from hdmf.backends.hdf5 import HDF5IO
 from hdmf.build import BuildManager, GroupBuilder, TypeMap
 
-from fastnwb._common.errors import cause_of
+from fastnwb._common.errors import in_one_line
 from fastnwb._engine.arrays.read_errors import DamagedChunkError, MissingFilterError
 from fastnwb._opening.builder_trees import Node, members_of
 from fastnwb._opening.cached_schema import SchemaFile
 from fastnwb._storage.hdf5.metadata.links import BrokenLinkError
-
-# A cause is cut to this length, as an error may quote all the values of a dataset.
-MAX_CAUSE_CHARACTERS = 300
 
 
 def is_fault_of_medium(error: BaseException | None) -> bool:
@@ -28,17 +25,13 @@ def is_fault_of_medium(error: BaseException | None) -> bool:
     while error is not None and not isinstance(error, BrokenLinkError):
         files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
         is_from_file_object = any(name.endswith("h5fd.pyx") for name in files)
-        is_from_system = "errno = " in str(error.args[-1:])  # as HDF5 reports a failed call
+        # HDF5 reports a failed call of the system only in its message.
+        has_errno = getattr(error, "errno", None) or "errno = " in str(error.args[-1:])
+        is_interruption = isinstance(error, (MemoryError, KeyboardInterrupt))
         is_from_hdf5 = any(name.endswith(".pyx") for name in files[-1:])
         is_of_chunk = isinstance(error.__context__, (DamagedChunkError, MissingFilterError))
         is_other_os_error = isinstance(error, OSError) and not (is_from_hdf5 or is_of_chunk)
-        if (
-            isinstance(error, (MemoryError, KeyboardInterrupt))
-            or is_from_file_object
-            or is_from_system
-        ):
-            return True
-        if is_other_os_error or getattr(error, "errno", None):
+        if is_from_file_object or has_errno or is_interruption or is_other_os_error:
             return True
         error = error.__context__ if is_of_chunk else error.__cause__
     return False
@@ -48,8 +41,7 @@ def cause_in_a_line(error: Exception) -> str:
     """Why an object cannot be built. A fault of the medium is raised instead."""
     if is_fault_of_medium(error):
         raise error
-    text = " ".join(cause_of(error).split())
-    return f"{type(error).__name__}: {text}"[:MAX_CAUSE_CHARACTERS]
+    return in_one_line(error)
 
 
 class _NeedsFailed(Exception):

@@ -12,10 +12,7 @@ from fastnwb._common.paths import SHORT_NAMES
 from fastnwb._opening.builder_trees import members_of, take_out
 from fastnwb._opening.parts.faults import is_fault_of_medium
 from fastnwb._opening.schema_types import SchemaTypes
-from fastnwb._storage.hdf5.stored_objects import (
-    TYPE_ATTRIBUTES,
-    StoredObject,
-)
+from fastnwb._storage.hdf5.stored_objects import TYPE_ATTRIBUTES, StoredObject
 
 # What every part of a file needs, for a URL to fetch ahead.
 METADATA_PATTERNS = ("*", "stimulus/*", "intervals/*", "general/**", "specifications/**")

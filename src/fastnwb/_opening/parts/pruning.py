@@ -25,11 +25,7 @@ from hdmf.spec import DatasetSpec, GroupSpec
 from fastnwb._opening.builder_trees import Node, members_of, stored_path, take_out, walk_builders
 from fastnwb._opening.schema_types import SchemaTypes
 from fastnwb._storage.hdf5.dataset_references import referred_addresses
-from fastnwb._storage.hdf5.stored_objects import (
-    as_text,
-    listed_names,
-    looks_like_table,
-)
+from fastnwb._storage.hdf5.stored_objects import as_text, listed_names, looks_like_table
 
 # The attributes of a table that list its columns, and the categories of an aligned one.
 LISTS_OF_COLUMNS = ("colnames", "categories")

@@ -21,6 +21,7 @@ from h5py import h5d, h5p, h5z
 
 from fastnwb._engine.arrays.read_errors import MissingFilterError
 from fastnwb._engine.selection.axes import Array
+from fastnwb._storage.hdf5.metadata.handles import links_below
 
 # HDF5's codes for the filters that `decode` undoes.
 DEFLATE, SHUFFLE, FLETCHER32, BLOSC, ZSTD = 1, 2, 3, 32001, 32015
@@ -278,18 +279,14 @@ def naming_missing_filters(file: h5py.File, file_name: str) -> Iterator[None]:
 
     That can happen because hdmf reads the first element of each dataset of text or references.
     """
-
-    def message_for(name: str, member: object) -> str | None:
-        if not (isinstance(member, h5py.Dataset) and member.dtype.hasobject):
-            return None
-        missing = _describe_missing(member.id)
-        return f"cannot read /{name} from {file_name}: {missing}" if missing else None
-
     try:
         yield
     except OSError as error:
-        if SEARCH_FAILED.search(str(error)) and (message := file.visititems(message_for)):
-            raise OSError(message) from None
+        for path, address, _ in links_below(file.id) if SEARCH_FAILED.search(str(error)) else ():
+            member = None if address is None else h5py.h5o.open(file.id, path)
+            is_read = isinstance(member, h5d.DatasetID) and member.dtype.hasobject
+            if is_read and (missing := _describe_missing(member)):
+                raise OSError(f"cannot read /{path.decode()} from {file_name}: {missing}") from None
         raise
 
 

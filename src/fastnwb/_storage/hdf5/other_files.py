@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import prod
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import h5py.h5i as h5i
 import numpy as np
@@ -18,6 +18,8 @@ from fastnwb._engine.arrays.read_errors import DamagedChunkError, UnreadableErro
 from fastnwb._engine.planning.layout import Medium
 from fastnwb._engine.selection.axes import Axis, Stride, from_runs
 from fastnwb._storage.hdf5.chunk_lengths import ChunkLengths, lengths_of_source
+from fastnwb._storage.hdf5.file_info import FileInfo
+from fastnwb._storage.hdf5.h5dread import MemoryType
 
 # What a virtual dataset calls its own file.
 OWN_FILE = "."
@@ -25,22 +27,40 @@ OWN_FILE = "."
 MAX_LEVELS = 16
 
 
-def other_file_names(creation: h5p.PropDCID) -> list[str]:
-    """Return the names of the other files that hold a dataset's values."""
-    if creation.get_layout() != h5d.VIRTUAL:
-        count = creation.get_external_count()
-        return [os.fsdecode(creation.get_external(i)[0]) for i in range(count)]
-    names = map(creation.get_virtual_filename, range(creation.get_virtual_count()))
-    return [name for name in names if name != OWN_FILE]
+def is_stored_elsewhere(dataset: h5d.DatasetID) -> bool:
+    """Whether a dataset is virtual, or has its values in external files."""
+    if dataset.get_offset() is not None:  # which is quicker to ask
+        return False
+    creation = dataset.get_create_plist()
+    return bool(creation.get_layout() == h5d.VIRTUAL or creation.get_external_count())
+
+
+def read_scalar(dataset: h5d.DatasetID, dtype: np.dtype[Any], file: FileInfo) -> object:
+    """Read a dataset without dimensions. Raises an OSError if its value is in a missing file."""
+    try:
+        if is_stored_elsewhere(dataset):
+            creation = dataset.get_create_plist()
+            check_reach(creation, file.medium)
+            check_external_storage(dataset)
+            if creation.get_layout() == h5d.VIRTUAL:
+                VirtualSources(lambda: dataset, file.path, file.medium).check(())
+    except UnreadableError as error:
+        path = os.fsdecode(h5i.get_name(dataset))
+        raise OSError(f"cannot read {path} from {file.name}: {error}") from None
+    scalar = np.zeros((), dtype)
+    dataset.read(h5s.ALL, h5s.ALL, scalar, MemoryType.of(dtype).type_id)
+    return scalar[()]
 
 
 def check_reach(creation: h5p.PropDCID, medium: Medium) -> None:
     """Raise if a dataset has values in other files, and HDF5 would look in the wrong place."""
     # HDF5 opens a source through the same stream, and external storage from the local disk.
-    is_virtual = creation.get_layout() == h5d.VIRTUAL
-    is_out_of_reach = medium == "url" or (medium == "file object" and is_virtual)
-    if is_out_of_reach and (names := other_file_names(creation)):
-        _refuse_out_of_reach(f"other files, such as {names[0]!r}")
+    if creation.get_layout() == h5d.VIRTUAL and medium != "local":
+        for name in map(creation.get_virtual_filename, range(creation.get_virtual_count())):
+            if name != OWN_FILE:
+                _refuse_out_of_reach(f"other files, such as {name!r}")
+    elif medium == "url" and creation.get_external_count():
+        _refuse_out_of_reach(f"other files, such as {os.fsdecode(creation.get_external(0)[0])!r}")
 
 
 def _refuse_out_of_reach(place: str) -> NoReturn:
@@ -105,7 +125,7 @@ class VirtualSources:
             if _is_unlimited(space):  # if it is missing, the dataset just seems shorter
                 self._check_source(number)
                 self._bounds[number, 1] = np.iinfo(np.int64).max
-            else:
+            elif dataset.rank:
                 self._bounds[number] = space.get_select_bounds() or -1
 
     @property
@@ -240,7 +260,8 @@ def _virtual_dims(
     taken: list[Stride], selected: h5s.SpaceID, filled: h5s.SpaceID
 ) -> dict[int, int] | None:
     """Pair the long axes of a source's box with those of the box that it fills, if they agree."""
-    if _is_unlimited(selected) or _is_unlimited(filled) or not filled.get_select_npoints():
+    is_empty = not (filled.shape and filled.get_select_npoints())
+    if is_empty or _is_unlimited(selected) or _is_unlimited(filled):
         return None
     lows, highs = np.array(filled.get_select_bounds())
     virtual_shape, shape = highs + 1 - lows, np.array([axis.count for axis in taken])

@@ -18,7 +18,7 @@ from fastnwb._storage.hdf5.metadata.decoding import MetadataReader
 from fastnwb._storage.hdf5.metadata.handles import Link, ObjectID, address_of, links_below, links_of
 from fastnwb._storage.hdf5.metadata.links import BrokenLinkError, breakage_of, follow
 from fastnwb._storage.hdf5.metadata.parsing import ObjectHeader
-from fastnwb._storage.hdf5.scalars import read_scalar
+from fastnwb._storage.hdf5.other_files import read_scalar
 
 Attributes: TypeAlias = Mapping[str, object]
 # What a walk gives for a link: its path, the group that has it, its name there, and its type.
@@ -165,7 +165,7 @@ class StoredObject:
             if (target := group.member(name)) is not None:
                 group._walked_members[name] = target
         yield from own
-        # An object gets the shortest of its paths, as /general/devices/probe before a link to it.
+        # An object gets the shortest of its paths, as /general/devices/rig before a link to it.
         return sorted(external, key=lambda link: link[0].count("/"))
 
     # ---- Datasets ----

@@ -216,7 +216,7 @@ class GlobalHeap:
         if signature != b"GCOL\x01" or size < MIN_HEAP_BYTES or size % 8:
             raise Unsupported
         self._data = read_exactly(read, address, size)
-        # It can hold thousands of strings, and whole words are the quickest to step through.
+        # It can hold thousands of strings, and whole words are the quickest to go through.
         words = self._words = np.frombuffer(self._data, "<u8").astype("Q", copy=False).data
         # For each index, the word at which its object starts.
         self._starts: dict[int, int] = {}

@@ -4,6 +4,6 @@ This only fills the cache of blocks. HDF5 reads as it always does, so a wrong gu
 and never changes a result.
 
     walk       follows addresses through a file, with few round trips
-    objects    the steps of a walk that find the metadata of groups and datasets
-    values     the steps that find the bytes behind a selection
+    objects    the tasks of a walk that find the metadata of groups and datasets
+    values     the tasks that find the bytes behind a selection
 """

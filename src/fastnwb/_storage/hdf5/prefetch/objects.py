@@ -43,8 +43,8 @@ def prefetch_objects(
     if base is None:
         return
     walk, speculative_walk = Walk(source, base), Walk(source, base)
-    walk.add(_ObjectSteps(walk, follow_references).start, list(patterns))
-    speculative_walk.add(_ObjectSteps(speculative_walk, follow_references).start, likely)
+    walk.add(_ObjectTasks(walk, follow_references).start, list(patterns))
+    speculative_walk.add(_ObjectTasks(speculative_walk, follow_references).start, likely)
     if likely:  # the schema is written last, and other metadata just before
         tail_bytes = min(settings.costs.read_ahead_bytes, source.size - base)
         speculative_walk.add(speculative_walk.read, source.size - base - tail_bytes, tail_bytes)
@@ -61,7 +61,7 @@ def _route(path: bytes) -> Route:
     return tuple(name for name in path.split(b"/") if name not in (b"", b"."))
 
 
-class _ObjectSteps:
+class _ObjectTasks:
     """The tasks of a `Walk` through the objects of a file.
 
     A group stores its links in one of three forms, each of which ends in `_follow`:

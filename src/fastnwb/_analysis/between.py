@@ -15,8 +15,6 @@ from fastnwb._engine.selection.axes import Array, Indices, from_indices, from_ru
 from fastnwb._engine.times.order import in_stored_order
 from fastnwb._engine.times.search import Times
 
-OUTCOME_OF_DISORDER = "a range gets every sample whose time lies in it, in the stored order"
-
 
 @overload
 def read_between(
@@ -113,7 +111,6 @@ def read_between(
     starts, stops = as_intervals([start] if single else start, [stop] if single else stop, name)
     clock = clock_of(reader, 2 * len(starts))
     if isinstance(clock, BrokenClock):
-        warn_user(f"{clock.fault}; {OUTCOME_OF_DISORDER}")
         rows, times, counts = _compare_each_time(reader, clock, starts, stops)
         values = reader.take(from_indices(rows))
     else:
@@ -132,7 +129,6 @@ def samples_between(series: SeriesLike, start: float, stop: float) -> range | In
     starts, stops = as_intervals([start], [stop], series.name)
     clock = clock_of(reader, 2)
     if isinstance(clock, BrokenClock):
-        warn_user(f"{clock.fault}; {OUTCOME_OF_DISORDER}")
         return _compare_each_time(reader, clock, starts, stops)[0]
     (first,), (count,) = _search(clock, starts, stops)
     return range(first, first + count)
@@ -153,10 +149,12 @@ def _search(
 def _compare_each_time(
     reader: SeriesReader, clock: BrokenClock, starts: Times, stops: Times
 ) -> tuple[Indices, Array, Indices]:
-    """Find ranges among timestamps that are out of order.
+    """Find ranges among timestamps that are out of order, and warn of that.
 
     Returns the rows and the times of all the ranges, end to end, and how many each range has.
     """
+    outcome = "a range gets every sample whose time lies in it, in the stored order"
+    warn_user(f"{clock.fault}; {outcome}")
     # The empty arrays give the dtypes, even if no segment is near a range.
     empty = np.empty(0, np.int64), np.empty(0, clock.search.times.dtype)
     found = zip(empty, *clock.disorder.within(clock.search, starts, stops), strict=True)

@@ -47,7 +47,7 @@ def read_chosen(io: HDF5IO, choice: Choice, errors: Errors, read: Callable[[], T
 
 
 @contextmanager
-def choosing(io: HDF5IO, choice: Choice, errors: Errors = "raise") -> Iterator[None]:
+def choosing(io: HDF5IO, choice: Choice, errors: Errors) -> Iterator[None]:
     """Have the reads within a ``with`` block give what was chosen.
 
     An IO has one set of containers, so it keeps to one choice once it has the builders for it.

@@ -152,3 +152,9 @@ def test_opening_keeps_the_size_of_hdmfs_chunk_cache(session):
         alone = cache_of(io)
     with fastnwb.FastNWBHDF5IO(session) as io, NWBHDF5IO(session) as beside:
         assert cache_of(io) == cache_of(beside) == alone
+        apart = pickle.loads(pickle.dumps(io.read().acquisition["lfp"].data))
+        assert apart.id.get_access_plist().get_chunk_cache() == alone
+        del apart
+    unpickled = pickle.loads(pickled(session))
+    with NWBHDF5IO(session) as beside:
+        assert cache_of(beside) == unpickled.id.get_access_plist().get_chunk_cache() == alone

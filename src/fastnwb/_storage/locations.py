@@ -9,6 +9,7 @@ from typing import NamedTuple
 import h5py
 
 from fastnwb._common.identity import Version
+from fastnwb._common.settings import HDF5_CHUNK_CACHE_BYTES
 from fastnwb._common.urls import full_url, is_url
 from fastnwb._engine.arrays.chunk_cache import chunk_cache
 from fastnwb._storage.hdf5.file_info import FileInfo
@@ -66,7 +67,7 @@ class ReadOnlyFile:
         location = full_url(location)
         self.remote = RemoteFile(location, options, version) if is_url(location) else None
         if self.remote is None:
-            self.file = h5py.File(location, "r")
+            self.file = h5py.File(location, "r", rdcc_nbytes=HDF5_CHUNK_CACHE_BYTES)
         else:
             try:
                 with passing_on_interrupts(), self.remote.reporting_faults():

@@ -136,12 +136,12 @@ class ReopenedFile(ReadOnlyFile):
         It shares nothing between drivers, and the driver "log" without a log reads as the usual
         one does. Files that are opened so do share with one another, so outdated ones are closed.
         """
+        access = self.file.id.get_access_plist()  # with its size of the chunk cache
         self.file.close()
         for reference in _files_opened_apart.valuerefs():
             earlier = reference()
             if earlier is not None and earlier.file and earlier.info.has_changed():
                 earlier.close()
-        access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
         access.set_fapl_log(b"", 0, 0)
         self.file = h5py.File(h5py.h5f.open(os.fsencode(location), h5py.h5f.ACC_RDONLY, access))
         # h5py does not tell the descriptor of this driver.

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from hdmf.common import AlignedDynamicTable, DynamicTable
 from pynwb import H5DataIO, TimeSeries
-from pynwb.ecephys import LFP, ElectricalSeries
+from pynwb.ecephys import LFP, ElectricalSeries, FeatureExtraction, SpikeEventSeries
 from pynwb.file import Subject
 from pynwb.image import ImageSeries
-from pynwb.misc import AnnotationSeries
+from pynwb.misc import AnnotationSeries, DecompositionSeries, IntervalSeries, Units
 from pynwb.ophys import ImageSegmentation, OpticalChannel, RoiResponseSeries
 
 from tests.support import tables
@@ -13,6 +13,49 @@ from tests.support import tables
 
 def series(name, data, **arguments):
     return TimeSeries(name=name, data=data, unit="V", **arguments)
+
+
+def add_what_happens_in_time(nwb, rng):
+    module = nwb.create_processing_module("task", "")
+    for i in range(8):
+        nwb.add_trial(1.25 * i, 1.25 * i + 1)
+    nwb.add_invalid_time_interval(2.75, 4.5)
+    choices = module.add(DynamicTable(name="choices", description=""))
+    choices.add_column("trial", "", table=nwb.trials)
+    choices.add_row(trial=6)
+    for name in ("observed", "unsorted"):
+        units = module.add(Units(name=name))
+        units.add_column("amplitudes", "", index=True)
+        units.add_column("tags", "", index=True)
+        for count in (40, 0, 25, 3):
+            spikes, more = rng.uniform(0, 10, count), {}
+            if name == "observed":
+                spikes, more = np.sort(spikes), {"obs_intervals": [[0.0, 4.0], [4.5, 10.0]]}
+            units.add_unit(spike_times=spikes, amplitudes=-spikes, tags=["a", "b"], **more)
+    marks = np.array([1, 2, -1, -2, 1, -1], "i1")
+    module.add(IntervalSeries(name="running", data=marks, timestamps=[1.0, 2, 3, 6, 7, 9]))
+    module.add(series("dose", [2.0, 0.0, 1.0], timestamps=[0.5, 4.0, 8.0], continuity="step"))
+    module.add(series("level", np.arange(7), rate=0.7, starting_time=0.1, continuity="step"))
+    nwb.add_stimulus_template(series("tone", np.arange(5), rate=10.0))
+
+
+def add_what_rows_label(nwb, lfp, rng):
+    module = nwb.create_processing_module("spectra", "")
+    sites = lambda *rows: nwb.create_electrode_table_region(list(rows), "")  # noqa: E731
+    stamps = np.roll(np.arange(12.0), 5)
+    packed = H5DataIO(rng.random((12, 5)), chunks=(5, 2), compression="gzip")
+    wide = {"electrodes": sites(5, 0, 3, 1, 2), "channel_conversion": rng.random(5)}
+    module.add(ElectricalSeries(name="wide", data=packed, timestamps=stamps, **wide))
+    events = {"data": rng.random((4, 2, 3)), "timestamps": [1.0, 3, 5, 7]}
+    module.add(SpikeEventSeries(name="snippets", electrodes=sites(4, 1), **events))
+    events = {"features": rng.random((4, 3, 1)), "times": [1.0, 3, 5, 7], "description": ["pc"]}
+    module.add(FeatureExtraction(electrodes=sites(2, 0, 4), **events))
+    labels = {"source_channels": sites(3, 1), "source_timeseries": lfp, "metric": "power"}
+    power = DecompositionSeries(name="power", data=rng.random((20, 2, 3)), rate=2.0, **labels)
+    for i in range(3):
+        spread = {"band_mean": 1.0 + i, "band_stdev": 1.0}
+        power.add_band(band_name=f"b{i}", band_limits=np.array([i, i + 2.0]), **spread)
+    module.add(power)
 
 
 @pytest.fixture(scope="session")
@@ -44,7 +87,7 @@ def source(tmp_path_factory):
     for added in (clock, follower, stepping_back, lzf, notes, video):
         nwb.add_acquisition(added)
     for i in range(7):
-        spikes, waveforms = np.sort(rng.uniform(0, 10, (i + 1) % 4)), rng.random((1 + i % 3, 2, 3))
+        spikes, waveforms = np.sort(rng.uniform(0, 10, 1 + i % 3)), rng.random((1 + i % 3, 2, 3))
         ragged = {"spike_times": spikes, "waveforms": waveforms, "electrodes": [1 + i % 4]}
         nwb.add_unit(id=100 - i, **ragged)
     for i in range(5):
@@ -59,4 +102,6 @@ def source(tmp_path_factory):
     ophys.add(RoiResponseSeries(name="f", data=rng.random((30, 1)), unit="", rois=region, rate=3.0))
     inner = DynamicTable(name="inner", description="", columns=[tables.column("x", [1, 2, 3])])
     nwb.add_analysis(AlignedDynamicTable(name="aligned", description="", category_tables=[inner]))
+    add_what_happens_in_time(nwb, rng)
+    add_what_rows_label(nwb, lfp, rng)
     return tables.save(nwb, tmp_path_factory.mktemp("saving") / "source.nwb")

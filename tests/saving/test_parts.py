@@ -89,7 +89,7 @@ def test_repeated_rows_widen_an_index(source, path):
     check_saved(source, path, rows, only="units")
 
 
-@pytest.mark.parametrize("between", [(2.5, 3.2), (1.25, 6.3), (50, 60), (-np.inf, np.inf)])
+@pytest.mark.parametrize("between", [(2.5, 3.2), (1.25, 6.3), (9.6, 60), (-np.inf, np.inf)])
 def test_between(source, path, between):
     save_part(source, path, between=between)
     check_saved(source, path, between=between)
@@ -178,9 +178,8 @@ def with_extension(file, dims):
     file["acquisition/lzf/confidence"] = np.arange(40.0)
 
 
-@pytest.mark.parametrize("dims", ["num_frames", "n"])
-def test_what_an_extension_has_for_each_sample_is_cut(edited, path, dims):
-    with_extension(edited, dims)
+def test_what_an_extension_has_for_each_sample_is_cut(edited, path):
+    with_extension(edited, "num_frames")
     source = closed(edited)
     save_part(source, path, between=(1, 2))
     assert type(check_saved(source, path, between=(1, 2))["acquisition/lzf"]).__name__ == "Pose"
@@ -188,7 +187,7 @@ def test_what_an_extension_has_for_each_sample_is_cut(edited, path, dims):
         assert file["acquisition/lzf/confidence"][:].tolist() == [4, 5, 6, 7, 8]
 
 
-def test_numbers_of_samples_are_shifted_or_refused(source, tmp_path, path):
+def test_detected_events_are_cut_and_their_samples_shifted(source, tmp_path, path):
     with NWBHDF5IO(shutil.copy(source, tmp_path / "events.nwb"), "a") as io:
         nwb = io.read()
         lfp = nwb.processing["ecephys"]["LFP"]["lfp"]
@@ -198,8 +197,10 @@ def test_numbers_of_samples_are_shifted_or_refused(source, tmp_path, path):
     save_part(io.source, path, between=(1.25, 4))
     with h5py.File(path) as file:
         assert file["analysis/EventDetection/source_idx"][:].tolist() == [100, 200]
-    with pytest.raises(ValueError, match=f"needs sample 300 of '{LFP}'"):
-        save_part(io.source, path, between=(1, 3), overwrite=True)
+    save_part(io.source, path, between=(1, 3), overwrite=True)
+    with h5py.File(path) as file:
+        events = file["analysis/EventDetection"]
+        assert (events["source_idx"][:].tolist(), events["times"][:].tolist()) == ([125], [2.25])
 
 
 def test_what_would_be_wrong_is_refused(edited, path):

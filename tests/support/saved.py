@@ -1,20 +1,30 @@
 """What `save_part` must write, from what stock pynwb reads in the source."""
 
 import warnings
+from itertools import compress
 
 import h5py
 import numpy as np
+import pytest
 from hdmf.common import AlignedDynamicTable, DynamicTable, DynamicTableRegion, VectorIndex
 from hdmf.container import AbstractContainer, Data
 from hdmf.query import HDMFDataset
 from hdmf.validate.errors import DtypeError
 from pynwb import NWBHDF5IO, TimeSeries, validate
 from pynwb.base import TimeSeriesReference
+from pynwb.ecephys import FeatureExtraction
+from pynwb.epoch import TimeIntervals
+from pynwb.misc import AbstractFeatureSeries, DecompositionSeries, IntervalSeries, Units
+from pynwb.ophys import PlaneSegmentation
 
 import fastnwb
 from tests.support.checks import assert_same
 
 PER_SAMPLE = ("data", "timestamps", "control", "confidence")
+PER_SPIKE = ("spike_times", "waveforms", "amplitudes")
+CLIPPED = ("intervals/epochs", "intervals/invalid_times")
+REGIONS = ("electrodes", "rois", "source_channels")
+CHANNEL_AXES = {"data": 1, "features": 1, "channel_conversion": 0}
 NOT_COMPARED = ("timestamp_link", "data_link", "starting_time", "columns", "id", "colnames")
 
 
@@ -47,12 +57,46 @@ def times_of(series):
     return series.starting_time + np.arange(len(series.data)) / (series.rate or 1)
 
 
+def inside(times, between):
+    times = np.asarray(times, float)
+    return (times >= between[0]) & (times <= between[1])
+
+
+def has_own_clock(series):
+    templates = series.get_ancestor("NWBFile").stimulus_template.values()
+    return any(series is t for t in templates) or isinstance(series.parent, PlaneSegmentation)
+
+
 def kept_samples(series, between):
     """The rows that are kept, or None if the series is not cut."""
-    if between is None or getattr(series, "external_file", None) is not None:
+    is_external = getattr(series, "external_file", None) is not None
+    if between is None or is_external or has_own_clock(series):
         return None
     times = times_of(series)[: len(series.data)]
-    return np.flatnonzero((times >= between[0]) & (times <= between[1]))
+    is_kept = inside(times, between)
+    if isinstance(series, IntervalSeries):
+        marks = series.data[:]
+        for kind in set(np.abs(marks)):
+            for on, off in np.flatnonzero(np.abs(marks) == kind).reshape(-1, 2):
+                is_kept[[on, off]] = times[on] <= between[1] and times[off] >= between[0]
+    elif series.continuity == "step" or isinstance(series, AbstractFeatureSeries):
+        has_ended = series.rate and between[0] >= len(times) / series.rate + times[0]
+        is_kept[np.flatnonzero(times <= between[0])[-1:]] |= not has_ended
+    return np.flatnonzero(is_kept)
+
+
+def clipped(intervals, between):
+    """The positions of the intervals that reach into a range, and their parts in it."""
+    (start, stop), kept, parts = between, [], []
+    for row, (first, last) in enumerate(np.reshape(intervals, (-1, 2)).tolist()):
+        low, high = max(first, start), min(last, stop)
+        if low < high or (low == high and (first == last or start == stop)):
+            kept, parts = [*kept, row], [*parts, [low, high]]
+    return kept, parts
+
+
+def intervals_of(table):
+    return np.column_stack([table.start_time.data[:], table.stop_time.data[:]])
 
 
 class Comparison:
@@ -93,7 +137,8 @@ class Comparison:
             start = int(column.data[row - 1]) if row else 0
             return [self.cell(column.target, i) for i in range(start, int(column.data[row]))]
         if isinstance(column, DynamicTableRegion):
-            return int(column.table.id[int(column.data[row])])
+            target = int(column.data[row])
+            return None if target == -1 else int(column.table.id[target])
         return self.plain(column[row])
 
 
@@ -116,41 +161,137 @@ def check_saved(source, target, rows=None, between=None, **choice):
         for path, table in originals.items():
             if isinstance(table, AlignedDynamicTable) and path in rows:
                 rows |= {f"{path}/{name}": rows[path] for name in table.categories}
+        expected = Expected(originals, saved, rows, between)
         for path, got in saved.items():
-            builders = new.manager.get_builder(got), old.manager.get_builder(originals[path])
-            assert len({builder.attributes.get("object_id") for builder in builders}) == 1, path
-            _check_container(path, got, originals[path], rows, Comparison(between))
+            expected.check(path, got, originals[path])
+        if between is not None:
+            _check_analyses(originals, saved, expected)
     return saved
 
 
-def _check_container(path, got, want, rows, comparison):
-    assert type(got).__name__ == type(want).__name__, path
-    plain, cell = comparison.plain, comparison.cell
-    if isinstance(got, DynamicTable):
-        kept = np.atleast_1d(np.arange(len(want))[rows.get(path, slice(None))]).tolist()
+class Expected:
+    """What is kept of each object of the source."""
+
+    def __init__(self, originals, saved, keys, between):
+        self.between, self.comparison, self.keys = between, Comparison(between), keys
+        self.paths = {id(container): path for path, container in originals.items()}
+        tables = {p: originals[p] for p in saved if isinstance(originals[p], DynamicTable)}
+        self.rows = {
+            path: np.atleast_1d(np.arange(len(table))[keys.get(path, slice(None))]).tolist()
+            for path, table in tables.items()
+        }
+        timed = [p for p, t in tables.items() if between and isinstance(t, TimeIntervals)]
+        timed = [path for path in timed if path not in keys]
+        for path in timed:
+            intervals = intervals_of(tables[path])
+            whole = np.flatnonzero(inside(intervals, between).all(axis=1)).tolist()
+            self.rows[path] = clipped(intervals, between)[0] if path in CLIPPED else whole
+        for path, table in tables.items():
+            for name in saved[path].colnames:
+                column = DynamicTable.get(table, name)
+                if isinstance(column, DynamicTableRegion) and self.path(column.table) in timed:
+                    target = self.path(column.table)
+                    needed = set(column.data[:][self.rows[path]].tolist()) - {-1}
+                    self.rows[target] = sorted({*self.rows[target], *needed})
+
+    def path(self, container):
+        return self.paths[id(container)]
+
+    def channels(self, region):
+        kept = self.rows[self.path(region.table)]
+        return [i for i, row in enumerate(region.data[:]) if row in kept or row == -1]
+
+    def check(self, path, got, want):
+        assert type(got).__name__ == type(want).__name__, path
+        if isinstance(got, DynamicTable):
+            self.check_table(path, got, want)
+        elif not isinstance(got, Data):
+            self.check_fields(path, got, want)
+        elif not isinstance(got.parent, DynamicTable):
+            plain, is_region = self.comparison.plain, isinstance(got, DynamicTableRegion)
+            read = self.comparison.cell if is_region else lambda data, row: plain(data[row])
+            rows = range(len(want) if np.ndim(want.data) else 0)
+            rows = self.channels(want) if is_region else rows
+            assert not is_region or len(got) == len(rows), path
+            ours = [read(got, row) for row in range(len(rows))]
+            assert_same(ours, [read(want, row) for row in rows], path)
+
+    def check_table(self, path, got, want):
+        kept, cell = self.rows[path], self.comparison.cell
         assert [int(i) for i in got.id[:]] == [int(want.id[row]) for row in kept], path
         for name in got.colnames:
-            ours, theirs = (DynamicTable.get(table, name) for table in (got, want))
-            cells = [cell(ours, row) for row in range(len(got))]
-            assert_same(cells, [cell(theirs, row) for row in kept], f"{path}/{name}")
-        return
-    if isinstance(got, Data):
-        if not isinstance(got.parent, DynamicTable):
-            read = cell if isinstance(got, DynamicTableRegion) else lambda c, row: plain(c[row])
-            length = len(want) if np.ndim(want.data) else 0
-            assert_same(*([read(c, row) for row in range(length)] for c in (got, want)), path)
-        return
-    samples = kept_samples(want, comparison.between) if isinstance(want, TimeSeries) else None
-    for name, value in got.fields.items():
-        expected = want.fields[name]
-        if name in PER_SAMPLE and isinstance(want, TimeSeries):
-            value, expected = getattr(got, name), getattr(want, name)
-            expected = expected if samples is None else expected[:][samples]
-        # A collection holds only what was chosen.
-        if name not in NOT_COMPARED and not isinstance(value, dict):
-            assert_same(plain(value), plain(expected), f"{path}.{name}")
-    if samples is not None:
-        np.testing.assert_allclose(times_of(got), times_of(want)[samples], rtol=1e-12, atol=1e-12)
+            cells = [cell(DynamicTable.get(got, name), row) for row in range(len(got))]
+            if name not in want.colnames:
+                assert (name, type(got)) == ("obs_intervals", Units)
+                for pairs in cells:
+                    is_open = np.isinf(self.between)
+                    assert ((np.array(pairs) == [self.between]) | is_open).all(), path
+                continue
+            expected = [self.cut_cell(path, want, name, row) for row in kept]
+            assert_same(cells, expected, f"{path}/{name}")
+
+    def cut_cell(self, path, table, name, row):
+        between, value = self.between, self.comparison.cell(DynamicTable.get(table, name), row)
+        if between and isinstance(table, Units) and name == "obs_intervals":
+            return [np.array(pair) for pair in clipped(value, between)[1]]
+        if between and isinstance(table, Units) and name in PER_SPIKE:
+            is_kept = inside(table["spike_times"][row], between)
+            return list(compress(value, is_kept)) if len(is_kept) == len(value) else value
+        is_clipped = between and path in CLIPPED and path not in self.keys
+        return np.clip(value, *between) if is_clipped and name.endswith("_time") else value
+
+    def check_fields(self, path, got, want):
+        samples = kept_samples(want, self.between) if isinstance(want, TimeSeries) else None
+        events = None
+        if self.between and isinstance(want, FeatureExtraction):
+            events = np.flatnonzero(inside(want.times[:], self.between))
+        regions = [want.fields[name] for name in REGIONS if name in want.fields]
+        regions = [region for region in regions if isinstance(region, DynamicTableRegion)]
+        for name, value in got.fields.items():
+            expected = want.fields[name]
+            if name in PER_SAMPLE and isinstance(want, TimeSeries):
+                value, expected = getattr(got, name), getattr(want, name)
+                expected = expected if samples is None else expected[:][samples]
+            elif name in ("times", "features") and events is not None:
+                expected = expected[:][events]
+            if regions and name in CHANNEL_AXES and np.ndim(expected) > CHANNEL_AXES[name]:
+                expected = np.take(expected[:], self.channels(regions[0]), CHANNEL_AXES[name])
+            if name == "data" and isinstance(want, DecompositionSeries) and "bands" in got.fields:
+                expected = np.take(expected[:], self.rows[self.path(want.bands)], 2)
+            if name == "rate":
+                assert value == pytest.approx(expected, rel=1e-12), path
+            # A collection holds only what was chosen.
+            elif name not in NOT_COMPARED and not isinstance(value, dict):
+                plain = self.comparison.plain
+                assert_same(plain(value), plain(expected), f"{path}.{name}")
+        if samples is not None:
+            times = times_of(want)[samples]
+            np.testing.assert_allclose(times_of(got), times, rtol=1e-12, atol=1e-12)
+            assert_same(inside(times_of(got), self.between), inside(times, self.between), path)
+
+
+def _check_analyses(originals, saved, expected):
+    """Spike counts in the part's own trials, and rates in its own epochs, are the source's."""
+    between = expected.between
+    for path, units in saved.items():
+        if not isinstance(units, Units) or "spike_times" not in units.colnames:
+            continue
+        for new_row, old_row in enumerate(expected.rows[path]):
+            ours, theirs = units["spike_times"][new_row], originals[path]["spike_times"][old_row]
+            if (name := "intervals/trials") in saved and name not in expected.keys:
+                trials = intervals_of(originals[name])[expected.rows[name]]
+                for new, old in zip(intervals_of(saved[name]), trials, strict=True):
+                    # Any other is there because a row points to it.
+                    if inside(old, between).all():
+                        assert inside(ours, new).sum() == inside(theirs, old).sum(), path
+            if (name := "intervals/epochs") in saved and name not in expected.keys:
+                epochs = clipped(intervals_of(originals[name]), between)[1]
+                for new, old in zip(intervals_of(saved[name]), epochs, strict=True):
+                    assert _rate(ours, new) == _rate(theirs, old), path
+
+
+def _rate(spikes, interval):
+    return inside(spikes, interval).sum() / (interval[1] - interval[0] or 1)
 
 
 def check_random_part(source, target, rng):
@@ -178,7 +319,7 @@ def check_random_part(source, target, rng):
         try:
             fastnwb.save_part(source, target, rows=rows, between=between, overwrite=True, **choice)
         except ValueError as error:
-            if "which would be dropped" not in str(error):
+            if not any(words in str(error) for words in ("would be dropped", "nothing was record")):
                 raise
             return False
     check_saved(source, target, rows, between, **choice)

@@ -176,7 +176,7 @@ def _clock_for_windows(
 ) -> tuple[SeriesReader, RateClock | TimestampClock | BrokenClock]:
     """Return the rows that have a time and their clock, or raise if windows would misstate them."""
     series, clock = reader.series, clock_of(reader, events)
-    continuity = series.fields.get("continuity") or _continuity_of_type(type(series))
+    continuity = continuity_of(series)
     if isinstance(clock, BrokenClock):
         disorder = clock.disorder
         has_one_run = np.count_nonzero(np.diff(disorder.finite_spans)) == 1
@@ -197,6 +197,10 @@ def _clock_for_windows(
             "holds until the next, which changes no file"
         )
     return reader, clock
+
+
+def continuity_of(series: SeriesLike) -> str | None:
+    return series.fields.get("continuity") or _continuity_of_type(type(series))
 
 
 @cache

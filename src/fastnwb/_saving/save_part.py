@@ -26,6 +26,7 @@ from fastnwb._plugin.choosing import open_without_faulty_extensions, read_chosen
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.url_opening import reporting_faults
+from fastnwb._saving.channels import cut_channels
 from fastnwb._saving.cutting import Cutting
 from fastnwb._saving.draft import Draft, deferring_ctrl_c
 from fastnwb._saving.places import Place, Places
@@ -127,6 +128,7 @@ def save_part(
             cutting.cut_table(table, _kept_rows(io, table, key))
         if between is not None:
             cut_between(cutting, io, places, *between)
+        cut_channels(cutting, places)
         cutting.finish()
         with _replacing(target, overwrite) as path:
             _write(places, cutting, path, target)

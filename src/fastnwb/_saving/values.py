@@ -14,7 +14,7 @@ from h5py import h5d, h5p, h5s, h5t
 from fastnwb._common.settings import settings
 from fastnwb._engine.arrays.threads import run_jobs
 from fastnwb._engine.selection import grid
-from fastnwb._engine.selection.axes import Array, Stride, requested_indices
+from fastnwb._engine.selection.axes import Array, Axis, Stride
 from fastnwb._engine.selection.keys import AxisKey
 from fastnwb._engine.selection.row_runs import KeptRows
 from fastnwb._saving.cutting import Change
@@ -50,14 +50,23 @@ class DatasetCopy:
         self.source, self._reader, self._change, self._finish = source, reader, change, finish
         self._creation = source.id.get_create_plist()
         shape = source.shape
-        self.rows = change.rows or KeptRows.from_to(0, shape[0] if shape else 0)
-        self.shape = (self.rows.count, *shape[1:]) if shape else shape
+        self._kept = [
+            change.axes.get(axis) or KeptRows.from_to(0, length)
+            for axis, length in enumerate(shape or ())
+        ]
+        self.rows = self._kept[0] if shape else KeptRows.from_to(0, 0)
+        self.shape = tuple(kept.count for kept in self._kept) if shape else shape
         self.nbytes = 0 if shape is None else prod(self.shape) * source.dtype.itemsize
         self._chunks = source.chunks
-        if self._chunks and change.rows:
-            self._chunks = (min(self._chunks[0], max(self.rows.count, 1)), *self._chunks[1:])
-        is_cut = bool(shape) and not self.rows.is_all(shape[0])
-        self._pipeline, self._has_same_filters = filters_for(source, is_cut or bool(change.edit))
+        if self._chunks:
+            self._chunks = tuple(
+                min(chunk, max(self.shape[axis], 1)) if axis in change.axes else chunk
+                for axis, chunk in enumerate(self._chunks)
+            )
+        # Whether its rows are narrower than those of the source.
+        self.is_narrowed = any(change.axes)
+        is_packed_anew = bool(change.axes or change.edit)
+        self._pipeline, self._has_same_filters = filters_for(source, is_packed_anew)
         self._has_fill = self._creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
 
     def create(self, group: h5py.Group, name: str) -> h5py.Dataset:
@@ -94,8 +103,8 @@ class DatasetCopy:
             return
         if self._reader is None:
             values = np.asarray(self.source[...])
-            if self._change.rows:
-                values = values[requested_indices(self.rows.stored(Stride(0, self.rows.count)))]
+            for axis, kept in self._change.axes.items():
+                values = values.take(kept.indices(), axis)
             self._write((), self._finish(self._edited(values, 0)))
             yield self.nbytes
             return
@@ -110,8 +119,11 @@ class DatasetCopy:
         chunks, stop = self.source.chunks, box[0].stop
         if not chunks or stop == self.rows.count:
             return set()
-        row = self.rows.stored(Stride(stop, 1))
-        return set(grid.touched_origins([row, *_axes_of(box)[1:]], chunks))
+        return set(grid.touched_origins(self._in_source((slice(stop, stop + 1), *box[1:])), chunks))
+
+    def _in_source(self, box: Box) -> list[Axis]:
+        """The indices of the source that a box of the new dataset holds."""
+        return [kept.stored(axis) for kept, axis in zip(self._kept, _axes_of(box), strict=True)]
 
     def _boxes(self) -> Iterator[Box]:
         """Cut the new dataset into boxes of whole chunks.
@@ -142,7 +154,7 @@ class DatasetCopy:
         """Whether each new chunk is one of the source."""
         source, change = self.source, self._change
         is_same_form = self._chunks and self._chunks == source.chunks and not source.dtype.hasobject
-        is_aligned = is_same_form and len(self.rows.starts) == 1
+        is_aligned = is_same_form and len(self.rows.starts) == 1 and not self.is_narrowed
         is_aligned = is_aligned and self.rows.starts[0] % self._chunks[0] == 0
         # Only a number is kept as the fill value. Any other must be written where it is read.
         keeps_fill = not self._has_fill or source.dtype.kind in "biufc"
@@ -171,10 +183,12 @@ class DatasetCopy:
 
     def _read(self, box: Box) -> Array:
         assert self._reader is not None
-        rows = self.rows.stored(_axes_of(box)[0])
-        first = slice(rows.first, rows.stop) if isinstance(rows, Stride) else AxisKey(rows)
+        key = tuple(
+            slice(axis.first, axis.stop, axis.step) if isinstance(axis, Stride) else AxisKey(axis)
+            for axis in self._in_source(box)
+        )
         references = self._reader.references()
-        values = (references or self._reader).read((first, *box[1:]))
+        values = (references or self._reader).read(key)
         return self._finish(self._edited(values, box[0].start))
 
     def _edited(self, values: Array, first_row: int) -> Array:

@@ -81,7 +81,7 @@ class PartWriter:
         group: list[tuple[DatasetCopy, DatasetReader]] = []
         nbytes = 0
         for copy, reader in self._copies:
-            if reader is None or not 0 < copy.nbytes <= FETCHED_TOGETHER_BYTES:
+            if reader is None or copy.is_narrowed or not 0 < copy.nbytes <= FETCHED_TOGETHER_BYTES:
                 yield copy
                 continue
             if nbytes + copy.nbytes > FETCHED_TOGETHER_BYTES:

@@ -1,5 +1,7 @@
 """Some rows of an array, and the translation between their numbers and those of the array."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from fastnwb._engine.selection import axes
@@ -29,10 +31,30 @@ class KeptRows:
     def from_to(cls, start: int, stop: int) -> "KeptRows":
         return cls(np.array([start]), np.array([stop - start]))
 
+    @classmethod
+    def joined(cls, parts: Iterable["KeptRows"]) -> "KeptRows":
+        """The rows of all parts in turn, in as few runs as they can have."""
+        runs = [np.stack([part.starts, part.lengths]) for part in parts]
+        starts, lengths = np.concatenate([np.empty((2, 0), np.int64), *runs], axis=1)
+        starts, lengths = starts[lengths > 0], lengths[lengths > 0]
+        firsts = np.flatnonzero(starts != np.r_[-1, starts + lengths][:-1])
+        return cls(starts[firsts], np.diff(axes.offsets_of(lengths)[np.r_[firsts, len(starts)]]))
+
+    def union(self, other: "KeptRows") -> "KeptRows":
+        """The rows that are in either, once each and ascending."""
+        starts, lengths = np.r_[self.starts, other.starts], np.r_[self.lengths, other.lengths]
+        order = starts[lengths > 0].argsort()
+        starts, lengths = starts[lengths > 0][order], lengths[lengths > 0][order]
+        stops = np.maximum.accumulate(starts + lengths)
+        starts = np.maximum(starts, np.r_[0, stops][:-1])
+        return self.joined([KeptRows(starts, stops - starts)])
+
+    def indices(self) -> Indices:
+        return axes.expand_runs(self.starts, self.lengths)
+
     def is_same(self, other: "KeptRows") -> bool:
-        return np.array_equal(self.starts, other.starts) and np.array_equal(
-            self.lengths, other.lengths
-        )
+        one, two = self.joined([self]), self.joined([other])
+        return np.array_equal(one.starts, two.starts) and np.array_equal(one.lengths, two.lengths)
 
     def is_all(self, length: int) -> bool:
         return self.count == length and (not length or self.is_same(self.from_to(0, length)))

@@ -33,7 +33,9 @@ def add_what_happens_in_time(nwb, rng):
                 spikes, more = np.sort(spikes), {"obs_intervals": [[0.0, 4.0], [4.5, 10.0]]}
             units.add_unit(spike_times=spikes, amplitudes=-spikes, tags=["a", "b"], **more)
     marks = np.array([1, 2, -1, -2, 1, -1], "i1")
-    module.add(IntervalSeries(name="running", data=marks, timestamps=[1.0, 2, 3, 6, 7, 9]))
+    module.add(
+        IntervalSeries(name="running", data=marks, timestamps=[1.0, 2.0, 3.0, 6.0, 7.0, 9.0])
+    )
     module.add(series("dose", [2.0, 0.0, 1.0], timestamps=[0.5, 4.0, 8.0], continuity="step"))
     module.add(series("level", np.arange(7), rate=0.7, starting_time=0.1, continuity="step"))
     nwb.add_stimulus_template(series("tone", np.arange(5), rate=10.0))
@@ -46,9 +48,13 @@ def add_what_rows_label(nwb, lfp, rng):
     packed = H5DataIO(rng.random((12, 5)), chunks=(5, 2), compression="gzip")
     wide = {"electrodes": sites(5, 0, 3, 1, 2), "channel_conversion": rng.random(5)}
     module.add(ElectricalSeries(name="wide", data=packed, timestamps=stamps, **wide))
-    events = {"data": rng.random((4, 2, 3)), "timestamps": [1.0, 3, 5, 7]}
+    events = {"data": rng.random((4, 2, 3)), "timestamps": np.arange(1.0, 8, 2)}
     module.add(SpikeEventSeries(name="snippets", electrodes=sites(4, 1), **events))
-    events = {"features": rng.random((4, 3, 1)), "times": [1.0, 3, 5, 7], "description": ["pc"]}
+    events = {
+        "features": rng.random((4, 3, 1)),
+        "times": np.arange(1.0, 8, 2),
+        "description": ["pc"],
+    }
     module.add(FeatureExtraction(electrodes=sites(2, 0, 4), **events))
     labels = {"source_channels": sites(3, 1), "source_timeseries": lfp, "metric": "power"}
     power = DecompositionSeries(name="power", data=rng.random((20, 2, 3)), rate=2.0, **labels)

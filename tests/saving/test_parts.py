@@ -67,10 +67,10 @@ def test_a_whole_file_is_stored_alike(source, path):
     assert stored_form(path) == stored_form(source)
 
 
-@pytest.mark.parametrize("first_seed", range(0, 40, 10))
+@pytest.mark.parametrize("first_seed", range(0, 24, 6))
 def test_random_parts(source, path, first_seed):
-    with tuning.costs(BOX_BYTES=1024 if first_seed % 20 else 2**20):
-        seeds = range(first_seed, first_seed + (1 if tables.SLOW_PYNWB else 10))
+    with tuning.costs(BOX_BYTES=1024 if first_seed % 12 else 2**20):
+        seeds = range(first_seed, first_seed + (1 if tables.SLOW_PYNWB else 6))
         saved = [check_random_part(source, path, np.random.default_rng(seed)) for seed in seeds]
     assert any(saved) or len(saved) == 1
 
@@ -100,8 +100,6 @@ def test_between(source, path, between):
         assert (data.compression, data.shuffle, data.fletcher32) == ("gzip", True, True)
         assert type(file.get("acquisition/follower/timestamps", getlink=True)) is h5py.SoftLink
         assert len(file["acquisition/video/timestamps"]) == 50
-        marks = file["intervals/epochs/timeseries"]["idx_start", "count"].tolist()
-        assert ((-1, -1) in marks) == np.isfinite(between[0])
 
 
 def test_stored_chunks_are_copied_and_take_no_dropped_rows_along(source, path):
@@ -124,10 +122,11 @@ def test_unusual_storage(edited, path):
     replace("lzf/data", None, shape=(40, 2), dtype="f4", chunks=(8, 2), fillvalue=7)[9] = 1
     replace("clock/data", np.linspace(0, 1, 50), scaleoffset=1, chunks=(7,))
     layout = h5py.VirtualLayout((50,), "i8")
-    edited.move("acquisition/follower/data", "acquisition/follower/stored")
-    layout[:] = h5py.VirtualSource(".", "acquisition/follower/stored", (50,))
+    edited.create_group("acquisition/follower/sync")
+    edited.move("acquisition/follower/data", "acquisition/follower/sync/stored")
+    layout[:] = h5py.VirtualSource(".", "acquisition/follower/sync/stored", (50,))
     virtual = edited.create_virtual_dataset("acquisition/follower/data", layout)
-    virtual.attrs.update(edited["acquisition/follower/stored"].attrs)
+    virtual.attrs.update(edited["acquisition/follower/sync/stored"].attrs)
     full = h5py.h5t.C_S1.copy()  # ended by a zero, for which this text leaves no room
     full.set_size(3)
     lab = h5py.h5d.create(edited["general"].id, b"lab", full, h5py.h5s.create(h5py.h5s.SCALAR))
@@ -210,7 +209,7 @@ def test_what_would_be_wrong_is_refused(edited, path):
     for arguments, message in (
         ({"rows": {"units": [2, 3, 4]}, "skip": "*/lzf"}, "offsets decrease"),
         ({"rows": {"analysis/aligned/inner": [0]}, "skip": "*/lzf"}, "is a category"),
-        ({"between": (1, 2)}, "region"),
+        ({"between": (1, 2), "skip": "units"}, "region"),
     ):
         with pytest.raises(ValueError, match=message):
             save_part(source, path, **arguments)

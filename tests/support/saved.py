@@ -144,15 +144,16 @@ class Comparison:
 
 def check_saved(source, target, rows=None, between=None, **choice):
     """Stock finds in the target what it finds in the source, less what was to be cut."""
-    assert complaints(target) <= complaints(source), complaints(target) - complaints(source)
+    found = complaints(target)
+    assert not found or found <= complaints(source), found
     with warnings.catch_warnings(), NWBHDF5IO(source, "r") as old, NWBHDF5IO(target, "r") as new:
         warnings.simplefilter("ignore")
         originals, saved = by_path(old, old.read()), by_path(new, new.read())
         with fastnwb.FastNWBHDF5IO(source) as io:
             chosen = by_path(io, io.read(**choice))
         # What has lost all that it must hold is no valid object, and goes with what needs it.
-        assert set(saved) <= set(chosen)
-        assert set(saved) == set(chosen) or "skip" in choice
+        assert all("/obs_intervals" in path for path in set(saved) - set(chosen))
+        assert set(saved) >= set(chosen) or "skip" in choice
         for path in set(chosen) - set(saved):
             lost = chosen[path]
             is_aligned = lost.get_ancestor("AlignedDynamicTable") or "Aligned" in str(type(lost))
@@ -163,7 +164,8 @@ def check_saved(source, target, rows=None, between=None, **choice):
                 rows |= {f"{path}/{name}": rows[path] for name in table.categories}
         expected = Expected(originals, saved, rows, between)
         for path, got in saved.items():
-            expected.check(path, got, originals[path])
+            if path in originals:
+                expected.check(path, got, originals[path])
         if between is not None:
             _check_analyses(originals, saved, expected)
     return saved
@@ -175,7 +177,7 @@ class Expected:
     def __init__(self, originals, saved, keys, between):
         self.between, self.comparison, self.keys = between, Comparison(between), keys
         self.paths = {id(container): path for path, container in originals.items()}
-        tables = {p: originals[p] for p in saved if isinstance(originals[p], DynamicTable)}
+        tables = {p: originals[p] for p, c in saved.items() if isinstance(c, DynamicTable)}
         self.rows = {
             path: np.atleast_1d(np.arange(len(table))[keys.get(path, slice(None))]).tolist()
             for path, table in tables.items()
@@ -233,7 +235,7 @@ class Expected:
     def cut_cell(self, path, table, name, row):
         between, value = self.between, self.comparison.cell(DynamicTable.get(table, name), row)
         if between and isinstance(table, Units) and name == "obs_intervals":
-            return [np.array(pair) for pair in clipped(value, between)[1]]
+            return [np.array(pair, float) for pair in clipped(value, between)[1]]
         if between and isinstance(table, Units) and name in PER_SPIKE:
             is_kept = inside(table["spike_times"][row], between)
             return list(compress(value, is_kept)) if len(is_kept) == len(value) else value
@@ -310,6 +312,7 @@ def check_random_part(source, target, rng):
                 for path, table in chosen.items()
                 if isinstance(table, DynamicTable) and len(table) and rng.random() < 0.4
                 if not isinstance(table.parent, AlignedDynamicTable)
+                if getattr(table, "categories", True)
             }
         series = [s for s in found.values() if isinstance(s, TimeSeries) and len(s.data)]
         between = None

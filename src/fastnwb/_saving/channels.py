@@ -93,10 +93,12 @@ def _cut_decomposition(
     kept = bands and cutting.kept.get(home(bands))
     if bands and kept and not kept.is_all(count := row_count(home(bands))):
         _cut_axis(cutting, places, series, "data", 2, count, kept, BAND_AXIS)
-    # Without a region of its own, its channels are those of its source.
+    # Without a region of its own, its channels can be matched to its source's only by position.
     if source and home(source) in channels and "source_channels" not in series.stored:
         count = (*home(source).members["data"].stored.shape, 1)[1]
-        _cut_axis(cutting, places, series, "data", 1, count, channels[home(source)], CHANNEL_AXIS)
+        if members["data"].stored.shape[1:2] == (count,):
+            kept = channels[home(source)]
+            _cut_axis(cutting, places, series, "data", 1, count, kept, CHANNEL_AXIS)
 
 
 def _drop_events(cutting: Cutting, places: Places, events: Place, channels: KeptRows) -> None:

@@ -53,8 +53,9 @@ def find_samples(place: Place, series: Any, stretch: Stretch) -> Samples:
             f"cannot cut {place} by time: {fault}; leave it out with skip={place}, or save it "
             "without between="
         ) from error
-    is_run = isinstance(rows, range)
-    inside = KeptRows.from_to(rows.start, rows.stop) if is_run else KeptRows.of(np.asarray(rows))
+    inside = (
+        KeptRows.from_to(rows.start, rows.stop) if isinstance(rows, range) else KeptRows.of(rows)
+    )
     if "IntervalSeries" in place.types and holds_numbers(place.members["data"]):
         needed = _marks_around(place, series, stretch)
     elif continuity_of(series) == "step":
@@ -122,7 +123,7 @@ def note_extent(place: Place, series: Any, stretch: Stretch) -> None:
         last = _time_of(series, int(count) - 1) if count else stretch.stop
         if count or has_frames_elsewhere(place):
             stretch.note(np.array([_time_of(series, 0), max(last, _time_of(series, 0))]))
-    elif row_count(place):
+    elif row_count(place) == 1:
         stretch.note(np.array([series.starting_time or 0]))
 
 

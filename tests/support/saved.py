@@ -302,6 +302,7 @@ def check_random_part(source, target, rng):
         warnings.simplefilter("ignore")
         found = by_path(io, io.read())
         paths = [p for p, c in found.items() if p != "root" and not isinstance(c, Data)]
+        paths = [path for path in paths if not path.endswith("/bands")]  # which pynwb must have
         pick = lambda most: list(rng.choice(paths, rng.integers(1, most)))  # noqa: E731
         choice = {"only": pick(5)} if paths and rng.random() < 0.5 else {}
         choice |= {"skip": pick(3)} if paths and rng.random() < 0.3 else {}

@@ -121,9 +121,15 @@ def test_urls_that_differ_only_in_what_is_hidden_stay_apart(serve, sessions):
 
 def test_a_url_without_secrets_is_its_own_name(serve, sessions):
     url = serve(sessions[0]).url
-    urls = [url, f"{url}?download=1&versionId=3", "memory://a#1?.nwb"]
+    urls = [url, f"{url}?download=1&versionId=a3&part=2", "memory://a#1?.nwb"]
     fsspec.filesystem("memory").put_file(str(sessions[0]), urls[-1])
     assert list(read_sessions(urls).index) == urls
+
+
+def test_a_short_password_is_hidden_too(serve, sessions):
+    url = serve(sessions[0]).url
+    [name] = read_sessions(f"{url}?part=2&password=123").index
+    assert name.partition("#hidden")[0] == f"{url}?part=2"
 
 
 def test_another_process_refuses_a_name_that_leaves_something_out(server):

@@ -12,9 +12,11 @@ _SIGNING = re.compile(
     r"|googleaccessid|sig|se|st|skoid|sktid|skt|ske)=",
     re.IGNORECASE,
 )
-# The parameters of a query that are known to hold no secret. Any other may be a token.
+# The parameters of a query that hold no secret: those known by name, and flags and small numbers
+# under a name that is not a credential's. Any other may be a token.
 _HARMLESS = re.compile(
-    r"(action|dl|download|export|file|filename|format|id|name|path|raw|ref|version|versionid)(=|$)",
+    r"(action|dl|download|export|file|filename|format|id|name|path|raw|ref|version|versionid)(=|$)"
+    r"|(?!\w*(auth|code|key|pass|pin|pw|secret|sig|token))\w+=(\d{1,3}|true|false)$",
     re.IGNORECASE,
 )
 # How `public_name` ends the name of a URL whose secrets it has left out.

@@ -50,7 +50,9 @@ def stored_form(path):
         }
         found[name] = [attributes]
         if isinstance(stored, h5py.Dataset):
-            found[name] += [stored.id.get_type().encode(), stored.shape, stored.maxshape]
+            # How a compound is encoded depends on the version of the format.
+            kind = stored.dtype if stored.dtype.names else stored.id.get_type().encode()
+            found[name] += [kind, stored.shape, stored.maxshape]
             found[name] += [stored.chunks, stored._filters]
 
     def type_of(key, stored):
@@ -64,7 +66,10 @@ def stored_form(path):
 def test_a_whole_file_is_stored_alike(source, path):
     save_part(source, path)
     check_saved(source, path)
-    assert stored_form(path) == stored_form(source)
+    own = dict.fromkeys([b"identifier", b"file_create_date", b"general/notes"])
+    own[b"acquisition/video/external_file"] = None
+    saved, original = stored_form(path), stored_form(source)
+    assert saved | own == original | own
 
 
 @pytest.mark.parametrize("first_seed", range(0, 24, 6))

@@ -26,6 +26,7 @@ CLIPPED = ("intervals/epochs", "intervals/invalid_times")
 REGIONS = ("electrodes", "rois", "source_channels")
 CHANNEL_AXES = {"data": 1, "features": 1, "channel_conversion": 0}
 NOT_COMPARED = ("timestamp_link", "data_link", "starting_time", "columns", "id", "colnames")
+NOT_COMPARED += ("identifier", "file_create_date", "notes", "external_file")
 
 
 def by_path(io, nwb):
@@ -152,9 +153,15 @@ def check_saved(source, target, rows=None, between=None, **choice):
         with fastnwb.FastNWBHDF5IO(source) as io:
             chosen = by_path(io, io.read(**choice))
         # What has lost all that it must hold is no valid object, and goes with what needs it.
-        assert all("/obs_intervals" in path for path in set(saved) - set(chosen))
-        assert set(saved) >= set(chosen) or "skip" in choice
-        for path in set(chosen) - set(saved):
+        # A series that shares the timestamps of a skipped one is saved, though it is not read.
+        further = set(saved) - set(originals if "skip" in choice else chosen)
+        assert all("/obs_intervals" in path or "invalid_times" in path for path in further)
+        missing = set(chosen) - set(saved)
+        if "only" in choice:  # the rest is read for the sake of something that may not be saved
+            named = tuple(f"{path}/" for path in np.atleast_1d(choice["only"]))
+            missing = {path for path in missing if f"{path}/".startswith(named)}
+        assert not missing or "skip" in choice
+        for path in missing:
             lost = chosen[path]
             is_aligned = lost.get_ancestor("AlignedDynamicTable") or "Aligned" in str(type(lost))
             assert is_aligned or not isinstance(lost, (TimeSeries, DynamicTable)), path
@@ -250,7 +257,7 @@ class Expected:
         regions = [want.fields[name] for name in REGIONS if name in want.fields]
         regions = [region for region in regions if isinstance(region, DynamicTableRegion)]
         for name, value in got.fields.items():
-            expected = want.fields[name]
+            expected = want.fields.get(name)
             if name in PER_SAMPLE and isinstance(want, TimeSeries):
                 value, expected = getattr(got, name), getattr(want, name)
                 expected = expected if samples is None else expected[:][samples]

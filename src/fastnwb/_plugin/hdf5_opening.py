@@ -190,12 +190,16 @@ def _read_builders(
     metadata.paths.around_damage = skips_faults or bool(choice.arguments())
     types = SchemaTypes(io.manager.namespace_catalog)
     finder = EntryFinder(stored, types, prefetch_all_once)
-    skipped = set(finder.paths(choice.skip))
+    if choice.for_saving:
+        skipped, state.unmatched = finder.paths_with_columns(choice.skip)
+    else:
+        skipped = set(finder.paths(choice.skip))
+    state.skipped = skipped
     part = None
     if choice.only is not None:
-        part = FilePart(
-            stored, finder.paths(choice.only, with_hidden=True), skipped, types, choice.metadata
-        )
+        state.named = finder.paths(choice.only, with_hidden=True)
+        state.named += ["/intervals/invalid_times"] if choice.for_saving else []
+        part = FilePart(stored, state.named, skipped, types, choice.metadata)
     is_streamed = info.immutable and info.medium != "local"
     names = None if part is None else part.datasets
     # The first handle of a dataset sets its cache, so these must live until hdmf has its own.
@@ -219,10 +223,12 @@ def _read_builders(
         def is_read(path: str) -> bool:
             return path not in skipped and (part is None or path in part)
 
-        broken = BrokenLinkFinder(root, info, is_read).find(metadata.root)
+        broken = BrokenLinkFinder(root, info, is_read, choice.for_saving).find(metadata.root)
     # A survey builds what a cell refers to only if it reads that cell, and fails only then.
     path_at = metadata.paths.at if choice.metadata else lambda _: None
-    pruning = Pruning(root, types, path_at, choice.drops_emptied)
+    pruning = Pruning(root, types, path_at, choice.for_saving)
+    if choice.for_saving:
+        pruning.unshare_timestamps(skipped)
     # Where a soft link leads nowhere, no file has an object to miss. Data must be there even so.
     causes = {p: b.cause for p, b in broken.items() if not b.is_dangling or pruning.holds_data(p)}
     pruning.leave_out(dict.fromkeys(sorted(skipped)) | faults)

@@ -7,7 +7,7 @@ from hdmf.build import GroupBuilder
 
 from fastnwb._common.errors import escaped
 from fastnwb._common.user_warnings import warn_user
-from fastnwb._opening.parts.choice import Choice
+from fastnwb._opening.parts.choice import Choice, Entry
 from fastnwb._opening.parts.pruning import Pruning
 from fastnwb._opening.type_maps import Schema
 from fastnwb._storage.remote.remote_file import RemoteFile
@@ -25,6 +25,11 @@ class IOState:
     # What `read` was asked for, and what has been taken out of the builders since.
     choice: Choice = field(default_factory=Choice)
     pruning: Pruning | None = None
+    # The absolute paths that its entries stand for.
+    named: list[str] = field(default_factory=lambda: ["/"])
+    skipped: set[str] = field(default_factory=set)
+    # For saving: the entries of `skip` that may yet match in a linked file, with their errors.
+    unmatched: dict[Entry, str] = field(default_factory=dict)
     # The cached extensions that were passed over, by path, with the causes.
     unloaded: dict[str, str] = field(default_factory=dict)
     # The broken links for which a read leaves objects out, by path, with the causes. If it could

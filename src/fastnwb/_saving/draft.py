@@ -15,10 +15,10 @@ from typing import Any
 
 
 class Draft(io.FileIO):
-    """A new file whose writes seem to succeed. Call `check` often, as they then go to memory."""
+    """An empty file whose writes seem to succeed. Call `check` often, as they then go to memory."""
 
     def __init__(self, path: str, name_in_errors: str) -> None:
-        super().__init__(path, "x+")
+        super().__init__(path, "r+")
         self._name_in_errors = name_in_errors
         self.fault: BaseException | None = None
         # What was written since the fault, with its offsets. HDF5 may read it again.

@@ -1,24 +1,22 @@
-"""The call `save_part`: its arguments, and the care that nothing is lost."""
+"""The call `save_part`: its arguments, its steps, and what it tells the user."""
 
 import os
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from uuid import uuid4
 
 import h5py
 import numpy as np
 from hdmf.backends.hdf5 import HDF5IO
 from pynwb import NWBHDF5IO
 
-from fastnwb._common.errors import Errors, cause_of
-from fastnwb._common.paths import close_paths, paths_of
+from fastnwb._common.errors import Errors, cause_of, escaped
 from fastnwb._common.urls import display_name, is_url, names_dandi_asset
-from fastnwb._engine.selection.axes import axis_of_rows, requested_indices
-from fastnwb._engine.selection.row_runs import KeptRows
+from fastnwb._common.user_warnings import warn_user
+from fastnwb._engine.selection.axes import Array
+from fastnwb._opening.hdmf_private import file_of
 from fastnwb._opening.parts.choice import Choice, Entries
 from fastnwb._opening.parts.faults import is_fault_of_medium
 from fastnwb._patching.recorded_warnings import recording_warnings
@@ -26,14 +24,20 @@ from fastnwb._plugin.choosing import open_without_faulty_extensions, read_chosen
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.url_opening import reporting_faults
-from fastnwb._saving.channels import cut_channels
-from fastnwb._saving.cutting import Cutting
 from fastnwb._saving.draft import Draft, deferring_ctrl_c
+from fastnwb._saving.media import redirected_media
+from fastnwb._saving.part import Part
 from fastnwb._saving.places import Place, Places
-from fastnwb._saving.seconds import cut_between
+from fastnwb._saving.provenance import choice_in_words, new_object_ids, own_fields
+from fastnwb._saving.source_files import SourceFiles, files_behind, linked_files, local_paths
+from fastnwb._saving.target import check_target, replacing
+from fastnwb._saving.vocabulary import remaining_terms
 from fastnwb._saving.writing import PartWriter, tracks_order
+from fastnwb._storage.hdf5.metadata.links import BrokenLinkError
 from fastnwb._storage.zarr.detection import is_store
-from fastnwb._tables.tables import parse_table_rows
+
+# HDF5's oldest format that holds attributes of any size, and a newer one where a type needs it.
+LIBVER = ("v108", "latest")
 
 
 def save_part(
@@ -44,6 +48,7 @@ def save_part(
     skip: Entries | None = None,
     rows: Mapping[str, Any] | None = None,
     between: tuple[float, float] | None = None,
+    identifier: str | None = None,
     errors: Errors = "raise",
     storage_options: Mapping[str, object] | None = None,
     overwrite: bool = False,
@@ -67,8 +72,10 @@ def save_part(
     between : tuple of two floats, optional
         Each time series is cut to the samples that `read_between` gives for these seconds. Tables,
         and so spike times, are not cut by time, and nor are series whose frames are in other files.
+    identifier : str, optional
+        The identifier of the new file; a random UUID by default.
     errors : {"raise", "skip"}, default "raise"
-        With ``"skip"``, whatever pynwb cannot build is left out, with a warning.
+        With ``"skip"``, whatever pynwb cannot build or reach is left out, with a warning.
     storage_options : dict, optional
         Options for the fsspec file system of a URL.
     overwrite : bool, default False
@@ -80,6 +87,8 @@ def save_part(
         If the target exists, without ``overwrite``.
     KeyError
         If an entry of ``only``, ``skip`` or ``rows`` matches nothing.
+    OSError
+        If chosen data is in a file that cannot be reached, or the source changes meanwhile.
     ValueError
         If the source is a Zarr store, or the target is the source or a file that it links to. Also
         if cutting would leave anything pointing at a row or a sample that is dropped.
@@ -107,48 +116,89 @@ def save_part(
     ([7, 2], (10001, 16), 100.0)
     """
     source, target = os.fspath(source), os.fspath(target)
-    _check_arguments(source, target, rows, between)
-    _check_target(target, [source.rpartition("file://")[2]], overwrite)
-    options = None if storage_options is None else dict(storage_options)
-    choice = replace(Choice.of(only, skip), drops_emptied=True)
-    if errors == "skip":
-        io = open_without_faulty_extensions(FastNWBHDF5IO, path=source, storage_options=options)
-    else:
-        io = FastNWBHDF5IO(source, storage_options=options)
-    with closing(io), reporting_faults(io), ExitStack() as stack:
-        read_chosen(io, choice, errors, partial(NWBHDF5IO.read, io))
-        state = state_of(io)
-        assert state.file is not None
-        assert state.root is not None
-        places = stack.enter_context(closing(Places(io, state.file, state.root)))
-        _check_target(target, _files_of(places), overwrite)
-        cutting = Cutting(places)
-        for name, key in (rows or {}).items():
-            table = _table_named(name, places)
-            cutting.cut_table(table, _kept_rows(io, table, key))
-        if between is not None:
-            cut_between(cutting, io, places, *between)
-        cut_channels(cutting, places)
-        cutting.finish()
-        with _replacing(target, overwrite) as path:
-            _write(places, cutting, path, target)
+    _check_arguments(source, target, rows, between, identifier)
+    files = SourceFiles(local_paths(source))
+    check_target(target, files, overwrite=True)
+    for path in files:
+        check_target(target, linked_files(path, os.path.exists(target)), overwrite=True)
+    check_target(target, [], overwrite)
+    choice = replace(Choice.of(only, skip), for_saving=True)
+    with ExitStack() as stack, files.blaming_changes():
+        io = stack.enter_context(closing(_open(source, errors, storage_options)))
+        stack.enter_context(reporting_faults(io))
+        _read(io, choice, errors)
+        part = stack.enter_context(closing(Part(io)))
+        files.add(_files_of(part.places))
+        check_target(target, files, overwrite)
+        part.cut(rows or {}, between)
+        places, cutting, left_out = part.places, part.cutting, state_of(io).left_out
+        new_ids = new_object_ids(places, cutting.cut_objects())
+        chosen = choice_in_words(choice, part.rows, between)
+        texts = own_fields(places, source, identifier, chosen, cutting.left_whole, left_out)
+        texts |= redirected_media(places, source, target)
+        texts |= remaining_terms(places, cutting, new_ids)
+        state_of(io).warn_of_left_out()
+        _warn_of_surplus(part)
+        with replacing(target, files, overwrite) as path:
+            _write(part, texts, new_ids, path, target)
+            files.check_unchanged()
             _check_opens(path)
 
 
-def _write(places: Places, cutting: Cutting, path: str, target: str) -> None:
-    root = places.root.stored
-    # Only the later format of objects holds attributes of more than 64 KiB.
-    libver = ("v108", "v110") if h5py.h5o.get_info(root.id).hdr.version > 1 else None
+def _open(source: str, errors: Errors, storage_options: Mapping[str, object] | None) -> HDF5IO:
+    options = None if storage_options is None else dict(storage_options)
+    if errors == "skip":
+        return open_without_faulty_extensions(FastNWBHDF5IO, path=source, storage_options=options)
+    return FastNWBHDF5IO(source, storage_options=options)
+
+
+def _read(io: HDF5IO, choice: Choice, errors: Errors) -> None:
+    """Read what is chosen. Where a plain read leaves out what it cannot reach, this raises."""
+    file, state = file_of(io), state_of(io)
+    if isinstance(file, h5py.File) and file.mode != "r":
+        raise ValueError(
+            f"{file.filename} is open for writing; close it before saving a part of it"
+        )
+    state.has_warned = True  # until all that is left out is known
+    try:
+        read_chosen(io, choice, errors, partial(NWBHDF5IO.read, io))
+    except BrokenLinkError:
+        if errors == "skip" or not state.broken_links:
+            raise
+    state.has_warned = False
+    if state.broken_links and errors != "skip":
+        lines = [f"{path[1:]}: {cause}" for path, cause in state.broken_links.items()]
+        heading = f"cannot save a part of {state.name}, which has these broken links:"
+        advice = "To save the rest, pass errors='skip'"
+        raise BrokenLinkError("\n  ".join(map(escaped, [heading, *lines, advice])))
+
+
+def _warn_of_surplus(part: Part) -> None:
+    """Tell the user of all that the part has beyond what was asked for."""
+    if series := dict(sorted(part.unasked_series().items())):
+        lines = [f"{path[1:]}: {nbytes:,} bytes uncompressed" for path, nbytes in series.items()]
+        heading = "these series are saved too, since what was chosen refers to them:"
+        advice = f"To leave them out, pass skip={[path[1:] for path in series]}"
+        warn_user("\n  ".join(map(escaped, [heading, *lines, advice])))
+    if whole := ", ".join(map(str, part.cutting.left_whole)):
+        warn_user(escaped(f"these cannot be cut safely, and are saved whole: {whole}"))
+
+
+def _write(
+    part: Part, texts: Mapping[str, Array], new_ids: Mapping[Place, str], path: str, target: str
+) -> None:
+    track_order = tracks_order(part.places.root.stored)
     with Draft(path, target) as draft, deferring_ctrl_c(draft):
         # Whole chunks are written, so a cache for each dataset would only take memory.
-        options = {"libver": libver, "track_order": tracks_order(root), "rdcc_nbytes": 0}
-        with h5py.File(draft, "w", **options) as file:
-            PartWriter(places, cutting.changes, file, draft.check).write()
-            cutting.add_columns(file)
+        with h5py.File(draft, "w", libver=LIBVER, track_order=track_order, rdcc_nbytes=0) as file:
+            PartWriter(part.places, part.cutting.changes, texts, file, draft.check).write(new_ids)
+            part.cutting.add_columns(file)
         draft.finish()
 
 
-def _check_arguments(source: str, target: str, rows: object, between: Any) -> None:
+def _check_arguments(
+    source: str, target: str, rows: object, between: Any, identifier: object
+) -> None:
     if is_store(source) or names_dandi_asset(source, ".zarr"):
         name = display_name(source) if is_url(source) else source
         raise ValueError(f"{name} is a Zarr store, and save_part takes only HDF5 files")
@@ -156,6 +206,10 @@ def _check_arguments(source: str, target: str, rows: object, between: Any) -> No
         raise ValueError(f"the target must be a local path, not {display_name(target)}")
     if rows is not None and not isinstance(rows, Mapping):
         raise TypeError("rows must map tables to their rows, as in rows={'units': [0, 5]}")
+    if not isinstance(identifier, str | None):
+        raise TypeError(f"identifier must be text, not {identifier!r}")
+    if identifier == "":
+        raise ValueError("identifier must not be empty")
     if between is not None:
         if np.shape(between) != (2,) or np.asarray(between).dtype.kind not in "iuf":
             raise TypeError(f"between must be (start, stop) in seconds, not {between!r}")
@@ -163,67 +217,13 @@ def _check_arguments(source: str, target: str, rows: object, between: Any) -> No
             raise ValueError(f"between must not stop before it starts, as {between!r} does")
 
 
-def _check_target(target: str, sources: Iterable[str], overwrite: bool) -> None:
-    if os.path.exists(target):
-        if any(os.path.exists(source) and os.path.samefile(source, target) for source in sources):
-            raise ValueError(f"the target {target} is the source, or a file that it links to")
-        if os.path.isdir(target):
-            raise IsADirectoryError(f"the target {target} is a folder")
-    if os.path.lexists(target) and not overwrite:
-        raise FileExistsError(f"{target} exists; pass overwrite=True to replace it")
-    if not os.path.isdir(os.path.dirname(os.path.realpath(target))):
-        raise FileNotFoundError(f"the folder of the target {target} does not exist")
-
-
 def _files_of(places: Places) -> Iterator[str]:
-    """The files that hold what is saved, with those behind virtual and external datasets."""
+    """The other files that hold what is saved, with those behind virtual and external datasets."""
     for home in places.homes.values():
-        stored, name = home.stored, home.stored.file.filename
-        yield name
-        if isinstance(stored, h5py.Dataset):
-            others = [other for other, *_ in stored.external or ()]
-            if stored.is_virtual:
-                others += [source.file_name for source in stored.virtual_sources()]
-            yield from others
-            yield from (os.path.join(os.path.dirname(name), other) for other in others)
-
-
-def _table_named(name: str, places: Places) -> Place:
-    tables = {path: e for path, e in places.by_path.items() if "DynamicTable" in e.types}
-    path = f"/{name.strip('/')}"
-    table = tables.get(path) or tables.get(paths_of([name.strip("/")])[0])
-    if table is None or table.home is None:
-        names = [path.lstrip("/") for path in tables]
-        listed = ", ".join(close_paths(name, names) or names) or "none"
-        raise KeyError(f"rows names {name!r}, which is no table that is saved; there are: {listed}")
-    parent = places.by_path[table.home.path.rpartition("/")[0] or "/"]
-    if "AlignedDynamicTable" in parent.types:
-        raise ValueError(f"{table} is a category, which has the rows of {parent}; name that")
-    return table.home
-
-
-def _kept_rows(io: HDF5IO, table: Place, key: object) -> KeptRows:
-    container = io.manager.construct(table.builder)
-    rows = requested_indices(axis_of_rows(parse_table_rows(container, key), len(container)))
-    if "id" not in table.members and not KeptRows.of(rows).is_all(len(rows)):
-        raise ValueError(f"{table} is stored without ids, so its rows would lose theirs")
-    return KeptRows.of(rows)
-
-
-@contextmanager
-def _replacing(target: str, overwrite: bool) -> Iterator[str]:
-    """Yield a new path beside the target, whose file replaces it if the block succeeds."""
-    final = os.path.realpath(target)
-    draft = os.path.join(os.path.dirname(final), f".{uuid4().hex}.nwb.part")
-    try:
-        yield draft
-        _check_target(target, [], overwrite)  # which may have come into being meanwhile
-        if os.path.exists(final):
-            shutil.copymode(final, draft)
-        os.replace(draft, final)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
+        if home.stored.id.fileno != places.file_number:
+            yield home.stored.file.filename
+        if isinstance(home.stored, h5py.Dataset):
+            yield from files_behind(home.stored)
 
 
 def _check_opens(path: str) -> None:

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -15,6 +15,7 @@ from fastnwb._engine.arrays.protocols import reader_of
 from fastnwb._engine.selection.axes import Array, Stride
 from fastnwb._opening.parts.pruning import LISTS_OF_COLUMNS
 from fastnwb._saving.cutting import Change
+from fastnwb._saving.exact_text import exact_type
 from fastnwb._saving.places import Place, Places
 from fastnwb._saving.values import BOX_BYTES, DatasetCopy
 from fastnwb._storage.hdf5.dataset import DatasetReader, fast_copy
@@ -29,26 +30,33 @@ Redirect: TypeAlias = Callable[[h5py.Reference], h5py.Reference]
 class PartWriter:
     """Writes one part. All objects are made first, since a reference needs its target.
 
-    ``check`` is called after each piece of work, and raises if writing has failed.
+    ``texts`` has new values for some datasets by path, which the source need not have. ``check``
+    is called after each piece of work, and raises if writing has failed.
     """
 
     def __init__(
         self,
         places: Places,
         changes: dict[Place, Change],
+        texts: Mapping[str, Array],
         file: h5py.File,
         check: Callable[[], None],
     ) -> None:
         self._places, self._changes, self._check = places, changes, check
+        self._texts, self._file = texts, file
         self._written: dict[Place, Any] = {places.root: file["/"]}
         self._copies: list[tuple[DatasetCopy, DatasetReader | None]] = []
 
-    def write(self) -> None:
+    def write(self, new_ids: Mapping[Place, str]) -> None:
         for place in self._places.by_path.values():
             if place is not self._places.root:
                 self._create(place)
+        for path in self._texts.keys() - self._places.by_path.keys():
+            self._file[path] = self._texts[path]
         for place, target in self._written.items():
             _copy_attributes(place, target, partial(self._redirect, place))
+            if place in new_ids:
+                target.attrs["object_id"] = new_ids[place]
         with progress_bar(sum(copy.nbytes for copy, _ in self._copies), "B") as advance:
             uses = Counter(id(copy.source) for copy, _ in self._copies)
             for copy in self._fetched_ahead():
@@ -63,7 +71,13 @@ class PartWriter:
         parent_path, name = posixpath.split(place.path)
         parent = self._written[self._places.by_path[parent_path]]
         assert place.home is not None
-        if not place.is_home:
+        if place.path in self._texts:
+            values = self._texts[place.path]
+            # What could grow in the source, as the dates of a file do, still can.
+            can_grow = values.ndim == 1 and place.stored.maxshape == (None,)
+            limits = (None,) if can_grow else None
+            self._written[place] = parent.create_dataset(name, data=values, maxshape=limits)
+        elif not place.is_home:
             is_hard = place.is_hard_link and place.home in self._written
             parent[name] = self._written[place.home] if is_hard else h5py.SoftLink(place.home.path)
         elif isinstance(place.stored, h5py.Group):
@@ -161,7 +175,7 @@ def _copy_attributes(place: Place, target: h5py.HLObject, redirect: Redirect) ->
             space = h5s.create_simple(values.shape)
         copy = h5a.create(target.id, source.name, stored_type, space)
         if values.size:
-            copy.write(_redirected(values, redirect), memory_type)
+            copy.write(_redirected(values, redirect), memory_type or exact_type(dtype, stored_type))
 
 
 def _is_still_listed(table: Place, attribute: str) -> Array:

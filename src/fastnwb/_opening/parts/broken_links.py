@@ -21,11 +21,14 @@ class BrokenLinkFinder:
     """Compares builders with the links that their groups have in the file.
 
     A link whose builder stands for the wrong object is removed on the way. ``is_read`` takes the
-    path of a member in the first file, and says whether it belongs to what was chosen.
+    path of a member in the first file, and says whether it belongs to what was chosen. With
+    ``for_saving``, a link that hdmf has dropped for another is sound, as it is saved all the same.
     """
 
-    def __init__(self, root: GroupBuilder, file: FileInfo, is_read: Callable[[str], bool]) -> None:
-        self._root, self._file, self._is_read = root, file, is_read
+    def __init__(
+        self, root: GroupBuilder, file: FileInfo, is_read: Callable[[str], bool], for_saving: bool
+    ) -> None:
+        self._root, self._file, self._is_read, self._for_saving = root, file, is_read, for_saving
         # The ids of the builders of other files that lack nothing, and need nothing that does.
         self._sound: set[int] = set()
         # Any open object of each file that has been reached, by the ``source`` of its builders.
@@ -83,6 +86,8 @@ class BrokenLinkFinder:
             elif link is not None and _stands_for(link, target):
                 self._handles.setdefault(link.builder.source, target)
                 yield inner, link.builder
+            elif link is None and self._for_saving:
+                continue
             elif link is not None or _is_displaced(builder, group, raw_name, target):
                 take_out(builder, name)
                 yield inner, Breakage("hdmf takes another object of the same name for its target")

@@ -11,8 +11,9 @@ from h5py import h5l
 
 from fastnwb._common.paths import SHORT_NAMES, close_paths, paths_of
 from fastnwb._opening.cached_schema import USUAL_PATH
+from fastnwb._opening.parts.faults import is_fault_of_medium
 from fastnwb._opening.schema_types import SchemaTypes
-from fastnwb._storage.hdf5.stored_objects import TYPE_ATTRIBUTES, StoredObject
+from fastnwb._storage.hdf5.stored_objects import TYPE_ATTRIBUTES, StoredObject, listed_names
 
 # A path, a short name or a pattern; or a class.
 Entry: TypeAlias = str | type
@@ -27,13 +28,14 @@ class Choice:
     """The objects of a file that a read is to give. ``only`` is None for all of them.
 
     A choice without ``metadata`` leaves out the session's fields, and so gives no ``NWBFile``.
-    With ``drops_emptied``, an object goes once it has none of a type of which the schema wants one.
+    A choice ``for_saving`` is to become a file of its own. It has the invalid times, a pattern in
+    its ``skip`` takes columns too, and `Pruning` keeps what is left valid.
     """
 
     only: tuple[Entry, ...] | None = None
     skip: tuple[Entry, ...] = ()
     metadata: bool = True
-    drops_emptied: bool = False
+    for_saving: bool = False
 
     @classmethod
     def of(cls, only: Entries | None, skip: Entries | None) -> "Choice":
@@ -73,6 +75,18 @@ def _type_name(entry: object) -> str | None:
     return next((name for name in names if isinstance(name, str)), None)
 
 
+def is_match(path: str, pattern: str) -> bool:
+    """Whether an absolute path fits a pattern. One at the root fits "*/name" too."""
+    return fnmatchcase(path[1:], pattern) or fnmatchcase(path, pattern)
+
+
+def is_named_by(entry: Entry, path: str, hierarchy: tuple[str, ...]) -> bool:
+    """Whether an entry names an object of these types at an absolute path."""
+    if isinstance(entry, str):
+        return f"{path}/".startswith(f"{paths_of([entry])[0]}/") or is_match(path, entry)
+    return _type_name(entry) in hierarchy
+
+
 class EntryFinder:
     """Finds the absolute paths of what entries name in one file.
 
@@ -92,14 +106,28 @@ class EntryFinder:
         """
         return [path for entry in entries for path in self._matches(entry, with_hidden)]
 
-    def _matches(self, entry: Entry, with_hidden: bool) -> list[str]:
+    def paths_with_columns(self, entries: Iterable[Entry]) -> tuple[set[str], dict[Entry, str]]:
+        """`paths` and the columns that patterns match. Each entry without any gets a message."""
+        found: set[str] = set()
+        unmatched = {}
+        for entry in entries:
+            try:
+                found.update(self._matches(entry, with_hidden=False, with_columns=True))
+            except KeyError as error:
+                if is_fault_of_medium(error):
+                    raise
+                unmatched[entry] = error.args[0]
+        return found, unmatched
+
+    def _matches(self, entry: Entry, with_hidden: bool, with_columns: bool = False) -> list[str]:
         if isinstance(entry, str):
             is_at_root = entry in SHORT_NAMES and self._root.link(entry)
             (path,) = [f"/{entry}"] if is_at_root else paths_of([entry])
             reached, last = self._follow(path)
             if reached == path or last is None:
                 return [reached]
-            found = self._matching(entry) + self._hidden(with_hidden and escape(entry) != entry)
+            found = self._matching(entry, with_columns)
+            found += self._hidden(with_hidden and escape(entry) != entry)
             if not found:
                 raise KeyError(self._not_found(path, reached, last))
         else:
@@ -137,11 +165,17 @@ class EntryFinder:
                     hidden.append(path)
         return hidden
 
-    def _matching(self, pattern: str) -> list[str]:
-        """The objects that match. Columns and fields count only if nothing else does."""
-        # With its first slash, a path at the root matches "*/name" too.
-        found = [p for p in self._links if fnmatchcase(p[1:], pattern) or fnmatchcase(p, pattern)]
-        return list(filter(self._is_object, found)) or found
+    def _matching(self, pattern: str, with_columns: bool) -> list[str]:
+        """The objects that match. Fields, and by default columns, count only if none does."""
+        found = [path for path in self._links if is_match(path, pattern)]
+        objects = list(filter(self._is_object, found))
+        if objects and with_columns:
+            objects += filter(self._is_column, found)
+        return objects or found
+
+    def _is_column(self, path: str) -> bool:
+        group, name, _ = self._links[path]
+        return name in listed_names(group.attributes(frozenset(["colnames"])), "colnames")
 
     def _is_object(self, path: str) -> bool:
         group, name, _ = self._links[path]

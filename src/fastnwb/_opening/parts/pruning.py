@@ -11,7 +11,7 @@ For example, to leave out the electrodes table:
 import posixpath
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
@@ -40,8 +40,10 @@ class Pruning:
     """Removes builders by their absolute paths, and keeps an account of what went.
 
     ``causes`` has the reason for each path that went without the user naming it. ``shortened`` has
-    the ids of the builders that lost a member. ``path_at`` gives the path at an address, and
-    ``drops_emptied`` is that of `Choice`.
+    the ids of the builders that lost a member. ``path_at`` gives the path at an address.
+
+    With ``for_saving``, an object goes once it has none of a type of which the schema wants one,
+    and an object of another file may lose a member.
     """
 
     def __init__(
@@ -49,9 +51,9 @@ class Pruning:
         root: GroupBuilder,
         types: SchemaTypes,
         path_at: Callable[[int], bytes | None],
-        drops_emptied: bool,
+        for_saving: bool,
     ) -> None:
-        self._drops_emptied = drops_emptied
+        self._for_saving = for_saving
         self._root, self._types, self._path_at = root, types, path_at
         self.causes: dict[str, str] = {}
         self.shortened: set[int] = set()
@@ -73,6 +75,21 @@ class Pruning:
                     self.causes[path] = cause
                 pending += self._remove(path, cause is None, whole)
                 pending += ((other, f"it needs {_shown(path)}") for other in dependents[path])
+
+    def unshare_timestamps(self, skipped: Container[str]) -> None:
+        """Give each series a builder of its own for shared timestamps, to outlast their owner."""
+        for group in [found for found in self._own_builders() if isinstance(found, GroupBuilder)]:
+            shared = members_of(group).get("timestamps")
+            if not isinstance(shared, DatasetBuilder) or shared.parent is group:
+                continue
+            is_field = self._types.type_key not in shared.attributes
+            if is_field and shared.source == group.source and self._path(shared) not in skipped:
+                own = DatasetBuilder(
+                    "timestamps", shared.data, attributes=shared.attributes, source=group.source
+                )
+                own.location = self._path(group)
+                take_out(group, "timestamps")
+                group.set_dataset(own)
 
     def paths_of(self, builder: Node) -> list[str]:
         """Where a builder is stored. For one of another file, those are the links to it."""
@@ -129,9 +146,12 @@ class Pruning:
         """The root and the groups along these names, as far as those are read and are no links."""
         groups = [self._root]
         for name in names:
-            if name not in groups[-1].groups:
+            group, link = groups[-1].groups.get(name), groups[-1].links.get(name)
+            if self._for_saving and link is not None and link.builder.source != link.source:
+                group = link.builder
+            if not isinstance(group, GroupBuilder):
                 break
-            groups.append(groups[-1].groups[name])
+            groups.append(group)
         return groups
 
     def _depth_of_owner(self, groups: list[GroupBuilder]) -> int:
@@ -178,7 +198,7 @@ class Pruning:
             return
         # Without the link to its timestamps, say, it would build a series that has no times.
         is_field = is_untyped and isinstance(spec, DatasetSpec) and owner is not self._root
-        if whole or self._drops_emptied:
+        if whole or self._for_saving:
             is_required |= self._is_emptied(group, owner, names[depth:])
         if not name or is_required or (is_field and not is_named):
             if owner is self._root:
@@ -189,7 +209,7 @@ class Pruning:
             for other in _drop_column(group, name):
                 yield posixpath.join(owner_path, other), f"it belongs with {_shown(path)}"
             # hdmf refuses an empty list of categories, though a valid file must have the list.
-            if not (self._drops_emptied or np.size(group.attributes.get("categories", 1))):
+            if not (self._for_saving or np.size(group.attributes.get("categories", 1))):
                 del group.attributes["categories"]
 
     def _is_emptied(self, group: GroupBuilder, owner: GroupBuilder, names: list[str]) -> bool:

@@ -17,7 +17,7 @@ from tests.support import tuning
 TESTS = Path(__file__).parent
 # These still name private things themselves.
 PENDING = (
-    "storage/zarr/", "storage/remote/", "workers/", "saving/",
+    "workers/", "saving/",
     *(f"ecosystem/test_{name}.py" for name in ("dandi", "s3", "dask", "saving")),
 )  # fmt: skip
 SOURCE = Path(fastnwb.__file__).parent

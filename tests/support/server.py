@@ -1,4 +1,4 @@
-"""An HTTP server on loopback for one file, with byte ranges, delay and faults."""
+"""An HTTP server on loopback for one file or a folder, with byte ranges, delay and faults."""
 
 import os
 import re
@@ -6,7 +6,9 @@ import socket
 import struct
 import threading
 import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
 
 
 class RangeServer(ThreadingHTTPServer):
@@ -14,6 +16,7 @@ class RangeServer(ThreadingHTTPServer):
 
     A fault is a status, or "reset", "short", "stall", "no range" or "wrong range", or a function
     that takes the handler and replies. ``extra`` headers go with the file; None leaves one out.
+    A folder is served by the path of each request, and as S3 does, without listings.
     """
 
     request_queue_size = 512
@@ -38,7 +41,9 @@ class RangeServer(ThreadingHTTPServer):
         if tls is not None:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.root = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
-        self.url = f"{self.root}/file.nwb"
+        self.url = f"{self.root}/file.nwb" + ".zarr" * os.path.isdir(path)
+        # Whether Last-Modified is sent, and the status for a file that is not in the folder.
+        self.sends_dates, self.status_of_missing = False, 404
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def reset(self):
@@ -108,10 +113,17 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def send_file(self, fault=None):
-        with open(self.server.path, "rb") as file:
+        path = self.server.path
+        if os.path.isdir(path):
+            path = os.path.join(path, *unquote(urlsplit(self.path).path).split("/")[2:])
+            if not os.path.isfile(path):
+                return self.reply(self.server.status_of_missing)
+        with open(path, "rb") as file:
             status = os.fstat(file.fileno())
             start, stop, code = 0, status.st_size, 200
             headers = {"ETag": f'"{status.st_mtime_ns}"'}
+            if self.server.sends_dates:
+                headers["Last-Modified"] = formatdate(status.st_mtime, usegmt=True)
             wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
             if wanted and fault != "no range":
                 start, stop, code = int(wanted[1]), min(stop, int(wanted[2]) + 1), 206
@@ -128,3 +140,4 @@ class Handler(BaseHTTPRequestHandler):
                 if rate:
                     time.sleep(max(0, began + (file.tell() - start) / rate - time.monotonic()))
                 self.wfile.write(block)
+        return None

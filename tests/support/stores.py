@@ -17,6 +17,10 @@ from hdmf_zarr import NWBZarrIO, ZarrIO
 from pynwb import NWBHDF5IO, get_manager
 
 import fastnwb
+from fastnwb._command.main import main as main
+from fastnwb._engine.arrays.chunk_cache import chunk_cache as chunk_cache
+from fastnwb._plugin.store_opening import open_store as open_store
+from fastnwb._storage.zarr.zarr_reader import proxy_for as proxy_for
 
 ZARR_2 = zarr.__version__.startswith("2.")
 METADATA = (".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json")

@@ -73,7 +73,7 @@ SMALL = {
 @cache
 def _modules():
     names = (module.name for module in pkgutil.walk_packages(fastnwb.__path__, "fastnwb."))
-    left_out = ("__main__", ".s3", ".dandi_api")
+    left_out = ("__main__", ".s3", ".s3_folder", ".zarr_3_store", ".dandi_api")
     return [import_module(name) for name in names if not name.endswith(left_out)]
 
 

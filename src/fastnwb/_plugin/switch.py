@@ -1,12 +1,16 @@
 """The switch that makes every IO of HDF5 and of Zarr in the process read through fastnwb."""
 
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
+from typing import Any
+
+from hdmf.backends.io import HDMFIO
 
 from fastnwb._common.settings import SettingsChange, on_change, settings
 from fastnwb._patching.patch import Patch
-from fastnwb._plugin import hdf5_opening, url_opening, zarr_patches
+from fastnwb._plugin import hdf5_opening, store_opening, url_opening, zarr_patches
 from fastnwb._plugin.streams import file_init
 
 SWITCHED_PATCHES = (
@@ -16,6 +20,13 @@ SWITCHED_PATCHES = (
     Patch("hdmf.backends.io:HDMFIO.read", zarr_patches.hdmfio_read),
     Patch("pynwb:NWBHDF5IO.can_read", url_opening.nwbhdf5io_can_read),
     Patch("pynwb:NWBHDF5IO.read_nwb", url_opening.nwbhdf5io_read_nwb),
+)
+# These wait until the program imports hdmf-zarr, which takes long. Release 0.13 lacks the last.
+STORE_PATCHES = (
+    Patch("hdmf_zarr.backend:ZarrIO.__init__", store_opening.zarrio_init),
+    Patch("hdmf_zarr.backend:ZarrIO.read_builder", store_opening.zarrio_read_builder),
+    Patch("hdmf_zarr.nwb:NWBZarrIO.__init__", store_opening.zarrio_init),
+    Patch("hdmf_zarr.nwb_zarrv2:NWBZarrV2IO.__init__", store_opening.zarrio_init),
 )
 # These come on top for ``enable(streams=True)``.
 STREAM_PATCHES = (
@@ -121,6 +132,28 @@ def _follow_the_setting() -> None:
     """Install or remove the patches. This runs after any setting has changed."""
     _switch(SWITCHED_PATCHES, is_enabled)
     _switch(STREAM_PATCHES, lambda: settings.streams)
+    _switch(filter(_is_imported, STORE_PATCHES), is_enabled)
+    if is_enabled():
+        HDMFIO.__init_subclass__ = _NOTICE_SUBCLASS
+    elif vars(HDMFIO).get("__init_subclass__") is _NOTICE_SUBCLASS:
+        del HDMFIO.__init_subclass__
+
+
+def _is_imported(patch: Patch) -> bool:
+    module, _, name = patch.owner_name.partition(":")
+    return hasattr(sys.modules.get(module), name)
+
+
+def _notice_subclass(cls: type, /, **arguments: object) -> None:
+    """Patch each IO of hdmf-zarr as it is defined, if that is imported after `enable`."""
+    super(HDMFIO, cls).__init_subclass__(**arguments)
+    if any(patch.owner_name == f"{cls.__module__}:{cls.__name__}" for patch in STORE_PATCHES):
+        # A patch finds its class by name, which the class statement would bind only later.
+        setattr(sys.modules[cls.__module__], cls.__name__, cls)
+        _switch(filter(_is_imported, STORE_PATCHES), is_enabled)
+
+
+_NOTICE_SUBCLASS: "classmethod[Any, ..., None]" = classmethod(_notice_subclass)
 
 
 def _switch(patches: Iterable[Patch], is_on: Callable[[], bool]) -> None:

@@ -1,8 +1,8 @@
 """The patches that an IO of hdmf-zarr needs, beyond those that every file does."""
 
 import sys
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any, Protocol, cast
@@ -24,6 +24,8 @@ from fastnwb._plugin.building import building
 from fastnwb._plugin.io_state import state_of
 from fastnwb._plugin.patches import install_patches
 from fastnwb._plugin.table_patch import TablePatch
+from fastnwb._storage.zarr.remote_arrays import StandIns, own_folder
+from fastnwb._storage.zarr.unpickling import restricted_unpickling
 from fastnwb._storage.zarr.zarr_api import is_zarr_array
 from fastnwb._storage.zarr.zarr_reader import adopt_array
 from fastnwb._tables import references
@@ -52,10 +54,20 @@ def hdmfio_read(
     is_zarr = isinstance(io, getattr(sys.modules.get("hdmf_zarr"), "ZarrIO", ()))
     if not (is_zarr and install_patches() and ZARR_PATCHES.install()):
         return original(io, *args, **kwargs)
-    with building(), naming_bad_dates(io.read_builder):
+    with guarding(io), building(), naming_bad_dates(io.read_builder):
         container = original(io, *args, **kwargs)
     adopt_store(io, io.manager.get_builder(container))
     return container
+
+
+@contextmanager
+def guarding(io: HDMFIO) -> Iterator[None]:
+    """Within the block, keep hdmf-zarr from unpickling code and from hiding a failed request."""
+    group = getattr(io, "_file", None)
+    folder = own_folder(getattr(group, "chunk_store", getattr(group, "store", None)))
+    reporting = nullcontext() if folder is None else folder.reporting_faults()
+    with reporting, restricted_unpickling(unless_allowed=True):
+        yield
 
 
 def adopt_store(io: HDMFIO, root: GroupBuilder) -> None:
@@ -67,12 +79,13 @@ def adopt_store(io: HDMFIO, root: GroupBuilder) -> None:
 def _adopt_arrays(io: ZarrIO, contents: Iterable[object]) -> None:
     """Adopt the arrays among the contents of datasets, and those inside hdmf-zarr's wrappers."""
     known: KnownTargets = {}
+    stand_ins: StandIns = {}
     for data in contents:
         array = unwrap(data)
         if is_zarr_array(array) and reader_of(array) is None:
             # The IO's mode decides, since hdmf-zarr opens the target of a link for reading even
             # in the store that it writes.
-            reader = adopt_array(array, io.mode in READ_MODES)
+            reader = adopt_array(array, io.mode in READ_MODES, stand_ins)
             state_of(io).zarr_readers.append(reader)
             if isinstance(data, HDMFDataset):  # references, or compounds
                 fields = _reference_fields(data, array.dtype.names)

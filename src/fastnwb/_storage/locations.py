@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import h5py
 
@@ -20,15 +20,20 @@ from fastnwb._storage.remote.dandi_names import IsAStoreError
 from fastnwb._storage.remote.remote_file import RemoteFile
 from fastnwb._storage.zarr.detection import NO_HDF5_FILE_ERRORS, has_remote_store, is_store
 
+if TYPE_CHECKING:
+    from fastnwb._storage.remote.dandi_api import Asset
+
 # Fetches ahead from a URL what its caller will need, before HDF5 opens the file.
 Prefetch = Callable[[RemoteFile], None]
 
 
 class Store(NamedTuple):
-    """A Zarr store, as hdmf-zarr takes it: a path or a plain URL, and its storage options."""
+    """A Zarr store, with the storage options that the user gave."""
 
     location: str
     options: Mapping[str, object]
+    # What a DANDI name stands for.
+    asset: "Asset | None" = None
 
 
 def open_location(
@@ -43,7 +48,7 @@ def open_location(
     try:
         return ReadOnlyFile(location, options, prefetch=prefetch)
     except IsAStoreError as error:
-        return Store(error.asset.url, error.asset.options)
+        return Store(location, options, error.asset)
     except NO_HDF5_FILE_ERRORS:
         if has_remote_store(location, options):
             return Store(location, options)

@@ -51,7 +51,7 @@ def open_hdf5_or_store(
     if isinstance(opened, Store):
         from fastnwb._plugin.store_opening import open_store
 
-        with open_store(*opened, load_namespaces) as io:
+        with open_store(*opened, load_namespaces=load_namespaces) as io:
             yield io
     else:
         with opened.reading():

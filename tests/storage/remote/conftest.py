@@ -3,8 +3,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from fastnwb._storage.remote.transport import Transport
 from tests.support import hdf5
+from tests.support.network import Transport
 
 VALUES = np.random.default_rng(0).random((300_000, 4))
 # These rows are so far apart that each takes a request of its own.

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import fastnwb
-from fastnwb._storage.remote import disk_cache
 from tests.storage.remote.conftest import ROWS, VALUES
 from tests.support import hdf5
 from tests.support.checks import assert_same
+from tests.support.network import disk_cache
 from tests.support.process import run_python
 
 

@@ -14,25 +14,16 @@ import pytest
 import fastnwb
 from tests.support import hdf5, tuning
 from tests.support.checks import assert_same
+from tests.support.network import AHEAD_BYTES, SCALED, UNLISTED
 
 SIGNAL = np.random.default_rng(0).integers(-8, 8, (80_000, 48), "i2")
 GZIP = {"chunks": (10_000, 4), "compression": 1}
 ROW_BYTES = 10_000 * 48 * 2
-AHEAD_BYTES = 2**17
-# A chunk then takes several requests, and is too large for the block cache, as in an archive.
-SCALED = {
-    "request_bytes": 2**14,
-    "step_bytes": 2**14,
-    "fetch_ahead_bytes": AHEAD_BYTES,
-    "read_ahead_bytes": 2**12,
-    "READ_BEHIND_BYTES": 0,
-    "JOB_BYTES": 1,
-}
 # How the chunks are found. HDF5 reads them itself where their index is not listed.
 INDEXES = {
     "listed": ({}, {}),
     "latest": ({"libver": "latest"}, {}),
-    "unlisted": ({}, {"MAX_LISTED_CHUNKS": 0}),
+    "unlisted": ({}, UNLISTED),
     "user block": ({"userblock_size": 1024}, {}),
 }
 

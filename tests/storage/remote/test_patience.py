@@ -8,11 +8,10 @@ from unittest import mock
 
 import pytest
 
-from fastnwb._common.costs import Costs
-from fastnwb._storage.remote import http, retrying
 from tests.storage.remote.conftest import ROWS, VALUES
-from tests.support import hdf5, tuning
+from tests.support import hdf5, network
 from tests.support.checks import assert_same
+from tests.support.network import Costs, http, retrying
 from tests.support.process import run_python
 
 
@@ -34,7 +33,7 @@ def pauses():
 
 
 def default_pauses():
-    return tuning.costs(first_retry_seconds=Costs().first_retry_seconds)
+    return network.first_pause(Costs().first_retry_seconds)
 
 
 def test_each_expiry_costs_one_call_of_the_api(archive):
@@ -181,7 +180,7 @@ def test_ctrl_c_ends_the_wait(plain):
     run_python(
         """
         import signal
-        from tests.support import tuning
+        from tests.support import network
         from tests.support.process import press_ctrl_c
         from tests.support.server import RangeServer
 
@@ -191,7 +190,7 @@ def test_ctrl_c_ends_the_wait(plain):
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         server = RangeServer(path)
-        with hdf5.opened(server.url) as data, tuning.costs(first_retry_seconds=9999):
+        with hdf5.opened(server.url) as data, network.first_pause(9999):
             server.faults = [interrupt]
             with pytest.raises(KeyboardInterrupt):
                 data[150_000]

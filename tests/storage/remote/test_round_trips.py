@@ -12,12 +12,10 @@ from pynwb.misc import Units
 
 import fastnwb
 from fastnwb import FastHDF5IO, FastNWBHDF5IO
-from fastnwb._storage.hdf5.prefetch.objects import prefetch_objects
-from fastnwb._storage.remote.block_cache import BlockCache
-from fastnwb._storage.remote.remote_file import RemoteFile
 from tests.opening.conftest import write_session
-from tests.support import hdf5, tables, tuning
+from tests.support import hdf5, network, tables
 from tests.support.checks import assert_same
+from tests.support.network import BlockCache, RemoteFile, prefetch_objects
 from tests.support.opened import containers
 
 pytestmark = pytest.mark.slow
@@ -30,7 +28,6 @@ FILES = {
     "user block": {"userblock_size": 1024},
 }
 # With this tuning, only what is known to be needed is fetched.
-NO_GUESSES = {"read_ahead_bytes": 4096, "READ_BEHIND_BYTES": 0, "LEAST_READ_AHEAD_BYTES": 0}
 
 
 @pytest.fixture(scope="module", params=FILES)
@@ -69,7 +66,7 @@ def test_opening_takes_few_round_trips_and_few_bytes(scattered, serve, round_tri
 
 @pytest.mark.parametrize("only", [None, ["acquisition/follower", "units"]])
 def test_the_walk_finds_all_that_opening_reads(scattered, serve, only):
-    with tuning.costs(block_bytes=64, **NO_GUESSES), spying(BlockCache, "read_into") as unforeseen:
+    with network.without_guesses(block=64), spying(BlockCache, "read_into") as unforeseen:
         FastNWBHDF5IO.read_nwb(serve(scattered).url, only=only).read_io.close()
     # HDF5 itself reads past the end of some structures. Without the walk there are thousands.
     assert unforeseen.call_count < 40
@@ -81,7 +78,7 @@ def spying(owner, name):
 
 def test_a_part_fetches_little_of_the_rest(scattered, serve):
     server = serve(scattered)
-    with tuning.costs(**NO_GUESSES):
+    with network.without_guesses():
         described(FastNWBHDF5IO(server.url))
         whole = server.nbytes
         server.reset()
@@ -92,7 +89,7 @@ def test_a_part_fetches_little_of_the_rest(scattered, serve):
 
 def test_guesses_end_with_the_room_in_the_cache(scattered, serve):
     server = serve(scattered)
-    with tuning.costs(block_cache_bytes=2**18, **NO_GUESSES), RemoteFile(server.url, {}) as file:
+    with network.without_guesses(cache=2**18), RemoteFile(server.url, {}) as file:
         prefetch_objects(file, ["**"])
     assert 2**17 < server.nbytes <= 2**18
 
@@ -203,7 +200,7 @@ def test_under_the_switch_stock_calls_stream(demo, serve, read):
     nwb.read_io.close()
     with NWBHDF5IO(demo) as io:
         assert_same(got, io.read().acquisition["position"].data[-5:])
-    assert (count.ways, nwb.read_io._fastnwb_state.remote.closed) == ({"fetch"}, True)
+    assert (count.ways, network.remote_of(nwb.read_io).closed) == ({"fetch"}, True)
     assert server.nbytes < demo.stat().st_size / 3
 
 

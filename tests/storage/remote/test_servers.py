@@ -14,11 +14,10 @@ import aiohttp
 import pytest
 import trustme
 
-from fastnwb._storage.remote import replies, retrying
-from fastnwb._storage.remote.client import as_written
 from tests.storage.remote.conftest import ROWS, VALUES
-from tests.support import hdf5, tuning
+from tests.support import hdf5, network
 from tests.support.checks import assert_same
+from tests.support.network import as_written, replies, retrying
 from tests.support.process import run_python
 
 BASIC = "Basic " + b64encode(b"me:hunter2").decode()
@@ -119,7 +118,7 @@ def login_page(handler):
 def test_a_link_that_stops_working_is_replaced(archive, serve, plain, fault):
     api, storage = archive
     timeouts = (0.2 if fault == "stall" else 9, 9)  # a slow machine must not look like a stall
-    with hdf5.opened(f"{api.root}/download") as data, tuning.costs(silence_seconds=timeouts):
+    with hdf5.opened(f"{api.root}/download") as data, network.timeouts(timeouts):
         storage.fault, api.link_root = fault, serve(plain).root
         assert_same(data[ROWS], VALUES[ROWS])
     assert api.requests == 2
@@ -243,7 +242,7 @@ def test_a_fork_on_macos_uses_the_systems_proxy_without_asking_itself(plain, ser
         exec(settings)
 
         def read():
-            from fastnwb._storage.remote import client
+            from tests.support.network import client
             from tests.support import hdf5
 
             client.sys = SimpleNamespace(platform="darwin", executable=sys.executable)
@@ -391,7 +390,7 @@ def test_retry_after_is_obeyed_or_reported(plain, serve):
 @pytest.mark.slow
 def test_a_stalled_server_gets_two_attempts_however_many_requests_wait(plain, serve, route):
     server = serve(plain)
-    with hdf5.opened(server.root + route) as data, tuning.costs(silence_seconds=(0.1, 0.2)):
+    with hdf5.opened(server.root + route) as data, network.timeouts((0.1, 0.2)):
         server.reset()
         server.fault = "stall"
         with pytest.raises(OSError, match="timed out, after 2 attempts"):
@@ -456,7 +455,7 @@ def test_the_end_of_a_child_or_of_the_main_thread_breaks_nothing(plain, serve):
         if not os.fork():
             sys.exit(0)
         os.wait()
-        with tuning.costs(silence_seconds=(5,)):
+        with network.timeouts((5,)):
             read(url)
         threading.Thread(target=lambda: (threading.main_thread().join(), read(path))).start()
         """,

@@ -17,11 +17,9 @@ from pynwb.misc import Units
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO
-from fastnwb._common.costs import Costs
-from fastnwb._common.urls import display_name, redact
-from fastnwb._storage.remote import retrying
-from tests.support import hdf5, tables
+from tests.support import hdf5, network, tables
 from tests.support.checks import assert_same
+from tests.support.network import Costs, display_name, redact, retrying
 from tests.support.process import run_python
 
 RNG = np.random.default_rng(0)
@@ -293,7 +291,7 @@ def test_ros3_is_left_to_stock(session, serve):
 def test_a_missing_extra_says_what_to_install(session, serve):
     url = serve(session).url
     with mock.patch.dict(sys.modules, {"aiohttp": None}):
-        sys.modules.pop("fastnwb._storage.remote.http", None)
+        sys.modules.pop(network.http.__name__, None)
         with pytest.raises(ImportError, match=r"fastnwb\[remote\].*pip install"):
             FastNWBHDF5IO(url)
 
@@ -357,7 +355,7 @@ def test_objects_that_outlive_their_files_until_exit(session, serve, path):
         atexit.register(lambda: all(own) or os._exit(1))
 
         import fastnwb
-        from fastnwb._storage.remote.remote_file import RemoteFile
+        from tests.support.network import RemoteFile
 
         def hold(objects):
             time.sleep(999)

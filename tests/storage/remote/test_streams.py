@@ -16,10 +16,9 @@ from hdmf.backends.hdf5 import HDF5IO
 from pynwb import NWBHDF5IO
 
 import fastnwb
-from fastnwb._common.gc_pause import collection_paused
-from fastnwb._plugin.streams import stand_in_of
-from tests.support import hdf5
+from tests.support import hdf5, network
 from tests.support.checks import assert_same
+from tests.support.network import collection_paused, stand_in_of
 from tests.support.process import run_python
 
 VALUES = np.random.default_rng(0).random((300_000, 4))
@@ -112,7 +111,7 @@ class TestAnyStream:
                 assert not file
                 with pytest.raises(ValueError, match="closed"):
                     data[ROWS]
-        assert io._fastnwb_state.remote.closed
+        assert network.remote_of(io).closed
 
     def test_closing_through_h5py_alone_frees_what_was_fetched(self, server, open_stream):
         with h5py.File(open_stream(server), "r") as file:
@@ -148,16 +147,23 @@ class TestAnyStream:
         server.fault = send
         assert not read_rows(open_stream(server))
 
-    @pytest.mark.parametrize("later", ["refusal", "another tag"])
-    def test_the_object_takes_over_again(self, server, open_stream, later):
+    def test_the_object_takes_over_again(self, server, open_stream):
         with HDF5IO(file=h5py.File(open_stream(server), "r"), mode="r") as io:
             data = io.read_builder()["x"].data
-            if later == "refusal":
-                server.fault = refusing_us
-            else:
-                server.extra = {"ETag": '"other"'}
+            server.fault = refusing_us
             assert_same(data[:], VALUES)
-            assert io._fastnwb_state.remote._is_refused
+            assert network.is_handed_back(io)
+
+    @pytest.mark.parametrize("fault", [None, "refusal"])
+    def test_a_file_corrected_in_place_is_an_error(self, server, open_stream, fault):
+        with HDF5IO(file=h5py.File(open_stream(server), "r"), mode="r") as io:
+            data = io.read_builder()["x"].data
+            data[200_000]
+            with h5py.File(server.path, "r+") as file:
+                file["x"][100_000:] = 2
+            server.fault = fault and refusing_us
+            with pytest.raises(OSError, match="has changed"):
+                data[150_000:250_000]
 
     def test_a_replaced_file_is_an_error(self, server, open_stream, tmp_path):
         with HDF5IO(file=h5py.File(open_stream(server), "r"), mode="r") as io:

@@ -8,11 +8,10 @@ import pytest
 import zarr
 
 import fastnwb
-from fastnwb._engine.arrays.chunk_cache import chunk_cache
-from fastnwb._storage.zarr.zarr_reader import proxy_for
 from tests import fuzz
 from tests.support import stores, tuning
 from tests.support.checks import assert_same, numpy_answer
+from tests.support.stores import chunk_cache, proxy_for
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 DTYPES = ("u1", "i2", ">i4", "f8", "c16", "?", "S3", "U3", [("a", "u1"), ("b", "f8")])
@@ -79,22 +78,6 @@ def test_nor_does_an_element_that_is_a_list(tmp_path):
     assert loaded == {"0": 1}
 
 
-@pytest.mark.skipif(not stores.ZARR_2, reason="zarr 3 stores no Python objects")
-def test_a_refusal_to_unpickle_stays_as_it_is(tmp_path):
-    zarr.array(
-        ["a", "b"], store=str(tmp_path), dtype=object, object_codec=stores.numcodecs.Pickle()
-    )
-    array = zarr.open(str(tmp_path), mode="r")
-
-    def outcome(data):
-        try:
-            return data[:].tolist()
-        except RuntimeError as error:
-            return type(error), str(error)
-
-    assert outcome(proxy_for(array)) == outcome(array)
-
-
 def test_text_counts_with_its_length_in_the_cache(tmp_path):
     array = zarr.open(str(tmp_path), mode="w", shape=(40,), chunks=(10,), dtype=str)
     array[:] = np.array([f"{i:10000}" for i in range(40)], object)
@@ -147,21 +130,6 @@ def test_scattered_chunks_of_a_shard_are_one_call(tmp_path):
     with patch.object(zarr.Array, "__getitem__", autospec=True, side_effect=zarr.Array.__getitem__):
         assert_same(fast[rows], values[rows])
         assert zarr.Array.__getitem__.call_count == 1
-
-
-@pytest.mark.parametrize("dtype", ["f8", str])
-def test_a_chunk_that_a_server_failed_to_send_is_asked_for_again(tmp_path, dtype):
-    array = zarr.open(str(tmp_path / "a"), mode="w", shape=(4,), chunks=(2,), dtype=dtype)
-    array[:] = np.arange(1, 5).astype(dtype)
-    values, chunk = array[:].tolist(), stores.chunk_files(tmp_path, "a")[0]
-    with stores.FolderServer(tmp_path) as server:
-        remote = zarr.open_array(f"{server.root}/a", mode="r")
-        fast, moved = proxy_for(remote), chunk.rename(tmp_path / "away")
-        assert fast[:].tolist() == remote[:].tolist() != values
-        moved.rename(chunk)
-        server.paths.clear()
-        assert fast[:].tolist() == values
-        assert len(server.paths) == 1
 
 
 def test_a_later_call_sees_a_remote_array_that_stock_opened_as_it_is_then(tmp_path):

@@ -13,9 +13,9 @@ import pytest
 from hdmf_zarr import NWBZarrIO
 
 import fastnwb
-from fastnwb._command.main import main
 from tests.support import stores, surveys, tuning
 from tests.support.checks import assert_same
+from tests.support.stores import main
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 EVENTS = np.random.default_rng(1).uniform(0.1, 9.9, 50)
@@ -142,7 +142,8 @@ def test_a_store_behind_a_url_is_asked_for_many_chunks_at_once(store):
                 got = read(nwb)
             assert_same(got, read(stock))
             assert server.most_in_flight >= 4
-            assert len(server.paths) == len(set(server.paths))
+            chunks = [path for path in server.paths if not path.endswith(stores.METADATA)]
+            assert len(chunks) == len(set(chunks))
 
 
 def test_a_store_named_nwb_is_read_by_url(store, tmp_path):

@@ -6,10 +6,9 @@ import subprocess
 import pytest
 
 import fastnwb
-from fastnwb._command.main import main
-from fastnwb._plugin.store_opening import open_store
 from tests.support import contents, docs, stores, surveys
 from tests.support.checks import assert_same
+from tests.support.stores import main, open_store
 
 WRITER = os.environ.get("FASTNWB_ZARR_2_PYTHON")
 pytestmark = [

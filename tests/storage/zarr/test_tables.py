@@ -14,11 +14,11 @@ from pynwb import TimeSeries
 from pynwb.ophys import OpticalChannel, PlaneSegmentation
 
 import fastnwb
-from fastnwb._engine.arrays.chunk_cache import chunk_cache
 from tests import fuzz
 from tests.support import stores, tables
 from tests.support.checks import assert_same
 from tests.support.process import run_python
+from tests.support.stores import chunk_cache
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

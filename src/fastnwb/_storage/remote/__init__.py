@@ -10,6 +10,7 @@ A read passes through these modules, in this order:
     http, s3 or file_systems    make one attempt at one byte range
     client, replies             send an HTTP request, and interpret the reply
 
+The files of a Zarr store go through `remote_folder`, and then `folder_transports` or `s3_folder`.
 `stand_in` puts a remote file in the place of a user's own file object.
 Before all that, `dandi_names` turns the name of an asset on DANDI into a URL, through
 `dandi_parsing`, `dandi_api` and `dandi_login`.

@@ -97,21 +97,22 @@ class Client:
 
     @asynccontextmanager
     async def get(
-        self, link: URL | None, byte_range: tuple[int, int] | None, silence_seconds: float
+        self, link: URL | None, byte_range: str | None, silence_seconds: float, below: str = ""
     ) -> AsyncIterator[tuple[aiohttp.ClientResponse, URL | None]]:
         """Request ``link``, or the user's URL if that is None, and follow redirects.
 
+        ``byte_range`` is a Range header. ``below`` is a URL that counts as the user's own.
         Yields the reply, with its body unread, and the URL that the last redirect led to, if any.
         """
         if self._sessions is None:
             self._sessions = asyncio.ensure_future(self._new_sessions())
         sessions = await asyncio.shield(self._sessions)
-        url, params = (link, None) if link else (_resolved(self._url), self._params)
+        url, params = (link, None) if link else (_resolved(below or self._url), self._params)
         redirected_to = None
         for _ in range(self._max_redirects + 1):
             session, options = self._session_and_options(url, sessions)
             if byte_range is not None:
-                options["headers"]["Range"] = f"bytes={byte_range[0]}-{byte_range[1] - 1}"
+                options["headers"]["Range"] = byte_range
             if "timeout" not in options and "timeout" not in self._session_options:
                 limits = {"sock_connect": silence_seconds, "sock_read": silence_seconds}
                 options["timeout"] = aiohttp.ClientTimeout(**limits)

@@ -83,13 +83,7 @@ class FileSystemTransport(Transport):
             return RemoteVersion(self._opened().seek(0, io.SEEK_END))
         self._system.invalidate_cache(self._path)
         info = self._system.info(self._path)
-        marks = [str(info[key]) for key in VERSION_KEYS if info.get(key) is not None]
-        tag = " ".join(marks) if marks else None
-        modified = info.get("mtime")
-        # A recent file could change again within the second that its date tells.
-        seconds = modified.timestamp() if isinstance(modified, datetime) else modified
-        is_recent = isinstance(seconds, (int, float)) and time.time() < seconds + 2
-        self.validator = None if is_recent else tag
+        tag, self.validator = tag_and_validator(info)
         return RemoteVersion(info["size"], tag)
 
     def _read(self, start: int, stop: int) -> bytes:
@@ -149,6 +143,17 @@ class FileSystemTransport(Transport):
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
+
+
+def tag_and_validator(info: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """What tells the version in a file's ``info``, and the same if it promises the same bytes."""
+    marks = [str(info[key]) for key in VERSION_KEYS if info.get(key) is not None]
+    tag = " ".join(marks) if marks else None
+    modified = info.get("mtime")
+    # A recent file could change again within the second that its date tells.
+    seconds = modified.timestamp() if isinstance(modified, datetime) else modified
+    is_recent = isinstance(seconds, (int, float)) and time.time() < seconds + 2
+    return tag, None if is_recent else tag
 
 
 def uses_s3fs(scheme: str) -> bool:

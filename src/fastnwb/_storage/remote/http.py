@@ -116,8 +116,9 @@ class HTTPTransport(Transport):
         self, link: URL | None, start: int, stop: int, silence_seconds: float
     ) -> BodyAndLink:
         """Request a range from ``link``, or from the origin if that is None. Check the reply."""
+        asked = f"bytes={start}-{stop - 1}"
         with self._translating_errors():
-            async with self._client.get(link, (start, stop), silence_seconds) as (reply, new_link):
+            async with self._client.get(link, asked, silence_seconds) as (reply, new_link):
                 if reply.status == replies.RANGE_NOT_SATISFIABLE:
                     if self.version is not None:
                         raise self.changed_error()

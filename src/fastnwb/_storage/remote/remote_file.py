@@ -80,7 +80,7 @@ class RemoteFile(io.RawIOBase):
         self._url, self.name = url, display_name(url)
         self._costs = settings.costs
         # The caller may go on to change its options, for the next file.
-        self._options = {name: _copy_containers(value) for name, value in options.items()}
+        self._options = {name: copy_containers(value) for name, value in options.items()}
         self._position = 0
         self._faults = threading.local()
         # The bytes of `holding`, by their offset and size.
@@ -292,15 +292,19 @@ def _connect(url: str, options: Mapping[str, object], version: Version | None) -
             return HTTPTransport(url, options, known)
         from fastnwb._storage.remote.file_systems import FileSystemTransport, uses_s3fs
     except ImportError as error:
-        raise ImportError(
-            f"opening a URL needs the extra fastnwb[remote] ({error}); "
-            "install that, or run: pip install fsspec aiohttp"
-        ) from None
+        raise missing_extra(error) from None
     if scheme in ("s3", "s3a") and uses_s3fs(scheme):
         from fastnwb._storage.remote.s3 import S3Transport
 
         return S3Transport(url, options, known)
     return FileSystemTransport(url, options, known)
+
+
+def missing_extra(error: ImportError) -> ImportError:
+    return ImportError(
+        f"opening a URL needs the extra fastnwb[remote] ({error}); "
+        "install that, or run: pip install fsspec aiohttp"
+    )
 
 
 def _stable_form(value: object) -> object:
@@ -312,8 +316,8 @@ def _stable_form(value: object) -> object:
     return value if isinstance(value, (str, bytes, int, float)) else type(value).__name__
 
 
-def _copy_containers(value: object) -> object:
+def copy_containers(value: object) -> object:
     """Copy nested dicts and lists, but not the sessions and open files that they may hold."""
     if type(value) is dict:
-        return {name: _copy_containers(item) for name, item in value.items()}
-    return [*map(_copy_containers, value)] if type(value) is list else value
+        return {name: copy_containers(item) for name, item in value.items()}
+    return [*map(copy_containers, value)] if type(value) is list else value

@@ -48,7 +48,7 @@ def strong_validator(headers: Mapping[str, str]) -> str | None:
     """
     if entity_tag(headers) and not headers["ETag"].strip().startswith("W/"):
         return entity_tag(headers)
-    modified = _timestamp(headers.get("Last-Modified", ""))
+    modified = timestamp(headers.get("Last-Modified", ""))
     is_settled = modified is not None and modified + 1 < _server_time(headers)
     return headers["Last-Modified"] if is_settled else None
 
@@ -70,16 +70,16 @@ def _retry_after_seconds(headers: Mapping[str, str]) -> float:
     value = headers.get("Retry-After", "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]*)?", value):
         return float(value)
-    then = _timestamp(value)
+    then = timestamp(value)
     return 0.0 if then is None else then - _server_time(headers)
 
 
 def _server_time(headers: Mapping[str, str]) -> float:
     """The time by the server's clock, which need not agree with ours."""
-    return _timestamp(headers.get("Date", "")) or time.time()
+    return timestamp(headers.get("Date", "")) or time.time()
 
 
-def _timestamp(text: str) -> float | None:
+def timestamp(text: str) -> float | None:
     fields = parsedate_tz(text)
     try:
         # One of HTTP's three forms of a date names no zone, and all are in GMT.

@@ -8,6 +8,7 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from fastnwb._common.settings import settings
 
@@ -19,8 +20,9 @@ MAX_PAUSE_DOUBLINGS = 5
 # A server that needs more patience than this, in all, is better reported than waited for.
 MAX_PAUSES_SECONDS = 60.0
 
+Result = TypeVar("Result")
 # One attempt at a request. It takes the seconds of silence after which it is to give up.
-Attempt = Callable[[float], Awaitable[bytes]]
+Attempt = Callable[[float], Awaitable[Result]]
 
 
 class TransientError(Exception):
@@ -135,9 +137,9 @@ class _RetryBudget:
 
 
 async def retrying(
-    name: str, attempt: Attempt, slots: Slots, drop_link: Callable[[object], None]
-) -> bytes:
-    """Call ``attempt`` until it gives bytes, or the `_RetryBudget` is spent.
+    name: str, attempt: Attempt[Result], slots: Slots, drop_link: Callable[[object], None]
+) -> Result:
+    """Call ``attempt`` until it gives a result, or the `_RetryBudget` is spent.
 
     Before the last attempt, ``drop_link`` is given the signed link that has just failed, so that a
     new one is asked for.

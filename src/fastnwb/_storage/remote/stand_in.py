@@ -6,15 +6,17 @@ could not follow. Neither library is imported here: whoever has such an object h
 """
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from h5py import h5f
 
 from fastnwb._common.errors import FileChangedError
 from fastnwb._common.gc_pause import collection_paused
+from fastnwb._common.identity import RemoteVersion
+from fastnwb._common.settings import settings
 from fastnwb._common.urls import redact
 from fastnwb._storage.hdf5.h5py_private import lock
 from fastnwb._storage.remote.ranges import Arrival, StartFetch
@@ -42,7 +44,8 @@ class StandIn(RemoteFile):
 
     The user's object takes over again if the server refuses the client, as it may once a token has
     expired, or if the object is closed. So whatever could be read before can still be read, and an
-    error is the one that the object gives. The object is never closed here.
+    error is the one that the object gives, unless the file has changed. The object is never closed
+    here.
     """
 
     def __init__(self, stream: IO[bytes], source: StreamSource) -> None:
@@ -50,8 +53,8 @@ class StandIn(RemoteFile):
         self._is_refused = False
         # HDF5's number for the file, once it has opened this object.
         self.hdf5_fileno: tuple[int, int] | None = None
-        # None until the client has proved itself. A refusal before that ends the opening.
-        self._first_bytes: bytes | None = None
+        # Whether the client has proved itself. A refusal before that ends the opening.
+        self._has_opened = False
         super().__init__(source.url, source.options)
         try:
             # A second request, as some servers give another ETag with each reply.
@@ -62,7 +65,7 @@ class StandIn(RemoteFile):
         except BaseException:
             self.close()
             raise
-        self._first_bytes = self.read_bytes(0, self._costs.read_ahead_bytes)
+        self._has_opened = True
 
     @contextmanager
     def _downloading(self) -> Iterator[StartFetch]:
@@ -82,20 +85,12 @@ class StandIn(RemoteFile):
             try:
                 return arrival()
             except OSError as error:
-                if self._first_bytes is None or self.closed or self._is_replaced(error):
+                if not self._has_opened or self.closed or isinstance(error, FileChangedError):
                     raise
         bodies = self._read_stream(starts, stops)
         # Only now, since a network that is down for both is no refusal.
         self._is_refused = True
         return bodies
-
-    def _is_replaced(self, error: OSError) -> bool:
-        """Whether the server has another file by now, and not just another ETag or date for it."""
-        if not isinstance(error, FileChangedError):
-            return False
-        with closing(RemoteFile(self._source.url, self._source.options)) as current:
-            first_bytes = current.read_bytes(0, self._costs.read_ahead_bytes)
-            return (current.size, first_bytes) != (self.size, self._first_bytes)
 
     def _read_stream(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
         # Nothing vouches for the version of these bytes, so they are not kept on disk.
@@ -109,6 +104,12 @@ class StandIn(RemoteFile):
                 bodies.append(self._stream.read(stop - start))
                 if len(bodies[-1]) != min(stop, self.size) - start:
                     raise OSError(f"cannot read {self.name}: the file is truncated")
+        # The object tells no version with its bytes. One that is closed gave those of its cache.
+        if not self._stream.closed and (headers := _current_headers(self._stream)) is not None:
+            from fastnwb._storage.remote.replies import entity_tag  # which imports asyncio
+
+            tag, modified = entity_tag(headers), headers.get("Last-Modified")
+            self._transport.check_version(RemoteVersion(self.size, tag, modified))
         return bodies
 
     def release(self) -> None:
@@ -145,6 +146,44 @@ def _source_of(stream: object) -> StreamSource | None:
     if _is_exactly(stream, "s3fs.core", "S3File"):
         return _s3_source(stream)
     return None
+
+
+def _current_headers(stream: Any) -> Mapping[str, str] | None:
+    """Ask for the headers of an object's file as the object would. s3fs checks the ETag itself."""
+    first_byte = {"Range": "bytes=0-0"}
+    if _is_exactly(stream, "remfile", "File"):
+        get = (stream.session or sys.modules["requests"]).get
+        timeout = max(settings.costs.silence_seconds)
+        with get(stream._url, headers=first_byte, stream=True, timeout=timeout) as reply:
+            reply.raise_for_status()
+            return cast(Mapping[str, str], reply.headers)
+    if not _is_exactly(stream, "fsspec.implementations.http", "HTTPFile"):
+        return None
+
+    async def ask() -> Any:
+        options = {**stream.kwargs, "headers": {**stream.kwargs.get("headers", {}), **first_byte}}
+        async with stream.session.get(stream.fs.encode_url(stream.url), **options) as reply:
+            reply.raise_for_status()
+            return reply.headers
+
+    return cast(Mapping[str, str], sys.modules["fsspec.asyn"].sync(stream.loop, ask))
+
+
+def location_in(system: Any, path: str) -> tuple[str, dict[str, Any]] | None:
+    """The URL and the storage options of a path in a user's file system, if it is a known one."""
+    own = ("asynchronous", "loop")
+    options = {name: value for name, value in system.storage_options.items() if name not in own}
+    if _is_exactly(system, "s3fs.core", "S3FileSystem") and not system.storage_args:
+        return f"s3://{path}", options
+    if _is_exactly(system, "fsspec.implementations.http", "HTTPFileSystem") and _can_follow(system):
+        return path, options | {"client_kwargs": {"trust_env": False, **system.client_kwargs}}
+    return None
+
+
+def _can_follow(system: Any) -> bool:
+    """Whether an HTTP file system has no session or connector, which ours would close."""
+    has_usual_session = system.get_client is sys.modules[type(system).__module__].get_client
+    return has_usual_session and system.client_kwargs.keys().isdisjoint(UNSHARED_OPTIONS)
 
 
 def _is_exactly(value: object, module: str, name: str) -> bool:
@@ -200,10 +239,7 @@ def _is_plain_fsspec_file(stream: Any, system_class: str) -> bool:
 
 def _http_source(stream: Any) -> StreamSource | None:
     system = stream.fs
-    # A session or a connector of the user's would be closed along with ours.
-    has_usual_session = system.get_client is sys.modules[type(stream).__module__].get_client
-    is_shared = any(name in system.client_kwargs for name in UNSHARED_OPTIONS)
-    if not _is_plain_fsspec_file(stream, "HTTPFileSystem") or is_shared or not has_usual_session:
+    if not (_is_plain_fsspec_file(stream, "HTTPFileSystem") and _can_follow(system)):
         return None
     # Unlike fastnwb, aiohttp ignores the environment's proxies and logins unless it is told to.
     session = {"trust_env": False, **system.client_kwargs, "headers": dict(stream.session.headers)}

@@ -2,10 +2,11 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
+from typing import Any, TypeVar
 
 import fsspec.asyn
 
@@ -18,6 +19,9 @@ from fastnwb._storage.remote.retrying import Slots, Throttle, retrying
 
 # On Windows, Ctrl-C takes effect only once a wait is over. So none lasts longer than this.
 WAIT_SECONDS = 0.1
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Transport(ABC):
@@ -70,6 +74,14 @@ class Transport(ABC):
     def read_error(self, cause: str) -> OSError:
         return OSError(f"cannot read {self.name}: {cause}")
 
+    def run(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
+        """Run a coroutine on the event loop, and wait for it. Ctrl-C cancels it."""
+        outcome = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        try:
+            return _result_of(outcome)
+        finally:
+            outcome.cancel()
+
     @contextmanager
     def fetching(self) -> Iterator[StartFetch]:
         """Give a function that starts batches of ranges. Those not done by the end are cancelled.
@@ -86,9 +98,7 @@ class Transport(ABC):
             return partial(wait_for, batch)
 
         def wait_for(batch: Future[list[bytes]]) -> list[bytes]:
-            while not batch.done():
-                wait([batch], WAIT_SECONDS)
-            bodies = batch.result()
+            bodies = _result_of(batch)
             pending.remove(batch)
             return bodies
 
@@ -101,20 +111,8 @@ class Transport(ABC):
     async def _fetch_batch(
         self, starts: Sequence[int], stops: Sequence[int], slots: Slots
     ) -> list[bytes]:
-        bodies = [b""] * len(starts)
-        unclaimed = iter(range(len(starts)))  # shared by the workers
-
-        async def work() -> None:
-            for i in unclaimed:
-                bodies[i] = await self._fetch_range(starts[i], stops[i], slots)
-
-        count = min(len(starts), settings.costs.requests_in_flight)
-        workers = [asyncio.ensure_future(work()) for _ in range(count)]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            for worker in workers:
-                worker.cancel()
+        ranges = list(zip(starts, stops, strict=True))
+        bodies = await together(lambda bounds: self._fetch_range(*bounds, slots), ranges)
         await self.confirm_version()
         return bodies
 
@@ -128,3 +126,30 @@ class Transport(ABC):
             attempt = partial(self.request, start, end)
             pieces.append(await retrying(self.name, attempt, slots, self.drop_link))
             start += len(pieces[-1])
+
+
+def _result_of(outcome: Future[Result]) -> Result:
+    while not outcome.done():
+        wait([outcome], WAIT_SECONDS)
+    return outcome.result()
+
+
+async def together(
+    call: Callable[[Item], Awaitable[Result]], items: Sequence[Item]
+) -> list[Result]:
+    """Await a call for each item, many at once. The first error cancels the others."""
+    results: dict[int, Result] = {}
+    unclaimed = enumerate(items)  # shared by the workers
+
+    async def work() -> None:
+        for i, item in unclaimed:
+            results[i] = await call(item)
+
+    count = min(len(items), settings.costs.requests_in_flight)
+    workers = [asyncio.ensure_future(work()) for _ in range(count)]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+    return [results[i] for i in range(len(items))]

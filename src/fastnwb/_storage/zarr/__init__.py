@@ -1,1 +1,1 @@
-"""Reading Zarr arrays, through zarr's public interface. Nothing here imports zarr."""
+"""Reading Zarr arrays. zarr is imported only once it is needed."""

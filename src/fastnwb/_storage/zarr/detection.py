@@ -18,7 +18,7 @@ def is_store(location: str) -> bool:
     """Whether a store is at a location. A URL is judged by its text, as in ``pynwb.read_nwb``."""
     if not is_url(location):
         return any(os.path.isfile(os.path.join(location, name)) for name in ROOT_FILES)
-    if is_dandi_name(location):  # only the URL that it stands for can be given to zarr
+    if is_dandi_name(location):  # the archive tells
         return False
     url = urlsplit(location.rpartition("::")[2])
     is_on_dandi = "dandiarchive" in url.netloc + url.path and "/zarr/" in url.path
@@ -31,8 +31,7 @@ def has_remote_store(url: str, options: Mapping[str, object]) -> bool:
     If the server fails, the answer is False, so that the caller reports its own error about the
     URL, and not one about a name that the user never gave.
     """
-    # A query signs one object, and zarr could not append names to it.
-    if not is_url(url) or "?" in url or is_dandi_name(url):
+    if not is_url(url) or "?" in url or is_dandi_name(url):  # a query mostly signs one object
         return False
     for name in ROOT_FILES:
         try:

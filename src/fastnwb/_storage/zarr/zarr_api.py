@@ -5,21 +5,25 @@ import sys
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from operator import floordiv
-from typing import Any, NamedTuple, Protocol, TypeGuard
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
 
 from fastnwb._common.urls import redact
 from fastnwb._engine.arrays.chunk_cache import ChunkOrigin, VersionOf
 from fastnwb._engine.planning.layout import Medium
-from fastnwb._engine.selection.axes import Array
+from fastnwb._storage.zarr.remote_arrays import own_folder
+from fastnwb._storage.zarr.unpickling import RefusedPickleError
+
+if TYPE_CHECKING:
+    from fastnwb._storage.remote.remote_folder import RemoteFolder
 
 # The stores of zarr that answer at once. Any other may be a round trip away.
 FOLDER_STORES = ("DirectoryStore", "LocalStore")
 OTHER_LOCAL_STORES = ("KVStore", "MemoryStore", "ZipStore")
 
-# Takes a cell of the grid of an array's files, and returns the names that its file may have.
-NamesOf = Callable[[tuple[int, ...]], Iterable[str]]
+# Takes the origin of a chunk, and returns the keys that its file may have in the store.
+KeysOf = Callable[[ChunkOrigin], Iterable[str]]
 
 
 class ZarrArray(Protocol):
@@ -46,26 +50,10 @@ def is_zarr_array(data: object) -> TypeGuard[ZarrArray]:
         return False
 
 
-def is_refusal(error: Exception) -> bool:
-    """Whether numcodecs has refused to unpickle without permission, which is no damage."""
-    pickles = sys.modules.get("numcodecs.pickles")
-    return isinstance(error, getattr(pickles, "UnsafeDecodeError", ()))
-
-
-def may_be_missing(array: ZarrArray, chunk: Array) -> bool:
-    """Whether a chunk holds just what zarr would give for a chunk that is not there."""
-    if array.fill_value is None and not chunk.dtype.hasobject:
-        return True  # zarr 2 then leaves the memory as it finds it
-    blank = np.empty_like(chunk)
-    blank[...] = array.fill_value
-    if chunk.dtype.hasobject:
-        return all(map(_is_fill, chunk.ravel().tolist(), blank.ravel().tolist()))
-    return chunk.tobytes() == blank.tobytes()
-
-
-def _is_fill(value: object, fill: object) -> bool:
-    """Compare without ``==``, which has no single answer if the stored object is an array."""
-    return type(value) is type(fill) and repr(value) == repr(fill)
+def is_no_damage(error: Exception) -> bool:
+    """Whether the error of a read is that of a failed request or of a refusal to unpickle."""
+    is_failed_request = getattr(error, "is_failed_request", False)  # as `RemoteFolder` marks it
+    return is_failed_request or isinstance(error, (MemoryError, RefusedPickleError))
 
 
 class Store(NamedTuple):
@@ -78,6 +66,9 @@ class Store(NamedTuple):
     has_threads: bool
     # Tells when a chunk has changed. It is set only if the chunks are local files.
     version_of: VersionOf | None
+    # These are set only if fastnwb's client fetches the chunks.
+    folder: "RemoteFolder | None" = None
+    keys_of: KeysOf | None = None
 
 
 def store_of(array: Any) -> Store:
@@ -86,17 +77,13 @@ def store_of(array: Any) -> Store:
     store = array.chunk_store if is_zarr_2 else array.store
     locations = getattr(store, "root", None), getattr(store, "path", None)
     name = str(next(filter(None, locations), store))
-    if not _is_one_of(store, FOLDER_STORES):
-        medium: Medium = "local" if _is_one_of(store, OTHER_LOCAL_STORES) else "url"
-        return Store(redact(name), medium, not is_zarr_2, None)
-    folder = os.path.join(name, array.path, "")
-    if is_zarr_2:
-        return Store(name, "local", False, partial(_file_version, folder, array.chunks, _v2_names))
-    # If the array has shards, each file is a shard of several chunks.
-    file_shape = array.chunks if array.shards is None else array.shards
-    encode = array.metadata.encode_chunk_key
-    version_of = partial(_file_version, folder, file_shape, lambda cell: [encode(cell)])
-    return Store(name, "local", True, version_of)
+    if _is_one_of(store, FOLDER_STORES):
+        version_of = partial(_file_version, os.path.join(name, ""), _keys_of(array, is_zarr_2))
+        return Store(name, "local", not is_zarr_2, version_of)
+    if (folder := own_folder(store)) is not None:
+        return Store(name, "url", not is_zarr_2, None, folder, _keys_of(array, is_zarr_2))
+    medium: Medium = "local" if _is_one_of(store, OTHER_LOCAL_STORES) else "url"
+    return Store(redact(name), medium, not is_zarr_2, None)
 
 
 def _is_one_of(store: object, class_names: tuple[str, ...]) -> bool:
@@ -104,21 +91,30 @@ def _is_one_of(store: object, class_names: tuple[str, ...]) -> bool:
     return isinstance(store, tuple(getattr(stores, name, ()) for name in class_names))
 
 
-def _v2_names(cell: tuple[int, ...]) -> Iterable[str]:
-    """Return both names that a chunk's file may have, as zarr 2 does not tell: "3.0" and "3/0"."""
-    return dict.fromkeys(separator.join(map(str, cell)) for separator in "./")
+def _keys_of(array: Any, is_zarr_2: bool) -> KeysOf:
+    prefix = f"{array.path}/".lstrip("/")
+    # If the array has shards, each file is a shard of several chunks.
+    file_shape = array.chunks if is_zarr_2 or array.shards is None else array.shards
+    encode = None if is_zarr_2 else array.metadata.encode_chunk_key
+
+    def keys_of(origin: ChunkOrigin) -> Iterable[str]:
+        cell = tuple(map(floordiv, origin, file_shape))
+        if encode is not None:
+            return [prefix + encode(cell)]
+        # zarr 2 does not tell whether it is "3.0" or "3/0".
+        return dict.fromkeys(prefix + separator.join(map(str, cell)) for separator in "./")
+
+    return keys_of
 
 
-def _file_version(
-    folder: str, file_shape: tuple[int, ...], names_of: NamesOf, origin: ChunkOrigin
-) -> Hashable:
+def _file_version(folder: str, keys_of: KeysOf, origin: ChunkOrigin) -> Hashable:
     """Return a value that changes with the file that holds a chunk, or None if there is no file.
 
     A store has no lock, so anyone may write to it while it is open for reading.
     """
-    for name in names_of(tuple(map(floordiv, origin, file_shape))):
+    for key in keys_of(origin):
         try:
-            status = os.stat(folder + name)
+            status = os.stat(folder + key)
         except OSError:
             continue
         return status.st_ino, status.st_size, status.st_mtime_ns

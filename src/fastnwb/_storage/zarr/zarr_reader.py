@@ -7,18 +7,19 @@ reads as in stock, and only fastnwb's own calls and patches go through the reade
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastnwb._common.settings import settings
 from fastnwb._engine.arrays import reading
-from fastnwb._engine.arrays.protocols import ArrayReader, Explanation, KnownTargets, Storage
+from fastnwb._engine.arrays.protocols import ArrayReader, Explanation, KnownTargets
 from fastnwb._engine.selection.axes import Array, Axis, Stride
 from fastnwb._engine.selection.grid import count_tiles, tiles
 from fastnwb._engine.selection.keys import AxisKey
-from fastnwb._storage.zarr.zarr_api import Store, ZarrArray, store_of
+from fastnwb._storage.zarr.remote_arrays import StandIns, through_client
+from fastnwb._storage.zarr.zarr_api import ZarrArray, store_of
 from fastnwb._storage.zarr.zarr_storage import ZarrStorage, call_together
 
 # Takes a reference as it is stored, and returns the group or array that it points at.
@@ -44,10 +45,10 @@ class ZarrReader(_PickledAsNone):
     or when its chunks may no longer be cached.
     """
 
-    def __init__(self, array: ZarrArray, read_only: bool) -> None:
+    def __init__(self, array: ZarrArray, read_only: bool, stand_ins: StandIns) -> None:
         self._array = array
+        self._stand_ins = stand_ins
         self._read_only = read_only
-        self._store: Store | None = None
         self._storage: ZarrStorage | None = None
         self._references: ZarrReferences | None = None
         self._closed = False
@@ -62,20 +63,25 @@ class ZarrReader(_PickledAsNone):
 
     def storage(self) -> ZarrStorage:
         array, storage = self._array, self._storage
-        if self._store is None:
-            self._store = store_of(array)
         # Once the IO is closed, a store is likely to be written to, and only files show that.
-        may_change_unseen = self._closed and self._store.version_of is None
+        may_change_unseen = self._closed and not self.is_in_folder
         cached = self._read_only and array.read_only and not may_change_unseen
-        shape = array.shape
-        if storage is None or storage.layout.cached != cached or storage.layout.shape != shape:
-            storage = self._storage = ZarrStorage(array, self._store, cached)
+        if (
+            storage is None
+            or storage.layout.cached != cached
+            or storage.layout.shape != array.shape
+        ):
+            source = through_client(array, self._stand_ins, is_pinned=cached)
+            storage = self._storage = ZarrStorage(source, store_of(source), cached)
         return storage
+
+    @cached_property
+    def is_in_folder(self) -> bool:
+        return store_of(self._array).version_of is not None
 
     def version_of(self, low: int, high: int) -> Hashable | None:
         storage = self.storage()
         layout, version_of = storage.layout, storage.cache.version_of
-        # A chunk that a server failed to send reads as if it was never written, and later not.
         if not layout.cached or layout.medium != "local":
             return None
         if version_of is None:
@@ -93,9 +99,9 @@ class ZarrReader(_PickledAsNone):
 
     def read(self, key: object) -> Any:
         if any(isinstance(item, str) for item in (key if isinstance(key, tuple) else (key,))):
-            return self._array[key]  # it names fields of a compound
+            return self.storage().ask_zarr(key)  # it names fields of a compound
         storage = self.storage()
-        values = reading.read(storage, key)
+        values = storage.read(key)
         # The objects are those in the cache, which the caller must not be able to change.
         if storage.layout.cached and storage.layout.has_objects and _may_hold_mutables(values):
             return deepcopy(values)
@@ -120,7 +126,7 @@ class ZarrReader(_PickledAsNone):
             nbytes = count_tiles([rows], (chunk_rows,)) * chunk_rows * storage.layout.row_bytes
             if storage.layout.cached and nbytes <= min(room, settings.costs.box_bytes):
                 room -= nbytes
-                calls.append(partial(reading.read, storage, AxisKey(rows)))
+                calls.append(partial(storage.read, AxisKey(rows)))
         call_together(calls)
 
     def declare_references(
@@ -153,7 +159,7 @@ class ZarrReferences:
     whose token is the tuple of its items.
     """
 
-    get_storage: Callable[[], Storage]
+    get_storage: Callable[[], ZarrStorage]
     resolve: Resolve
     # These three are as `References` describes them.
     fields: tuple[str, ...] | None
@@ -161,7 +167,7 @@ class ZarrReferences:
     known: KnownTargets
 
     def read(self, key: object) -> Array:
-        values: Array = reading.read(self.get_storage(), key).astype(self.dtype, copy=False)
+        values: Array = self.get_storage().read(key).astype(self.dtype, copy=False)
         for stored in [values[name] for name in self.fields] if self.fields else [values]:
             stored[:] = np.fromiter(map(_token, stored.tolist()), object, len(stored))
         return values
@@ -184,7 +190,7 @@ class ArrayProxy(_PickledAsNone):
     """
 
     def __init__(self, array: ZarrArray) -> None:
-        self._fastnwb_reader = ZarrReader(array, read_only=True)
+        self._fastnwb_reader = ZarrReader(array, read_only=True, stand_ins={})
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -201,9 +207,9 @@ class ArrayProxy(_PickledAsNone):
         return self._fastnwb_reader.read(key)
 
 
-def adopt_array(array: ZarrArray, read_only: bool) -> ZarrReader:
+def adopt_array(array: ZarrArray, read_only: bool, stand_ins: StandIns) -> ZarrReader:
     """Attach a reader to the array. ``read_only`` says whether its IO is open only for reading."""
-    reader = vars(array)["_fastnwb_reader"] = ZarrReader(array, read_only)
+    reader = vars(array)["_fastnwb_reader"] = ZarrReader(array, read_only, stand_ins)
     return reader
 
 
@@ -217,6 +223,6 @@ def proxy_for(array: ZarrArray) -> ArrayProxy:
     proxy = vars(array).get("_fastnwb_proxy")
     if proxy is None:
         proxy = ArrayProxy(array)
-        if proxy._fastnwb_reader.storage().cache.version_of is not None:
+        if proxy._fastnwb_reader.is_in_folder:
             vars(array)["_fastnwb_proxy"] = proxy
     return proxy

@@ -1,16 +1,19 @@
 """A Zarr array as a `Storage`."""
 
+import weakref
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context, copy_context
 from dataclasses import replace
 from functools import cache, partial
 from operator import sub
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastnwb._common.settings import settings
 from fastnwb._common.urls import redact
+from fastnwb._engine.arrays import reading
 from fastnwb._engine.arrays.bands import Loop
 from fastnwb._engine.arrays.by_chunk import chunk_steps
 from fastnwb._engine.arrays.chunk_cache import ArrayCache, ChunkOrigin, LoadedChunk
@@ -21,7 +24,8 @@ from fastnwb._engine.planning.layout import Layout
 from fastnwb._engine.selection import grid
 from fastnwb._engine.selection.axes import Array, Axis, Indices
 from fastnwb._engine.selection.boxes import Box, box_axes, box_key, box_shape
-from fastnwb._storage.zarr.zarr_api import Store, ZarrArray, is_refusal, may_be_missing
+from fastnwb._storage.zarr.unpickling import restricted_unpickling
+from fastnwb._storage.zarr.zarr_api import Store, ZarrArray, is_no_damage
 
 # zarr 3 takes as long over a list of this many rows as over one more call.
 LISTED_ROWS_PER_CALL = 32768
@@ -49,9 +53,9 @@ class ZarrStorage:
         self.dtype = array.dtype
         self.name = f"/{array.path}"
         self.file_name = store.name
-        # zarr takes a chunk that a server failed to send for one that was never written.
-        is_uncacheable = partial(may_be_missing, array) if store.medium == "url" else None
-        self.cache = ArrayCache(self, None, store.version_of, is_uncacheable)
+        # The cache must not keep its owner alive.
+        note_use = partial(ZarrStorage._note_use, weakref.proxy(self))
+        self.cache = ArrayCache(self, None, note_use if store.folder else store.version_of)
         self.layout = Layout(
             array.shape,
             self.dtype.itemsize,
@@ -63,6 +67,24 @@ class ZarrStorage:
             decodable=store.medium == "local" and not (store.has_threads or self.dtype.hasobject),
             cached=cached,
         )
+
+    def read(self, key: object) -> Any:
+        """Read any key. From a URL, what was cached and what is fetched are of one version."""
+        values = reading.read(self, key)
+        if self._store.folder is not None:
+            self._store.folder.confirm_uses()
+        return values
+
+    def _note_use(self, origin: ChunkOrigin) -> None:
+        """The `VersionOf` a chunk behind a URL. There is only one, as a change is an error."""
+        folder, keys_of = self._store.folder, self._store.keys_of
+        if folder and keys_of and origin in self.cache.chunks:
+            for key in keys_of(origin):
+                folder.note_use(key)
+
+    def ask_zarr(self, key: object) -> Any:
+        with restricted_unpickling(unless_allowed=True):
+            return self._array[key]
 
     def is_open(self) -> bool:
         return True
@@ -85,12 +107,8 @@ class ZarrStorage:
 
     def read_box(self, box: Box) -> Any:
         check_fits(f"{self.name} in {self.file_name}", tuple(box_shape(box)), self.dtype)
-        try:
-            values = self._array[box_key(box)]
-        except Exception:
-            tiles = grid.tiles(box_axes(box), self._array.chunks)
-            self._find_damaged(origin for origin, _ in tiles)
-            raise
+        tiles = grid.tiles(box_axes(box), self._array.chunks)
+        values = self._read_chunks(box_key(box), (origin for origin, _ in tiles))
         # zarr 3 gives a single element as an array without axes.
         return values[()] if isinstance(values, np.ndarray) and not values.ndim else values
 
@@ -137,11 +155,7 @@ class ZarrStorage:
         if len(stack) > 1:
             rows = np.r_[tuple(joined.key[0] for joined in stack)]
             key = rows[rows < self.layout.shape[0]], *key[1:]
-        try:
-            return self._array[key]
-        except Exception:
-            self._find_damaged(origins)
-            raise
+        return cast(Array, self._read_chunks(key, origins))
 
     def _cut(self, read: Callable[[], Array], shift: Sequence[int], origin: ChunkOrigin) -> Array:
         """Cut one chunk out of the values of its stack, where it begins at ``origin - shift``."""
@@ -149,16 +163,21 @@ class ZarrStorage:
 
     def _read_chunk(self, origin: ChunkOrigin) -> Array:
         try:
-            return self._array[grid.cell_slices(origin, self.layout.chunk_shape)]
+            return cast(Array, self.ask_zarr(grid.cell_slices(origin, self.layout.chunk_shape)))
         except Exception as error:  # each codec and each store has errors of its own
-            if isinstance(error, MemoryError) or is_refusal(error):
+            if is_no_damage(error):
                 raise
             raise DamagedChunkError(origin, redact(f"{type(error).__name__}: {error}")) from error
 
-    def _find_damaged(self, origins: Iterable[ChunkOrigin]) -> None:
-        """Raise for the first chunk that cannot be read alone, since zarr does not name it."""
-        for origin in origins:
-            self._read_chunk(origin)
+    def _read_chunks(self, key: object, origins: Iterable[ChunkOrigin]) -> Any:
+        """Read a key. Unlike zarr's, an error names the first chunk that cannot be read."""
+        try:
+            return self.ask_zarr(key)
+        except Exception as error:
+            if not is_no_damage(error):
+                for origin in origins:
+                    self._read_chunk(origin)
+            raise
 
 
 def call_together(calls: Sequence[Job]) -> None:
@@ -167,4 +186,5 @@ def call_together(calls: Sequence[Job]) -> None:
         calls[0]()
     elif calls:
         with ThreadPoolExecutor(settings.costs.requests_in_flight, "fastnwb-store") as threads:
-            list(threads.map(lambda call: call(), calls))
+            contexts = [copy_context() for _ in calls]  # which hold the rule for pickles
+            list(threads.map(Context.run, contexts, calls))

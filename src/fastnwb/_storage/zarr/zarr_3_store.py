@@ -1,0 +1,16 @@
+"""The store through which zarr 3 reads a `StoreSystem`. This module imports zarr."""
+
+from zarr.storage import FsspecStore  # type: ignore[import-untyped,unused-ignore]
+
+from fastnwb._storage.zarr.url_store import MissingKeyError, StoreSystem
+
+
+class URLStore(FsspecStore):
+    """An ``FsspecStore`` that is shown as its URL, which hdmf-zarr takes for the IO's source."""
+
+    @classmethod
+    def of(cls, system: StoreSystem) -> "URLStore":
+        return cls(system, read_only=True, path=system.root, allowed_exceptions=(MissingKeyError,))
+
+    def __str__(self) -> str:
+        return str(self.path)

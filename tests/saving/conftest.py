@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from hdmf.common import AlignedDynamicTable, DynamicTable
@@ -13,6 +15,29 @@ from tests.support import tables
 
 def series(name, data, **arguments):
     return TimeSeries(name=name, data=data, unit="V", **arguments)
+
+
+def with_electrodes(count):
+    """A new file, and a function that makes a region of its electrodes."""
+    nwb = tables.new_file()
+    device = nwb.create_device(name="probe")
+    shank = nwb.create_electrode_group(name="shank", description="", location="CA1", device=device)
+    for _ in range(count):
+        nwb.add_electrode(group=shank, location="CA1")
+    return nwb, lambda rows: nwb.create_electrode_table_region(rows, "")
+
+
+def add_extension(stored, parent_type, axis, values):
+    """Make a stored series one of an extension's type, which has a further dataset."""
+    extra = {"name": "confidence", "dtype": "float", "doc": "d", "shape": [None], "dims": [axis]}
+    kind = {"neurodata_type_def": "Pose", "neurodata_type_inc": parent_type, "doc": "d"}
+    about = {"name": "ndx-pose", "version": "1", "doc": "d", "author": ["a"], "contact": ["c"]}
+    schema = [{"namespace": "core"}, {"source": "types"}]
+    group = stored.file.create_group("specifications/ndx-pose/1")
+    group["namespace"] = json.dumps({"namespaces": [about | {"schema": schema}]})
+    group["types"] = json.dumps({"groups": [kind | {"datasets": [extra]}]})
+    stored.attrs.update(namespace="ndx-pose", neurodata_type="Pose")
+    stored["confidence"] = values
 
 
 def add_what_happens_in_time(nwb, rng):

@@ -1,6 +1,5 @@
 """What is saved: stock opens it, validates it, and finds the source's values."""
 
-import json
 import shutil
 
 import h5py
@@ -11,7 +10,7 @@ from pynwb.ecephys import EventDetection
 
 import fastnwb
 from fastnwb import save_part
-from tests.saving.conftest import series
+from tests.saving.conftest import add_extension, series
 from tests.support import tables, tuning
 from tests.support.checks import assert_same
 from tests.support.saved import check_random_part, check_saved, complaints
@@ -74,7 +73,7 @@ def test_a_whole_file_is_stored_alike(source, path):
 
 @pytest.mark.parametrize("first_seed", range(0, 24, 6))
 def test_random_parts(source, path, first_seed):
-    with tuning.costs(BOX_BYTES=1024 if first_seed % 12 else 2**20):
+    with tuning.costs({"BOX_BYTES": 1024, "BATCH_ROWS": 7} if first_seed % 12 else {}):
         seeds = range(first_seed, first_seed + (1 if tables.SLOW_PYNWB else 6))
         saved = [check_random_part(source, path, np.random.default_rng(seed)) for seed in seeds]
     assert any(saved) or len(saved) == 1
@@ -170,20 +169,8 @@ def test_linked_files_are_copied_in(source, tmp_path, path):
         assert nwb.acquisition["data"].data.shape == (5, 2)
 
 
-def with_extension(file, dims):
-    extra = {"name": "confidence", "dtype": "float", "doc": "d", "shape": [None], "dims": [dims]}
-    kind = {"neurodata_type_def": "Pose", "neurodata_type_inc": "TimeSeries", "doc": "d"}
-    about = {"name": "ndx-pose", "version": "1", "doc": "d", "author": ["a"], "contact": ["c"]}
-    schema = [{"namespace": "core"}, {"source": "types"}]
-    group = file.create_group("specifications/ndx-pose/1")
-    group["namespace"] = json.dumps({"namespaces": [about | {"schema": schema}]})
-    group["types"] = json.dumps({"groups": [kind | {"datasets": [extra]}]})
-    file["acquisition/lzf"].attrs.update(namespace="ndx-pose", neurodata_type="Pose")
-    file["acquisition/lzf/confidence"] = np.arange(40.0)
-
-
 def test_what_an_extension_has_for_each_sample_is_cut(edited, path):
-    with_extension(edited, "num_frames")
+    add_extension(edited["acquisition/lzf"], "TimeSeries", "num_frames", np.arange(40.0))
     source = closed(edited)
     save_part(source, path, between=(1, 2))
     assert type(check_saved(source, path, between=(1, 2))["acquisition/lzf"]).__name__ == "Pose"

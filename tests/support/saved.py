@@ -124,13 +124,13 @@ class Comparison:
         return np.asarray(value).tolist() if getattr(value, "size", 1) == 0 else value
 
     def reference(self, start, count, series):
-        """The values of the kept samples that are referred to."""
+        """The times of the kept samples that are referred to."""
         if start is None or start < 0:
             return None
         rows, kept = np.arange(start, start + count), kept_samples(series, self.between)
         rows = rows if kept is None else rows[np.isin(rows, kept)]
         rows = rows[rows < len(series.data)]
-        return [series.name, series.data[:][rows]] if len(rows) else None
+        return [series.name, times_of(series)[rows].round(9)] if len(rows) else None
 
     def cell(self, column, row):
         """A cell, with the ids of the target's rows for a region."""

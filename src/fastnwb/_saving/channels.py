@@ -26,10 +26,10 @@ def cut_channels(cutting: Cutting, places: Places) -> None:
     homes = [place for place in places.by_path.values() if place.is_home and cutting.kept]
     channels: dict[Place, KeptRows] = {}
     for place in homes:
-        for kind, (region, data) in CHANNEL_LABELS.items():
-            is_labelled = kind in place.types and {region, data} <= place.members.keys()
-            if is_labelled and (kept := _kept_channels(cutting, place.members[region])):
-                _cut_labelled(cutting, places, place, place.members[region], data, kept)
+        for kind, (name, data) in CHANNEL_LABELS.items():
+            region = kind in place.types and data in place.members and _region_of(place, name)
+            if region and (kept := _kept_channels(cutting, region)):
+                _cut_labelled(cutting, places, place, region, data, kept)
                 channels[place] = kept
     for place in homes:
         if "DecompositionSeries" in place.types and "data" in place.members:
@@ -38,6 +38,12 @@ def cut_channels(cutting: Cutting, places: Places) -> None:
             if source in channels:
                 _drop_events(cutting, places, place, channels[source])
             renumber_events(cutting, place, source)
+
+
+def _region_of(owner: Place, name: str) -> Place | None:
+    """The region of this name, or else the only one, since pynwb lets a region keep any name."""
+    regions = [place for place in owner.members.values() if "DynamicTableRegion" in place.types]
+    return owner.members.get(name) or (regions[0] if len(regions) == 1 else None)
 
 
 def _kept_channels(cutting: Cutting, region: Place) -> KeptRows | None:
@@ -94,7 +100,7 @@ def _cut_decomposition(
     if bands and kept and not kept.is_all(count := row_count(home(bands))):
         _cut_axis(cutting, places, series, "data", 2, count, kept, BAND_AXIS)
     # Without a region of its own, its channels can be matched to its source's only by position.
-    if source and home(source) in channels and "source_channels" not in series.stored:
+    if source and home(source) in channels and not _region_of(series, "source_channels"):
         count = (*home(source).members["data"].stored.shape, 1)[1]
         if members["data"].stored.shape[1:2] == (count,):
             kept = channels[home(source)]

@@ -46,11 +46,12 @@ def aligned_with(
         ]
         # Some writers store a single value as an array.
         is_scalar = shape == (1,) and inner is not None and not (inner.shape or place.types)
+        # Unless the schema says otherwise, a region labels the channels.
+        is_label = "DynamicTableRegion" in place.types and inner is None
+        is_unknown = any(fixed[i] is None and not _is_known(axes[i]) for i in equal)
         if len(proven) == 1:
             found.proven.append((place, proven[0]))
-        elif (
-            not is_scalar and any(fixed[i] is None and not _is_known(axes[i]) for i in equal)
-        ) or proven:
+        elif proven or (is_unknown and not (is_scalar or is_label)):
             found.doubtful.append(place)
     return found
 

@@ -68,6 +68,10 @@ def cut_between(cutting: Cutting, io: HDF5IO, places: Places, start: float, stop
     if is_open or not stretch.is_recorded:
         for place, container in series.items():
             note_extent(place, container, stretch)
+        # The units that are dropped have been recorded too.
+        for spikes in (e.members.get("spike_times") for e in timed if "Units" in e.types):
+            if spikes and holds_numbers(spikes):
+                stretch.note_all(times for _, times in batches(spikes))
     if not stretch.is_recorded and stretch.first <= stretch.last:
         raise ValueError(
             f"nothing was recorded from {start} to {stop} s; in the objects that are saved, the "

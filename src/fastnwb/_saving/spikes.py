@@ -42,6 +42,8 @@ def cut_spikes(cutting: Cutting, units: Place, stretch: Stretch) -> None:
         if "spike_times" in units.stored:
             others = (name for name in columns if name not in NOT_FOR_EACH_SPIKE)
             cutting.left_whole += [columns[name][-1] for name in others]
+        if (flat := units.members.get("spike_times")) and length_of(flat):
+            cutting.left_whole.append(flat)
         return
     index, *_, times = columns["spike_times"]
     if len(columns["spike_times"]) > 2 or not holds_numbers(times) or times.stored.ndim > 1:

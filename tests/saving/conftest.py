@@ -81,7 +81,8 @@ def add_what_rows_label(nwb, lfp, rng):
         "description": ["pc"],
     }
     module.add(FeatureExtraction(electrodes=sites(2, 0, 4), **events))
-    labels = {"source_channels": sites(3, 1), "source_timeseries": lfp, "metric": "power"}
+    channels = nwb.create_electrode_table_region([4, 1], "", name="source_channels")
+    labels = {"source_channels": channels, "source_timeseries": lfp, "metric": "power"}
     power = DecompositionSeries(name="power", data=rng.random((20, 2, 3)), rate=2.0, **labels)
     for i in range(3):
         spread = {"band_mean": 1.0 + i, "band_stdev": 1.0}

@@ -217,6 +217,8 @@ def test_what_cannot_be_cut_safely_stays_whole_and_is_named(nwb, store, path):
     nwb.add_analysis(DynamicTable(name="licks", description=""))
     nwb.analysis["licks"].add_column("lick_time", "")
     nwb.analysis["licks"].add_row(lick_time=9.0)
+    nwb.add_epoch_column("reward_times", "", index=True)
+    nwb.add_epoch(0.0, 9.0, reward_times=[1.5, 8.0])
     nwb.add_unit(spike_times=[1.0, 2.0, 3.0], waveforms=np.ones((2, 1, 3)))
     source = store(nwb)
     with h5py.File(source, "r+") as file:
@@ -228,7 +230,8 @@ def test_what_cannot_be_cut_safely_stays_whole_and_is_named(nwb, store, path):
         assert len(file["acquisition/pose/data"]) == len(file["acquisition/pose/confidence"]) == 40
         assert (len(file["analysis/licks/id"]), len(file["units/waveforms"])) == (1, 2)
         for text in (" ".join(str(w.message) for w in caught), file["general/notes"].asstr()[()]):
-            assert all(name in text for name in ("acquisition/pose", "licks", "units/waveforms"))
+            for name in ("acquisition/pose", "licks", "units/waveforms", "epochs/reward_times"):
+                assert name in text
 
 
 @pytest.mark.filterwarnings("ignore:.*transposed")

@@ -66,7 +66,7 @@ class Cutting:
         datasets = {place for place, change in self.changes.items() if change.axes or change.edit}
         return datasets | set(map(self.owner_of, datasets)) | set(self.additions)
 
-    def add_columns(self, file: h5py.File) -> None:
+    def write_additions(self, file: h5py.File) -> None:
         for place, add in self.additions.items():
             if place.path in file:
                 add(file[place.path])

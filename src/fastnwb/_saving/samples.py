@@ -13,7 +13,7 @@ from fastnwb._engine.selection.axes import Indices
 from fastnwb._engine.selection.row_runs import KeptRows
 from fastnwb._saving.cutting import Cutting, row_count
 from fastnwb._saving.places import Place, Places
-from fastnwb._saving.schema_axes import TIME_AXIS, aligned_with
+from fastnwb._saving.schema_axes import TIME_AXIS, aligned_with, further_datasets, looks_like_times
 from fastnwb._saving.stored_rows import batches, holds_numbers, length_of
 from fastnwb._saving.stretch import Stretch
 
@@ -138,6 +138,8 @@ def cut_samples(cutting: Cutting, places: Places, series: Place, kept: KeptRows)
             cutting.cut_axis(series.members[name], 0, kept)
     for place, axis in further.proven:
         cutting.cut_axis(place, axis, kept)
+    uncut = (e for _, e in further_datasets(places, series) if e not in dict(further.proven))
+    cutting.left_whole += filter(looks_like_times, uncut)
     if count := series.members.get("num_samples"):
         cutting.edit(count, lambda old, _: np.full_like(old, kept.count))
     return True

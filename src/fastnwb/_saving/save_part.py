@@ -69,9 +69,12 @@ def save_part(
     rows : dict, optional
         The rows to keep of some tables. A key is the path of a table, or a name such as
         ``"units"``. A value is whatever selects rows of that table, such as a mask or a list.
+        The channels, ROIs or bands that the rows label are cut in each series too.
     between : tuple of two floats, optional
-        Each time series is cut to the samples that `read_between` gives for these seconds. Tables,
-        and so spike times, are not cut by time, and nor are series whose frames are in other files.
+        The seconds to keep, with both ends. Series, spikes and events are cut to them. Epochs,
+        invalid times and ``obs_intervals`` are clipped, and trials are kept if wholly inside. A
+        table of intervals or events that ``rows`` names keeps just those rows, so
+        ``rows={"trials": slice(None)}`` keeps it whole. Templates and external videos stay whole.
     identifier : str, optional
         The identifier of the new file; a random UUID by default.
     errors : {"raise", "skip"}, default "raise"
@@ -91,7 +94,8 @@ def save_part(
         If chosen data is in a file that cannot be reached, or the source changes meanwhile.
     ValueError
         If the source is a Zarr store, or the target is the source or a file that it links to. Also
-        if cutting would leave anything pointing at a row or a sample that is dropped.
+        if nothing was recorded ``between`` the two times, if something needs a row that is dropped,
+        or if nothing tells how to cut a series.
 
     Notes
     -----
@@ -192,7 +196,7 @@ def _write(
         # Whole chunks are written, so a cache for each dataset would only take memory.
         with h5py.File(draft, "w", libver=LIBVER, track_order=track_order, rdcc_nbytes=0) as file:
             PartWriter(part.places, part.cutting.changes, texts, file, draft.check).write(new_ids)
-            part.cutting.add_columns(file)
+            part.cutting.write_additions(file)
         draft.finish()
 
 

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import h5py
 
 from fastnwb._saving.places import Place, Places
+from fastnwb._saving.stored_rows import holds_numbers
 
-# The names that schemas give to the axis of time, and to one of channels.
-TIME_AXIS = re.compile(r"time|frame|sample|event", re.IGNORECASE)
+# The names that schemas give to these axes. Samples may as well be those of a waveform.
+TIME_AXIS = re.compile(r"time|frame", re.IGNORECASE)
 CHANNEL_AXIS = re.compile(r"channel|electrode|roi", re.IGNORECASE)
 BAND_AXIS = re.compile(r"band|freq", re.IGNORECASE)
+# The names of datasets that are likely to hold times.
+TIME_NAME = re.compile(r"(^|_)(times?|timestamps?|onsets?|offsets)$", re.IGNORECASE)
 
 
 class Aligned(NamedTuple):
@@ -28,14 +31,14 @@ def aligned_with(
 ) -> Aligned:
     """Compare an object's further datasets with an axis of ``data``, which ``names`` describes."""
     length = owner.members[data].stored.shape[axis]
-    spec, of_core = places.spec_of(owner), places.names_in_core(owner)
+    spec = places.spec_of(owner)
     data_axes = _axes_of(spec.get_dataset(data), owner.members[data])
     own_name = data_axes[axis] if data_axes else None
     other_names = set(data_axes) - {own_name}
     found = Aligned([], [])
-    for name, place in datasets_in(owner):
+    for name, place in further_datasets(places, owner):
         shape = place.stored.shape or ()
-        if name.partition("/")[0] in (*of_core, "sync", "bands") or length not in shape:
+        if length not in shape:
             continue
         inner = _spec_at(spec, name)
         axes = _axes_of(inner, place) or [""] * len(shape)
@@ -56,13 +59,24 @@ def aligned_with(
     return found
 
 
-def datasets_in(group: Place, prefix: str = "") -> Iterator[tuple[str, Place]]:
+def looks_like_times(dataset: Place) -> bool:
+    is_named_so = TIME_NAME.search(dataset.path.rpartition("/")[2]) is not None
+    return (is_named_so or "TimestampVectorData" in dataset.types) and holds_numbers(dataset)
+
+
+def further_datasets(places: Places, owner: Place) -> Iterator[tuple[str, Place]]:
+    """The datasets that an object has beyond NWB's own fields, by their paths in it."""
+    own = {*places.names_in_core(owner), "sync", "bands"}
+    return ((name, e) for name, e in _datasets_in(owner) if name.partition("/")[0] not in own)
+
+
+def _datasets_in(group: Place, prefix: str = "") -> Iterator[tuple[str, Place]]:
     """The datasets of an object by their paths in it, but for those of a series inside it."""
     for name, place in group.members.items():
         if isinstance(place.stored, h5py.Dataset):
             yield prefix + name, place
         elif place.is_home and "TimeSeries" not in place.types:
-            yield from datasets_in(place, f"{prefix}{name}/")
+            yield from _datasets_in(place, f"{prefix}{name}/")
 
 
 def _is_known(axis: str) -> bool:

@@ -22,6 +22,7 @@ from fastnwb._saving.samples import (
     note_extent,
     with_samples,
 )
+from fastnwb._saving.schema_axes import further_datasets, looks_like_times
 from fastnwb._saving.spikes import cut_spikes
 from fastnwb._saving.stored_rows import batches, holds_numbers, home, rows_where, texts
 from fastnwb._saving.stretch import Stretch
@@ -29,8 +30,8 @@ from fastnwb._saving.timed_rows import cut_timed_tables, time_columns
 
 # Each search may hold a few megabytes of timestamps, and mostly waits for them.
 SEARCHES_IN_FLIGHT = 8
-# The names of datasets that are likely to hold times.
-TIME_NAME = re.compile(r"(^|_)(time|times|timestamps?|onsets?|offsets)$", re.IGNORECASE)
+# The names of integers that are likely to count time.
+COUNTS_OF_TIME = re.compile(r"time|frame|sample|event|tick", re.IGNORECASE)
 OWN_NAMESPACES = ("core", "hdmf-common", "hdmf-experimental")
 
 
@@ -138,15 +139,15 @@ def _own_time_columns(cutting: Cutting, place: Place) -> tuple[Place, Place] | N
 
 def _may_hold_times(places: Places, place: Place) -> bool:
     """Whether an object of which NWB itself gives no times is likely to have some."""
-    members = place.members.items()
-    arrays = {name for name, e in members if holds_numbers(e) and name != "id"}
-    if any(
-        TIME_NAME.search(name) or "TimestampVectorData" in place.members[name].types
-        for name in arrays
-    ):
+    if any(map(looks_like_times, place.members.values())):
         return True
     # What is in /general describes the whole session.
     is_extension = texts(place.stored.attrs.get("namespace", "core"))[0] not in OWN_NAMESPACES
     if not is_extension or place.path.startswith("/general/"):
         return False
-    return bool(arrays - places.names_in_core(place))
+    # An object inside it is looked at by itself.
+    arrays = [e for name, e in further_datasets(places, place) if "/" not in name]
+    return any(
+        e.stored.dtype.kind == "f" or COUNTS_OF_TIME.search(e.path.rpartition("/")[2])
+        for e in filter(holds_numbers, arrays)
+    )

@@ -13,6 +13,7 @@ from fastnwb._engine.selection.axes import Array, Indices, offsets_of
 from fastnwb._engine.selection.row_runs import KeptRows
 from fastnwb._saving.cutting import Cutting, row_count
 from fastnwb._saving.places import Place
+from fastnwb._saving.schema_axes import looks_like_times
 from fastnwb._saving.stored_rows import batches, cells_of, holds_numbers, length_of, texts
 from fastnwb._saving.stretch import Stretch
 
@@ -59,7 +60,7 @@ def cut_spikes(cutting: Cutting, units: Place, stretch: Stretch) -> None:
         # Some units may lack the values altogether.
         if ((counts == spike_counts) | (counts == 0)).all():
             _keep(cutting, levels[0], rows, runs)
-        elif name == "waveforms" or name.endswith("times"):
+        elif name == "waveforms" or looks_like_times(levels[-1]):
             cutting.left_whole.append(levels[-1])
     is_bounded = isfinite(stretch.start) or isfinite(stretch.stop)
     if len(rows) and is_bounded and "obs_intervals" not in units.stored:

@@ -8,6 +8,7 @@ from fastnwb._engine.selection.axes import Array, Indices
 from fastnwb._engine.selection.row_runs import KeptRows
 from fastnwb._saving.cutting import Cutting, rows_in
 from fastnwb._saving.places import Place, Places
+from fastnwb._saving.schema_axes import looks_like_times
 from fastnwb._saving.stored_rows import batches, cells_of, holds_numbers, read_rows
 from fastnwb._saving.stretch import Stretch
 
@@ -49,6 +50,10 @@ def cut_timed_tables(
             cutting.cut_table(table, KeptRows.of(np.flatnonzero(mask)))
         if table.path in CLIPPED_TABLES:
             _clip(cutting, tables[table], np.flatnonzero(mask), stretch)
+            if any(cutting.changes[e].edit for e in tables[table] if e in cutting.changes):
+                # A clipped row may list times that lie outside it.
+                lists = (levels[-1] for levels in cutting.columns_of(table) if len(levels) > 1)
+                cutting.left_whole += filter(looks_like_times, lists)
 
 
 def _rows_for(table: Place, starts: Place, stops: Place, stretch: Stretch) -> Array:

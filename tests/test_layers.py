@@ -16,10 +16,7 @@ from tests.support import tuning
 
 TESTS = Path(__file__).parent
 # These still name private things themselves.
-PENDING = (
-    "workers/", "saving/",
-    *(f"ecosystem/test_{name}.py" for name in ("dandi", "s3", "dask", "saving")),
-)  # fmt: skip
+PENDING = ("workers/", "saving/", "ecosystem/test_dandi.py")
 SOURCE = Path(fastnwb.__file__).parent
 DESIGN = (Path(__file__).parents[1] / "docs/design.md").read_text("utf-8")
 ROWS = re.findall(r"^\| (`_.*?) \|", DESIGN.split("## Packages")[1], re.MULTILINE)
@@ -82,7 +79,8 @@ def defined_names():
 @cache
 def private_pattern():
     """It is for text, so that it also finds what is patched by name or run in a child process."""
-    members = "|".join({name for name in defined_names() if re.fullmatch("_[a-zA-Z].*[^_]", name)})
+    names = set(defined_names()) - {"_filters"}  # which h5py's datasets have too
+    members = "|".join(name for name in names if re.fullmatch("_[a-zA-Z].*[^_]", name))
     numbers = "|".join(tuning.names())
     return re.compile(
         rf"""\bfastnwb\._(?!_)\w*|from fastnwb import .*\b_(?!_)\w*|[."']_fastnwb\w*"""

@@ -172,6 +172,19 @@ def test_the_chunks_of_an_embargoed_store(archive, monkeypatch, tmp_path):
     nwb.read_io.close()
 
 
+def test_listing_a_store_skips_the_pages_of_its_chunks(archive, tmp_path):
+    nwb, store = tables.new_file(), tmp_path / "s.nwb.zarr"
+    for name in ("s", "s0", "t"):
+        data = ZarrDataIO(np.arange(1.0, 201.0), chunks=[1])
+        nwb.add_acquisition(TimeSeries(name=name, data=data, unit="V", rate=1.0))
+    with stores.writer(store) as writer:
+        writer.write(nwb, consolidate_metadata=False)
+    archive.add("000005", {STORE: store})
+    assert_same(read_contents("DANDI:000005").droplevel(0), read_contents(store).droplevel(0))
+    # The 200 chunks of one series alone fill ten pages.
+    assert 1 < sum("prefix=acquisition%2F&" in f"{target}&" for target, _ in archive.api.seen) < 10
+
+
 def test_a_store_is_no_hdf5_file():
     name = f"dandi://dandi/000003@draft/{STORE}"
     with pytest.raises(OSError, match=r"a Zarr store; read it with FastNWBHDF5IO\.read_nwb"):
@@ -469,6 +482,9 @@ def test_a_key_that_was_found_is_in_no_pickle(keys, monkeypatch, where):
         ids = file.read().units.id.data
         pickled = pickle.dumps((ids, fastnwb.to_dask(ids)))
     assert [np.asarray(ids).tolist() for ids in pickle.loads(pickled)] == [[10, 11, 12]] * 2
+    store = FastNWBHDF5IO.read_nwb(f"dandi://dandi/000004@draft/{STORE}")
+    pickled += pickle.dumps(store.units.id.data)
+    store.read_io.close()
     assert b"hunter2" not in pickled + b"".join(executor.pickles)
 
 

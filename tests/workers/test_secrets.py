@@ -8,11 +8,12 @@ import fsspec
 import h5py
 import pandas as pd
 import pytest
+from hdmf_zarr import NWBZarrIO
 from pynwb import NWBHDF5IO
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO, read_contents, read_sessions, read_table
-from tests.support import loopback
+from tests.support import loopback, stores
 from tests.support.process import run_python
 from tests.support.surveys import write_session
 from tests.support.workers import PicklingExecutor
@@ -87,6 +88,22 @@ def test_frames_show_none_and_can_be_given_back(given, tmp_path):
     run_python("import pickle; assert len(pickle.loads(eval(ids))[:]) == 3", ids=pickled)
     fastnwb.save_part(name, tmp_path / "part.nwb", storage_options=options)
     assert_no_secret((tmp_path / "part.nwb").read_bytes())
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_store_shows_none_and_can_be_given_back(way, serve, sessions, tmp_path):
+    server = serve(stores.export(sessions[0], tmp_path / "a.nwb.zarr"))
+    login, query, options = WAYS[way]
+    frame = read_sessions(server.url.replace("//", f"//{login}") + query, storage_options=options)
+    server.reset()
+    units = read_table(frame, "units", storage_options=options)
+    with fastnwb.enable(), NWBZarrIO(frame.index[0], "r", storage_options=options) as io:
+        nwb = io.read()
+        ids = nwb.units.id.data
+        assert_no_secret(pickle.dumps(units), io.source, nwb.container_source, nwb, ids, ids.store)
+        assert pickle.loads(pickle.dumps(ids))[:].tolist() == [10, 11, 12]
+    for target, headers in zip(server.targets, server.headers, strict=True):
+        assert SECRET in target or LOGIN in headers["Authorization"]
 
 
 @pytest.mark.parametrize("fault", [403, 404])

@@ -4,11 +4,9 @@ The requests go through fastnwb's client. dandi's own have no timeout, and it as
 its latest release. So dandi only tells which instances there are.
 """
 
-import asyncio
 import json
 import re
 from collections.abc import Iterator, Mapping
-from concurrent.futures import wait
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,10 +24,11 @@ from fastnwb._storage.remote.dandi_login import UnauthorizedError, with_login
 from fastnwb._storage.remote.dandi_parsing import ParsedName
 from fastnwb._storage.remote.http import HTTPTransport
 from fastnwb._storage.remote.retrying import Slots, retrying
-from fastnwb._storage.remote.transport import WAIT_SECONDS
 
 # The most that the API puts on a page.
 PAGE_ASSETS = 1000
+# It sorts after every other.
+LAST_CHARACTER = "\U0010ffff"
 # The storage options that may hold credentials, which are meant for the API alone.
 API_OPTIONS = ("headers", "cookies", "params", *PRIVATE_OPTIONS)
 
@@ -70,27 +69,25 @@ def look_up(parsed: ParsedName, name: str, options: Mapping[str, Any]) -> list[A
     return with_login(find, instance.name, parsed.dandiset, name)
 
 
-def list_store(asset: Asset, folder: str = "", deep: bool = True) -> list[str]:
-    """The keys of the files below a folder of a store, from the root of the store.
+def names_in_store(asset: Asset, folder: str) -> list[str]:
+    """The names of the files and subfolders in a folder of a store.
 
-    Without ``deep``, each subfolder comes once, with a slash at its end, in place of its files.
-    That skips the pages which hold nothing else, so an array's chunks take one request at most.
+    The API lists files at any depth, and an array may have millions. So after a page that ends
+    within a subfolder, the rest of that is skipped.
     """
     assert asset.listing is not None
     url, options = asset.listing
     prefix = f"{folder.strip('/')}/".lstrip("/")
-    keys: dict[str, None] = {}
+    names: list[str] = []
     with _connected(url, options, asset.name) as api:
         page = api.get(url, prefix=prefix)
         while True:
-            for key in (file["Key"] for file in page["results"]):
-                child, slash, _ = key.removeprefix(prefix).partition("/")
-                keys[key if deep else prefix + child + slash] = None
+            keys = [file["Key"].removeprefix(prefix) for file in page["results"]]
+            names += (key.partition("/")[0] for key in keys)
             if not page["next"]:
-                return list(keys)
-            last = next(reversed(keys))
-            if last.endswith("/") and not deep:
-                page = api.get(url, prefix=prefix, after=f"{last}\U0010ffff")
+                return list(dict.fromkeys(names))
+            if "/" in keys[-1]:
+                page = api.get(url, prefix=prefix, after=f"{prefix}{names[-1]}/{LAST_CHARACTER}")
             else:
                 page = api.get(page["next"])
 
@@ -100,14 +97,8 @@ class _Connection(HTTPTransport):
 
     def get(self, url: str, **query: object) -> Any:
         attempt = partial(self._get_whole, f"{url}?{urlencode(query)}" if query else url)
-        coroutine = retrying(self.name, attempt, Slots(self._throttle), self.drop_link)
-        reply = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-        try:
-            while not reply.done():
-                wait([reply], WAIT_SECONDS)
-        finally:
-            reply.cancel()
-        return json.loads(reply.result())
+        slots = Slots(self._throttle)
+        return json.loads(self.run(retrying(self.name, attempt, slots, self.drop_link)))
 
     def results(self, url: str, **query: object) -> Iterator[Any]:
         """The items on all pages of a list."""

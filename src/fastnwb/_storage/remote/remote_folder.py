@@ -284,13 +284,12 @@ class RemoteFolder:
         if self._asset is None:
             attempt = partial(transport.request_names, folder)
             return self.run(lambda: transport.retrying(attempt, transport.new_slots()))
-        from fastnwb._storage.remote.dandi_api import list_store
+        from fastnwb._storage.remote.dandi_api import names_in_store
 
         try:
-            keys = list_store(self._asset, folder, deep=False)
+            return names_in_store(self._asset, folder)
         except FileNotFoundError:
             return None
-        return [key.rstrip("/").rpartition("/")[2] for key in keys]
 
 
 def _checksum(reply: FileReply) -> int | None:

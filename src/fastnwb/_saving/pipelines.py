@@ -8,12 +8,17 @@ from fastnwb._storage.hdf5.filters import DEFLATE, USUAL_GZIP_LEVEL, Filter, pip
 
 # Filters that change values each time they run: scale-offset, zfp, SZ, JPEG, SZ3, Sperr, JPEG 2000.
 LOSSY_FILTERS = frozenset([h5z.FILTER_SCALEOFFSET, 32013, 32017, 32019, 32024, 32028, 32033])
-# HDF5's own filters have lower codes, and those of plugins this or higher ones.
-FIRST_PLUGIN_FILTER = 256
+# These work on chunks of any size. Others, such as szip, fail on a few values.
+PLAIN_FILTERS = frozenset([h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32])
 # Bitshuffle puts this many parameters of its own before those that it is given.
 BITSHUFFLE, BITSHUFFLE_OWN_PARAMETERS = 32008, 3
 
 GZIP: list[Filter] = [(DEFLATE, h5z.FLAG_OPTIONAL, (USUAL_GZIP_LEVEL,), b"deflate")]
+
+
+def takes_any_chunks(source: h5py.Dataset) -> bool:
+    """Whether the filters of a chunked dataset are sure to work on smaller chunks too."""
+    return PLAIN_FILTERS.issuperset(code for code, *_ in pipeline_of(source.id.get_create_plist()))
 
 
 def filters_for(source: h5py.Dataset, is_packed_anew: bool) -> tuple[list[Filter], bool]:
@@ -26,7 +31,9 @@ def filters_for(source: h5py.Dataset, is_packed_anew: bool) -> tuple[list[Filter
     if is_packed_anew and not LOSSY_FILTERS.isdisjoint(codes):
         return GZIP, False
     asked = list(map(_as_asked_for, stored))
-    if max(codes, default=0) >= FIRST_PLUGIN_FILTER and not _comes_out_as(stored, asked, source):
+    # Newer releases of HDF5 refuse a checksum on texts, which older ones wrote.
+    may_fail = not PLAIN_FILTERS.issuperset(codes) or (codes and source.dtype.hasobject)
+    if may_fail and not _comes_out_as(stored, asked, source):
         return GZIP, False
     return asked, True
 

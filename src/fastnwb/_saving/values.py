@@ -1,11 +1,12 @@
 """Make a dataset like one of the source, and fill it with the kept rows, box by box."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from math import prod
 from operator import mul
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
@@ -18,7 +19,8 @@ from fastnwb._engine.selection.axes import Array, Axis, Stride
 from fastnwb._engine.selection.keys import AxisKey
 from fastnwb._engine.selection.row_runs import KeptRows
 from fastnwb._saving.cutting import Change
-from fastnwb._saving.pipelines import filters_for, set_filters
+from fastnwb._saving.exact_text import exact_type, has_fixed_text
+from fastnwb._saving.pipelines import filters_for, set_filters, takes_any_chunks
 from fastnwb._storage.hdf5 import filters
 from fastnwb._storage.hdf5.dataset import DatasetReader
 from fastnwb._storage.hdf5.stored_chunks import may_be_raw
@@ -27,6 +29,9 @@ from fastnwb._storage.hdf5.stored_chunks import may_be_raw
 BOX_BYTES = 32 * 2**20
 # What a string or a reference is taken to need in memory.
 OBJECT_BYTES = 256
+# The length of a text shows only once it is read. So few are read at first, and then up to four
+# times as many each time, to a number that keeps a sudden run of long ones small.
+FIRST_TEXTS, TEXTS_GROWTH, MAX_TEXTS = 16, 4, 4096
 # Stored chunks are asked for in lists of this length, which bounds the memory for tiny ones.
 MAX_BOX_CHUNKS = 4096
 
@@ -58,7 +63,7 @@ class DatasetCopy:
         self.shape = tuple(kept.count for kept in self._kept) if shape else shape
         self.nbytes = 0 if shape is None else prod(self.shape) * source.dtype.itemsize
         self._chunks = source.chunks
-        if self._chunks:
+        if self._chunks and takes_any_chunks(source):
             self._chunks = tuple(
                 min(chunk, max(self.shape[axis], 1)) if axis in change.axes else chunk
                 for axis, chunk in enumerate(self._chunks)
@@ -93,7 +98,10 @@ class DatasetCopy:
         names = h5p.create(h5p.LINK_CREATE)
         names.set_char_encoding(h5t.CSET_ASCII if name.isascii() else h5t.CSET_UTF8)
         raw_name = name.encode(errors="surrogateescape")
-        handle = h5d.create(group.id, raw_name, stored_type, space, creation, lcpl=names)
+        access = h5p.create(h5p.DATASET_ACCESS)
+        if self._chunks and _has_any_length(source.dtype):  # whose chunks are filled bit by bit
+            access.set_chunk_cache(MAX_BOX_CHUNKS, BOX_BYTES, 1.0)
+        handle = h5d.create(group.id, raw_name, stored_type, space, creation, names, access)
         self._target = h5py.Dataset(handle)
         return self._target
 
@@ -109,10 +117,27 @@ class DatasetCopy:
             yield self.nbytes
             return
         for box in self._boxes():
+            if _has_any_length(self.source.dtype):
+                yield from self._copy_texts(box)
+                continue
             for rest in self._copy_stored(box) if self._can_copy_stored() else [box]:
                 self._write(rest, self._read(rest))
             self._reader.storage().cache.keep_only(self._shared_with_next(box))
             yield prod(axis.count for axis in _axes_of(box)) * self.source.dtype.itemsize
+
+    def _copy_texts(self, box: Box) -> Iterator[int]:
+        """Copy a box of values of any length, in as many rows at a time as fit into `BOX_BYTES`."""
+        in_row = prod(axis.count for axis in _axes_of(box)[1:])
+        start, wanted = box[0].start, FIRST_TEXTS
+        while start < box[0].stop:
+            stop = min(start + max(wanted // in_row, 1), box[0].stop)
+            rows, count = (slice(start, stop), *box[1:]), (stop - start) * in_row
+            values = self._read(rows)
+            self._write(rows, values)
+            fitting = count * BOX_BYTES // max(_bytes_held(values), 1)
+            del values
+            start, wanted = stop, min(fitting, wanted * TEXTS_GROWTH, MAX_TEXTS) or 1
+            yield count * self.source.dtype.itemsize
 
     def _shared_with_next(self, box: Box) -> set[tuple[int, ...]]:
         """The chunks of the source in which the box below this one starts."""
@@ -202,13 +227,14 @@ class DatasetCopy:
         """Write values. Chunks of gzip are packed on threads, where HDF5 would use one."""
         target, pipeline = self._target, self._pipeline
         stored_type = target.id.get_type()
-        if values.dtype.kind == "S":
-            # Converting text would end it with a zero even where that costs its last letter.
-            space = target.id.get_space()
+        # h5py's indexing would cut text short, and take sequences of one length for an axis.
+        if has_fixed_text(values.dtype) or (box and _has_any_length(self.source.dtype)):
+            space = memory = h5s.ALL
             if box:
+                space, memory = target.id.get_space(), h5s.create_simple(values.shape)
                 space.select_hyperslab(tuple(s.start for s in box), values.shape)
-            memory = h5s.create_simple(values.shape) if values.shape else h5s.ALL
-            target.id.write(memory, space, np.array(values, order="C"), stored_type)
+            memory_type = exact_type(self.source.dtype, stored_type)
+            target.id.write(memory, space, np.array(values, order="C"), memory_type)
             return
         is_as_stored = values.dtype.kind in "biufc" and box
         is_as_stored = is_as_stored and stored_type.equal(h5t.py_create(values.dtype, logical=True))
@@ -229,6 +255,23 @@ class DatasetCopy:
         run_jobs((partial(pack, origin) for origin in origins), settings.threads)
         for origin in origins:
             target.id.write_direct_chunk(origin, packed[origin])
+
+
+def _has_any_length(dtype: np.dtype[Any]) -> bool:
+    """Whether a value may be of any size, as a text or a sequence is."""
+    fields = (dtype.base[name] for name in dtype.base.names or ())
+    return h5t.check_vlen_dtype(dtype.base) is not None or any(map(_has_any_length, fields))
+
+
+def _bytes_held(values: Array) -> int:
+    """The memory that the objects in an array take."""
+    if values.dtype.names:
+        return sum(_bytes_held(values[name]) for name in values.dtype.names)
+    if not values.dtype.hasobject:
+        return values.nbytes
+    if isinstance(values.flat[0], np.ndarray):
+        return sum(cell.nbytes for cell in values.flat)
+    return sum(map(sys.getsizeof, values.flat))
 
 
 def _axes_of(box: Box) -> list[Stride]:

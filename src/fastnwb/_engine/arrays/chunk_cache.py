@@ -90,18 +90,13 @@ class ArrayCache:
     """The cached chunks of one array. They are dropped when their owner is closed or collected.
 
     Arrays with the same ``file`` are closed together. ``version_of`` is for an array whose chunks
-    may change, and is asked at each use of one. ``is_uncacheable`` tells from a chunk's values
-    whether the next read of it may give others.
+    may change, and is asked at each use of one.
     """
 
     def __init__(
-        self,
-        owner: CacheOwner,
-        file: Hashable = None,
-        version_of: VersionOf | None = None,
-        is_uncacheable: Callable[[Array], bool] | None = None,
+        self, owner: CacheOwner, file: Hashable = None, version_of: VersionOf | None = None
     ) -> None:
-        self.file, self.version_of, self.is_uncacheable = file, version_of, is_uncacheable
+        self.file, self.version_of = file, version_of
         self.chunks: dict[ChunkOrigin, CachedChunk] = {}
         # The room that as many chunks would take as stock keeps of this array.
         self.stock_bytes = 0
@@ -170,7 +165,7 @@ class ChunkCache:
 
     def keep(self, array: ArrayCache, chunks: Iterable[CachedChunk]) -> None:
         """Add each chunk for which evicting older ones makes room, in place of any such one."""
-        weighed = [chunk for chunk in chunks if _weigh(array, chunk)]
+        weighed = [*map(_weighed, chunks)]
         with self._changing():
             arrays = self._files.setdefault(array.file, set())
             if array not in arrays:
@@ -290,20 +285,18 @@ class ChunkCache:
                 del self._files[array.file]
 
 
-def _weigh(array: ArrayCache, chunk: CachedChunk) -> bool:
-    """Set the size of a new chunk, and return whether it may be cached."""
+def _weighed(chunk: CachedChunk) -> CachedChunk:
+    """Set the size of a new chunk, and return it."""
     if chunk.stored is not None:
         chunk.nbytes = room_for(chunk.stored.stored_bytes)
-        return True
+        return chunk
     values = chunk.values if chunk.remnant is None else chunk.remnant.values
     assert values is not None
-    if array.is_uncacheable is not None and array.is_uncacheable(values):
-        return False
     # A view of a larger array would keep all of that alive.
     if chunk.values is not None and getattr(values.base, "nbytes", 0) > values.nbytes:
         chunk.values = values.copy()
     chunk.nbytes = room_for(values.nbytes + _object_bytes(values))
-    return True
+    return chunk
 
 
 def _object_bytes(chunk: Array) -> int:

@@ -60,9 +60,12 @@ class StoreObject:
         data = self._data
         if is_zarr_array(data):
             return data.dtype, data.shape
-        # hdmf-zarr has read a scalar, which format 2 stores as an array of one element.
-        dtype = np.asarray(data).dtype
-        return np.dtype(object) if dtype.kind == "U" else dtype, ()
+        # hdmf-zarr has read a scalar, which format 2 stores as an array of one element, or an
+        # array of format 2 that zarr 3 cannot open.
+        values = np.asarray(data)
+        is_scalar = getattr(self._builder, "dtype", None) == "scalar"
+        dtype = np.dtype(object) if values.dtype.kind == "U" else values.dtype
+        return dtype, () if is_scalar else values.shape
 
     def single_value(self) -> object:
         data = self._data

@@ -49,3 +49,15 @@ def test_surveys_and_the_command(older_store):
     with open_store(older_store) as io:
         assert contents.listed(older_store) == contents.of_stock(io)
     assert main([older_store]) == 0
+
+
+def test_pickled_references_locally_and_by_url(tmp_path, serve):
+    store = tmp_path / "pickled.nwb.zarr"
+    code = "import sys, numcodecs, tests.storage.zarr.conftest as c; "
+    code += "c.stores.writer.__defaults__ = 'w', numcodecs.Pickle; c.write_session(sys.argv[1])"
+    allowed = os.environ | {"NUMCODECS_ALLOW_UNSAFE_PICKLE_DECODE": "1"}
+    subprocess.run([WRITER, "-c", code, store], cwd=docs.ROOT, env=allowed, check=True)
+    assert "pickle" in (store / ".zmetadata").read_text()
+    for place in (store, serve(store).url):
+        frame = fastnwb.read_table(place, "electrodes", columns=["group"])
+        assert frame.group.tolist() == [f"/general/extracellular_ephys/{g}" for g in "aaaabbbb"]

@@ -8,12 +8,11 @@ import fsspec
 import h5py
 import pandas as pd
 import pytest
-from hdmf_zarr import NWBZarrIO
 from pynwb import NWBHDF5IO
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO, read_contents, read_sessions, read_table
-from tests.support import loopback, stores
+from tests.support import loopback
 from tests.support.process import run_python
 from tests.support.surveys import write_session
 from tests.support.workers import PicklingExecutor
@@ -92,12 +91,16 @@ def test_frames_show_none_and_can_be_given_back(given, tmp_path):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_store_shows_none_and_can_be_given_back(way, serve, sessions, tmp_path):
+    hdmf_zarr = pytest.importorskip("hdmf_zarr")
+    from tests.support import stores
+
     server = serve(stores.export(sessions[0], tmp_path / "a.nwb.zarr"))
     login, query, options = WAYS[way]
     frame = read_sessions(server.url.replace("//", f"//{login}") + query, storage_options=options)
     server.reset()
     units = read_table(frame, "units", storage_options=options)
-    with fastnwb.enable(), NWBZarrIO(frame.index[0], "r", storage_options=options) as io:
+    [name] = frame.index
+    with fastnwb.enable(), hdmf_zarr.NWBZarrIO(name, "r", storage_options=options) as io:
         nwb = io.read()
         ids = nwb.units.id.data
         assert_no_secret(pickle.dumps(units), io.source, nwb.container_source, nwb, ids, ids.store)

@@ -17,7 +17,7 @@ All examples read the file that ``python -m fastnwb --save-demo session.nwb`` wr
 """
 
 import importlib as _importlib
-from typing import TYPE_CHECKING
+import typing as _typing
 
 from fastnwb._common import locks as _locks  # noqa: F401  # which notes the process, before a fork
 from fastnwb._pickles import provide_earlier_modules as _provide_earlier_modules
@@ -75,7 +75,7 @@ _MODULES = {
     "to_dask": "_workers.dask_array",
 }
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from fastnwb._analysis.between import read_between
     from fastnwb._analysis.binning import bin_spikes
     from fastnwb._analysis.explain import explain

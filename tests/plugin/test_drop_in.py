@@ -34,6 +34,7 @@ def opens_fast(path, kind=NWBHDF5IO):
 
 
 def test_the_public_names():
+    assert all(hasattr(fastnwb, name) for name in fastnwb.__all__)
     public = {n for n, v in vars(fastnwb).items() if n[0] != "_" and not inspect.ismodule(v)}
     assert public == set(fastnwb.__all__)
 

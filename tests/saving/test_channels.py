@@ -124,3 +124,9 @@ def test_memory_does_not_grow_with_the_dropped_channels(tmp_path, path, options)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 64e6 / 2
+
+
+def test_channels_by_url(probe, path, serve):
+    save_part(serve(probe).url, path, rows={"electrodes": [0, 1, 3]}, between=(2, 5))
+    with h5py.File(path) as file:
+        assert_same(file["acquisition/lfp/data"][:], VALUES[2:6, [0, 1, 3]])

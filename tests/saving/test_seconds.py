@@ -273,4 +273,4 @@ def test_a_field_that_links_to_a_column_keeps_its_own_rows(store, part):
     for between, times in ((None, [1, 2, 3, 4]), ((2, 3), [2, 3])):
         with part(source, rows={"units": [1]}, between=between) as new:
             found = new.acquisition["FeatureExtraction"]
-            assert found.times[:].tolist() == (found.features[:].ravel() + 1).tolist() == times
+            assert list(found.times[:]) == list(np.ravel(found.features[:]) + 1) == times

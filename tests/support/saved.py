@@ -254,7 +254,7 @@ class Expected:
         events = None
         if self.between and isinstance(want, FeatureExtraction):
             events = np.flatnonzero(inside(want.times[:], self.between))
-        regions = [want.fields[name] for name in REGIONS if name in want.fields]
+        regions = [want.fields[name] for name in REGIONS if name in got.fields]
         regions = [region for region in regions if isinstance(region, DynamicTableRegion)]
         for name, value in got.fields.items():
             expected = want.fields.get(name)
@@ -262,7 +262,7 @@ class Expected:
                 value, expected = getattr(got, name), getattr(want, name)
                 expected = expected if samples is None else expected[:][samples]
             elif name in ("times", "features") and events is not None:
-                expected = expected[:][events]
+                value, expected = np.asarray(value[:]), np.asarray(expected[:])[events]
             if regions and name in CHANNEL_AXES and np.ndim(expected) > CHANNEL_AXES[name]:
                 expected = np.take(expected[:], self.channels(regions[0]), CHANNEL_AXES[name])
             if name == "data" and isinstance(want, DecompositionSeries) and "bands" in got.fields:

@@ -100,7 +100,8 @@ def _cut_decomposition(
     if bands and kept and not kept.is_all(count := row_count(home(bands))):
         _cut_axis(cutting, places, series, "data", 2, count, kept, BAND_AXIS)
     # Without a region of its own, its channels can be matched to its source's only by position.
-    if source and home(source) in channels and not _region_of(series, "source_channels"):
+    has_region = "source_channels" in series.stored or _region_of(series, "source_channels")
+    if source and home(source) in channels and not has_region:
         count = (*home(source).members["data"].stored.shape, 1)[1]
         if members["data"].stored.shape[1:2] == (count,):
             kept = channels[home(source)]

@@ -69,7 +69,11 @@ def test_nwbinspector_finds_nothing_new_in_parts_of_real_files(file, path):
     for choice in chosen:
         fastnwb.save_part(file, path, overwrite=True, **choice)
         with NWBHDF5IO(path) as io:
-            new = critical(io.read()) - known
+            part = io.read()
+            new = critical(part) - known
+            if part.units and "spike_times" in part.units and not len(part.units.spike_times):
+                # This check itself raises for a table without any spike.
+                new = {found for found in new if "check_units_table_duration" not in found[0]}
         assert not {(check, name) for check, name in new if check not in GUESSES}, choice
 
 

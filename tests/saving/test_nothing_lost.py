@@ -101,9 +101,11 @@ def test_a_full_disk(source, path):
     run_python(
         """
         import resource
-        fastnwb.save_part(source, path, only=[])
+        fastnwb.save_part(source, path)
+        size = os.path.getsize(path)
+        fastnwb.save_part(source, path, only=[], overwrite=True)
         before = open(path, "rb").read()
-        for limit in range(0, os.path.getsize(source) - 50_000, 23_000):
+        for limit in range(0, size - 10_000, size // 10):
             resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
             with pytest.raises(OSError, match="cannot write .*test.nwb: File too large"):
                 fastnwb.save_part(source, path, overwrite=True)

@@ -41,6 +41,8 @@ def test_the_values_stay(tmp_path, path, name, between):
 
 def critical(nwb):
     found = inspect_nwbfile_object(nwb, importance_threshold=Importance.CRITICAL)
+    # A check that fails in itself ranks higher. One does if no unit has a spike.
+    found = [message for message in found if message.importance == Importance.CRITICAL]
     return {(message.check_function_name, message.object_name) for message in found}
 
 

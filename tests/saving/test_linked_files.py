@@ -139,6 +139,28 @@ def test_the_advice_leaves_out_series_of_a_linked_file(linked, path):
             assert (marks_in(path), len(io.read().trials)) == (set(), 4)
 
 
+def test_a_column_of_a_linked_file_can_be_skipped(linked, path):
+    save_part(linked, path, only="acquisition/lfp", skip="*group_name")
+    with NWBHDF5IO(path) as io, h5py.File(path) as file:
+        assert areas_of(io.read().acquisition["lfp"]) == AREAS
+        assert set(file["general/extracellular_ephys/electrodes"]) == {"id", "group", "location"}
+
+
+def test_a_broken_link_behind_a_link_that_stock_overlooks(tmp_path, path):
+    source = tables.save(tables.new_file(), tmp_path / "source.nwb")
+    with h5py.File(source, "a") as file:
+        for name in ("left", "right"):
+            recording(tmp_path / f"{name}.nwb")
+            file[f"acquisition/{name}"] = h5py.ExternalLink(f"{name}.nwb", "/acquisition/lfp")
+    with h5py.File(tmp_path / "left.nwb", "a") as file:
+        del file["acquisition/lfp/data"]
+        file["acquisition/lfp/data"] = h5py.ExternalLink("absent.nwb", "/data")
+    with pytest.raises(OSError, match=r"absent\.nwb.*skip='acquisition/left'"):
+        save_part(source, path)
+    save_part(source, path, skip="acquisition/left")
+    assert not complaints(path)
+
+
 def test_a_skipped_link_does_not_come_back_by_a_reference(linked, tmp_path, path):
     shutil.copy(linked.with_name("raw.nwb"), tmp_path)
     with h5py.File(source := shutil.copy(linked, tmp_path), "a", libver="latest") as file:

@@ -18,7 +18,7 @@ from fastnwb._plugin.io_state import state_of
 from fastnwb._saving.sameness import ObjectKey, is_same_object, key_of
 from fastnwb._storage.hdf5.dataset_references import referred_addresses
 from fastnwb._storage.hdf5.metadata.handles import ObjectPaths, address_of, links_of
-from fastnwb._storage.hdf5.metadata.links import follow
+from fastnwb._storage.hdf5.metadata.links import BrokenLinkError, breakage_of, follow
 from fastnwb._tables.columns import unwrap
 
 # A member of a group: its name, whether it is a hard link, and its builder.
@@ -192,7 +192,8 @@ class Places:
         # one of the links whose targets share a name. Otherwise no other names are looked at, which
         # by URL would have to be fetched.
         shared = {id(member) for member in members.values() if member.parent is not parent}
-        may_lack_names = shared or parent.links or group.is_shortened
+        is_foreign = handle.fileno != self.file_number
+        may_lack_names = shared or parent.links or group.is_shortened or is_foreign
         among = None if may_lack_names else map(str.encode, builders)
         for raw_name, address, _ in links_of(handle, among):
             name = raw_name.decode(errors="replace")
@@ -212,6 +213,9 @@ class Places:
         if (group.is_collection and not is_named) or pruning.is_gone(path):
             return False
         target = follow(group.stored.id, name.encode())
+        if target is None and group.stored.id.fileno != self.file_number:
+            cause = breakage_of(group.stored.id, name.encode()).cause
+            raise BrokenLinkError(f"cannot save '{path[1:]}': {cause}, or pass skip={group}")
         if target is None or target.fileno != self.file_number:
             return target is not None
         builder = self._known_builder(group.stored[name])

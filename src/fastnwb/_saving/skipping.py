@@ -1,8 +1,11 @@
 """Keep what ``skip`` names from coming into a part by way of a linked file."""
 
+from contextlib import closing
+
 import h5py
 from h5py import h5l
 from hdmf.backends.hdf5 import HDF5IO
+from hdmf.build import GroupBuilder
 
 from fastnwb._opening.parts.choice import is_named_by
 from fastnwb._plugin.io_state import state_of
@@ -21,10 +24,18 @@ def places_without_skipped(io: HDF5IO) -> Places:
     assert pruning is not None
     while True:
         places = Places(io)
-        causes = _needing_skipped(io, places)
-        if not causes:
+        skipped = _skipped_places(io, places)
+        if not skipped:
             break
-        places.close()
+        with closing(places):
+            # A table can do without a column, where all else takes along whatever needs it.
+            tables = {p.path: places.parent_of(p).builder for p in skipped if p.is_brought_in}
+            groups = [(t, path) for path, t in tables.items() if isinstance(t, GroupBuilder)]
+            if sum(pruning.leave_out_column(*column) for column in groups):
+                continue
+            causes = _needing(places, skipped)
+        if not causes:
+            raise ValueError(f"cannot leave {skipped[0]} of a linked file out of the part")
         if stuck := [path for path in causes if pruning.is_gone(path)]:
             path = stuck[0]
             raise ValueError(f"cannot save '{path[1:]}', as {causes[path]}; skip its parent too")
@@ -35,15 +46,14 @@ def places_without_skipped(io: HDF5IO) -> Places:
     return places
 
 
-def _needing_skipped(io: HDF5IO, places: Places) -> dict[str, str]:
-    """The paths in the source that lead to a skipped object of another file, with the causes."""
+def _skipped_places(io: HDF5IO, places: Places) -> list[Place]:
+    """The places of other files' objects that ``skip`` names, there or in the source."""
     state = state_of(io)
     foreign = [p for p in places.by_path.values() if p.stored.id.fileno != places.file_number]
     if not (foreign and state.choice.skip):
-        return {}
+        return []
     skipped = _skipped_keys(io, places)
-    # For each place that cannot be saved, the skipped one that is the reason.
-    barred: dict[Place, Place] = {}
+    found = []
     for place in foreign:
         entries = state.choice.skip if place.is_brought_in and not place.is_collection else ()
         naming = [entry for entry in entries if _names(entry, place, places)]
@@ -51,7 +61,14 @@ def _needing_skipped(io: HDF5IO, places: Places) -> dict[str, str]:
             state.unmatched.pop(entry, None)
         is_shared_clock = place.path.endswith("/timestamps")
         if naming or (key_of(place.stored) in skipped and not is_shared_clock):
-            barred[place] = place
+            found.append(place)
+    return found
+
+
+def _needing(places: Places, skipped: list[Place]) -> dict[str, str]:
+    """The paths in the source that lead to any of these places, with the causes."""
+    # For each place that cannot be saved, the skipped one that is the reason.
+    barred = {place: place for place in skipped}
     needers: dict[Place | None, list[Place]] = {}
     for place, needed in places.foreign_needs:
         needers.setdefault(places.homes.get(key_of(needed)), []).append(place)

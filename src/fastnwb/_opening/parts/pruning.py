@@ -76,6 +76,21 @@ class Pruning:
                 pending += self._remove(path, cause is None, whole)
                 pending += ((other, f"it needs {_shown(path)}") for other in dependents[path])
 
+    def leave_out_column(self, table: GroupBuilder, path: str) -> bool:
+        """Remove an optional column of a table that is not below the root, by a path made for it.
+
+        Returns whether it is one.
+        """
+        folder, name = posixpath.split(path)
+        is_column = name in listed_names(table.attributes)
+        if not is_column or getattr(self._spec_of(table, [name]), "required", False):
+            return False
+        self.shortened.add(id(table))
+        for part in _drop_column(table, name):
+            take_out(table, part)
+            self._gone.add(posixpath.join(folder, part))
+        return True
+
     def unshare_timestamps(self, skipped: Container[str]) -> None:
         """Give each series a builder of its own for shared timestamps, to outlast their owner."""
         for group in [found for found in self._own_builders() if isinstance(found, GroupBuilder)]:

@@ -16,7 +16,7 @@ from tests.support import tuning
 
 TESTS = Path(__file__).parent
 # These still name private things themselves.
-PENDING = ("workers/", "saving/", "ecosystem/test_dandi.py")
+PENDING = ("saving/",)
 SOURCE = Path(fastnwb.__file__).parent
 DESIGN = (Path(__file__).parents[1] / "docs/design.md").read_text("utf-8")
 ROWS = re.findall(r"^\| (`_.*?) \|", DESIGN.split("## Packages")[1], re.MULTILINE)

@@ -17,6 +17,9 @@ MAKERS = {
     "file": "fastnwb._common.identity:FileIdentity",
     "dask source": "fastnwb._workers.dask_array:PortableDataset",
     "ragged": "fastnwb._analysis.ragged:Ragged",
+    "folder": "fastnwb._storage.remote.remote_folder:reopen_folder",
+    "store system": "fastnwb._storage.zarr.url_store:StoreSystem",
+    "zarr 3 store": "fastnwb._storage.zarr.zarr_3_store:URLStore.of",
 }
 # The kind that each name in an earlier module stands for. `Ragged` has not moved.
 EARLIER_MODULES = {

@@ -21,7 +21,7 @@ from pynwb import NWBHDF5IO, TimeSeries
 
 import fastnwb
 from fastnwb import FastNWBHDF5IO, read_contents, read_sessions, read_table
-from tests.support import docs, loopback, stores, tables, tuning
+from tests.support import docs, loopback, network, stores, tables
 from tests.support.archive import KEY, Archive, dandi_login, without_logins
 from tests.support.checks import assert_same
 from tests.support.command import main
@@ -364,7 +364,7 @@ def api_route(server):
 
 def test_a_silent_api_is_given_up(serve, demo):
     (server := serve(demo)).fault = "stall"
-    with tuning.costs(silence_seconds=(0.05, 0.05), first_retry_seconds=0.001):
+    with network.timeouts((0.05, 0.05)), network.first_pause(0.001):
         with pytest.raises(OSError, match="timed out, after 2 attempts"):
             read_sessions(api_route(server))
 
@@ -377,7 +377,7 @@ def test_a_reply_that_is_no_archives(serve, tmp_path):
 
 def test_a_busy_api_is_waited_out_in_silence(archive, capfd, caplog):
     archive.api.faults = [429, 503, 500]
-    with tuning.costs(first_retry_seconds=0.001):
+    with network.first_pause(0.001):
         assert list(sessions_of("DANDI:000003").values()) == ["n3"]
     assert (archive.api.faults, *capfd.readouterr(), caplog.text) == ([], "", "", "")
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numcodecs
@@ -20,6 +21,7 @@ import fastnwb
 from fastnwb._command.main import main as main
 from fastnwb._engine.arrays.chunk_cache import chunk_cache as chunk_cache
 from fastnwb._plugin.store_opening import open_store as open_store
+from fastnwb._storage.zarr.remote_arrays import own_folder
 from fastnwb._storage.zarr.zarr_reader import proxy_for as proxy_for
 
 ZARR_2 = zarr.__version__.startswith("2.")
@@ -97,6 +99,15 @@ def loaded_chunks():
     with patch.object(kind, method, counted):
         yield counts
     counts.update(key for key in keys if not key.endswith(METADATA))
+
+
+@contextmanager
+def rounds_of(array):
+    """Its ``count`` is how often the array's store by URL waited for overlapping requests."""
+    folder, rounds = own_folder(array.chunk_store if ZARR_2 else array.store), SimpleNamespace()
+    before = folder._round
+    yield rounds
+    rounds.count = folder._round - before
 
 
 class FolderServer(ThreadingHTTPServer):

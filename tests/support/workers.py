@@ -1,7 +1,9 @@
 """Watch what goes to workers, and the module through which they open files."""
 
 import pickle
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 from fastnwb._workers import pickling
 
@@ -19,3 +21,22 @@ class PicklingExecutor(ThreadPoolExecutor):
         self.pickles.append(pickle.dumps(task))
         self.reprs.append(repr(task))
         return super().submit(pickle.loads(self.pickles[-1]))
+
+
+def descriptor_of(dataset):
+    """The file descriptor through which fastnwb reads a local dataset."""
+    return dataset._fastnwb_reader.file.local.descriptor
+
+
+def without_unlocking():
+    """As on a system that cannot take HDF5's lock off an open file."""
+    return mock.patch.object(pickling, "CAN_UNLOCK", False)
+
+
+def no_kept_files():
+    """As in a worker that has opened nothing yet."""
+    return mock.patch.object(pickling, "_kept_files", OrderedDict())
+
+
+def close_kept_file():
+    pickling._kept_files.popitem()[1].close()

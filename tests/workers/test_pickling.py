@@ -6,8 +6,8 @@ import os
 import pickle
 import shutil
 import sys
-from collections import OrderedDict
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from operator import getitem
 
 import h5py
@@ -16,7 +16,7 @@ import pytest
 from pynwb import NWBHDF5IO
 
 import fastnwb
-from tests.support import hdf5
+from tests.support import hdf5, workers
 from tests.support.checks import assert_same
 from tests.support.process import run_python
 from tests.support.workers import pickling
@@ -137,7 +137,7 @@ def test_an_overwritten_file_never_gives_other_values(path, tmp_path, holder):
 def test_a_second_opening_beside_stocks_ends_when_it_is_closed(path):
     with hdf5.opened(hdf5.write(path, VALUES)) as data:
         with pickling.reopened(*pickling.identify_dataset(data), keep=False) as again:
-            descriptor = again._fastnwb_reader.file.local.descriptor
+            descriptor = workers.descriptor_of(again)
             assert descriptor != data.file.id.get_vfd_handle()
             assert_same(again[:], VALUES)
         with pytest.raises(OSError):  # noqa: PT011 (each system has its own words)
@@ -147,8 +147,8 @@ def test_a_second_opening_beside_stocks_ends_when_it_is_closed(path):
 def read_as_a_task(identity, name, lacking):
     for call in lacking:
         vars(os).pop(call, None)
-    pickling.CAN_UNLOCK &= "flock" not in lacking
-    with pickling.reopened(identity, name, keep=True) as dataset:
+    unlocking = workers.without_unlocking() if "flock" in lacking else nullcontext()
+    with unlocking, pickling.reopened(identity, name, keep=True) as dataset:
         return hdf5.counted(dataset, [7, 3])
 
 
@@ -165,9 +165,9 @@ def test_a_worker_keeps_no_lock_after_its_task(path):
             file.unlink()
 
 
+@workers.without_unlocking()
+@workers.no_kept_files()
 def test_a_worker_keeps_a_url_open_on_any_system(path, serve, monkeypatch):
-    monkeypatch.setattr(pickling, "CAN_UNLOCK", False)
-    monkeypatch.setattr(pickling, "_kept_files", OrderedDict())
     monkeypatch.setitem(sys.modules, "fcntl", None)
     with hdf5.opened(serve(hdf5.write(path, VALUES)).url) as data:
         task = pickling.identify_dataset(data)
@@ -175,7 +175,7 @@ def test_a_worker_keeps_a_url_open_on_any_system(path, serve, monkeypatch):
         assert_same(first[7], VALUES[7])
     with pickling.reopened(*task, keep=True) as second:
         assert second is first
-    pickling._kept_files.popitem()[1].close()
+    workers.close_kept_file()
 
 
 def test_importing_leaves_stock_alone_and_unpickling_installs_the_patches(path):

@@ -1,8 +1,11 @@
 """Stores by URL: missing chunks, versions, listings and round trips."""
 
 import os
+import pickle
 import shutil
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -12,7 +15,7 @@ import zarr
 from hdmf_zarr import NWBZarrIO
 
 import fastnwb
-from tests.support import network, stores, tables
+from tests.support import network, pickles, stores, tables
 from tests.support.checks import assert_same
 from tests.support.process import run_python
 
@@ -144,6 +147,32 @@ def test_a_store_that_is_swapped_for_an_older_one(own_store, serve, tmp_path):
             rows(nwb, 0, 5)
 
 
+@pytest.mark.parametrize("opening", [enabled, enabled_later])
+def test_a_pickled_array_names_one_function(own_store, serve, opening):
+    stores.chunk_files(own_store, LFP)[0].unlink()
+    server = serve(own_store)
+    with opening(server.url) as nwb:
+        data = nwb.acquisition["lfp"].data
+        assert set(pickles.own_names(data)) <= {pickles.RESTORE}
+        again = pickle.loads(pickle.dumps(data))
+    assert_same(again[:], zarr.open(str(own_store), mode="r")[LFP][:])
+
+
+def test_a_pickled_array_hides_no_failed_request_and_no_rewrite(own_store, serve):
+    server = serve(own_store)
+    with enabled(server.url) as nwb:
+        rows(nwb, 0, 5), rows(nwb, 5000, 5005)
+        pickled = pickle.dumps(nwb.acquisition["lfp"].data)
+    again, server.fault = pickle.loads(pickled), 403
+    with pytest.raises(OSError, match="403"):
+        again[:5]
+    server.fault = None
+    description = own_store / (".zmetadata" if stores.ZARR_2 else "zarr.json")
+    description.write_bytes(description.read_bytes() + b" ")
+    with pytest.raises(OSError, match="has changed"):
+        pickle.loads(pickled)[:5]
+
+
 def test_another_tag_for_the_same_bytes_is_no_change(store, serve):
     server, want = serve(store), zarr.open(str(store), mode="r")[LFP][:]
     with enabled(server.url) as nwb:
@@ -196,6 +225,64 @@ def test_a_settled_store_takes_one_request_for_each_chunk_and_one_more(own_store
             server.reset()
             rows(nwb, start, start + 5)
             assert server.requests == requests
+
+
+def checked(server):
+    """The files that were only asked for their version."""
+    pairs = zip(server.targets, server.headers, strict=True)
+    return [target for target, headers in pairs if headers["Range"] == "bytes=0-0"]
+
+
+def test_without_dates_a_frame_waits_for_no_check_of_its_own(store, serve):
+    server = serve(store, delay_seconds=0.02)
+    with enabled(server.url) as nwb:
+        [nwb.units[row, "spike_times"] for row in range(len(nwb.units))]
+        with stores.rounds_of(nwb.units["snr"].data) as rounds:
+            nwb.units.to_dataframe()
+    assert rounds.count <= 4
+
+
+def test_without_dates_random_windows_check_only_their_own_array(store, serve):
+    server, want = serve(store), zarr.open(str(store), mode="r")[LFP][:]
+    with enabled(server.url) as nwb:
+        nwb.units.to_dataframe()
+        for start in (0, 1000, 2000):
+            rows(nwb, start, start + 5)
+        server.reset()
+        for start in np.random.default_rng(0).integers(0, 9900, 60):
+            assert_same(rows(nwb, start, start + 10), want[start : start + 10])
+    assert checked(server)
+    assert not [target for target in checked(server) if "/units/" in target]
+
+
+def test_without_dates_a_second_loop_checks_its_chunks_together(store, serve):
+    with enabled(serve(store).url) as nwb:
+        for _ in range(2):
+            with stores.rounds_of(nwb.acquisition["lfp"].data) as rounds:
+                for start in range(0, 10_000, 1000):
+                    rows(nwb, start, start + 5)
+    assert rounds.count == 1
+
+
+def test_a_chunk_that_is_used_while_another_is_fetched_is_checked(own_store, serve):
+    server, asked, go_on = serve(own_store), threading.Event(), threading.Event()
+
+    def hold_back(handler):
+        if "/snr/" in handler.path:
+            asked.set()
+            go_on.wait(5)
+        handler.send_file()
+
+    with enabled(server.url) as nwb, ThreadPoolExecutor(1) as thread:
+        rows(nwb, 0, 5)
+        zarr.open(str(own_store), mode="r+")[LFP][:1000] = 7
+        server.fault = hold_back
+        fetch = thread.submit(lambda: nwb.units["snr"][0])
+        assert asked.wait(5)
+        with pytest.raises(OSError, match="has changed"):
+            rows(nwb, 0, 5)
+        go_on.set()
+        assert "has changed" in str(fetch.exception())
 
 
 def test_an_opening_asks_for_its_small_arrays_together(store, serve):

@@ -6,7 +6,7 @@ describes the whole folder has changed. Beyond that:
 
 - A file that is dated before the folder was opened is of that version, and needs no check.
 - Any other might be newer than the files that a reader has kept. So those that were used lately
-  are checked along with it, and any other when it is next used.
+  are checked along with it. Any other is checked *late*, when it is next used.
 
 After a change has shown, every fetch and every use of a kept file is a `FileChangedError`.
 """
@@ -14,7 +14,7 @@ After a change has shown, every fetch and every use of a kept file is a `FileCha
 import asyncio
 import os
 import zlib
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +25,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from fastnwb._common.errors import FileChangedError
 from fastnwb._common.locks import ProcessLock
 from fastnwb._common.urls import display_name, full_url, is_dandi_name
+from fastnwb._pickles import restore
 from fastnwb._storage.remote.dandi_names import find_asset
 from fastnwb._storage.remote.file_systems import uses_s3fs
 from fastnwb._storage.remote.folder_transports import (
@@ -48,9 +49,8 @@ Result = TypeVar("Result")
 RECENT_ROUNDS = 2
 # Enough for the columns of a table. What a larger round has brought is seldom used again.
 RECENT_FILES_PER_ROUND = 32
-# A reader that has waited this often for a check goes back and forth. More files then count as
-# recent, which takes requests and saves round trips.
-LATE_CHECKS_OF_RANDOM_READS = 2
+# A check that a reader must wait for takes a round trip, so this many files of the array share it.
+FILES_PER_LATE_CHECK = 32
 
 _connecting = ProcessLock()
 
@@ -87,9 +87,13 @@ class RemoteFolder:
         # The key of the file that describes the whole folder.
         self._description: str | None = None
         self._seen_files: dict[str, _Seen] = {}
+        # The keys of each array's files, with those first that have gone unchecked for longest.
+        self._keys_by_array: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        # The arrays that have needed a late check, as their reader goes back and forth.
+        self._revisited: set[str] = set()
         self._opened_at: float | None = None
         self._has_changed = False
-        self._round = self._fetches = self._late_checks = 0
+        self._round = self._fetches = 0
         # The latest round that brought a file which may be newer than the opening.
         self._doubtful_round, self._was_doubtful = -1, False
         # The keys that the latest rounds brought, or that were used after them.
@@ -97,23 +101,19 @@ class RemoteFolder:
         self._unconfirmed: set[str] = set()
         self._fault: OSError | None = None
 
-    def __getstate__(self) -> dict[str, object]:
+    def __reduce__(self) -> tuple[Any, ...]:
         """Only what the program gave, and what tells the version. A name is looked up anew."""
-        seen = self._seen_of(self._description)
-        known = {
-            "_description": self._description,
-            "_seen_files": seen,
-            "_opened_at": self._opened_at,
-        }
-        return vars(RemoteFolder(self._location, self._options, None, self._is_pinned)) | known
+        seen = self._seen_files.get(self._description or "")
+        description = seen and (self._description, seen.validator, seen.checksum)
+        given = self._location, self._options, self._is_pinned
+        return restore, ("folder", *given, self._opened_at, description)
 
     def watch(self, key: str) -> None:
         """Take a file that was fetched for the one that describes the folder. Forget the others."""
-        self._description, self._seen_files = key, self._seen_of(key)
+        self._description = key
+        self._seen_files = {key: self._seen_files[key]} if key in self._seen_files else {}
+        self._keys_by_array.clear()
         self._recent[-1].clear()
-
-    def _seen_of(self, key: str | None) -> dict[str, _Seen]:
-        return {key: self._seen_files[key]} if key and key in self._seen_files else {}
 
     def transport(self) -> FolderTransport:
         """Connect at the first call in each process. The event loop must not make that call."""
@@ -170,18 +170,14 @@ class RemoteFolder:
                 return (await self._request(key, span)).body
         self._raise_if_changed()
         async with self:
-            checks = [self._checking(self._description_keys)]
-            if self._was_doubtful:  # then this one is likely to be too
-                checks.append(self._checking(self._recent_keys))
+            checks = self._start_checks(key, self._was_doubtful and may_be_kept)
             reply = await self._request(key, span)
             if self._opened_at is None:
                 self._opened_at = reply.sent
             if may_be_kept:
                 await self._note(key, span, reply)
-            self._was_doubtful = may_be_kept and not self._is_older_than_opening(reply)
-            if self._was_doubtful:
-                self._doubtful_round = self._round
-                checks.append(self._checking(self._recent_keys))
+                self._was_doubtful = not self._is_older_than_opening(reply)
+                checks += self._start_checks(key, self._was_doubtful)
             for check in checks:
                 await asyncio.shield(check)
         self._raise_if_changed()
@@ -191,9 +187,9 @@ class RemoteFolder:
         """Join the round, or begin one."""
         if not self._fetches:
             self._round += 1
-            self._recent.append(set())
             self._slots = self.transport().new_slots()
             self._checks: dict[object, asyncio.Future[Any]] = {}
+            self._being_checked: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._fetches += 1
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -220,45 +216,59 @@ class RemoteFolder:
         elif earlier is not None and not (seen.validator and seen.validator == earlier.validator):
             await self._check(key)
         self._seen_files[key] = seen
+        self._put_last(key)
         if len(self._recent[-1]) < RECENT_FILES_PER_ROUND:
             self._recent[-1].add(key)
 
-    def _description_keys(self) -> list[str]:
-        return [self._description] if self._description else []
+    def _put_last(self, key: str) -> None:
+        keys = self._keys_by_array[_array_of(key)]
+        keys[key] = keys.pop(key, None)
 
-    def _recent_keys(self) -> set[str]:
-        earlier = list(self._recent)[:-1]
-        if self._late_checks >= LATE_CHECKS_OF_RANDOM_READS:
-            earlier.append(set(islice(reversed(self._seen_files), RECENT_FILES_PER_ROUND)))
-        return set().union(*earlier)
+    def _start_checks(self, key: str, is_doubtful: bool) -> list[asyncio.Future[Any]]:
+        """The checks that go along with the fetch of a file, which may be newer if doubtful."""
+        if "description" not in self._checks:  # the first fetch of the round
+            self._recent.append(set())
+        checks = [self._checking("description", lambda: filter(None, [self._description]))]
+        if is_doubtful:
+            self._doubtful_round, array = self._round, _array_of(key)
+            checks.append(self._checking("recent", lambda: set().union(*self._recent)))
+            # Of a larger array, the next read would seldom use one of those that were checked.
+            if array in self._revisited and len(self._keys_by_array[array]) <= FILES_PER_LATE_CHECK:
+                checks.append(self._checking(("array", array), self._keys_by_array[array].keys))
+        return checks
 
-    def _checking(self, keys: Callable[[], Iterable[str]]) -> asyncio.Future[Any]:
+    def _checking(self, name: object, keys: Callable[[], Iterable[str]]) -> asyncio.Future[Any]:
         """The check of these files, which the fetches of a round share unless it has failed."""
-        check = self._checks.get(keys)
+        check = self._checks.get(name)
         if check is None or (check.done() and check.exception()):
-            check = self._checks[keys] = asyncio.ensure_future(together(self._check, [*keys()]))
+            check = self._checks[name] = asyncio.ensure_future(together(self._check, [*keys()]))
             # asyncio would log an error that no fetch is left to retrieve.
             check.add_done_callback(lambda done: done.cancelled() or done.exception())
         return check
 
     async def _check(self, key: str) -> None:
         """Find whether a file has changed. Its bytes decide, as the tags of mirrors may differ."""
-        seen = self._seen_files[key]
-        if seen.round >= self._round:
-            return
-        if not seen.validator or (await self._request(key, NO_BYTES)).validator != seen.validator:
-            reply = await self._request(key, seen.span)
-            self._has_changed |= _checksum(reply) != seen.checksum
-            seen.validator = reply.validator
-        seen.round = self._round
+        async with self._being_checked[key]:
+            seen, this_round = self._seen_files[key], self._round
+            if seen.round >= this_round:
+                return
+            tag = seen.validator and (await self._request(key, NO_BYTES)).validator
+            if not tag or tag != seen.validator:
+                reply = await self._request(key, seen.span)
+                self._has_changed |= _checksum(reply) != seen.checksum
+                seen.validator = reply.validator
+            seen.round = this_round
+            self._put_last(key)
 
     def note_use(self, key: str) -> None:
         """Note that a reader uses what it has kept of a file. `confirm_uses` must follow."""
-        seen = self._seen_files.get(key)
-        if seen is not None:
+        if key in self._seen_files:
             self._recent[-1].add(key)
-            if seen.round < self._doubtful_round:
+            if self._is_stale(key):
                 self._unconfirmed.add(key)
+
+    def _is_stale(self, key: str) -> bool:
+        return self._seen_files[key].round < self._doubtful_round
 
     def confirm_uses(self) -> None:
         """Raise if a kept file that was used is of another version than those fetched since."""
@@ -268,9 +278,14 @@ class RemoteFolder:
 
     async def _check_unconfirmed(self) -> None:
         keys = list(self._unconfirmed)
-        self._late_checks += not self._fetches
+        stale = set(filter(self._is_stale, keys))
+        for array in set(map(_array_of, stale)):
+            oldest = islice(self._keys_by_array[array], FILES_PER_LATE_CHECK)
+            stale.update(filter(self._is_stale, oldest))
+            if not self._fetches:
+                self._revisited.add(array)
         async with self:
-            await together(self._check, keys)
+            await together(self._check, [*stale])
         self._unconfirmed.difference_update(keys)
 
     def _raise_if_changed(self) -> None:
@@ -290,6 +305,27 @@ class RemoteFolder:
             return names_in_store(self._asset, folder)
         except FileNotFoundError:
             return None
+
+
+def reopen_folder(
+    location: str,
+    options: Mapping[str, object],
+    is_pinned: bool,
+    opened_at: float | None,
+    description: tuple[str, str | None, int | None] | None,
+) -> RemoteFolder:
+    """The folder that a pickle stands for, which keeps to the version that was opened."""
+    folder = RemoteFolder(location, options, None, is_pinned)
+    folder._opened_at = opened_at
+    if description is not None:
+        key, validator, checksum = description
+        folder._description, folder._seen_files[key] = key, _Seen(WHOLE, validator, checksum, 0)
+    return folder
+
+
+def _array_of(key: str) -> str:
+    """What the keys of an array's chunks have in common. It only guides which to check together."""
+    return key.rstrip("0123456789./")
 
 
 def _checksum(reply: FileReply) -> int | None:

@@ -13,6 +13,7 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
+from fastnwb._pickles import restore
 from fastnwb._storage.remote.folder_transports import WHOLE, Span
 from fastnwb._storage.remote.remote_folder import RemoteFolder
 from fastnwb._storage.remote.transport import together
@@ -24,7 +25,7 @@ SCHEMA_FOLDER = "specifications/"
 
 
 class MissingKeyError(FileNotFoundError):
-    """The server says that there is no such file. zarr takes no other error to mean that."""
+    """The server says that there is no such file. zarr 3 takes no other error to mean that."""
 
 
 class StoreSystem(AbstractFileSystem):
@@ -53,7 +54,7 @@ class StoreSystem(AbstractFileSystem):
         self._fetched_ahead: dict[str, bytes | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoreSystem, (self.folder,)
+        return restore, ("store system", self.folder)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, StoreSystem) and self.root == other.root
@@ -181,15 +182,18 @@ class StoreSystem(AbstractFileSystem):
         return self.folder.run(partial(self._get, self._key(path))) is not None
 
     def cat(self, path: str | Sequence[str], *args: Any, **options: Any) -> Any:
-        """The bytes of a file, or a dict with those of the files that exist."""
+        """The bytes of a file (or a KeyError), or a dict with those of the files that exist."""
         if isinstance(path, str):
-            return _found(path, self.folder.run(partial(self._get, self._key(path))))
+            return self.cat([path])[path]
         bodies = self.folder.run(partial(together, self._get, [*map(self._key, path)]))
         return {one: body for one, body in zip(path, bodies, strict=True) if body is not None}
 
     async def _cat_file(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
         call = partial(self._get, self._key(path), (start, end))
-        return _found(path, await self.folder.from_other_loop(call))
+        body = await self.folder.from_other_loop(call)
+        if body is None:
+            raise MissingKeyError(path)
+        return body
 
     async def _cat_ranges(
         self, paths: list[str], starts: list[int | None], ends: list[int | None], on_error: str
@@ -211,10 +215,4 @@ class StoreSystem(AbstractFileSystem):
 
     def zarr_2_options(self) -> dict[str, object]:
         """The storage options with which zarr 2 reads `root` through this file system."""
-        return {"fs": self, "exceptions": (KeyError,), "missing_exceptions": (MissingKeyError,)}
-
-
-def _found(path: str, body: bytes | None) -> bytes:
-    if body is None:
-        raise MissingKeyError(path)
-    return body
+        return {"fs": self, "exceptions": (KeyError,), "missing_exceptions": (KeyError,)}

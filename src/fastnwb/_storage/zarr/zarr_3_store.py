@@ -2,6 +2,7 @@
 
 from zarr.storage import FsspecStore  # type: ignore[import-untyped,unused-ignore]
 
+from fastnwb._pickles import restore
 from fastnwb._storage.zarr.url_store import MissingKeyError, StoreSystem
 
 
@@ -11,6 +12,9 @@ class URLStore(FsspecStore):
     @classmethod
     def of(cls, system: StoreSystem) -> "URLStore":
         return cls(system, read_only=True, path=system.root, allowed_exceptions=(MissingKeyError,))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return restore, ("zarr 3 store", self.fs)
 
     def __str__(self) -> str:
         return str(self.path)

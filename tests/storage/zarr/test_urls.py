@@ -71,6 +71,21 @@ def test_only_a_404_is_a_chunk_that_was_never_written(own_store, serve, opening)
         assert_same(rows(nwb, 5000, 5005), want[5000:5005])
 
 
+@pytest.mark.parametrize("opening", [enabled, enabled_later, stock])
+def test_a_store_that_is_gone_gives_no_fill_values(store, serve, opening):
+    server = serve(store)
+    with opening(server.url) as nwb:
+        server.fault = 404
+        with pytest.raises(OSError, match=r"no longer there|has changed"):
+            rows(nwb, 0, 5)
+
+
+def test_an_array_in_no_group_may_have_unwritten_chunks(tmp_path, serve):
+    zarr.open_array(str(tmp_path / "a/x"), mode="w", shape=(4,), chunks=(2,), dtype="i2")[:2] = 1
+    array = zarr.open_array(serve(tmp_path / "a").url, path="x", mode="r")
+    assert stores.proxy_for(array)[:].tolist() == [1, 1, 0, 0]
+
+
 CALLS = {
     "spikes": lambda nwb: fastnwb.read_spikes(nwb.units, [1], [9]),
     "bins": lambda nwb: fastnwb.bin_spikes(nwb.units, [2.0, 5.0], [0, 0.5, 1]),

@@ -115,6 +115,10 @@ class RemoteFolder:
         self._keys_by_array.clear()
         self._recent[-1].clear()
 
+    @property
+    def is_watched(self) -> bool:
+        return self._description is not None
+
     def transport(self) -> FolderTransport:
         """Connect at the first call in each process. The event loop must not make that call."""
         if self._pid != os.getpid():

@@ -9,10 +9,12 @@ import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any
 
 from fsspec import AbstractFileSystem
 
+from fastnwb._common.errors import FileChangedError
 from fastnwb._pickles import restore
 from fastnwb._storage.remote.folder_transports import WHOLE, Span
 from fastnwb._storage.remote.remote_folder import RemoteFolder
@@ -135,7 +137,20 @@ class StoreSystem(AbstractFileSystem):
                 self._fetched_ahead.update(zip(keys, await together(fetch_once, keys), strict=True))
         if key in self._fetched_ahead and span == WHOLE:
             return self._fetched_ahead.pop(key)
-        return await self.folder.fetch(key, span)
+        body = await self.folder.fetch(key, span)
+        if body is None and not self.folder.is_watched:
+            await self._check_not_gone(key)
+        return body
+
+    async def _check_not_gone(self, key: str) -> None:
+        """Raise if a chunk is missing because the store that the user opened is no longer there."""
+        # A store need not have a group at its root, but then the chunk's array has metadata.
+        folders = PurePosixPath(key).parents
+        others = [str(folder / name) for folder in folders for name in (".zarray", "zarr.json")]
+        for keys in ([".zgroup", "zarr.json"], [".zmetadata", *others]):
+            if any(await together(self._get, keys)):
+                return
+        raise FileChangedError(f"cannot read {self.root}: the store is no longer there")
 
     async def _get_metadata(self, key: str) -> bytes | None:
         if not self._is_all_consolidated:

@@ -56,6 +56,15 @@ def test_metadata_is_parsed(demo):
 
 
 @either_system
+def test_reads_go_on_after_a_refresh(path):
+    with hdf5.opened(hdf5.write(path, DATA)) as dataset:
+        dataset.refresh()
+        got, count = hdf5.counted(dataset, np.s_[5:9])
+    assert_same(got, DATA[5:9])
+    assert count.ways == {"pread"}
+
+
+@either_system
 def test_a_truncated_file(path):
     with hdf5.opened(hdf5.write(path, DATA)) as dataset:
         os.truncate(path, 4096)

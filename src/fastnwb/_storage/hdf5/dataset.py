@@ -88,7 +88,7 @@ class FastDataset(h5py.Dataset):
         """Reload the dataset's metadata, and forget all that fastnwb has learnt about it."""
         super().refresh()
         file = self._fastnwb_reader.file
-        file.refresh()
+        file.refresh(self.id)
         self._fastnwb_reader = DatasetReader(self, self.id.dtype, file)
 
 

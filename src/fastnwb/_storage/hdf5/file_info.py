@@ -141,10 +141,12 @@ class FileInfo:
                 "open the file anew in each process"
             )
 
-    def refresh(self) -> None:
+    def refresh(self, handle: Handle) -> None:
         """Take the file's size and version anew, since another process may have written to it."""
-        if self.local is not None:
-            self.local.refresh()
+        local = self.local_for(handle)
+        if local is not None:
+            local.refresh()
+            self.local = local.bound_to(None) if isinstance(local, SeekingBytes) else local
         self.version = self._current_version()
 
     def _current_version(self) -> Version | None:

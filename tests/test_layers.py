@@ -15,8 +15,6 @@ import fastnwb
 from tests.support import tuning
 
 TESTS = Path(__file__).parent
-# These still name private things themselves.
-PENDING = ("saving/",)
 SOURCE = Path(fastnwb.__file__).parent
 DESIGN = (Path(__file__).parents[1] / "docs/design.md").read_text("utf-8")
 ROWS = re.findall(r"^\| (`_.*?) \|", DESIGN.split("## Packages")[1], re.MULTILINE)
@@ -108,7 +106,7 @@ def test_only_the_support_of_tests_names_anything_private():
     found = {
         name: private_pattern().findall(file.read_text("utf-8"))
         for name, file in files.items()
-        if not name.startswith(("support/", "test_layers.py", *PENDING))
+        if not name.startswith(("support/", "test_layers.py"))
     }
     assert len(found) > 50
     assert {name: private for name, private in found.items() if private} == {}

@@ -90,7 +90,7 @@ def test_memory_is_bounded_for_long_texts(small, path, options):
     with h5py.File(small, "a") as file:
         replace_data(file, data=texts, dtype=h5py.string_dtype(), **options)
     save_part(small, path, only=[])
-    with tuning.costs(BOX_BYTES=2**20):
+    with tuning.saving_in_steps_of(2**20):
         tracemalloc.start()
         save_part(small, path, overwrite=True)
         peak = tracemalloc.get_traced_memory()[1]

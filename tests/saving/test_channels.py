@@ -118,7 +118,7 @@ def test_memory_does_not_grow_with_the_dropped_channels(tmp_path, path, options)
     nwb.add_acquisition(ElectricalSeries(name="raw", data=data, electrodes=sites, rate=1.0))
     source = tables.save(nwb, tmp_path / "source.nwb")
     save_part(source, path, only=[])
-    with tuning.costs(BOX_BYTES=2**20):
+    with tuning.saving_in_steps_of(2**20):
         tracemalloc.start()
         save_part(source, path, rows={"electrodes": [3, 40, 41]}, overwrite=True)
         peak = tracemalloc.get_traced_memory()[1]
@@ -130,3 +130,11 @@ def test_channels_by_url(probe, path, serve):
     save_part(serve(probe).url, path, rows={"electrodes": [0, 1, 3]}, between=(2, 5))
     with h5py.File(path) as file:
         assert_same(file["acquisition/lfp/data"][:], VALUES[2:6, [0, 1, 3]])
+
+
+@pytest.mark.parametrize("skip", ["processing/spectra/power/bands", "*/bands"])
+def test_a_series_goes_with_its_skipped_bands(source, path, skip):
+    with pytest.warns(UserWarning, match="it needs processing/spectra/power/bands"):
+        save_part(source, path, skip=skip)
+    with NWBHDF5IO(path) as io:
+        assert "power" not in io.read().processing["spectra"].data_interfaces

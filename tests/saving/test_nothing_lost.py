@@ -129,7 +129,8 @@ def test_memory_is_bounded_and_progress_shows(tmp_path, path, options):
     shown = io.StringIO()
     shown.isatty = lambda: True
     with (
-        tuning.costs(BOX_BYTES=2**20, PROGRESS_AFTER_SECONDS=0),
+        tuning.saving_in_steps_of(2**20),
+        tuning.progress_at_once(),
         mock.patch.object(sys, "stderr", shown),
     ):
         tracemalloc.start()

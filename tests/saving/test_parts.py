@@ -73,7 +73,7 @@ def test_a_whole_file_is_stored_alike(source, path):
 
 @pytest.mark.parametrize("first_seed", range(0, 24, 6))
 def test_random_parts(source, path, first_seed):
-    with tuning.costs({"BOX_BYTES": 1024, "BATCH_ROWS": 7} if first_seed % 12 else {}):
+    with tuning.saving_in_steps_of(1024, rows=7) if first_seed % 12 else tuning.costs():
         seeds = range(first_seed, first_seed + (1 if tables.SLOW_PYNWB else 6))
         saved = [check_random_part(source, path, np.random.default_rng(seed)) for seed in seeds]
     assert any(saved) or len(saved) == 1

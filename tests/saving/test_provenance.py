@@ -73,3 +73,20 @@ def test_a_relative_path_to_a_video(session, tmp_path, folder, video):
         camera = io.read().acquisition["camera"]
         assert list(camera.external_file) == [f"{video}/a.avi", "https://example.org/b.avi"]
         assert list(camera.starting_frame) == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["session.h5", "session"])
+def test_a_video_beside_a_url_of_any_name(session, path, serve, name):
+    url = f"{serve(session).root}/{name}"
+    save_part(url, path)
+    with h5py.File(path) as file:
+        video = file["acquisition/camera/external_file"].asstr()[0]
+    assert video == f"{url.rpartition('/')[0]}/videos/a.avi"
+
+
+def test_a_download_link_has_no_folder(session, path, serve):
+    url = f"{serve(session).root}/download/"
+    with pytest.warns(UserWarning, match="camera/external_file.* has relative paths"):
+        save_part(url, path)
+    with h5py.File(path) as file:
+        assert file["acquisition/camera/external_file"].asstr()[0] == "videos/a.avi"

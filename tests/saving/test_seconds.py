@@ -81,7 +81,7 @@ def test_memory_does_not_grow_with_the_spikes(nwb, store, path):
     nwb.units = Units(name="units", columns=tables.ragged(spikes, [10**6] * 4))
     source = store(nwb)
     save_part(source, path, only=[])
-    with tuning.costs(BOX_BYTES=2**20, BATCH_ROWS=2**14):
+    with tuning.saving_in_steps_of(2**20, rows=2**14):
         tracemalloc.start()
         save_part(source, path, between=(5, 900_000), overwrite=True)
         peak = tracemalloc.get_traced_memory()[1]
@@ -274,3 +274,33 @@ def test_a_field_that_links_to_a_column_keeps_its_own_rows(store, part):
         with part(source, rows={"units": [1]}, between=between) as new:
             found = new.acquisition["FeatureExtraction"]
             assert list(found.times[:]) == list(np.ravel(found.features[:]) + 1) == times
+
+
+def test_the_session_is_more_than_what_is_saved(nwb, store, part, path):
+    nwb.add_acquisition(series("early", np.arange(11), rate=1.0))
+    nwb.add_acquisition(series("late", [1, 2], timestamps=[20.0, 30.0]))
+    nwb.add_stimulus_template(series("tone", np.arange(500), rate=1.0))
+    nwb.add_unit(spike_times=[45.0, 40.0])
+    source = store(nwb)
+    with pytest.raises(ValueError, match=r"session runs from 0\.0 to 45\.0 s"):
+        save_part(source, path, only="acquisition/early", between=(100, 200))
+    for between in ((21, 22), (41, 42)):
+        with part(source, only="acquisition/early", between=between) as new:
+            assert len(new.acquisition["early"].data) == 0
+
+
+@pytest.mark.parametrize(
+    ("between", "observed"),
+    [
+        ((1050, 9999), [1050, 1110]),
+        ((0, 1010), [1000, 1010]),
+        ((-np.inf, 1010), [1000, 1010]),
+        ((1050, 1105), [1050, 1105]),
+        ((999.9, 1010), [999.9, 1010]),
+    ],
+)
+def test_added_observed_intervals_end_with_the_session(nwb, store, part, between, observed):
+    nwb.add_unit(spike_times=np.arange(1000.25, 1100, 0.2))
+    nwb.add_acquisition(series("v", np.arange(111), rate=1.0, starting_time=1000.0))
+    with part(store(nwb), only="units", between=between) as new:
+        assert cells(new.units, "obs_intervals") == [[observed]]

@@ -232,9 +232,12 @@ class Expected:
             cells = [cell(DynamicTable.get(got, name), row) for row in range(len(got))]
             if name not in want.colnames:
                 assert (name, type(got)) == ("obs_intervals", Units)
-                for pairs in cells:
-                    is_open = np.isinf(self.between)
-                    assert ((np.array(pairs) == [self.between]) | is_open).all(), path
+                for ((start, stop),) in cells:
+                    assert self.between[0] <= start <= stop <= self.between[1], path
+                    # Only time in which no unit has a spike may be missing.
+                    spikes = want.spike_times.data[:]
+                    first, last = np.clip([spikes.min(), spikes.max()], *self.between)
+                    assert start <= first <= last <= stop, path
                 continue
             expected = [self.cut_cell(path, want, name, row) for row in kept]
             assert_same(cells, expected, f"{path}/{name}")

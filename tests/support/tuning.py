@@ -192,6 +192,11 @@ def attempts_of_a_request():
     return import_module("fastnwb._storage.remote.retrying").ATTEMPTS
 
 
+def saving_in_steps_of(nbytes, rows=None):
+    """Bound the bytes that a save copies at a time, and perhaps the rows that it compares."""
+    return _given(BOX_BYTES=nbytes, BATCH_ROWS=rows)
+
+
 def progress_at_once():
     return costs(PROGRESS_AFTER_SECONDS=0)
 

@@ -113,20 +113,6 @@ def _time_of(series: Any, rows: Any) -> Any:
     return rows / float(series.rate) + float(series.starting_time or 0)
 
 
-def note_extent(place: Place, series: Any, stretch: Stretch) -> None:
-    """Tell the stretch from when to when a series was recorded."""
-    if "timestamps" in place.members:
-        stretch.note_all(times for _, times in batches(place.members["timestamps"]))
-    elif has_rate(series):
-        count = row_count(place) or getattr(series, "num_samples", None)
-        # Nothing may tell how many frames other files have.
-        last = _time_of(series, int(count) - 1) if count else stretch.stop
-        if count or has_frames_elsewhere(place):
-            stretch.note(np.array([_time_of(series, 0), max(last, _time_of(series, 0))]))
-    elif row_count(place) == 1:
-        stretch.note(np.array([series.starting_time or 0]))
-
-
 def cut_samples(cutting: Cutting, places: Places, series: Place, kept: KeptRows) -> bool:
     """Cut all that a series has for each sample. Returns False if nothing tells what that is."""
     further = aligned_with(places, series, "data", 0, TIME_AXIS)

@@ -3,7 +3,6 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from math import isfinite
 from typing import Any
 
 import h5py
@@ -19,10 +18,10 @@ from fastnwb._saving.samples import (
     find_samples,
     has_frames_elsewhere,
     move_clock,
-    note_extent,
     with_samples,
 )
 from fastnwb._saving.schema_axes import further_datasets, looks_like_times
+from fastnwb._saving.session_extent import note_session
 from fastnwb._saving.spikes import cut_spikes
 from fastnwb._saving.stored_rows import batches, holds_numbers, home, rows_where, texts
 from fastnwb._saving.stretch import Stretch
@@ -64,19 +63,14 @@ def cut_between(cutting: Cutting, io: HDF5IO, places: Places, start: float, stop
             cutting.left_whole.append(place)
     cut_timed_tables(cutting, places, tables, stretch)
     stretch.is_recorded |= any(samples.inside.count for samples in found.values())
-    # Added intervals of observation end with the session where the stretch does not.
-    is_open = any("Units" in e.types for e in cutting.additions) and not isfinite(stop - start)
-    if is_open or not stretch.is_recorded:
-        for place, container in series.items():
-            note_extent(place, container, stretch)
-        # The units that are dropped have been recorded too.
-        for spikes in (e.members.get("spike_times") for e in timed if "Units" in e.types):
-            if spikes and holds_numbers(spikes):
-                stretch.note_all(times for _, times in batches(spikes))
+    # The rest of the session is looked at only if what is saved leaves a doubt.
+    adds_observed = any("Units" in e.types for e in cutting.additions)
+    if not stretch.is_recorded or (adds_observed and stretch.observed() != (start, stop)):
+        note_session(places.root.stored, stretch)
     if not stretch.is_recorded and stretch.first <= stretch.last:
         raise ValueError(
-            f"nothing was recorded from {start} to {stop} s; in the objects that are saved, the "
-            f"session runs from {stretch.first} to {stretch.last} s"
+            f"nothing was recorded from {start} to {stop} s; the session runs from "
+            f"{stretch.first} to {stretch.last} s"
         )
 
 

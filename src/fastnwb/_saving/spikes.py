@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import isfinite
+from math import inf, isfinite
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -19,6 +19,9 @@ from fastnwb._saving.stretch import Stretch
 
 # The ragged columns that the schema gives something else than a value for each spike.
 NOT_FOR_EACH_SPIKE = ("electrodes", "obs_intervals")
+# A recording begins before its first spike and ends after its last. By chance, less than 1% of
+# silences are longer than this many mean spacings of all units' spikes.
+SILENT_SPACINGS = 5
 
 
 class CellRuns(NamedTuple):
@@ -51,7 +54,12 @@ def cut_spikes(cutting: Cutting, units: Place, stretch: Stretch) -> None:
         raise ValueError(
             f"{times} is no list of times for each unit; leave it out with skip={times}"
         )
-    runs = _find(index, times, rows, stretch.has, stretch)
+    spikes = Stretch(stretch.start, stretch.stop)
+    runs = _find(index, times, rows, stretch.has, spikes)
+    stretch.note(np.array([spikes.first, spikes.last]))
+    if spikes.first < spikes.last:
+        spacing = (spikes.last - spikes.first) / length_of(times)
+        stretch.silence = min(stretch.silence or inf, SILENT_SPACINGS * spacing)
     spike_counts = _cells(index, np.arange(length)).lengths
     for name, levels in columns.items():
         if name in NOT_FOR_EACH_SPIKE:
@@ -115,10 +123,8 @@ def _clip_observed(cutting: Cutting, levels: list[Place], rows: Indices, stretch
 
 def _add_observed(count: int, stretch: Stretch, units: h5py.Group) -> None:
     """Write a column which says that each unit was observed during the stretch, and only then."""
-    start = stretch.start if isfinite(stretch.start) else min(0, stretch.first, stretch.stop)
-    stop = stretch.stop if isfinite(stretch.stop) else max(stretch.last, start)
     pairs = units.create_dataset(
-        "obs_intervals", data=np.tile([start, stop], (count, 1)), dtype="f8"
+        "obs_intervals", data=np.tile(stretch.observed(), (count, 1)), dtype="f8"
     )
     index = units.create_dataset("obs_intervals_index", data=np.arange(1, count + 1), dtype="u4")
     index.attrs["target"] = pairs.ref

@@ -20,6 +20,20 @@ class Stretch:
     last: float = -inf
     # Whether one of the recordings that were noted reaches into the stretch.
     is_recorded: bool = False
+    # For how many seconds a recording may well go on without any spike.
+    silence: float = 0
+
+    def observed(self) -> tuple[float, float]:
+        """The stretch, less any time before or after all that was noted."""
+        if self.first > self.last:  # nothing was
+            start = self.start if self.start > -inf else min(0, self.stop)
+            return start, self.stop if self.stop < inf else max(0, start)
+        start, stop = max(self.start, min(0, self.first)), self.stop
+        if start < self.first - self.silence:
+            start = self.first
+        if stop > self.last + self.silence:
+            stop = self.last
+        return min(start, self.stop), max(stop, self.start)
 
     def note(self, times: Array) -> None:
         """Note that something was recorded from the least of these times to the greatest."""

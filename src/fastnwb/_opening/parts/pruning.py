@@ -203,6 +203,9 @@ class Pruning:
         spec = self._spec_of(owner, [*names[depth:], name])
         is_untyped = getattr(spec, "data_type", "") is None
         is_required = spec is not None and spec.required
+        # pynwb 4 cannot build such a series without its bands, though the schema allows it.
+        if name == "bands" and group is owner:
+            is_required |= "DecompositionSeries" in self._types.hierarchy(owner.attributes)
         is_table = looks_like_table(group.attributes)
         if whole:
             # What the schema names would read as None, where any other object gives a KeyError.

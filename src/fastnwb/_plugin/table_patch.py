@@ -50,7 +50,8 @@ class TablePatch(Patch):
             self.is_settled = self.technique.verdict
             return self.technique.verdict
         # Openings call these methods, and gain too little to pay for their checks.
-        return self.technique.is_on(may_check=not (is_building() or self._passes_on(args)))
+        may_wait = is_building() or (self._passes_on(args) and not self._is_tested())
+        return self.technique.is_on(may_check=not may_wait)
 
     def _is_tested(self) -> bool:
         """Whether the original is that of a tested release, and nobody has put another there."""

@@ -141,12 +141,13 @@ def str_dataset_getitem(
     encoding, errors = wrapper.encoding, wrapper.errors
     if not isinstance(stored, np.ndarray):
         return stored.decode(encoding, errors)
-    items = stored.ravel().tolist()
-    if len(items) > SAMPLE_STRINGS and 4 * len(set(items[:SAMPLE_STRINGS])) <= SAMPLE_STRINGS:
-        decoded = map(_Labels(encoding, errors).__getitem__, items)
-    else:
-        decoded = map(bytes.decode, items, repeat(encoding), repeat(errors))
-    return np.fromiter(decoded, object, len(items)).reshape(stored.shape)
+    if (
+        stored.size > SAMPLE_STRINGS
+        and 4 * len(set(stored.flat[:SAMPLE_STRINGS])) <= SAMPLE_STRINGS
+    ):
+        return np.frompyfunc(_Labels(encoding, errors).__getitem__, 1, 1)(stored)
+    decoded = map(bytes.decode, stored.ravel().tolist(), repeat(encoding), repeat(errors))
+    return np.fromiter(decoded, object, stored.size).reshape(stored.shape)
 
 
 class _Labels(dict[bytes, str]):

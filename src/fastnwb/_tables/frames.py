@@ -81,9 +81,16 @@ def _object_array(items: list[object]) -> Array:
 
 
 def _frame(ids: Ids, columns: dict[str, object], id_name: str) -> pd.DataFrame:
-    index: pd.Index[Any] = pd.Index(np.asarray(ids, np.int64), name=id_name, copy=False)
+    index = _index(np.asarray(ids, np.int64), id_name)
     frame = _from_blocks(columns, index)
     return pd.DataFrame(columns, index=index) if frame is None else frame
+
+
+def _index(values: Array | ExtensionArray, name: str | None = None) -> "pd.Index[Any]":
+    # `Index` spends most of its time on checking the values, and then calls `_simple_new`.
+    if create_dataframe_from_blocks is not None and hasattr(pd.Index, "_simple_new"):
+        return pd.Index._simple_new(values, name)
+    return pd.Index(values, name=name, copy=False)
 
 
 def _named(frame: pd.DataFrame, table: DynamicTable) -> pd.DataFrame:
@@ -99,14 +106,15 @@ def _from_blocks(columns: dict[str, object], index: "pd.Index[int]") -> pd.DataF
     pandas keeps the columns of one dtype in a 2-D array, which it calls a block, together with
     their positions in the frame. In its string dtype, each column is a block of its own.
     """
-    if create_dataframe_from_blocks is None or not columns or not len(index):
+    if create_dataframe_from_blocks is None or not columns or not (length := len(index)):
         return None
-    # Copies, since even the labels of a frame can be changed in place.
-    labels = _labels(tuple(columns), pd.api.types.pandas_dtype("str")).copy(deep=True)
+    labels = _labels(tuple(columns), pd.api.types.pandas_dtype(str))
+    # A copy, since labels can be changed in place.
+    labels = _index(labels.values.copy())
     blocks: list[tuple[Array | ExtensionArray, Array]] = []
     by_dtype: dict[np.dtype[Any], dict[int, Array]] = {}
     for position, values in enumerate(columns.values()):
-        if type(values) is not np.ndarray or values.shape != (len(index),):
+        if type(values) is not np.ndarray or values.shape != (length,):
             return None
         kind = values.dtype.kind
         is_text = kind == "O" and isinstance(values[0], str)

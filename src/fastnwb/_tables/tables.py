@@ -147,6 +147,8 @@ def parse_table_rows(table: DynamicTable, key: object) -> Rows:
     """Do what `parse_rows` does, with the checks and the errors of a table."""
     if reader := reader_of(table.id.data):
         reader.check_open()
+        if type(key) is int and 0 <= key < reader.shape[0]:
+            return key
     refuse_misleading(key, table)
     try:
         return parse_rows(key, len(table))

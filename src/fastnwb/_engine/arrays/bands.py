@@ -9,8 +9,9 @@ a band it takes a few comparisons and a copy. For ``for i in range(n): data[i]``
     i = 515        the band has paid, so the next is read at once
 """
 
+from dataclasses import dataclass
 from operator import index
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -33,9 +34,19 @@ SMALL_CHUNK_ROW_BYTES = MIB
 # In the cache, a band stands among its array's chunks, under an origin that none of them has.
 _BAND_ORIGIN = ()
 _PLAIN_ITEMS = frozenset([int, slice, np.int64, np.int32])
+_VIEWS = frozenset([np.ndarray, np.void])
 
 
-class _Band(NamedTuple):
+class Handle(Protocol):
+    """An open array. Asking its library whether that is so would take as long as all of `take`."""
+
+    @property
+    def id(self) -> int:
+        """0 once the file is closed."""
+
+
+@dataclass(slots=True)
+class _Band:
     first: int
     stop: int
     # The items that were applied to the other axes, or none if the band has whole rows.
@@ -50,10 +61,8 @@ class Loop:
     Threads may share it. The band is replaced whole, and the counts only decide when that happens.
     """
 
-    __slots__ = ("_anchor", "_cache", "_others", "_reads", "_slow_rows", "band", "hits", "way")
-
-    def __init__(self, cache: ArrayCache) -> None:
-        self._cache = cache
+    def __init__(self, cache: ArrayCache, handle: Handle) -> None:
+        self._cache, self._handle = cache, handle
         self.band: _Band | None = None
         # The way by which the band was read, and the reads that it has answered.
         self.way, self.hits = "", 0
@@ -65,38 +74,35 @@ class Loop:
     def take(self, key: Any) -> Any:
         """Return ``array[key]`` from the band, or None if that does not have it."""
         band = self.band
-        if band is None or not settings.direct:
+        if band is None or not (settings.direct and self._handle.id):
             return None
-        first, stop, applied, cached = band
-        values, kind = cached.values, type(key)
-        if values is None:
-            return None
+        values, first, kind = band.cached.values, band.first, type(key)
         others: BoxKey = ()
         if kind is tuple and key:
             key, others = key[0], key[1:]
             kind = type(key)
-            if not _PLAIN_ITEMS.issuperset(map(type, others)):
-                return None
+            for item in others:
+                if type(item) not in _PLAIN_ITEMS:
+                    return None
         try:
-            if kind is slice:
+            if kind is int and first <= key < band.stop:
+                key -= first
+            elif kind is slice:
                 low, high = index(key.start), index(key.stop)
-                if not first <= low < high <= stop or key.step not in (None, 1):
+                if not first <= low < high <= band.stop or key.step not in (None, 1):
                     return None
                 key = slice(low - first, high - first)
-            elif kind in _PLAIN_ITEMS and first <= key < stop:
+            elif kind in _PLAIN_ITEMS and first <= key < band.stop:
                 key = index(key) - first
             else:
                 return None
-            if others == applied:
-                values = values[key]
-            elif applied:
+            if values is None or (band.others and others != band.others):
                 return None
-            else:
-                values = values[(key, *others)]
+            found = values[(key, *others) if others and not band.others else key]
         except (IndexError, TypeError, ValueError):
             return None  # the usual path says what is wrong with the key
         self.hits += 1
-        return values.copy() if isinstance(values, (np.ndarray, np.void)) else values
+        return found.copy() if type(found) in _VIEWS else found
 
     def take_box(self, box: Box) -> Any:
         """As `take`, for a key that has been parsed."""
@@ -107,27 +113,27 @@ class Loop:
         return self.take(box_key(box)) if is_inside else None
 
     def whole_rows_from(self, row: int) -> Array | tuple[()]:
-        """Return the band's own values from this row on, if it has them."""
+        """Return a copy of the band from this row on, if it has that row whole."""
         band = self.band
         values = None if band is None else band.cached.values
         if band is None or values is None or band.others or not band.first <= row < band.stop:
             return ()
         self.hits += band.stop - row
-        return values[row - band.first :]
+        return values[row - band.first :].copy()
 
     def band_for(self, box: Box, layout: Layout) -> Box | None:
         """Note a read that the band has missed. Return the box of a new band if one is due."""
         rows = box[0]
-        if not (isinstance(rows, int) or len(rows)):
+        low = rows if type(rows) is int else rows.start if type(rows) is range else -1
+        if low < 0:
             return None
-        low = rows if isinstance(rows, int) else rows[0]
         moved, band = low - self._anchor, self.band
         if band is not None and self.hits >= READS_OF_A_LOOP:
             margin = (band.stop - band.first) // 2
             if band.first - margin <= low < band.stop + margin:
                 return self._next_band(box, layout, descends=low < band.first)
         # This bound is cheap, and ends the work on most reads that are no part of a loop.
-        if abs(moved) * layout.itemsize > BAND_BYTES // 2:
+        if abs(moved) * layout.itemsize > BAND_BYTES:
             self._anchor, self._reads = low, 1
             return None
         self._reads += 1

@@ -6,6 +6,7 @@ layout, in which the bytes in the file are the values themselves.
 Neither maps the file into memory, which would kill the process if the file were cut meanwhile.
 """
 
+import threading
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from itertools import chain
@@ -30,6 +31,9 @@ RANGES_PER_STEP = 8192
 FETCHED_IN_PLACE_STEPS = 32
 # Reading this much of a local file takes several times as long as handing the job to a thread.
 SWEPT_STEP_BYTES = 4 * MIB
+
+# Each thread keeps one buffer, since the first use of new memory takes longer than a read into it.
+_thread = threading.local()
 
 
 class _RangeStage(NamedTuple):
@@ -107,16 +111,19 @@ def _range_step(
 
 def _read_in_turn(source: ByteSource, stages: list[_RangeStage], out: Array) -> None:
     """Read each stage into the result, or else through one buffer that is used again."""
-    buffer = np.empty(0, out.dtype)
     for stage in stages:
         offsets, sizes = stage.offsets.tolist(), stage.sizes.tolist()
         if (target := stage.target_in(out)) is not None:
             source.read_ranges(target, offsets, sizes)
             continue
-        size = prod(stage.shape)
-        buffer = buffer if size <= len(buffer) else np.empty(size, out.dtype)
-        source.read_ranges(buffer[:size], offsets, sizes)
-        gather(buffer[:size].reshape(stage.shape), stage.selection, out, settings.costs)
+        nbytes = prod(stage.shape) * out.itemsize
+        buffer = vars(_thread).pop("buffer", None)
+        if buffer is None or len(buffer) < nbytes:
+            buffer = np.empty(max(nbytes, settings.costs.buffer_bytes), np.uint8)
+        source.read_ranges(buffer[:nbytes], offsets, sizes)
+        gather(np.ndarray(stage.shape, out.dtype, buffer), stage.selection, out, settings.costs)
+        if len(buffer) <= settings.costs.buffer_bytes:
+            _thread.buffer = buffer
 
 
 def _read_together(source: ByteSource, stages: list[_RangeStage], out: Array) -> None:

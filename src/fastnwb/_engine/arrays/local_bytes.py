@@ -79,8 +79,7 @@ class LocalBytes:
 
     def check_same_file(self) -> None:
         """Raise if the file was cut or overwritten. HDF5 would give zeros, or the new bytes."""
-        now = perf_counter()
-        if now > self._next_check_time:
+        if (now := perf_counter()) > self._next_check_time:
             version = local_version(self.descriptor)
             if version[0] < self.size:
                 raise UnreadableError(TRUNCATED)

@@ -75,7 +75,7 @@ def read_small(storage: Storage, key: object) -> Any:
     """Return ``array[key]`` if the key is a box too small to be worth a plan, and else None."""
     loop, layout = storage.loop, storage.layout
     if loop is not None and loop.band is not None and (values := loop.take(key)) is not None:
-        return _from_band(storage, loop, values)
+        return _from_band(storage, loop, values) if active_counters else values
     box = parse_box(key, layout.extents, settings.costs.box_indices)
     if box is None:
         return None
@@ -91,7 +91,6 @@ def read_small(storage: Storage, key: object) -> Any:
 
 
 def _from_band(storage: Storage, loop: Loop, values: object) -> Any:
-    storage.check_open()
     if active_counters:
         record(storage.name, loop.way, 0, 0)
     return values

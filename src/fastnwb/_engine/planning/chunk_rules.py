@@ -130,7 +130,8 @@ def loop_waste(layout: Layout, costs: Costs) -> tuple[float, float]:
     if layout.filtered or not layout.row_major or _is_left_to_hdf5(layout, costs):
         return 0, 0
     share = 1 / SMALL_READS_PER_CREDIT
-    return share, waste_without_index(share, layout, costs)
+    # Locally, HDF5 reads each chunk that a loop comes to whole.
+    return share, waste_without_index(1 if layout.medium == "local" else share, layout, costs)
 
 
 def copy_threads(nbytes: int, layout: Layout, settings: Settings) -> int:

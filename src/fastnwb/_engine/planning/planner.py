@@ -294,7 +294,7 @@ def _plan_by_offset(
         if saved_reads >= SWEPT_CHUNK_READS * count_tiles(axes[:1], chunk_shape[:1]):
             # The whole span is copied, however little is selected from it.
             threads = copy_threads(max(nbytes, span_bytes), layout, settings)
-            return Plan("pread", axes, layout, threads, gap_bytes=min(gap_bytes, costs.call_bytes))
+            return Plan("pread", axes, layout, threads, gap_bytes=gap_bytes)
 
     # HDF5 reads each chunk whole, but has next to no fixed cost for a column of chunks.
     if not layout.row_major:

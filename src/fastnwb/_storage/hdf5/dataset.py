@@ -53,7 +53,7 @@ class FastDataset(h5py.Dataset):
         return reader.read_large(storage, args) if values is None else values
 
     def __iter__(self) -> Iterator[Any]:
-        row, length = 0, len(self)
+        row, length, handle = 0, len(self), self.id
         while row < length:
             yield self[row]
             row += 1
@@ -61,11 +61,10 @@ class FastDataset(h5py.Dataset):
             storage = reader.cached_storage
             if storage is None or storage.loop is None:
                 continue
-            has_views = storage.layout.row_shape != () or storage.dtype.names is not None
             for values in storage.loop.whole_rows_from(row):
-                if reader is not self._fastnwb_reader or not reader.id.valid:
+                if reader is not self._fastnwb_reader or not handle.id:
                     break  # it was refreshed or closed
-                yield values.copy() if has_views else values
+                yield values
                 row += 1
 
     def __array__(self, dtype: np.dtype[Any] | None = None, copy: bool | None = None) -> Array:

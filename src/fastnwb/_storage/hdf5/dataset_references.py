@@ -32,7 +32,7 @@ class DatasetReferences:
         self.known = storage.file.reference_targets
         self._as_references = storage
         self._as_addresses = storage.converted(_with_addresses(self.dtype, self.dtype.names))
-        self._as_addresses.loop = storage.loop and Loop(storage.cache)
+        self._as_addresses.loop = storage.loop and Loop(storage.cache, storage.id)
 
     def read(self, key: object) -> Array:
         return read(self._as_addresses, key)

@@ -132,7 +132,7 @@ class DatasetStorage:
             decodable=is_plain and can_decode(pipeline, self.dtype.itemsize),
         )
         if file.immutable and not self.layout.virtual and _has_immutable_items(self.dtype):
-            self.loop = Loop(self.cache)
+            self.loop = Loop(self.cache, self.id)
         self.cache.stock_bytes = self.layout.library_chunk_count * room_for(self.layout.chunk_bytes)
         if pipeline:
             itemsize = stored_itemsize(self.id.get_type(), file.address_bytes)

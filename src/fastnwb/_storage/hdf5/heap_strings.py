@@ -37,8 +37,12 @@ MAX_OBJECTS = 2**16
 SIGNATURE = int.from_bytes(b"GCOL\x01", "little")
 # HDF5's time for each string matters only for short ones. This also bounds the buffer of a step.
 MAX_STRING_BYTES = 256
-# The heaps of this many short strings take at most 17 MiB, and few of them lie in two steps.
+# The heaps of this many short strings take at most 17 MiB.
 HEAP_STRINGS_PER_STEP = 2**16
+# A step also looks at this many rows before its own, which are the most that share its first heap.
+STRINGS_IN_A_HEAP = 2**12
+# If the first strings of one length have at most this many values, their rows share objects.
+SAMPLE_STRINGS, FEW_LABELS = 256, 8
 
 
 def is_long_text(
@@ -61,6 +65,8 @@ class TextColumn:
     layout: Layout
     filters: tuple[int, ...]
     memory_type: h5dread.MemoryType
+    # The latest chunk that was read, since one may serve many steps: its origin and its heap ids.
+    _latest: tuple[int, Array | None] = (-1, None)
 
     def steps(self, run: Axis) -> Iterator[Step]:
         """List the steps that read one run of rows."""
@@ -71,7 +77,8 @@ class TextColumn:
 
     def _read(self, rows: range, position: int, out: Array) -> None:
         out = out[position : position + len(rows)]
-        left = np.flatnonzero(~read_strings(self.source, self._heap_ids(rows), out))
+        ids = self._heap_ids(range(max(rows.start - STRINGS_IN_A_HEAP, 0), rows.stop))
+        left = np.flatnonzero(~read_strings(self.source, ids, out))
         if 2 * len(left) > len(rows):
             out[:] = h5dread.read_hyperslab(
                 self.dataset, [Stride(rows.start, len(rows))], self.memory_type
@@ -89,15 +96,22 @@ class TextColumn:
             self.source.read_into(ids, self.dataset.get_offset() + rows.start * HEAP_ID.itemsize)
         elif stored_chunks.has_any_chunk(self.dataset):
             for edge, source, target in zip(*cut_into_chunks(rows, layout.chunks[0]), strict=True):
-                chunk = stored_chunks.read_stored(self.dataset, (edge,))
-                if chunk is not None and not stored_chunks.may_be_raw(chunk, layout):
-                    decoded = stored_chunks.decode_stored(chunk, self.filters, layout, HEAP_ID)
-                    ids[target] = decoded[source]
+                if edge != self._latest[0]:
+                    self._latest = edge, self._ids_in_chunk(edge, layout)
+                if self._latest[1] is not None:
+                    ids[target] = self._latest[1][source]
         return ids
+
+    def _ids_in_chunk(self, edge: int, layout: Layout) -> Array | None:
+        chunk = stored_chunks.read_stored(self.dataset, (edge,))
+        if chunk is None or stored_chunks.may_be_raw(chunk, layout):
+            return None
+        return stored_chunks.decode_stored(chunk, self.filters, layout, HEAP_ID)
 
 
 def read_strings(source: LocalBytes, ids: Array, out: Array) -> NDArray[np.bool_]:
-    """Put the bytes that heap ids lead to into an array of objects. Return where that was done."""
+    """Fill an array of objects with the bytes that the last heap ids lead to. Return where."""
+    lead = len(ids) - len(out)
     addresses, numbers = ids["address"].astype(np.int64), ids["number"].astype(np.int64)
     is_short = (ids["length"] <= MAX_STRING_BYTES) & (addresses > 0) & (addresses < source.size)
     rows = np.flatnonzero(is_short & (numbers < MAX_OBJECTS))
@@ -105,7 +119,7 @@ def read_strings(source: LocalBytes, ids: Array, out: Array) -> NDArray[np.bool_
     # From here on the rows are in the order of the file. Keep those that count up from 1.
     firsts, counts = _equal_runs(addresses[rows])
     rows = rows[numbers[rows] == np.arange(1, len(rows) + 1) - firsts.repeat(counts)]
-    is_done = np.zeros(len(ids), bool)
+    is_done = np.zeros(len(out), bool)
     if not len(rows):
         return is_done
 
@@ -124,7 +138,9 @@ def read_strings(source: LocalBytes, ids: Array, out: Array) -> NDArray[np.bool_
     has_header = (heaps[starts - 2] % MAX_OBJECTS == numbers[rows]) & (heaps[starts - 1] == lengths)
     is_sound = np.logical_and.reduceat(has_header, firsts)
     is_sound &= (heaps[heap_starts] == SIGNATURE) & (heaps[heap_starts + 1] >= sizes)
-    is_done[rows] = is_sound.repeat(counts) & _cut_strings(heaps, starts, lengths, rows, out)
+    wanted = is_sound.repeat(counts) & (rows >= lead)
+    rows = rows[wanted] - lead
+    is_done[rows] = _cut_strings(heaps, starts[wanted], lengths[wanted], rows, out)
     return is_done
 
 
@@ -147,6 +163,16 @@ def _cut_strings(
         elif len(some):
             count = (heaps.nbytes - length) // WORD_BYTES + 1
             strings = np.ndarray(count, f"S{length}", heaps, strides=WORD_BYTES)[starts[some]]
-            out[rows[some]] = strings
+            _put(strings, rows[some], out)
             is_whole[some] = strings.view(np.uint8).all()  # HDF5 ends a string at a zero
     return is_whole
+
+
+def _put(strings: Array, rows: Indices, out: Array) -> None:
+    """Do ``out[rows] = strings``, with one object for each of a few labels that repeat."""
+    labels = set(strings[:SAMPLE_STRINGS].tolist())
+    for label in labels if len(labels) <= FEW_LABELS < len(strings) else ():
+        is_other = strings != label
+        out[rows[~is_other]] = np.array(label, object)
+        strings, rows = strings[is_other], rows[is_other]
+    out[rows] = strings

@@ -141,24 +141,14 @@ def str_dataset_getitem(
     encoding, errors = wrapper.encoding, wrapper.errors
     if not isinstance(stored, np.ndarray):
         return stored.decode(encoding, errors)
-    if (
-        stored.size > SAMPLE_STRINGS
-        and 4 * len(set(stored.flat[:SAMPLE_STRINGS])) <= SAMPLE_STRINGS
-    ):
-        return np.frompyfunc(_Labels(encoding, errors).__getitem__, 1, 1)(stored)
-    decoded = map(bytes.decode, stored.ravel().tolist(), repeat(encoding), repeat(errors))
-    return np.fromiter(decoded, object, stored.size).reshape(stored.shape)
-
-
-class _Labels(dict[bytes, str]):
-    """Decodes each text once, for a column that repeats a few."""
-
-    def __init__(self, encoding: str, errors: str) -> None:
-        self._encoding, self._errors = encoding, errors
-
-    def __missing__(self, stored: bytes) -> str:
-        text = self[stored] = stored.decode(self._encoding, self._errors)
-        return text
+    items = stored.ravel().tolist()
+    if len(items) > SAMPLE_STRINGS and 4 * len(set(items[:SAMPLE_STRINGS])) <= SAMPLE_STRINGS:
+        # The column repeats a few labels, so each is decoded once.
+        labels = {item: item.decode(encoding, errors) for item in set(items)}
+        decoded = map(labels.__getitem__, items)
+    else:
+        decoded = map(bytes.decode, items, repeat(encoding), repeat(errors))
+    return np.fromiter(decoded, object, len(items)).reshape(stored.shape)
 
 
 def str_dataset_refresh(original: Callable[[StrDataset], object], wrapper: StrDataset) -> object:

@@ -6,7 +6,7 @@ layout, in which the bytes in the file are the values themselves.
 Neither maps the file into memory, which would kill the process if the file were cut meanwhile.
 """
 
-import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from itertools import chain
@@ -20,6 +20,7 @@ from fastnwb._common.costs import MIB
 from fastnwb._common.settings import settings
 from fastnwb._engine.arrays.protocols import ByteSource, Job, ReadCost, Step, Storage
 from fastnwb._engine.planning import covers
+from fastnwb._engine.planning.chunk_rules import MAX_COPY_THREADS
 from fastnwb._engine.planning.planner import Plan
 from fastnwb._engine.selection.axes import Array, Axis, Indices, Stride
 from fastnwb._engine.selection.gather import gather
@@ -29,11 +30,14 @@ from fastnwb._engine.selection.grid import tiles
 RANGES_PER_STEP = 8192
 # The line is idle between steps. Slices that need no buffer are fetched this many steps at a time.
 FETCHED_IN_PLACE_STEPS = 32
-# Reading this much of a local file takes several times as long as handing the job to a thread.
-SWEPT_STEP_BYTES = 4 * MIB
+# Each thread takes an equal share of a sweep, but at most this much at once, for Ctrl-C's sake.
+SWEPT_STEP_BYTES = 32 * MIB
 
-# Each thread keeps one buffer, since the first use of new memory takes longer than a read into it.
-_thread = threading.local()
+# A stage of a sweep fills this many of the usual buffers, as its Python holds up the other threads.
+SWEPT_BUFFERS = 4
+
+# Buffers are used again, since the first use of new memory takes longer than a read into it.
+_spare_buffers: deque[Array] = deque(maxlen=MAX_COPY_THREADS)
 
 
 class _RangeStage(NamedTuple):
@@ -62,7 +66,11 @@ def range_steps(storage: Storage, plan: Plan) -> Iterator[Step]:
     assert storage.source is not None
     assert storage.addresses is not None
     is_fetched = plan.way == "fetch"
-    max_bytes = settings.costs.step_bytes if is_fetched else SWEPT_STEP_BYTES
+    max_bytes = settings.costs.step_bytes
+    if not is_fetched and plan.gap_bytes and plan.threads > 1:
+        span_bytes = (plan.axes[0].stop - plan.axes[0].first) * plan.layout.row_bytes
+        share_bytes = span_bytes // plan.threads + SWEPT_BUFFERS * settings.costs.buffer_bytes // 2
+        max_bytes = min(SWEPT_STEP_BYTES, share_bytes)
     read = partial(_read_together if is_fetched else _read_in_turn, storage.source)
     stages: list[_RangeStage] = []
     reads = nbytes = 0
@@ -89,6 +97,8 @@ def _range_stages(plan: Plan, addresses: Indices) -> Iterator[_RangeStage]:
         exact = covers.is_exact(axes, cover)
         in_place = exact and plan.into_contiguous and layout.row_major
         max_bytes = costs.step_bytes if in_place or plan.way == "fetch" else costs.buffer_bytes
+        if not in_place and plan.threads > 1:
+            max_bytes *= SWEPT_BUFFERS
         if in_place and plan.way == "fetch" and all(isinstance(axis, Stride) for axis in axes):
             max_bytes = costs.step_bytes * FETCHED_IN_PLACE_STEPS
         # Their number is bounded too, as a list of tiny ranges takes more memory than their bytes.
@@ -111,19 +121,22 @@ def _range_step(
 
 def _read_in_turn(source: ByteSource, stages: list[_RangeStage], out: Array) -> None:
     """Read each stage into the result, or else through one buffer that is used again."""
+    kept_bytes = SWEPT_BUFFERS * settings.costs.buffer_bytes
     for stage in stages:
         offsets, sizes = stage.offsets.tolist(), stage.sizes.tolist()
         if (target := stage.target_in(out)) is not None:
             source.read_ranges(target, offsets, sizes)
             continue
         nbytes = prod(stage.shape) * out.itemsize
-        buffer = vars(_thread).pop("buffer", None)
-        if buffer is None or len(buffer) < nbytes:
-            buffer = np.empty(max(nbytes, settings.costs.buffer_bytes), np.uint8)
+        try:
+            buffer = _spare_buffers.pop()
+        except IndexError:
+            buffer = np.empty(kept_bytes, np.uint8)
+        buffer = buffer if nbytes <= len(buffer) else np.empty(max(nbytes, kept_bytes), np.uint8)
         source.read_ranges(buffer[:nbytes], offsets, sizes)
         gather(np.ndarray(stage.shape, out.dtype, buffer), stage.selection, out, settings.costs)
-        if len(buffer) <= settings.costs.buffer_bytes:
-            _thread.buffer = buffer
+        if len(buffer) <= kept_bytes:
+            _spare_buffers.append(buffer)
 
 
 def _read_together(source: ByteSource, stages: list[_RangeStage], out: Array) -> None:

@@ -39,7 +39,7 @@ class LocalBytes:
         self._version = local_version(self.descriptor)
         self.size = self._version[0]
         self._head = self.read_bytes(0, HEAD_BYTES)
-        self._next_check_time = 0.0
+        self.next_check_time = 0.0
 
     def read_bytes(self, offset: int, size: int) -> bytes:
         return os.pread(self.descriptor, size, offset)
@@ -79,13 +79,13 @@ class LocalBytes:
 
     def check_same_file(self) -> None:
         """Raise if the file was cut or overwritten. HDF5 would give zeros, or the new bytes."""
-        if (now := perf_counter()) > self._next_check_time:
+        if (now := perf_counter()) > self.next_check_time:
             version = local_version(self.descriptor)
             if version[0] < self.size:
                 raise UnreadableError(TRUNCATED)
             if version != self._version and not self._has_same_head():
                 raise UnreadableError(OVERWRITTEN)
-            self._version, self._next_check_time = version, now + CHECK_LASTS_SECONDS
+            self._version, self.next_check_time = version, now + CHECK_LASTS_SECONDS
 
     def _has_same_head(self) -> bool:
         """Whether a file with a new version is known to have been only touched or appended to.

@@ -52,7 +52,7 @@ def _read_by_offset(storage: Storage, box: Box) -> Any:
     assert addresses is not None
     chunk_rows, row_bytes = layout.chunk_shape[0], layout.row_bytes
     wanted = box[0]
-    rows = rows_to_read(wanted, layout, settings) if isinstance(wanted, IndexList) else wanted
+    rows = rows_to_read(wanted, layout, settings) if type(wanted) is IndexList else wanted
     if isinstance(rows, int):
         values = np.empty(layout.row_shape, storage.dtype)
         source.read_into(values, addresses.item(rows // chunk_rows) + rows % chunk_rows * row_bytes)

@@ -53,6 +53,8 @@ SHORT_SCAN_BYTES = 256 * KIB
 PREAD_GAP_BYTES = 4 * KIB
 # The longest gap between the indices of a slice to read through HDF5, which skips them cheaply.
 SLICE_GAP_BYTES = 64
+# A sweep goes across gaps up to this length, so that as a rule each buffer is one read.
+SWEPT_GAP_BYTES = 256 * KIB
 # Sweeping one chunk costs as much as this many preads.
 SWEPT_CHUNK_READS = 6
 
@@ -119,7 +121,12 @@ def way_for_box(box: Box, layout: Layout, settings: Settings) -> Way | None:
     if layout.addressable and settings.direct:
         # This way reads whole rows, so their unwanted bytes must take no longer than a call.
         is_lean = has_whole_rows or (may_read_gaps and rows_bytes - nbytes <= costs.call_bytes)
-        if layout.row_major and is_lean and _takes_few_calls(rows, layout, settings):
+        is_short_run = row_count <= costs.plan_reads and (type(rows) is not range or rows.step == 1)
+        if (
+            layout.row_major
+            and is_lean
+            and (is_short_run or _takes_few_calls(rows, layout, settings))
+        ):
             return "pread" if layout.medium == "local" else "fetch"
         # A plan sends its requests together. And HDF5 would fill its buffer anew for each far row.
         is_far = isinstance(rows, IndexList) and len(rows.span) * layout.row_bytes > costs.box_bytes
@@ -294,7 +301,10 @@ def _plan_by_offset(
         if saved_reads >= SWEPT_CHUNK_READS * count_tiles(axes[:1], chunk_shape[:1]):
             # The whole span is copied, however little is selected from it.
             threads = copy_threads(max(nbytes, span_bytes), layout, settings)
-            return Plan("pread", axes, layout, threads, gap_bytes=gap_bytes)
+            is_free = settings.max_gap_bytes is None and gap_bytes > PREAD_GAP_BYTES
+            return Plan(
+                "pread", axes, layout, threads, gap_bytes=SWEPT_GAP_BYTES if is_free else gap_bytes
+            )
 
     # HDF5 reads each chunk whole, but has next to no fixed cost for a column of chunks.
     if not layout.row_major:

@@ -6,6 +6,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from math import inf, prod
+from time import perf_counter
 from typing import Any
 
 import h5py.h5i as h5i
@@ -278,7 +279,8 @@ class DatasetStorage:
             raise closed_error(self.file_name)
 
     def check_same_file(self) -> None:
-        if self._local is not None:
+        # The look at the time spares each small read a call.
+        if self._local is not None and perf_counter() > self._local.next_check_time:
             self._local.check_same_file()
         # If the file is open now, it has been all the while, and its descriptor was its own.
         if not self.id.valid:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from math import gcd
 from typing import Any
 
 import numpy as np
@@ -171,8 +172,18 @@ def _cut_strings(
 def _put(strings: Array, rows: Indices, out: Array) -> None:
     """Do ``out[rows] = strings``, with one object for each of a few labels that repeat."""
     labels = set(strings[:SAMPLE_STRINGS].tolist())
-    for label in labels if len(labels) <= FEW_LABELS < len(strings) else ():
-        is_other = strings != label
-        out[rows[~is_other]] = np.array(label, object)
-        strings, rows = strings[is_other], rows[is_other]
-    out[rows] = strings
+    if len(labels) > FEW_LABELS or len(strings) <= SAMPLE_STRINGS:
+        out[rows] = strings
+        return
+    is_other = np.ones(len(rows), bool)
+    # NumPy compares integers many times faster than text.
+    words = strings.view(f"u{gcd(strings.itemsize, WORD_BYTES)}").reshape(len(rows), -1)
+    for label in labels:
+        is_label = np.ones(len(rows), bool)
+        for column, word in zip(
+            words.T, np.frombuffer(label.ljust(strings.itemsize, b"\0"), words.dtype), strict=True
+        ):
+            is_label &= column == word
+        out[rows.compress(is_label)] = np.array(label, object)
+        is_other ^= is_label
+    out[rows[is_other]] = strings[is_other]

@@ -6,6 +6,7 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from hdmf.common.table import DynamicTableRegion, EnumData, VectorData, VectorIndex
 from hdmf.container import Data
 from hdmf.query import HDMFDataset
@@ -141,14 +142,13 @@ def str_dataset_getitem(
     encoding, errors = wrapper.encoding, wrapper.errors
     if not isinstance(stored, np.ndarray):
         return stored.decode(encoding, errors)
-    items = stored.ravel().tolist()
+    items, codes = stored.ravel(), None
     if len(items) > SAMPLE_STRINGS and 4 * len(set(items[:SAMPLE_STRINGS])) <= SAMPLE_STRINGS:
         # The column repeats a few labels, so each is decoded once.
-        labels = {item: item.decode(encoding, errors) for item in set(items)}
-        decoded = map(labels.__getitem__, items)
-    else:
-        decoded = map(bytes.decode, items, repeat(encoding), repeat(errors))
-    return np.fromiter(decoded, object, len(items)).reshape(stored.shape)
+        codes, items = pd.factorize(items.astype(object, copy=False))
+    texts = map(bytes.decode, items.tolist(), repeat(encoding), repeat(errors))
+    decoded = np.fromiter(texts, object, len(items))
+    return (decoded if codes is None else decoded.take(codes)).reshape(stored.shape)
 
 
 def str_dataset_refresh(original: Callable[[StrDataset], object], wrapper: StrDataset) -> object:

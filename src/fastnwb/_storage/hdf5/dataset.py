@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from math import prod
+from operator import length_hint
 from typing import Any, TypeGuard
 
 import h5py
@@ -61,11 +62,13 @@ class FastDataset(h5py.Dataset):
             storage = reader.cached_storage
             if storage is None or storage.loop is None:
                 continue
-            for values in storage.loop.whole_rows_from(row):
-                if reader is not self._fastnwb_reader or not handle.id:
-                    break  # it was refreshed or closed
+            band = storage.loop.whole_rows_from(row)
+            row, rows = row + len(band), iter(band)
+            for values in rows:
+                if reader is not self._fastnwb_reader or not handle.id:  # refreshed or closed
+                    row -= length_hint(rows) + 1
+                    break
                 yield values
-                row += 1
 
     def __array__(self, dtype: np.dtype[Any] | None = None, copy: bool | None = None) -> Array:
         if copy is False:

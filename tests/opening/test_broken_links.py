@@ -104,6 +104,14 @@ def test_reading_by_time_refuses_what_stock_has_built_without_its_data(link, tmp
             fastnwb.read_between(io.read().acquisition["c"], 0, 2)
 
 
+def test_of_links_to_one_path_in_two_files_none_is_lost_in_silence(link, tmp_path):
+    write(tmp_path / "other.nwb", 200)
+    link("acquisition/first", to=h5py.ExternalLink("raw.nwb", "/processing/module/inner"))
+    main = link("acquisition/second", to=h5py.ExternalLink("other.nwb", "/processing/module/inner"))
+    with pytest.warns(UserWarning, match="hdmf takes another object"), FastNWBHDF5IO(main) as io:
+        io.read()
+
+
 def test_links_that_hdmf_confuses_give_their_values(link):
     link("analysis/far", to=h5py.ExternalLink("raw.nwb", "/processing/module/inner"))
     link("acquisition/c/data", to=h5py.SoftLink("/analysis/far/data"))

@@ -64,7 +64,8 @@ def inside(times, between):
 
 
 def has_own_clock(series):
-    templates = series.get_ancestor("NWBFile").stimulus_template.values()
+    # In some public files, stock gives a series that a reference leads to no parent.
+    templates = getattr(series.get_ancestor("NWBFile"), "stimulus_template", {}).values()
     return any(series is t for t in templates) or isinstance(series.parent, PlaneSegmentation)
 
 
@@ -266,7 +267,8 @@ class Expected:
                 expected = expected if samples is None else expected[:][samples]
             elif name in ("times", "features") and events is not None:
                 value, expected = np.asarray(value[:]), np.asarray(expected[:])[events]
-            if regions and name in CHANNEL_AXES and np.ndim(expected) > CHANNEL_AXES[name]:
+            is_cut = regions and len(self.channels(regions[0])) < len(regions[0])
+            if is_cut and name in CHANNEL_AXES and np.ndim(expected) > CHANNEL_AXES[name]:
                 expected = np.take(expected[:], self.channels(regions[0]), CHANNEL_AXES[name])
             if name == "data" and isinstance(want, DecompositionSeries) and "bands" in got.fields:
                 expected = np.take(expected[:], self.rows[self.path(want.bands)], 2)

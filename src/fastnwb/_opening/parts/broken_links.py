@@ -3,6 +3,7 @@
 pynwb would go on to build a series without samples, or a table without a column.
 """
 
+import os
 import posixpath
 from collections.abc import Callable, Iterator
 
@@ -104,7 +105,11 @@ def _is_displaced(builder: GroupBuilder, group: h5g.GroupID, name: bytes, target
     value = group.links.get_val(name)
     target_name = posixpath.basename(value if isinstance(value, bytes) else value[1]).decode()
     kept = [link for link in builder.links.values() if link.builder.name == target_name]
-    return bool(kept) and not any(_stands_for(link, target) for link in kept)
+    standing = [link for link in kept if _stands_for(link, target)]
+    if not isinstance(value, bytes):  # another file may have an object at the same path
+        location = os.path.realpath(high_level(target).file.filename)
+        standing = [link for link in standing if os.path.realpath(link.builder.source) == location]
+    return bool(kept) and not standing
 
 
 def _why_unreadable(scalar: ObjectID, file: FileInfo | None) -> str | None:

@@ -4,7 +4,7 @@ HDF5 does not. After a short chunk it gives whatever the process had in memory, 
 one grow without bound. So fastnwb decodes each such chunk once beforehand.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import filterfalse, islice
 from math import prod
@@ -60,10 +60,13 @@ class ChunkLengths:
         while origins := list(islice(unknown, settings.costs.chunks_per_step)):
             dataset = self._open_dataset()
             # Without any chunk, HDF5 would report a garbage size for the one we ask for.
-            if not stored_chunks.has_any_chunk(dataset):
+            if not (self._sound or stored_chunks.has_any_chunk(dataset)):
                 return
             threads = decoding_threads(len(origins), self._layout, settings)
-            run_jobs(self._jobs(dataset, origins, threads), threads)
+            if threads == 1:
+                self._inflate(_read_stored(dataset, origins))
+            else:
+                run_jobs(self._jobs(dataset, origins, threads), threads)
             if len(self._sound) >= MAX_REMEMBERED_CHUNKS:
                 self._sound.clear()
             self._sound.update(origins)
@@ -72,11 +75,11 @@ class ChunkLengths:
         self, dataset: h5d.DatasetID, origins: list[ChunkOrigin], threads: int
     ) -> Iterator[Job]:
         per_job, _ = group_sizes(len(origins), threads, self._layout, settings)
-        stored = filter(None, (stored_chunks.read_stored(dataset, at) for at in origins))
+        stored = _read_stored(dataset, origins)
         while chunks := list(islice(stored, per_job)):
             yield partial(self._inflate, chunks)
 
-    def _inflate(self, chunks: list[StoredChunk]) -> None:
+    def _inflate(self, chunks: Iterable[StoredChunk]) -> None:
         layout, filters = self._layout, self._filters
         for chunk in chunks:
             if stored_chunks.may_be_raw(chunk, layout):
@@ -86,6 +89,10 @@ class ChunkLengths:
                 undo(chunk.data, filters, chunk.mask, layout.chunk_bytes, layout.itemsize)
             except DecodingError as error:
                 raise DamagedChunkError(chunk.origin, f"it is damaged, as {error}") from None
+
+
+def _read_stored(dataset: h5d.DatasetID, origins: list[ChunkOrigin]) -> Iterator[StoredChunk]:
+    return filter(None, map(partial(stored_chunks.read_stored, dataset), origins))
 
 
 def lengths_of_source(

@@ -100,7 +100,8 @@ class TextColumn:
                 if edge != self._latest[0]:
                     self._latest = edge, self._ids_in_chunk(edge, layout)
                 if self._latest[1] is not None:
-                    ids[target] = self._latest[1][source]
+                    # NumPy would copy records field by field.
+                    ids[target].view(np.int64)[:] = self._latest[1][source].view(np.int64)
         return ids
 
     def _ids_in_chunk(self, edge: int, layout: Layout) -> Array | None:

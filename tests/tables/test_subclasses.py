@@ -131,12 +131,12 @@ def test_extension_types(tmp_path):
         with tables.both(tables.save(nwb, f"{folder}/test.nwb")) as files:
             fast, stock = (nwb.acquisition["table"] for nwb in files)
             assert type(fast) is Noted
-            for key in (0, 1, [1], [0, 3], np.s_[:]):
-                assert_same(fast[key], stock[key], str(key))
-            assert_same(np.asarray(fast["c"]), np.asarray(stock["c"]))
             with fastnwb.count_reads() as reads, fastnwb.configure(max_gap_bytes=0):
                 fast["a"][[0, 3]]
             assert reads["/acquisition/table/a"].bytes == 5 * 8
+            for key in (0, 1, [1], [0, 3], np.s_[:]):
+                assert_same(fast[key], stock[key], str(key))
+            assert_same(np.asarray(fast["c"]), np.asarray(stock["c"]))
 
         # Types can still be defined, now that the patches are installed.
         type("Later", (VectorData,), {})

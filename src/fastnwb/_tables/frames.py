@@ -88,8 +88,8 @@ def _frame(ids: Ids, columns: dict[str, object], id_name: str) -> pd.DataFrame:
 
 def _index(values: Array | ExtensionArray, name: str | None = None) -> "pd.Index[Any]":
     # `Index` spends most of its time on checking the values, and then calls `_simple_new`.
-    if create_dataframe_from_blocks is not None and hasattr(pd.Index, "_simple_new"):
-        return pd.Index._simple_new(values, name)
+    if create_dataframe_from_blocks is not None and (new := getattr(pd.Index, "_simple_new", None)):
+        return new(values, name)
     return pd.Index(values, name=name, copy=False)
 
 

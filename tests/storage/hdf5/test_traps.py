@@ -215,7 +215,7 @@ def test_unaligned_data_is_not_copied_whole(path):
         file["pad"] = np.zeros(5001, "u1")
         assert file.create_dataset("x", data=data).id.get_offset() % 8
     key = np.arange(0, 2**20, 100) // 3 * 3
-    with hdf5.opened(path) as dataset:
+    with hdf5.opened(path) as dataset, fastnwb.configure(threads=1):
         for read in (hdf5.counted, hdf5.planned):
             tracemalloc.start()
             got, count = read(dataset, key)

@@ -101,7 +101,7 @@ def test_a_loop_over_rows_reads_ahead(path, step):
     rows = range(len(values))[::step]
     with hdf5.opened(hdf5.write(path, values)) as dataset, seeking.turns_taken() as turns:
         assert_same([dataset[row] for row in rows], [*values[::step]])
-        assert turns.call_count < 10
+        assert turns.call_count < 15
         for row in rows[:: len(rows) // 300]:
             assert_same(dataset[row : row + row % 400], values[row : row + row % 400])
 

@@ -444,7 +444,7 @@ def test_a_chain_leaves_the_loops_threads_free_to_look_up_hosts(plain, serve, tm
 def test_the_end_of_a_child_or_of_the_main_thread_breaks_nothing(plain, serve):
     done = run_python(
         """
-        from tests.support import tuning
+        from tests.support import network
 
         def read(source):
             with hdf5.opened(source) as data:

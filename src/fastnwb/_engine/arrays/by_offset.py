@@ -131,8 +131,8 @@ def _read_in_turn(source: ByteSource, stages: list[_RangeStage], out: Array) -> 
         try:
             buffer = _spare_buffers.pop()
         except IndexError:
-            buffer = np.empty(kept_bytes, np.uint8)
-        buffer = buffer if nbytes <= len(buffer) else np.empty(max(nbytes, kept_bytes), np.uint8)
+            buffer = np.empty(0, np.uint8)
+        buffer = buffer if nbytes <= len(buffer) else np.empty(nbytes, np.uint8)
         source.read_ranges(buffer[:nbytes], offsets, sizes)
         gather(np.ndarray(stage.shape, out.dtype, buffer), stage.selection, out, settings.costs)
         if len(buffer) <= kept_bytes:

@@ -55,6 +55,8 @@ PREAD_GAP_BYTES = 4 * KIB
 SLICE_GAP_BYTES = 64
 # A sweep goes across gaps up to this length, so that as a rule each buffer is one read.
 SWEPT_GAP_BYTES = 256 * KIB
+# Up to this many runs of a ragged column are read without their gaps, in about a millisecond.
+EXACT_RUNS = 1024
 # Sweeping one chunk costs as much as this many preads.
 SWEPT_CHUNK_READS = 6
 
@@ -247,7 +249,7 @@ def plan_read(axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact:
         gap_bytes = min(gap_bytes, settings.max_gap_bytes)
     streamed = layout.medium != "local"
     if exact and not streamed:
-        are_close = _are_many_close_runs(axes, layout, costs)
+        are_close = _are_many_close_runs(axes, layout)
         gap_bytes = min(gap_bytes, PREAD_GAP_BYTES) if are_close else 0
     if layout.addressable and settings.direct:
         if streamed:
@@ -261,10 +263,10 @@ def plan_read(axes: tuple[Axis, ...], layout: Layout, settings: Settings, exact:
     return _plan_local_hdf5(axes, layout, gap_bytes, costs)
 
 
-def _are_many_close_runs(axes: Sequence[Axis], layout: Layout, costs: Costs) -> bool:
+def _are_many_close_runs(axes: Sequence[Axis], layout: Layout) -> bool:
     """Tell whether a pread for each run of rows would take far longer than a sweep."""
     rows = axes[0]
-    if not layout.addressable or rows.run_count <= costs.plan_reads:
+    if not layout.addressable or rows.run_count <= EXACT_RUNS:
         return False
     gap_rows = rows.stop - rows.first - rows.count
     return gap_rows * layout.row_bytes <= rows.run_count * PREAD_GAP_BYTES

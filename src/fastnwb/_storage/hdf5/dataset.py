@@ -62,7 +62,7 @@ class FastDataset(h5py.Dataset):
             storage = reader.cached_storage
             if storage is None or storage.loop is None:
                 continue
-            band = storage.loop.whole_rows_from(row)
+            band: Any = storage.loop.whole_rows_from(row)
             row, rows = row + len(band), iter(band)
             for values in rows:
                 if reader is not self._fastnwb_reader or not handle.id:  # refreshed or closed

@@ -336,6 +336,8 @@ class DatasetStorage:
         """Raise if HDF5 would silently give wrong values for a selection."""
         guard = self._guard
         if guard is not None:
+            if self.file.remote is not None and self.layout.filtered:
+                self._prefetch_for_any_chunk()
             guard.check(axes)
             self._guard = None if guard.is_done else guard
 
@@ -419,9 +421,7 @@ class DatasetStorage:
         remote, ranges = self.file.remote, {}
         if remote is not None:
             self._count_waste(len(origins))
-            # Without chunk_iter, `has_any_chunk` makes HDF5 go through the whole index.
-            if not (self._has_any_chunk or hasattr(self.id, "chunk_iter")):
-                self.prefetcher.prefetch_index()
+            self._prefetch_for_any_chunk()
             if self._index is None and len(origins) > 1:
                 ranges = self.prefetcher.locate_chunks(origins)
         # Without any chunk, HDF5 would report a garbage size for the one we ask for.
@@ -433,6 +433,12 @@ class DatasetStorage:
         if self._index is not None:
             return stored_chunks.fetch_listed(remote, self._index, origins, self.layout)
         return stored_chunks.fetch_unlisted(remote, self.id, origins, ranges)
+
+    def _prefetch_for_any_chunk(self) -> None:
+        # Without chunk_iter, `has_any_chunk` makes HDF5 go through the whole index.
+        if not (self._has_any_chunk or hasattr(self.id, "chunk_iter")):
+            self.prefetcher.prefetch_index()
+            self._has_any_chunk = stored_chunks.has_any_chunk(self.id)
 
     def _loaded_by_offset(
         self, source: LocalBytes, index: ChunkIndex, origins: Sequence[ChunkOrigin]

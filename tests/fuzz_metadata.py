@@ -23,6 +23,10 @@ from tests.support.opened import builders
 
 SECONDS_PER_OPEN = 3
 EXTRA_MEMORY_BYTES = 2**29
+# Where the datatype float64 has its bits. If that is damaged, HDF5 before 1.14 writes beyond a
+# buffer as it converts, for stock too, and it is chance which of the two then dies.
+FLOAT_BITS = bytes([0, 0, 64, 0, 52, 11, 0, 52])
+CORRUPTS_MEMORY = h5py.h5.get_libversion() < (1, 14)
 
 
 def write_sound(path, libver):
@@ -74,6 +78,8 @@ def check(seeds, folder):
             rng, damaged = np.random.default_rng(seed), bytearray(content)
             for at in rng.choice(offsets, rng.integers(1, 3)):
                 damaged[at] = rng.choice([damaged[at] ^ 1 << rng.integers(8), rng.integers(256), 0])
+            if CORRUPTS_MEMORY and damaged.count(FLOAT_BITS) < content.count(FLOAT_BITS):
+                continue
             path.write_bytes(damaged)
             ours = read_capped(FastHDF5IO, path)
             results += ours not in ("error", "died")

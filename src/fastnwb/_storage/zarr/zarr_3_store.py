@@ -1,6 +1,6 @@
 """The store through which zarr 3 reads a `StoreSystem`. This module imports zarr."""
 
-from zarr.storage import FsspecStore  # type: ignore[import-untyped,unused-ignore]
+from zarr.storage import FsspecStore
 
 from fastnwb._pickles import restore
 from fastnwb._storage.zarr.url_store import MissingKeyError, StoreSystem

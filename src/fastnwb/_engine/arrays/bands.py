@@ -24,7 +24,7 @@ from fastnwb._engine.selection.boxes import Box, BoxKey, IndexList, box_key, box
 
 # Reading this much takes as long as a few small reads, so a band that is not used costs little.
 BAND_BYTES = 64 * KIB
-# This many close reads in a row are taken for a loop. With two, scattered pairs ran at 0.2x.
+# This many close reads in a row are taken for a loop. With two, any close pair would bring a band.
 READS_OF_A_LOOP = 4
 # Strings, and pieces of rows, take time for each row. Their bands start at this length, and double.
 FIRST_SLOW_ROWS = 32

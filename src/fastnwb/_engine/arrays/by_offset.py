@@ -32,7 +32,6 @@ RANGES_PER_STEP = 8192
 FETCHED_IN_PLACE_STEPS = 32
 # Each thread takes an equal share of a sweep, but at most this much at once, for Ctrl-C's sake.
 SWEPT_STEP_BYTES = 32 * MIB
-
 # A stage of a sweep fills this many of the usual buffers, as its Python holds up the other threads.
 SWEPT_BUFFERS = 4
 

@@ -75,14 +75,14 @@ def read_small(storage: Storage, key: object) -> Any:
     """Return ``array[key]`` if the key is a box too small to be worth a plan, and else None."""
     loop, layout = storage.loop, storage.layout
     if loop is not None and loop.band is not None and (values := loop.take(key)) is not None:
-        return _from_band(storage, loop, values) if active_counters else values
+        return _counted(storage, loop, values) if active_counters else values
     box = parse_box(key, layout.extents, settings.costs.box_indices)
     if box is None:
         return None
     if loop is not None:
         # The band may have a key that is spelled in another way, as with -1 or an Ellipsis.
         if loop.band is not None and (values := loop.take_box(box)) is not None:
-            return _from_band(storage, loop, values)
+            return _counted(storage, loop, values) if active_counters else values
         band = loop.band_for(box, layout)
         if band is not None and (values := _read_band(storage, loop, band, box)) is not None:
             return values
@@ -90,9 +90,9 @@ def read_small(storage: Storage, key: object) -> Any:
     return None if way is None else _read_box(storage, box, way)
 
 
-def _from_band(storage: Storage, loop: Loop, values: object) -> Any:
-    if active_counters:
-        record(storage.name, loop.way, 0, 0)
+def _counted(storage: Storage, loop: Loop, values: object) -> Any:
+    """Count a key that a band has answered, and return its values."""
+    record(storage.name, loop.way, 0, 0)
     return values
 
 

@@ -335,7 +335,12 @@ def check_random_part(source, target, rng):
         try:
             fastnwb.save_part(source, target, rows=rows, between=between, overwrite=True, **choice)
         except ValueError as error:
-            if not any(words in str(error) for words in ("would be dropped", "nothing was record")):
+            causes = ["would be dropped", "nothing was record"]
+            # A public file has more electrodes than channels, so nothing tells which to cut.
+            labelled = [s for s in series if "electrodes" in s.fields and s.data.ndim > 1]
+            if any(len(s.electrodes) != s.data.shape[1] for s in labelled):
+                causes.append("labels for axis")
+            if not any(words in str(error) for words in causes):
                 raise
             return False
     check_saved(source, target, rows, between, **choice)

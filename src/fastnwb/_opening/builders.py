@@ -25,7 +25,7 @@ from fastnwb._opening.hdmf_private import ReaderState
 from fastnwb._opening.parts.faults import cause_in_a_line
 from fastnwb._storage.hdf5.metadata.decoding import Address, MetadataReader, Opener
 from fastnwb._storage.hdf5.metadata.handles import Link, ObjectID, address_of, high_level, links_of
-from fastnwb._storage.hdf5.metadata.links import breakage_of, follow
+from fastnwb._storage.hdf5.metadata.links import follow
 from fastnwb._storage.hdf5.metadata.parsing import ObjectHeader
 from fastnwb._storage.hdf5.other_files import is_stored_elsewhere, read_scalar
 from fastnwb._storage.hdf5.stored_objects import as_text
@@ -171,10 +171,9 @@ class BuilderReader:
                 raise
             child = None
         if child is None:
-            cause, is_dangling = breakage_of(group, raw_name)
+            # These are stock's words. `read` gives the cause, with what it leaves out.
             message = "Path to Group altered/broken at " + os.path.join(path, member_name)
-            is_as_stock = is_dangling or address is not None
-            warnings.warn(message if is_as_stock else f"{message}: {cause}", BrokenLinkWarning, 1)
+            warnings.warn(message, BrokenLinkWarning, 1)
             members.datasets[member_name], self.may_lack_data = None, True
             return
         if address is None:

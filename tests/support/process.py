@@ -69,7 +69,7 @@ def press_ctrl_c():
 
 def _run_in_fork(script):
     environment = (item for item in os.environ.items() if item[0] != "PYTEST_CURRENT_TEST")
-    server = _fork_server(frozenset(environment))
+    server = _fork_server(frozenset(environment), threading.get_ident())
     with tempfile.TemporaryDirectory() as folder:
         print(json.dumps([script, folder]), file=server.stdin, flush=True)
         status = int(server.stdout.readline())
@@ -78,8 +78,11 @@ def _run_in_fork(script):
 
 
 @cache
-def _fork_server(environment):
-    """One for each environment, since libraries read that as they are imported."""
+def _fork_server(environment, thread):
+    """One for each environment, since libraries read that as they are imported.
+
+    And one for each thread: a server runs one script at a time, and its replies name none.
+    """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     server = subprocess.Popen(
         [*PYTHON, FORK_SERVER], text=True, cwd=ROOT, env=dict(environment), **pipes

@@ -320,21 +320,9 @@ def _plan_by_offset(
 
 def _plan_whole_chunks(axes: tuple[Axis, ...], layout: Layout, settings: Settings) -> Plan:
     """Plan for chunks that are decoded or fetched whole, so that each is touched only once."""
-    if layout.decodable and not layout.cached and layout.filtered and settings.direct:
+    if settings.direct and (layout.cached or (layout.decodable and layout.filtered)):
         chunks = count_tiles(axes, layout.chunk_shape)
-        # What may change is not cached, so HDF5 keeps the reads that its own cache could serve.
-        are_tiny = layout.chunk_bytes < settings.costs.tiny_chunk_bytes
-        if chunks * layout.chunk_bytes > layout.library_cache_bytes and not are_tiny:
-            return Plan("chunks", axes, layout, decoding_threads(chunks, layout, settings))
-    if layout.cached and settings.direct:
-        chunks = count_tiles(axes, layout.chunk_shape)
-        # Where HDF5 decodes either way, going chunk by chunk pays only if the chunks stay cached.
-        # Those of a slice of over an eighth of the cache are not worth keeping.
-        max_elements = settings.cache_bytes // (8 * layout.itemsize)
-        is_scan = _all_strides(axes) and _count_elements(axes) > max_elements
-        fits_half_the_cache = 2 * chunks * layout.chunk_bytes <= settings.cache_bytes
-        in_loop = shares_chunks_with_loop(axes[0].first, axes[0].stop, layout, settings)
-        if layout.decodable or in_loop or (fits_half_the_cache and not is_scan):
+        if _pays_to_go_by_chunk(axes, chunks * layout.chunk_bytes, layout, settings):
             return Plan("chunks", axes, layout, decoding_threads(chunks, layout, settings))
     # One H5Dread decodes each chunk once, whatever its selection.
     plan = _plan_cover(axes, layout, tuple(axis.cover(0) for axis in axes), settings.costs)
@@ -343,6 +331,23 @@ def _plan_whole_chunks(axes: tuple[Axis, ...], layout: Layout, settings: Setting
     if in_one_read and not has_step and all(axis.ordered for axis in axes):
         return plan
     return _plan_cover(axes, layout, chunk_cover(axes, layout.chunk_shape), settings.costs)
+
+
+def _pays_to_go_by_chunk(
+    axes: tuple[Axis, ...], chunk_bytes: int, layout: Layout, settings: Settings
+) -> bool:
+    """Tell whether fastnwb beats HDF5 at a selection whose chunks hold this much in all."""
+    if not layout.cached:
+        # What may change is not cached, so HDF5 keeps the reads that its own cache could serve.
+        are_tiny = layout.chunk_bytes < settings.costs.tiny_chunk_bytes
+        return chunk_bytes > layout.library_cache_bytes and not are_tiny
+    if layout.decodable or shares_chunks_with_loop(axes[0].first, axes[0].stop, layout, settings):
+        return True
+    # Where HDF5 decodes either way, going chunk by chunk pays only if the chunks stay cached.
+    # Those of a slice of over an eighth of the cache are not worth keeping.
+    max_elements = settings.cache_bytes // (8 * layout.itemsize)
+    is_scan = _all_strides(axes) and _count_elements(axes) > max_elements
+    return 2 * chunk_bytes <= settings.cache_bytes and not is_scan
 
 
 def _plan_local_hdf5(axes: tuple[Axis, ...], layout: Layout, gap_bytes: int, costs: Costs) -> Plan:

@@ -48,10 +48,11 @@ class ChunkLengths:
         """``layout`` has the size that an element has in the file."""
         self._open_dataset, self._layout, self._filters = open_dataset, layout, filters
         self._sound: set[ChunkOrigin] = set()
+        self._chunk_count = layout.chunk_count
 
     @property
     def is_done(self) -> bool:
-        return len(self._sound) == self._layout.chunk_count
+        return len(self._sound) == self._chunk_count
 
     def check(self, axes: Sequence[Axis]) -> None:
         """Raise a `DamagedChunkError` if the selection touches a chunk of another length."""

@@ -449,11 +449,11 @@ class DatasetStorage:
         if read is None:
             yield from map(self._loaded, origins, self.stored_chunks(origins))
             return
-        decode = partial(
-            stored_chunks.decode_stored, filters=self._filters, layout=layout, dtype=self.dtype
-        )
-        for number in range(len(origins)):
-            yield LoadedChunk(partial(lambda number: decode(read()[number]), number))
+
+        def decode(number: int) -> Array:
+            return stored_chunks.decode_stored(read()[number], self._filters, layout, self.dtype)
+
+        yield from (LoadedChunk(partial(decode, number)) for number in range(len(origins)))
 
     def _loaded(self, origin: ChunkOrigin, chunk: StoredChunk | None) -> LoadedChunk:
         """Make a chunk ready for decoding on any thread. If only HDF5 can, it decodes it now."""

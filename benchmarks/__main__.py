@@ -19,6 +19,7 @@ COMPARISONS = ("tables", "datasets", "guards", "gzip")
 MODULES = (
     "layouts",
     "loops",
+    "bulk",
     "scripts",
     "analysis",
     "streaming",

@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 import numpy as np
-from hdmf.common import DynamicTableRegion, VectorData, VectorIndex
+from hdmf.common import DynamicTable, DynamicTableRegion, VectorData, VectorIndex
 from pynwb import NWBHDF5IO, H5DataIO, NWBFile, TimeSeries
 from pynwb.base import TimeSeriesReferenceVectorData
 from pynwb.epoch import TimeIntervals
@@ -38,14 +38,39 @@ def lfp(nwb: NWBFile, rng: Rng, scale: int) -> None:
     add_series(nwb, "vector", rng.random(5_000_000 * scale))
 
 
-def lfp_gzip(nwb: NWBFile, rng: Rng, scale: int) -> None:
-    """64 channels of int16 signal in gzip chunks, with and without shuffle."""
-    rows = 600_000 * scale
+def _signal(rng: Rng, rows: int) -> np.ndarray:
+    """64 channels of a slow wave with noise, as int16."""
     slow = 300 * np.sin(np.arange(rows, dtype="f4")[:, None] / 40 + np.arange(64, dtype="f4"))
-    signal = (slow + 25 * rng.standard_normal((rows, 64), dtype="f4")).astype("i2")
+    return (slow + 25 * rng.standard_normal((rows, 64), dtype="f4")).astype("i2")
+
+
+def lfp_gzip(nwb: NWBFile, rng: Rng, scale: int) -> None:
+    """A signal in gzip chunks, with and without shuffle."""
+    signal = _signal(rng, 600_000 * scale)
     add_series(nwb, "big_chunks", H5DataIO(signal, chunks=(78_125, 64), compression="gzip"))
     add_series(
         nwb, "small_chunks", H5DataIO(signal, chunks=(4096, 16), compression="gzip", shuffle=True)
+    )
+
+
+def lfp_codecs(nwb: NWBFile, rng: Rng, scale: int) -> None:
+    """A signal in zstd and Blosc chunks."""
+    import hdf5plugin
+
+    signal = _signal(rng, 600_000 * scale)
+    for name, codec in {"zstd": hdf5plugin.Zstd(), "Blosc": hdf5plugin.Blosc("zstd", 3)}.items():
+        data = H5DataIO(signal, chunks=(32_768, 64), allow_plugin_filters=True, **codec)
+        add_series(nwb, name, data)
+
+
+def texts(nwb: NWBFile, rng: Rng, scale: int) -> None:
+    """A million events, each with one of three labels and the name of an image."""
+    count = 10**6 * scale
+    labels = rng.choice(["lick", "reward", "tone"], count).tolist()
+    images = [f"stimuli/image_{i}.png" for i in rng.integers(0, 10**8, count).tolist()]
+    columns = [column("label", labels), column("image", images)]
+    nwb.add_acquisition(
+        DynamicTable(name="events", description="", columns=columns, id=np.arange(count))
     )
 
 
@@ -225,6 +250,8 @@ def experiment(nwb: NWBFile, rng: Rng, scale: int) -> None:
 BUILDERS: list[Callable[[NWBFile, Rng, int], None]] = [
     lfp,
     lfp_gzip,
+    lfp_codecs,
+    texts,
     waveforms,
     neuropixels,
     trials,

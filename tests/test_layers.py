@@ -17,7 +17,7 @@ from tests.support import tuning
 TESTS = Path(__file__).parent
 SOURCE = Path(fastnwb.__file__).parent
 DESIGN = (Path(__file__).parents[1] / "docs/design.md").read_text("utf-8")
-ROWS = re.findall(r"^\| (`_.*?) \|", DESIGN.split("## Packages")[1], re.MULTILINE)
+ROWS = re.findall(r"^\| (`_.*?) \|", DESIGN.split("## Packages")[1].split("\n## ")[0], re.MULTILINE)
 LAYERS = [name for row in ROWS for name in re.findall(r"`(\w+)`", row)]
 
 

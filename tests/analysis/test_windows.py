@@ -279,12 +279,12 @@ def test_pandas_keys_that_would_pick_other_channels_are_refused(path, stock):
             lambda key: read_windows(series, [0], 0, 0, channels=key)[0],
             lambda key: read_between(series, 0, 0, channels=key)[0],
         ):
-            with pytest.raises(ValueError, match=r"holds ids.*series.electrodes\[:\].index"):
+            with pytest.raises(ValueError, match=r"holds ids.*channels=frame"):
                 read(ids)
             with pytest.raises(ValueError, match="order of the channels of 'e'"):
                 read(reordered)
             index = series.electrodes[:].index
-            for key in (mask, reordered.loc[index], index.get_indexer(ids), pd.Series([0, 1])):
+            for key in (mask, reordered.loc[index], pd.DataFrame(index=ids), pd.Series([0, 1])):
                 assert_same(read(key), DATA[:1, :2].copy())
 
 

@@ -196,17 +196,17 @@ def test_ids_and_reordered_masks_are_refused_with_advice_that_works(pair):
     frame = stock.to_dataframe()
     for ids in (frame.index[[1, 3]], frame.reset_index()["id"][[1, 3]]):
         for key in (ids, (ids, "text"), (ids, ["text"])):
-            with pytest.raises(ValueError, match=r"get_indexer\(ids\)"):
+            with pytest.raises(ValueError, match=r"table\[pd.DataFrame\(index=ids\)\]"):
                 table[key]
-        assert_same(table[pd.Index(table.id[:]).get_indexer(ids)], stock[[1, 3]])
+        assert_same(table[pd.DataFrame(index=ids)], stock[[1, 3]])
     shuffled = (frame.sort_values("not_an_index"), frame.reset_index().sort_values("id"))
     for rows, dtype in product(shuffled, (bool, object, "boolean")):
         mask = (rows["not_an_index"] > 1).astype(dtype)
-        names = {"table": table, "mask": mask}
+        names = {"table": table, "mask": mask, "frame": rows}
         with pytest.raises(ValueError, match="not in the order") as caught:
             table[mask]
         advice = str(caught.value).split("write ")[1].split(", or")[0]
-        assert_same(eval(advice, names), stock[:2])
+        assert_same(eval(advice, names).sort_index(), stock[:2].sort_index())
 
 
 def test_ids_that_are_positions_are_taken(demo):

@@ -3,13 +3,14 @@
 from hdmf.common import VectorIndex
 from hdmf.container import Data
 from hdmf.query import HDMFDataset
+from pandas import DataFrame
 
 from fastnwb._engine.arrays.protocols import ArrayReader, Explanation, reader_of
 from fastnwb._engine.selection.axes import axis_of_rows, from_runs
 from fastnwb._plugin.adoption import as_fast_array
 from fastnwb._tables.columns import is_fast, key_for, unwrap
 from fastnwb._tables.offsets import bounds, levels_of
-from fastnwb._tables.row_keys import parse_rows
+from fastnwb._tables.row_keys import by_position, parse_rows
 
 
 def explain(data: object, key: object = slice(None)) -> Explanation:
@@ -53,6 +54,8 @@ def explain(data: object, key: object = slice(None)) -> Explanation:
     if not isinstance(data, VectorIndex):
         return _explain_flat(data, key)
     levels, column = levels_of(data)
+    if isinstance(key, DataFrame) and hasattr(data.parent, "colnames"):
+        key = by_position(key, data.parent, "key={}")
     rows = axis_of_rows(parse_rows(key, len(data)), len(data))
     for level in levels:
         read = _reader_for(level.data).read

@@ -26,7 +26,7 @@ Seconds: TypeAlias = Collection[float]
 Fill: TypeAlias = complex | str | bytes | np.generic
 # Integers or booleans in a container. pandas' classes take no type arguments at run time.
 KeyArray: TypeAlias = Array | pd.Series | pd.Index | pd.api.extensions.ExtensionArray
-# A key that selects rows or channels by their positions, or by a mask.
+# A key that selects rows or channels by their positions or by a mask, or a frame with their ids.
 PositionKey: TypeAlias = (
     SupportsIndex | slice | range | Sequence[SupportsIndex | np.bool_] | KeyArray | SupportsArray
 )

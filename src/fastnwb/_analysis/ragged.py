@@ -23,7 +23,7 @@ from fastnwb._engine.selection.keys import AxisKey
 from fastnwb._pickles import reduced
 from fastnwb._tables.columns import check_codes, is_fast
 from fastnwb._tables.offsets import bounds, levels_of
-from fastnwb._tables.row_keys import parse_rows, refuse_misleading
+from fastnwb._tables.row_keys import by_position, parse_rows
 
 
 # The pickles of releases 0.2.0 and 0.3.0 name this module, this class and its fields.
@@ -85,9 +85,9 @@ def read_ragged(column: VectorIndex, rows: PositionKey | None = None) -> Ragged:
     column : hdmf.common.VectorIndex
         A ragged column of any depth, such as ``units["waveforms"]``. It may be in memory, or in a
         file that stock pynwb opened.
-    rows : int, slice, range, sequence, array, pandas.Series or pandas.Index, optional
-        The positions (not the ids) of the rows, in the order wanted, or a mask. All rows by
-        default.
+    rows : int, slice, sequence, array or pandas.DataFrame, optional
+        The positions (not the ids) of the rows, in the order wanted, or a mask. A frame means the
+        rows with its ids, in its order. All rows by default.
 
     Returns
     -------
@@ -129,7 +129,7 @@ def read_ragged(column: VectorIndex, rows: PositionKey | None = None) -> Ragged:
             f"{type(column).__name__}; table.spike_times is only its values"
         )
     if hasattr(column.parent, "colnames"):
-        refuse_misleading(rows, column.parent)
+        rows = by_position(rows, column.parent, "rows={}")
     return take_ragged(column, select_rows(rows, len(column)))
 
 

@@ -21,7 +21,8 @@ from fastnwb._engine.arrays.taking import RowSubset, take_rows
 from fastnwb._engine.selection.axes import Array, Axis, Indices, Rows, Stride
 from fastnwb._engine.times.order import OrderCheck, checking_bar
 from fastnwb._engine.times.search import TimeSearch
-from fastnwb._tables.row_keys import LabelledAxis, parse_rows, refuse_mislabelled
+from fastnwb._tables.frame_keys import ids_in_table, positions_of
+from fastnwb._tables.row_keys import PANDAS_KEYS, parse_rows, refuse_mislabelled
 
 # The fields of a series that have an element for each index of the second axis of its data.
 CHANNEL_FIELDS = ("electrodes", "rois", "channel_conversion", "features")
@@ -250,18 +251,28 @@ def without_nan(
 def _parse_channels(series: SeriesLike, channels: PositionKey, shape: tuple[int, ...]) -> Rows:
     if len(shape) < 2:
         raise ValueError(f"'{series.name}' has one dimension, and so no channels")
-    if isinstance(channels, (pd.Series, pd.Index)):
-        code, ids = _channel_ids(series, shape[1])
-        usage = "channels={}"
-        axis = LabelledAxis(series.name, "channels", shape[1], "id", lambda: ids, usage, code)
-        refuse_mislabelled(channels, axis)
+    if isinstance(channels, PANDAS_KEYS):
+        channels = _channels_by_position(series, channels, shape[1])
     return parse_rows(channels, shape[1])
 
 
-def _channel_ids(series: SeriesLike, count: int) -> tuple[str, Indices]:
-    """Return code that gives the ids of the channels' electrodes or ROIs, and those ids."""
-    for name, field in series.fields.items():
-        if isinstance(field, DynamicTableRegion) and len(field) == count:
-            ids = np.asarray(field.table.id[:])[np.asarray(field.data[:])]
-            return f"series.{name}[:].index", ids
-    return "ids_of_channels", np.arange(count)
+def _channels_by_position(series: SeriesLike, key: Any, count: int) -> PositionKey:
+    """Do what `by_position` does for rows. A channel has the id of its electrode or ROI."""
+    regions = (field for field in series.fields.values() if isinstance(field, DynamicTableRegion))
+    region = next((region for region in regions if len(region) == count), None)
+    usage = "channels={}"
+    if region is None:
+        if isinstance(key, pd.DataFrame):
+            raise ValueError(
+                f"'{series.name}' has no electrode or ROI for each of its {count} channels, so a "
+                "frame cannot select them; give their positions"
+            )
+        ids = np.arange(count)
+    else:
+        rows = np.asarray(region.data[:], np.int64)
+        if isinstance(key, pd.DataFrame):
+            wanted, all_ids = ids_in_table(key, region.table, usage)
+            return positions_of(wanted, all_ids[rows], series.name, "channels")
+        ids = np.asarray(region.table.id[:])[rows]
+    refuse_mislabelled(key, lambda: ids, series.name, "channels", usage)
+    return key

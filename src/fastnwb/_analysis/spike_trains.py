@@ -1,6 +1,6 @@
 """Find the spike trains of some units, in a ragged column or in the cells of a frame."""
 
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from fastnwb._analysis.ragged import Ragged, level_bounds, select_rows, take_rag
 from fastnwb._engine.arrays.memory import check_bytes_fit
 from fastnwb._engine.selection.axes import Array, Axis, offsets_of, requested_indices
 from fastnwb._engine.times.search import TimeSearch, spans_of
-from fastnwb._tables.row_keys import LabelledAxis, refuse_mislabelled, refuse_misleading
+from fastnwb._tables.row_keys import by_position
 
 # What messages call a frame, which has no name of its own.
 FRAME_NAME = "frame"
@@ -33,14 +33,11 @@ class SpikeTrains:
         if column is None:
             kind = type(units).__name__
             raise TypeError(f"expected a table with a ragged 'spike_times' column, not this {kind}")
+        self.rows = select_rows(by_position(rows, units, "rows={}"), len(column))
         if isinstance(column, VectorIndex):
-            refuse_misleading(rows, cast(DynamicTable, units))
-            self.rows = select_rows(rows, len(column))
             starts, counts = level_bounds(column, self.rows)
             times = as_indexable(column.target.data, column.target.name)
         else:
-            _refuse_misleading_for_frame(rows, column.index)
-            self.rows = select_rows(rows, len(column))
             ragged = _join_cells(column, self.rows, ())
             starts, counts = ragged.offsets[0][:-1], np.diff(ragged.offsets[0])
             times = ragged.values
@@ -96,19 +93,3 @@ def _as_times(
     raise TypeError(
         f"{place} must be a list of {expected}, not {times.dtype} of shape {times.shape}"
     )
-
-
-def _refuse_misleading_for_frame(key: object, index: "pd.Index[Any]") -> None:
-    """Raise for a pandas key that selects other rows of a frame by position than its labels say."""
-    if not isinstance(key, (pd.Series, pd.Index)):
-        return
-    if pd.api.types.infer_dtype(key, skipna=True) != "boolean":
-        ids = index.get_level_values(-1)
-        code = ("rows={}", "frame.index.get_level_values(-1)")
-        axis = LabelledAxis(FRAME_NAME, "rows", len(ids), "id", ids.to_numpy, *code)
-        refuse_mislabelled(key, axis)
-    elif isinstance(key, pd.Series) and len(key) == len(index) and not key.index.equals(index):
-        raise ValueError(
-            "the index of this boolean Series is not that of the frame, so it may select other "
-            "rows; write rows=mask.loc[frame.index], or rows=mask.to_numpy() to go by position"
-        )

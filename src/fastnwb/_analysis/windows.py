@@ -74,9 +74,9 @@ def read_windows(
         The events, in seconds, in the order wanted. Their windows may overlap.
     before, after : float
         How many seconds a window reaches before and after its event. Either may be negative.
-    channels : int, slice, range, sequence, array, pandas.Series or pandas.Index, optional
-        The positions on the second axis of the data, or a mask. An integer drops that axis. All
-        channels by default.
+    channels : int, slice, sequence, array or pandas.DataFrame, optional
+        The positions on the second axis of the data, or a mask. An integer drops that axis. A frame
+        of electrodes or ROIs means the channels with its ids, in its order. All by default.
     in_units : bool, default False
         Apply conversion, channel conversion and offset, as ``get_data_in_units`` does.
     fill : scalar, optional

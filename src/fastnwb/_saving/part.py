@@ -47,7 +47,7 @@ class Part:
             cutting = self.cutting = Cutting(self.places)
             for name, key in rows.items():
                 table = _table_named(name, self.places)
-                self.rows[table.path] = _kept_rows(self._io, table, key)
+                self.rows[table.path] = _kept_rows(self._io, table, name, key)
                 cutting.cut_table(table, self.rows[table.path])
             if between is not None:
                 cut_between(cutting, self._io, self.places, *between)
@@ -101,9 +101,10 @@ def _table_named(name: str, places: Places) -> Place:
     return table.home
 
 
-def _kept_rows(io: HDF5IO, table: Place, key: object) -> KeptRows:
+def _kept_rows(io: HDF5IO, table: Place, name: str, key: object) -> KeptRows:
     container = io.manager.construct(table.builder)
-    rows = requested_indices(axis_of_rows(parse_table_rows(container, key), len(container)))
+    usage = "rows={{" + repr(name).replace("{", "{{").replace("}", "}}") + ": {}}}"
+    rows = requested_indices(axis_of_rows(parse_table_rows(container, key, usage), len(container)))
     if "id" not in table.members and not KeptRows.of(rows).is_all(len(rows)):
         raise ValueError(f"{table} is stored without ids, so its rows would lose theirs")
     return KeptRows.of(rows)

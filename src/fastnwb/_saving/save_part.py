@@ -68,7 +68,8 @@ def save_part(
         The objects to save and to leave out, as in `FastNWBHDF5IO.read`; all by default.
     rows : dict, optional
         The rows to keep of some tables. A key is the path of a table, or a name such as
-        ``"units"``. A value is whatever selects rows of that table, such as a mask or a list.
+        ``"units"``. A value is whatever selects rows of that table, such as a mask, a list of
+        positions, or a frame, which means the rows with its ids. They are saved in that order.
         The channels, ROIs or bands that the rows label are cut in each series too.
     between : tuple of two floats, optional
         The seconds to keep, with both ends. Series, spikes and events are cut to them. Epochs,

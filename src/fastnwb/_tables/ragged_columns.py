@@ -22,7 +22,7 @@ from fastnwb._engine.selection.keys import AxisKey
 from fastnwb._tables import frames, regions
 from fastnwb._tables.columns import has_known_get, is_fast, key_for, takes_axis_key
 from fastnwb._tables.offsets import bounds, levels_of, offsets_reader, row_bounds
-from fastnwb._tables.row_keys import parse_rows, refuse_misleading
+from fastnwb._tables.row_keys import by_position, parse_rows
 
 # What the `get` of a column returns for several rows.
 Cells: TypeAlias = Array | pd.DataFrame | Sequence[object]
@@ -38,7 +38,7 @@ def vector_index_get(
         return original(column, arg.indices() if isinstance(arg, AxisKey) else arg, **kwargs)
     if type(arg) is tuple and _names_column_of_region(column, arg):
         if isinstance(column.parent, DynamicTable):
-            refuse_misleading(arg[0], column.parent)
+            arg = by_position(arg[0], column.parent), arg[1]
         return regions.follow(column, *arg)
     if type(arg) is AxisKey:  # which only the level above passes
         rows = arg.axis

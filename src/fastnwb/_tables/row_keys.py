@@ -1,7 +1,10 @@
-"""Parses keys that select rows, and refuses pandas keys that would select the wrong ones."""
+"""Parses keys that select rows, and refuses pandas keys that would select the wrong ones.
+
+``usage`` is how the call at hand takes a key, such as ``"rows={}"``, for the advice in errors.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,12 +13,17 @@ from hdmf.common.table import DynamicTable
 from fastnwb._common.errors import RowKeyError
 from fastnwb._engine.selection import keys
 from fastnwb._engine.selection.axes import Indices, Rows
+from fastnwb._tables.frame_keys import ids_in_frame, ids_in_table, is_id_name, positions_of
+
+PANDAS_KEYS = (pd.DataFrame, pd.Series, pd.Index)
 
 
 def parse_rows(key: object, length: int) -> Rows:
     """Check a key for an axis of this length, and return its rows. A mask becomes positions."""
     if isinstance(key, bool):
         raise RowKeyError(f"cannot select rows with {key!r}")
+    if isinstance(key, pd.DataFrame):
+        raise RowKeyError("a frame selects rows only from a table, as in table[frame, 'column']")
     try:
         item = keys.as_key_item(key)
     except TypeError as error:
@@ -37,67 +45,84 @@ def parse_rows(key: object, length: int) -> Rows:
     return keys.normalize_indices(item, length)
 
 
-class LabelledAxis(NamedTuple):
-    """What `refuse_mislabelled` must know of an axis that goes by position, but has ids too."""
+def by_position(key: Any, table: DynamicTable | pd.DataFrame, usage: str = "table[{}]") -> Any:
+    """Return a key for the rows of a table that `parse_rows` takes: for a frame, its positions.
 
-    owner: str  # the name of the table or series
-    items: str  # what lies along the axis, such as "rows"
-    length: int
-    id_name: str  # what frames call the ids
-    ids: Callable[[], Indices]  # reads the ids, which few keys need
-    # The advice in an error quotes these two pieces of code.
-    usage: str  # how a key is used, such as "table[{}]"
-    ids_code: str  # how to get the ids, such as "table.id[:]"
-
-
-def refuse_misleading(key: object, table: DynamicTable) -> None:
-    """Raise for a pandas key that would select the wrong rows of a table. Other keys pass."""
-    if isinstance(key, (pd.Series, pd.Index)):
-        ids = table.id
-        code = ("table[{}]", "table.id[:]")
-        axis = LabelledAxis(table.name, "rows", len(table), ids.name, lambda: ids[:], *code)
-        refuse_mislabelled(key, axis)
+    A Series or an Index that would select the wrong rows is refused. Other keys stay as they are.
+    """
+    if not isinstance(key, PANDAS_KEYS):
+        return key
+    if isinstance(table, pd.DataFrame):
+        return _by_position_in_frame(key, table, usage)
+    if isinstance(key, pd.DataFrame):
+        return positions_of(*ids_in_table(key, table, usage), table.name, "rows")
+    refuse_mislabelled(key, lambda: table.id[:], table.name, "rows", usage, table.id.name)
+    return key
 
 
-def refuse_mislabelled(key: "pd.Series[int] | pd.Index[int]", axis: LabelledAxis) -> None:
-    """Raise for a pandas key that selects other items by position than its labels say.
+def _by_position_in_frame(key: Any, frame: pd.DataFrame, usage: str) -> Any:
+    if isinstance(key, pd.DataFrame):
+        return positions_of(*ids_in_frame(key, frame, usage), "frame", "rows")
+    if not _is_mask(key):
+        refuse_mislabelled(key, frame.index.get_level_values(-1).to_numpy, "frame", "rows", usage)
+    elif (
+        isinstance(key, pd.Series) and len(key) == len(frame) and not key.index.equals(frame.index)
+    ):
+        raise ValueError(
+            "the index of this boolean Series is not that of the frame, so it may select other "
+            f"rows; write {usage.format('frame.loc[mask]')} if the frame has ids, "
+            f"or {usage.format('mask.loc[frame.index]')}, "
+            f"or {usage.format('mask.to_numpy()')} to go by position"
+        )
+    return key
+
+
+def refuse_mislabelled(
+    key: "pd.Series[Any] | pd.Index[Any]", read_ids: Callable[[], Indices],
+    owner: str, items: str, usage: str, id_name: str = "id",
+) -> None:  # fmt: skip
+    """Raise for a pandas key that selects other ``items`` by position than its labels say.
 
     There are two such keys: a mask from a frame that was sorted, such as
     ``frame.sort_values("x").x > 0``, and ``frame.index`` where the ids are not 0, 1, 2, ...
     """
-    use = axis.usage.format
-    if pd.api.types.infer_dtype(key, skipna=True) == "boolean":
-        if isinstance(key, pd.Series) and _is_reordered(key.index, axis):
-            by_id = _is_id_name(key.index.name, axis) or key.index.max() >= axis.length
-            restore = f"mask.loc[{axis.ids_code}]" if by_id else "mask.sort_index()"
+    use = usage.format
+    if not _is_mask(key):
+        names = key.names if isinstance(key, pd.Index) else [key.name]
+        if not any(is_id_name(name, id_name) for name in names):
+            return
+        if len(names) > 1 or not np.array_equal(ids := read_ids(), np.arange(len(ids))):
+            positions = f", or {use('ids.to_numpy()')} if these are positions"
             raise ValueError(
-                f"the index of this boolean Series is not in the order of the {axis.items} of "
-                f"'{axis.owner}', so it would select other {axis.items}; "
-                f"write {use(restore)}, or {use('mask.to_numpy()')} to go by position"
+                f"this {type(key).__name__} holds ids, but such a key selects {items} of '{owner}' "
+                f"by position, and only a frame goes by ids; write {use('frame')} with the frame "
+                f"that has just these rows, or {use('pd.DataFrame(index=ids)')}"
+                f"{positions if len(names) == 1 else ''}"
             )
-    elif _is_id_name(key.name, axis) and not np.array_equal(axis.ids(), np.arange(axis.length)):
-        look_up = f"pd.Index({axis.ids_code}).get_indexer(ids)"
-        raise ValueError(
-            f"this {type(key).__name__} holds ids, but '{axis.owner}' is indexed by position and "
-            f"its ids are not 0, 1, 2, ...; write {use(look_up)}, "
-            f"or {use('key.to_numpy()')} if these are positions"
-        )
+    elif isinstance(key, pd.Series):
+        levels = [n for n, name in enumerate(key.index.names) if is_id_name(name, id_name)]
+        labels = key.index.get_level_values(levels[0]) if levels else key.index
+        if _is_reordered(labels, read_ids, are_ids=bool(levels)):
+            by_id = levels or labels.max() >= len(labels)
+            raise ValueError(
+                f"the index of this boolean Series is not in the order of the {items} of "
+                f"'{owner}', so it would select other {items}; "
+                f"write {use('frame[mask]' if by_id else 'mask.sort_index()')}, "
+                f"or {use('mask.to_numpy()')} to go by position"
+            )
 
 
-def _is_id_name(name: object, axis: LabelledAxis) -> bool:
-    # The frames of an aligned table have (category, column) for names.
-    column = name[-1] if isinstance(name, tuple) and name else name
-    return column == axis.id_name
+def _is_mask(key: "pd.Series[Any] | pd.Index[Any]") -> bool:
+    return pd.api.types.infer_dtype(key, skipna=True) == "boolean"
 
 
-def _is_reordered(labels: "pd.Index[int]", axis: LabelledAxis) -> bool:
-    """Whether the labels are the ids of the axis, or its positions, in another order."""
-    if len(labels) != axis.length or not pd.api.types.is_integer_dtype(labels.dtype):
+def _is_reordered(labels: "pd.Index[Any]", read_ids: Callable[[], Indices], are_ids: bool) -> bool:
+    """Whether the labels are the ids of an axis, or its positions, in another order."""
+    if not pd.api.types.is_integer_dtype(labels.dtype):
         return False
-    ids, positions = axis.ids(), np.arange(axis.length)
-    values = labels.to_numpy()
-    are_positions = np.array_equal(values, positions) and not _is_id_name(labels.name, axis)
-    if are_positions or np.array_equal(values, ids):
+    values, ids = labels.to_numpy(), read_ids()
+    positions = np.arange(len(ids))
+    if np.array_equal(values, ids) or (np.array_equal(values, positions) and not are_ids):
         return False
     ascending = np.sort(values)
     return np.array_equal(ascending, np.sort(ids)) or np.array_equal(ascending, positions)

@@ -25,7 +25,7 @@ from fastnwb._tables import frames, regions
 from fastnwb._tables.columns import is_fast, unwrap
 from fastnwb._tables.offsets import is_checked
 from fastnwb._tables.regions import has_column, title_of, unknown_column_message
-from fastnwb._tables.row_keys import parse_rows, refuse_misleading
+from fastnwb._tables.row_keys import by_position, parse_rows
 
 # The parameters of `DynamicTable.to_dataframe` in their order, and the types that each takes.
 FRAME_OPTIONS: dict[str, tuple[type, ...]] = {
@@ -75,9 +75,9 @@ def dynamic_table_get(
     if _is_list_of_names(names):
         _check_names(table, names)
         return read_columns(table, parse_table_rows(table, rows), list(names), df, index, **kwargs)
-    refuse_misleading(rows, table)
+    rows = by_position(rows, table)
     if not isinstance(names, str):
-        return original(table, key, default, df, index, **kwargs)
+        return original(table, (rows, *key[1:]), default, df, index, **kwargs)
     _check_names(table, [names])
     if dotted := regions.split_dotted(table, names):
         return regions.follow(dotted[0], parse_table_rows(table, rows), dotted[1])
@@ -143,15 +143,14 @@ def _are_valid_frame_options(options: dict[str, object]) -> bool:
     return all(isinstance(value, FRAME_OPTIONS.get(name, ())) for name, value in options.items())
 
 
-def parse_table_rows(table: DynamicTable, key: object) -> Rows:
+def parse_table_rows(table: DynamicTable, key: object, usage: str = "table[{}]") -> Rows:
     """Do what `parse_rows` does, with the checks and the errors of a table."""
     if reader := reader_of(table.id.data):
         reader.check_open()
         if type(key) is int and 0 <= key < reader.shape[0]:
             return key
-    refuse_misleading(key, table)
     try:
-        return parse_rows(key, len(table))
+        return parse_rows(by_position(key, table, usage), len(table))
     except OutOfRangeError as error:
         raise IndexError(
             f"Row index {error.index} out of range for {title_of(table)} (length {len(table)})."
@@ -264,8 +263,7 @@ def aligned_table_get(
     if len(item) not in (2, 3):
         return original(table, item, **kwargs)
     if _is_category_key(item[0]):
-        refuse_misleading(item[-1], table)
-        return original(table, item, **kwargs)
+        return original(table, (*item[:-1], by_position(item[-1], table)), **kwargs)
     columns = item[1:] if len(item) == 3 else item[1]
     is_one_row = isinstance(item[0], (int, np.integer))
     if is_one_row and (len(item) == 3 or not _are_own_columns(table, columns)):

@@ -5,7 +5,7 @@ import fastnwb
 project = "fastnwb"
 release = fastnwb.__version__
 
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 exclude_patterns = ["_build"]
 
 # Headings get the anchors that GitHub gives them, so one link works in both.
@@ -15,7 +15,6 @@ myst_heading_anchors = 3
 default_role = "py:obj"
 # The docstrings give the types in words. The annotations use private aliases.
 autodoc_typehints = "none"
-autosummary_generate = False
 napoleon_use_ivar = True
 napoleon_use_param = False
 napoleon_use_rtype = False

@@ -1,9 +1,11 @@
 """The examples of the manual and of the docstrings run, and every public name is documented."""
 
+import ast
 import dataclasses
 import inspect
 import re
 from operator import attrgetter
+from pathlib import Path
 
 import pytest
 from hdmf.backends.hdf5 import HDF5IO
@@ -13,6 +15,7 @@ from pynwb import NWBHDF5IO
 import fastnwb
 from tests.support import docs
 
+REFERENCE = (docs.ROOT / "docs/reference.md").read_text("utf-8")
 RESULTS = ("Explanation", "Ragged", "ReadCount", "ReadCounts")
 METHODS = (
     "FastNWBHDF5IO.read",
@@ -66,6 +69,19 @@ def arguments_of(name):
         return {arg["name"] for arg in ours} - {arg["name"] for arg in get_docval(EXTENDED[name])}
     parameters = inspect.signature(call).parameters.values()
     return {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+def signature_of(name):
+    """As the reference shows it. Of the arguments that a class shares with stock's, it has two."""
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(public(name)).parameters.values()
+        if parameter.name != "self"
+    ]
+    if inspect.isclass(public(name)):
+        ours = [parameter for parameter in parameters if parameter.name in arguments_of(name)]
+        return f"({', '.join(map(str, [*parameters[:2], '...', *ours]))})"
+    return str(inspect.Signature(parameters))
 
 
 def anchors_of(page):
@@ -122,10 +138,30 @@ def test_the_docstring_of_a_result_lists_its_attributes(name):
     assert {key for key in attributes if not key.startswith("_")} == documented
 
 
-def test_the_reference_has_every_public_name():
-    reference = (docs.ROOT / "docs/reference.md").read_text("utf-8")
+def test_the_site_has_the_docstring_of_every_public_name():
+    reference = (docs.ROOT / "docs/docstrings.rst").read_text("utf-8")
     directive = r"\.\. auto(?:class|function):: fastnwb\.(\w+).*(?:\n +:members: (.*))?"
     listed = []
     for name, members in re.findall(directive, reference):
         listed += [name, *(f"{name}.{member}" for member in re.findall(r"\w+", members))]
     assert sorted(listed) == sorted([*fastnwb.__all__, *METHODS])
+
+
+@pytest.mark.parametrize("name", [*fastnwb.__all__, *METHODS])
+def test_the_reference_links_to_the_source(name):
+    [link] = re.findall(rf"\[`{name}`\]\(\.\./src/(.*?)\)", REFERENCE)
+    assert Path(link) == Path(*public(name).__module__.split(".")).with_suffix(".py")
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name != "configure"])
+def test_the_reference_has_the_signature(name):
+    assert re.findall(rf"\[`{name}`\]\(.*?\)`(.*?)`", REFERENCE) == [signature_of(name)]
+
+
+def test_the_reference_has_every_setting_with_its_default():
+    shown = re.findall(r"^\| `(\w+)=(.*?)` \|", REFERENCE, re.MULTILINE)
+    defaults = {name: ast.literal_eval(value) for name, value in shown}
+    assert set(defaults) == arguments_of("configure")
+    initial = repr(fastnwb.configure())
+    with fastnwb.configure(**defaults):
+        assert repr(fastnwb.configure()) == initial

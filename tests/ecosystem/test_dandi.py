@@ -498,14 +498,15 @@ def test_the_command(capsys):
 def test_the_manual_goes_from_a_name_to_a_psth(archive, demo, serve, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     archive.add("000003", {"sub-1/a.nwb": demo, "sub-2/b.nwb": demo}, NEW)
-    found = docs.run_page(docs.DANDI, demo, serve)
+    docs.run_page(docs.DANDI, demo, serve)
+    found = docs.run_recipe("Units by brain area", {"ecephys*.nwb": "DANDI:000003"})
     with NWBHDF5IO(demo) as file:
         nwb = file.read()
         grid = nwb.trials["start_time"][:][:, None] + found["edges"]
         trains = nwb.units.to_dataframe().query("quality == 'good'").spike_times
     counts = np.stack([np.diff(train.searchsorted(grid)) for train in trains])
-    assert list(found["psth"]) == [
+    assert list(found["rates"]) == [
         f"dandi://dandi/000003@{NEW}/sub-{p}.nwb" for p in ("1/a", "2/b")
     ]
-    for rates in found["psth"].values():
-        assert_same(rates, counts.mean(axis=1) / np.diff(found["edges"]))
+    for rates in found["rates"].values():
+        np.testing.assert_allclose(rates, counts.mean(axis=1) / np.diff(found["edges"]))

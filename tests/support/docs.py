@@ -31,7 +31,7 @@ def run_page(page, demo, serve):
     for name in ("session.nwb", "session2.nwb"):
         shutil.copy(demo, name)
     text = re.sub(
-        r"https://(example|api\.dandiarchive)\.org", serve(demo).root, page.read_text("utf-8")
+        r"https://example\.org", serve(demo).root, page.read_text("utf-8")
     )
     names = {"__name__": "__main__"}
     runner = doctest.DocTestRunner(optionflags=OPTIONS)
@@ -45,10 +45,16 @@ def run_page(page, demo, serve):
     return names
 
 
-def run_recipe(heading):
-    """Run the script under a heading as the main module, which spawned workers import again."""
+def run_recipe(heading, changes=None):
+    """Run the script under a heading as the main module, which spawned workers import again.
+
+    `changes` maps pieces of the script to what a user writes in their place.
+    """
     section = RECIPES.read_text("utf-8").split(f"\n## {heading}\n")[1].split("\n## ")[0]
     [(_, code)] = BLOCK.findall(section)
+    for old, new in (changes or {}).items():
+        assert old in code
+        code = code.replace(old, new)
     script = Path("recipe.py").resolve()
     script.write_text(code, "utf-8")
     return runpy.run_path(str(script), run_name="__main__")

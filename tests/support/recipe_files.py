@@ -4,9 +4,9 @@ from datetime import datetime, timezone
 
 import h5py
 import numpy as np
-from pynwb import NWBHDF5IO, NWBFile
+from pynwb import NWBHDF5IO, NWBFile, TimeSeries
 from pynwb.icephys import CurrentClampSeries, CurrentClampStimulusSeries
-from pynwb.ophys import DfOverF, ImageSegmentation, OpticalChannel
+from pynwb.ophys import Fluorescence, ImageSegmentation, OpticalChannel
 
 
 def _session(onsets=()):
@@ -63,10 +63,13 @@ def write_units_in(path, units, has_index=True, as_bytes=False):
     return path
 
 
-def write_ophys(path):
-    """Traces of some of the ROIs, in another order. The last trial outlasts the recording."""
+def write_ophys(path, masks, as_suite2p):
+    """20 s of traces of some of the ROIs, in another order.
+
+    Suite2p stores a rate, and in ``iscell`` a flag and a probability as floats.
+    """
     rng = np.random.default_rng(0)
-    nwb = _session(onsets=[2.01, 7.52, 12.04, 19.01])
+    nwb = _session()
     plane = nwb.create_imaging_plane(
         name="plane",
         optical_channel=OpticalChannel(name="green", description="", emission_lambda=510.0),
@@ -84,50 +87,75 @@ def write_ophys(path):
     for roi in range(8):
         image = rng.random((12, 16)) * (rng.random((12, 16)) < 0.05)
         pixels = [(x, y, image[x, y]) for x, y in np.argwhere(image).tolist()]
-        rois.add_roi(id=10 + roi, image_mask=image, pixel_mask=pixels, iscell=int(roi % 3 > 0))
-    traces = DfOverF()
+        voxels = [(x, y, 0, weight) for x, y, weight in pixels]
+        kinds = {"image_mask": image, "pixel_mask": pixels, "voxel_mask": voxels}
+        flag = int(roi % 3 > 0)
+        iscell = np.array([flag, 0.1 + 0.8 * flag]) if as_suite2p else flag
+        rois.add_roi(id=10 + roi, iscell=iscell, **{kind: kinds[kind] for kind in masks})
+    traces = Fluorescence()
     module.add(traces)
     traces.create_roi_response_series(
-        name="dff",
+        name="plane0",
         data=rng.random((600, 6), np.float32),
         rois=rois.create_roi_table_region(description="", region=[7, 0, 2, 1, 6, 4]),
         unit="n.a.",
-        timestamps=np.arange(600) / 30,
+        **({"rate": 30.0} if as_suite2p else {"timestamps": np.arange(600) / 30}),
     )
     _write(nwb, path)
 
 
-def write_icephys(path):
-    """Current-clamp sweeps, in one sequence of ramps and one of steps that is not in row order."""
+def write_icephys(path, has_table):
+    """Current-clamp sweeps, of which 0 and 3 are ramps and 6 has no stimulus.
+
+    Without the table, as from Igor, only their numbers pair stimuli and responses.
+    """
     rng = np.random.default_rng(0)
     nwb = _session()
     device = nwb.create_device(name="amplifier")
     electrode = nwb.create_icephys_electrode(name="pipette", description="", device=device)
-    for sweep in range(6):
+    for sweep in range(7):
         shared = {
             "electrode": electrode,
             "gain": 1.0,
             "rate": 10_000.0,
             "starting_time": 10.0 * sweep,
             "sweep_number": np.uint32(sweep),
+            "stimulus_description": "Ramp" if sweep in (0, 3) else "Step",
         }
         current = np.zeros(3000, np.int16)
         current[500:2500] = 20 * sweep - 50
         voltage = (current + rng.normal(-700, 5, 3000)).astype(np.int16)
-        row = nwb.add_intracellular_recording(
-            electrode=electrode,
-            stimulus=CurrentClampStimulusSeries(
-                name=f"stimulus_{sweep:03}", data=current, conversion=1e-12, **shared
-            ),
-            response=CurrentClampSeries(
-                name=f"response_{sweep:03}", data=voltage, conversion=1e-4, **shared
-            ),
-            stimulus_start_index=500,
-            stimulus_index_count=2000,
-            response_start_index=500,
-            response_index_count=2000,
+        stimulus = CurrentClampStimulusSeries(
+            name=f"data_{sweep:05}_DA0", data=current, conversion=1e-12, **shared
         )
-        nwb.add_icephys_simultaneous_recording(recordings=[row])
-    nwb.add_icephys_sequential_recording(simultaneous_recordings=[0, 3], stimulus_type="ramp")
-    nwb.add_icephys_sequential_recording(simultaneous_recordings=[5, 1, 2, 4], stimulus_type="step")
+        response = CurrentClampSeries(
+            name=f"data_{sweep:05}_AD0", data=voltage, conversion=1e-4, **shared
+        )
+        if sweep == 6:
+            if has_table:
+                nwb.add_intracellular_recording(electrode=electrode, response=response)
+            else:
+                nwb.add_acquisition(response)
+        elif has_table:
+            nwb.add_intracellular_recording(
+                electrode=electrode,
+                stimulus=stimulus,
+                response=response,
+                stimulus_start_index=500,
+                stimulus_index_count=2000,
+                response_start_index=500,
+                response_index_count=2000,
+            )
+        else:
+            nwb.add_stimulus(stimulus)
+            nwb.add_acquisition(response)
+    _write(nwb, path)
+
+
+def write_lfp(path, onsets, **clock):
+    """Ten seconds of an LFP whose two channels hold the time of each sample, in volts."""
+    nwb = _session(onsets)
+    times = clock["timestamps"] if "timestamps" in clock else np.arange(0, 10, 1 / clock["rate"])
+    data = np.stack([times, times], axis=1) * 1000
+    nwb.add_acquisition(TimeSeries(name="lfp", data=data, unit="V", conversion=1e-3, **clock))
     _write(nwb, path)

@@ -30,9 +30,7 @@ def run_page(page, demo, serve):
     """In the current folder, with the demo as session.nwb and a server of ours for every host."""
     for name in ("session.nwb", "session2.nwb"):
         shutil.copy(demo, name)
-    text = re.sub(
-        r"https://example\.org", serve(demo).root, page.read_text("utf-8")
-    )
+    text = re.sub(r"https://example\.org", serve(demo).root, page.read_text("utf-8"))
     names = {"__name__": "__main__"}
     runner = doctest.DocTestRunner(optionflags=OPTIONS)
     for kind, code in BLOCK.findall(text):

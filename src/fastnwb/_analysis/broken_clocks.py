@@ -20,11 +20,11 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from fastnwb._analysis.clocks import SampleRows, TimestampClock
+from fastnwb._analysis.clocks import EndLags, SampleRows, TimestampClock
 from fastnwb._analysis.gaps import LONG_INTERVAL_PERIODS
 from fastnwb._analysis.sampling import Sampling, choose_excerpts, mend
 from fastnwb._engine.arrays.taking import take_rows
-from fastnwb._engine.selection.axes import Indices, from_indices
+from fastnwb._engine.selection.axes import Array, Indices, from_indices
 from fastnwb._engine.times.order import SEGMENT_TIMES, Disorder
 from fastnwb._engine.times.search import Mask, Span, Times, TimeSearch, merge_intervals
 
@@ -137,7 +137,7 @@ class PiecewiseClock:
     is ambiguous, or that meets no piece, has no samples.
     """
 
-    def __init__(self, whole: BrokenClock, events: Times, lags: range) -> None:
+    def __init__(self, whole: BrokenClock, events: Times, ends: EndLags) -> None:
         self._clock_of = cache(whole.clock_of)
         # The distinct events, and the start and the stop of the piece of each.
         self._events, inverse = np.unique(events, return_inverse=True)
@@ -145,8 +145,8 @@ class PiecewiseClock:
         has_strays = np.zeros(len(pieces), bool)
         # A row over half a period from a window counts only if there is none that is nearer.
         for reach in (0.5 + whole.sampling.tolerance, 1 + whole.sampling.tolerance):
-            starts = self._events + (lags[0] - reach) / whole.rate
-            stops = self._events + (lags[-1] + reach) / whole.rate
+            starts = self._events + (ends[0] - reach) / whole.rate
+            stops = self._events + (ends[1] + reach) / whole.rate
             pending = (pieces[:, 0] == NO_PIECE).nonzero()[0]
             pieces[pending] = whole.pieces_in(starts[pending], stops[pending])
             contested = pending[pieces[pending, 0] == SEVERAL_PIECES]
@@ -159,10 +159,10 @@ class PiecewiseClock:
         self.ambiguous = (pieces[inverse, 0] == SEVERAL_PIECES).nonzero()[0]
         self.with_strays = has_strays[inverse].nonzero()[0]
 
-    def runs_off(self, events: Times, lags: range, linear: bool) -> Mask:
+    def runs_off(self, events: Times, ends: EndLags, linear: bool) -> Mask:
         runs_off = np.ones(len(events), bool)
         for clock, own in self._by_piece(events):
-            runs_off[own] = clock.runs_off(events[own], lags, linear)
+            runs_off[own] = clock.runs_off(events[own], ends, linear)
         return runs_off
 
     def runs(self, events: Times, lags: range) -> tuple[Indices, Mask]:
@@ -172,7 +172,7 @@ class PiecewiseClock:
             firsts[own] += clock.first
         return firsts, is_run
 
-    def locate(self, events: Times, lags: Indices, linear: bool) -> SampleRows:
+    def locate(self, events: Times, lags: Array, linear: bool) -> SampleRows:
         shape = len(events), len(lags)
         rows, missing = np.zeros(shape, np.int64), np.ones(shape, bool)
         weights = np.zeros(shape) if linear else None

@@ -8,6 +8,8 @@ a row every 0.1 s from 0 s on, an event at 0.13 s and the lags -2 to 1:
     nearest row    missing   0           1           2
     linear         missing   0 and 1     1 and 2     2 and 3     each later row weighs 0.3
 
+If a window has another rate than the series, its lags in these periods are floats.
+
 Every clock answers three questions about windows:
 
 - `runs_off`: which windows reach beyond an end of the data?
@@ -20,13 +22,19 @@ time, in place of the nearest.
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastnwb._analysis.gaps import LONG_INTERVAL_PERIODS, SHORTEST_GAP_PERIODS, find_gaps
 from fastnwb._analysis.rounding import spread_repeats
-from fastnwb._analysis.sampling import Sampling, choose_excerpts, float_error, slack_of
+from fastnwb._analysis.sampling import (
+    SAME_TIME_PERIODS,
+    Sampling,
+    choose_excerpts,
+    float_error,
+    slack_of,
+)
 from fastnwb._common.settings import settings
 from fastnwb._engine.arrays.taking import take_rows
 from fastnwb._engine.selection.axes import Array, Indices, from_runs
@@ -35,6 +43,11 @@ from fastnwb._engine.times.search import Mask, Span, Times, TimeSearch, ascends,
 
 # Far beyond any recording, and safe to add to in 64 bits.
 FAR_ROWS = 2**60
+# For samples more periods apart, a search for each is cheaper than all the timestamps between.
+SPARSE_PERIODS = 16
+
+# The lags of the first and the last sample of a window.
+EndLags: TypeAlias = tuple[float, float]
 
 
 class SampleRows(NamedTuple):
@@ -93,9 +106,9 @@ class RateClock:
             counts[too_few] += 1
         return counts
 
-    def runs_off(self, events: Times, lags: range, linear: bool) -> Mask:
+    def runs_off(self, events: Times, ends: EndLags, linear: bool) -> Mask:
         """Tell which windows reach beyond an end of the data."""
-        missing = self.locate(events, np.array([lags[0], lags[-1]]), linear).missing
+        missing = self.locate(events, np.array(ends), linear).missing
         return missing[:, 0] | missing[:, 1]
 
     def runs(self, events: Times, lags: range) -> tuple[Indices, Mask]:
@@ -103,9 +116,13 @@ class RateClock:
         firsts = _round_to_rows(self._periods(events)) + lags[0]
         return firsts, (firsts >= 0) & (firsts + len(lags) <= self.length)
 
-    def locate(self, events: Times, lags: Indices, linear: bool) -> SampleRows:
+    def locate(self, events: Times, lags: Array, linear: bool) -> SampleRows:
         """Find the row for each event and lag."""
         periods = self._periods(events)[:, None]
+        if lags.dtype.kind == "f":
+            # Each sample then lies differently between two rows, as each event does otherwise.
+            periods, lags = periods + lags, np.zeros(1, np.int64)
+            periods = periods if linear else self._break_ties(periods)
         nearest = _round_to_rows(periods)
         if not linear:
             rows = nearest + lags
@@ -123,6 +140,11 @@ class RateClock:
         # The last row at or before a time is the row that is nearest half a period earlier.
         start = self.starting_time + 0.5 / self.rate - float_error(self._largest_time)
         return HoldingRateClock(start, self.rate, self.length)
+
+    def _break_ties(self, periods: Times) -> Times:
+        """Move samples a little, so that all that are half way between rows take the earlier."""
+        slack = slack_of(self._largest_time, self.rate)
+        return periods + np.where(periods > 0, -slack, slack)
 
     def _time_of(self, rows: Indices) -> Times:
         return rows / self.rate + self.starting_time
@@ -157,8 +179,8 @@ class TimestampClock:
     def count_before(self, times: Times) -> Indices:
         return self._search.find([self._span], times)[0] - self.first
 
-    def runs_off(self, events: Times, lags: range, linear: bool) -> Mask:
-        first, last = (events + lag / self.rate for lag in (lags[0], lags[-1]))
+    def runs_off(self, events: Times, ends: EndLags, linear: bool) -> Mask:
+        first, last = (events + lag / self.rate for lag in ends)
         return self._is_beyond_ends(first, linear) | self._is_beyond_ends(last, linear)
 
     def runs(self, events: Times, lags: range) -> tuple[Indices, Mask]:
@@ -168,7 +190,8 @@ class TimestampClock:
             return firsts, is_run
         period, tolerance = 1 / self.rate, self.sampling.tolerance / self.rate
         is_recorded = events == self._clip_to_ends(events)
-        inside = (is_recorded & ~self.runs_off(events, lags, linear=False)).nonzero()[0]
+        runs_off = self.runs_off(events, (lags[0], lags[-1]), linear=False)
+        inside = (is_recorded & ~runs_off).nonzero()[0]
         firsts[inside] = self._nearest(events[inside])[0] + lags[0]
         inside = inside[(firsts[inside] >= 0) & (firsts[inside] + len(lags) <= self.length)]
         is_run[inside] = True
@@ -187,13 +210,16 @@ class TimestampClock:
                 is_run[batch] &= np.abs(stamps[:, end] - wanted) <= period / 2 + tolerance
         return firsts, is_run
 
-    def locate(self, events: Times, lags: Indices, linear: bool) -> SampleRows:
-        if self.sampling.is_regular and not linear:
+    def locate(self, events: Times, lags: Array, linear: bool) -> SampleRows:
+        if self.sampling.is_regular and not linear and lags.dtype.kind != "f":
             events = self._break_ties(events)
         times = events[:, None] + lags / self.rate
         missing = self._is_beyond_ends(times, linear)
         clipped = self._clip_to_ends(times)
-        intervals, earlier, later = self._intervals_around(clipped)
+        is_sparse = len(lags) > 1 and lags[1] - lags[0] > SPARSE_PERIODS
+        found = self._intervals_around(clipped.reshape(-1, 1) if is_sparse else clipped)
+        intervals = found[0].reshape(times.shape)
+        earlier, later = (stamps.reshape(times.shape) for stamps in found[1:])
         # The periods since the earlier row of the interval, and until the later one.
         since, until = (clipped - earlier) * self.rate, (later - clipped) * self.rate
         distance = np.minimum(since, until)
@@ -301,8 +327,12 @@ class TimestampClock:
 class HoldingRateClock(RateClock):
     """A `RateClock` for the windows of values that each hold for a period."""
 
-    def locate(self, events: Times, lags: Indices, linear: bool) -> SampleRows:
+    def locate(self, events: Times, lags: Array, linear: bool) -> SampleRows:
         return super().locate(events, lags, linear=False)
+
+    def _break_ties(self, periods: Times) -> Times:
+        # Here a tie is a sample at the very time of the later row.
+        return periods + SAME_TIME_PERIODS
 
 
 class HoldingTimestampClock(TimestampClock):
@@ -314,7 +344,7 @@ class HoldingTimestampClock(TimestampClock):
     def runs(self, events: Times, lags: range) -> tuple[Indices, Mask]:
         return np.zeros(len(events), np.int64), np.zeros(len(events), bool)
 
-    def locate(self, events: Times, lags: Indices, linear: bool) -> SampleRows:
+    def locate(self, events: Times, lags: Array, linear: bool) -> SampleRows:
         times = events[:, None] + lags / self.rate
         limits = self._clip_to_ends(self._just_after(times))
         rows = self.count_before(np.nextafter(limits, np.inf).ravel()).reshape(times.shape) - 1

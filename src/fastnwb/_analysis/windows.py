@@ -5,14 +5,23 @@ The clock of the series tells which rows a window has (see `clocks`). This modul
 
 from dataclasses import dataclass
 from functools import cache
-from math import isfinite
+from math import inf, isfinite
+from numbers import Real
 from typing import Literal, TypeAlias, overload
 
 import numpy as np
 
 from fastnwb._analysis.broken_clocks import BrokenClock, PiecewiseClock
-from fastnwb._analysis.clocks import FAR_ROWS, RateClock, SampleRows, TimestampClock, window_batches
+from fastnwb._analysis.clocks import (
+    FAR_ROWS,
+    EndLags,
+    RateClock,
+    SampleRows,
+    TimestampClock,
+    window_batches,
+)
 from fastnwb._analysis.inputs import Fill, PositionKey, Seconds, as_seconds, dtype_holding
+from fastnwb._analysis.sampling import SAME_TIME_PERIODS
 from fastnwb._analysis.series import SeriesLike, SeriesReader, clock_of, without_nan
 from fastnwb._common.settings import settings
 from fastnwb._common.user_warnings import warn_user
@@ -39,13 +48,13 @@ Method: TypeAlias = Literal["nearest", "linear"]
 def read_windows(
     series: SeriesLike, times: Seconds, before: float, after: float, *,
     channels: PositionKey | None = None, in_units: bool = False, fill: Fill | None = None,
-    method: Method = "nearest", return_lags: Literal[False] = False,
+    method: Method = "nearest", rate: float | None = None, return_lags: Literal[False] = False,
 ) -> Array: ...  # fmt: skip
 @overload
 def read_windows(
     series: SeriesLike, times: Seconds, before: float, after: float, *,
     channels: PositionKey | None = None, in_units: bool = False, fill: Fill | None = None,
-    method: Method = "nearest", return_lags: Literal[True],
+    method: Method = "nearest", rate: float | None = None, return_lags: Literal[True],
 ) -> tuple[Array, Times]: ...  # fmt: skip
 def read_windows(
     series: SeriesLike,
@@ -57,11 +66,12 @@ def read_windows(
     in_units: bool = False,
     fill: Fill | None = None,
     method: Method = "nearest",
+    rate: float | None = None,
     return_lags: bool = False,
 ) -> Array | tuple[Array, Times]:
     """Read a window of samples around each event.
 
-    The samples of a window are one sampling period apart, and the time from the event to a sample
+    The samples of a window are ``1 / rate`` apart, and the time from the event to a sample
     is its *lag*. One sample has the lag 0, ``round(before * rate)`` precede it, and
     ``round(after * rate)`` follow it.
 
@@ -86,6 +96,10 @@ def read_windows(
         ``"nearest"`` takes the stored sample that is nearest to ``time + lag``. ``"linear"``
         interpolates at exactly that time; floats keep their dtype, and integers become float64.
         If the ``continuity`` of the series is ``"step"``, both give the value that holds then.
+    rate : float, optional
+        The samples per second in a window; that of the series by default. With it, any series
+        gives the same lags, so sessions can be pooled. Nothing is filtered or averaged: a lower
+        rate skips stored samples, and a higher one repeats or interpolates them.
     return_lags : bool, default False
         Also return the lags.
 
@@ -102,7 +116,8 @@ def read_windows(
         Without ``fill``, if a sample is missing or a window is ambiguous; the message names the
         first such events. Even with ``fill``, if the series holds irregular events, if it does not
         tell the time of each row of its data, as when it is transposed or its frames are in
-        external files, or if ``channels`` is a pandas key that tables refuse (see :doc:`/usage`).
+        external files, if ``rate`` is not positive and finite, or if ``channels`` is a pandas key
+        that tables refuse (see :doc:`/usage`).
     TypeError
         If times are not numbers, or if data that is not numeric is to be interpolated or converted.
     IndexError
@@ -122,8 +137,8 @@ def read_windows(
 
     Notes
     -----
-    With a rate or with regular timestamps, ``"nearest"`` gives consecutive stored samples. On an
-    uneven clock, it may repeat or skip one.
+    With a rate or with regular timestamps, ``"nearest"`` gives consecutive stored samples, unless
+    ``rate`` is another. On an uneven clock, it may repeat or skip one.
 
     A sample is missing if its event is NaN, or if it lies beyond an end of the data or in a gap
     of the timestamps. A window is ambiguous if timestamps that are out of order cover its times
@@ -137,6 +152,8 @@ def read_windows(
     >>> lfp = io.read().acquisition["lfp"]
     >>> fastnwb.read_windows(lfp, [5.0, 9.5], before=0.1, after=0.4, channels=[0, 3, 7]).shape
     (2, 501, 3)
+    >>> fastnwb.read_windows(lfp, [5.0, 9.5], 0.1, 0.4, rate=250, method="linear").shape
+    (2, 126, 16)
 
     This window begins before the recording does:
 
@@ -152,22 +169,25 @@ def read_windows(
     reader = SeriesReader(series, channels, in_units)
     if method not in ("nearest", "linear"):
         raise ValueError(f"method for '{series.name}' is 'nearest' or 'linear', not {method!r}")
+    rate = None if rate is None else _checked_rate(rate, series.name)
     time = _only_time(times)
     events = None if time is not None else as_seconds(times, "times", series.name)
     reader, clock = _clock_for_windows(reader, 1 if events is None else len(events))
-    lags = _lags(series, before, after, clock.rate)
+    lags = _lags(series, before, after, rate or clock.rate)
+    step = 1 if rate is None else _periods_per_lag(lags, rate, clock.rate)
     windows = None
-    if time is not None and method == "nearest" and isinstance(clock, RateClock):
+    if time is not None and method == "nearest" and step == 1 and isinstance(clock, RateClock):
         windows = _one_window(reader, clock, time, lags, fill)
     if windows is None:
         events = np.array([time]) if events is None else events.astype(float, copy=False)
-        usable = _in_pieces(clock, events, lags, fill) if isinstance(clock, BrokenClock) else clock
-        windows = _WindowReader(reader, usable, events, lags, method == "linear", fill).read()
+        ends = lags[0] * step, lags[-1] * step
+        usable = _in_pieces(clock, events, ends, fill) if isinstance(clock, BrokenClock) else clock
+        windows = _WindowReader(reader, usable, events, lags, step, method == "linear", fill).read()
     if not return_lags:
         return windows
     check_fits(f"the lags of '{series.name}'", (len(lags),), np.dtype(float))
     seconds = np.arange(lags.start, lags.stop, dtype=float)
-    seconds /= clock.rate
+    seconds /= rate or clock.rate
     return windows, seconds
 
 
@@ -219,6 +239,23 @@ def _only_time(times: Seconds) -> float | None:
     return None
 
 
+def _checked_rate(rate: float, name: str) -> float:
+    if isinstance(rate, bool) or not isinstance(np.asarray(rate)[()], Real):
+        raise TypeError(f"rate for '{name}' must be a number of samples per second, not {rate!r}")
+    if not 0 < rate < inf:
+        raise ValueError(f"rate for '{name}' must be positive and finite, not {rate}")
+    return float(rate)
+
+
+def _periods_per_lag(lags: range, rate: float, own_rate: float) -> float:
+    """Return how many periods of the series the samples of a window at ``rate`` are apart.
+
+    It is the integer 1 if the rates differ only by rounding, as an estimated one does.
+    """
+    step = min(own_rate / rate, float(FAR_ROWS))
+    return 1 if abs(step - 1) * max(-lags[0], lags[-1]) <= SAME_TIME_PERIODS else step
+
+
 def _lags(series: SeriesLike, before: float, after: float, rate: float) -> range:
     """Check the extent of a window, and return the lags of its samples, in periods."""
     try:
@@ -233,7 +270,8 @@ def _lags(series: SeriesLike, before: float, after: float, rate: float) -> range
     lags = range(-round(lead), round(trail) + 1) if abs(lead) + abs(trail) < FAR_ROWS else None
     if not lags:
         fault = "holds no sample of" if trail <= -lead else "reaches far beyond"
-        raise ValueError(f"a window from {-before} s to {after} s {fault} '{series.name}'")
+        window = f"at {rate:g} Hz, a window from {-before} s to {after} s"
+        raise ValueError(f"{window} {fault} '{series.name}'")
     return lags
 
 
@@ -256,9 +294,11 @@ def _one_window(
     return window.astype(dtype_holding(window.dtype, fill, "fill", reader.series.name), copy=False)
 
 
-def _in_pieces(whole: BrokenClock, events: Times, lags: range, fill: Fill | None) -> PiecewiseClock:
+def _in_pieces(
+    whole: BrokenClock, events: Times, ends: EndLags, fill: Fill | None
+) -> PiecewiseClock:
     """Find the piece of each window, and refuse or report what the disorder does to them."""
-    clock = PiecewiseClock(whole, events, lags)
+    clock = PiecewiseClock(whole, events, ends)
     if len(clock.ambiguous):
         fault = (
             f"{whole.fault}, and {len(clock.ambiguous)} of {len(events)} windows are ambiguous, "
@@ -288,8 +328,9 @@ class _WindowReader:
     reader: SeriesReader
     clock: RateClock | TimestampClock | PiecewiseClock
     events: Times
-    # The time from an event to each of its samples, in periods.
+    # The time from an event to each of its samples, in steps of so many periods of the series.
     lags: range
+    step: float
     # Whether to interpolate, rather than take the nearest row.
     linear: bool
     # The value for missing samples. With None they are an error.
@@ -300,12 +341,13 @@ class _WindowReader:
         empty = self.reader.empty()
         dtype = self._result_dtype(empty.dtype)
         if self.fill is None:
-            runs_off = self.clock.runs_off(events, lags, self.linear)
+            ends = lags[0] * self.step, lags[-1] * self.step
+            runs_off = self.clock.runs_off(events, ends, self.linear)
             if runs_off.any():
                 raise self._missing_error(runs_off.nonzero()[0])
         shape = (len(events), len(lags), *empty.shape[1:])
         check_fits(f"the windows of '{self.reader.series.name}'", shape, dtype)
-        if self.linear:
+        if self.linear or self.step != 1:
             firsts, is_run = np.zeros(len(events), np.int64), np.zeros(len(events), bool)
         else:
             firsts, is_run = self.clock.runs(events, lags)
@@ -324,7 +366,7 @@ class _WindowReader:
         sample_bytes = windows[:1, :1].nbytes * (2 if self.linear else 1)
         most = min(self.reader.rows_per_read(sample_bytes), settings.costs.batch_indices)
         for batch, cut in window_batches(chosen, len(self.lags), most):
-            lags = np.arange(cut.start, cut.stop) + self.lags[0]
+            lags = (np.arange(cut.start, cut.stop) + self.lags[0]) * self.step
             located = self.clock.locate(self.events[batch], lags, self.linear)
             if self.fill is None and located.missing.any():
                 raise self._missing_error(np.sort(batch[located.missing.any(axis=1)]))

@@ -17,7 +17,7 @@ import fastnwb
 from tests.support import tables, tuning
 from tests.support.checks import assert_same
 from tests.support.long_run import long_run
-from tests.support.timed import store_as, with_trains
+from tests.support.timed import counts_or_nan, mean_of_observed, store_as, with_trains
 
 CONTAINERS = [
     np.array,
@@ -233,6 +233,21 @@ def check_spikes(rng, units, trains, observed, is_adopted):
         assert_same(units.get_unit_spike_times(rows[0], interval), want[0][0])
 
 
+def check_means(rng, units, trains, observed=None):
+    """Means over labels, and edges that differ from event to event."""
+    times = np.concatenate([*trains, [1.0]]).astype(float)
+    events = rng.choice(np.r_[times[np.isfinite(times)], np.nan], rng.integers(1, 9))
+    shape = pick(rng, [(), (len(events),)])
+    edges = np.sort(rng.integers(-8, 9, (*shape, rng.integers(2, 9)))) / pick(rng, [1, 10])
+    if shape:
+        edges[rng.random(edges.shape) < 0.1] = np.nan
+    labels = pick(rng, [False, True, rng.integers(3, size=len(events))])
+    want = counts_or_nan([train.astype(float) for train in trains], events, edges, observed)
+    with warns_if(not all(map(is_in_order, trains)), "at index"):
+        got = fastnwb.bin_spikes(units, events, edges, unobserved=np.nan, average=labels)
+    assert_same(got, want if labels is False else mean_of_observed(want, labels))
+
+
 def check_seed(seed, path):
     rng = np.random.default_rng(seed)
     dtype = pick(rng, ["f8", "f8", "f4", ">f8", ">f4", "i4", ">i8", "u2"])
@@ -278,6 +293,9 @@ def check_seed(seed, path):
             if has_rate and repeats_only_at_breaks(ticks):
                 check_windows(rng, nwb.acquisition[name], ticks, rate)
             check_spikes(rng, nwb.units, trains, observed, source not in ("memory", "stock"))
+        check_means(rng, nwb.units, trains, observed)
+        check_means(rng, nwb.acquisition["b"], [stamps])
+        check_means(rng, [*trains, nwb.acquisition["a"]], [*trains, stamps])
 
 
 def opened(stack, path, source):

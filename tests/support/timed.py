@@ -44,3 +44,25 @@ def nearest(stamps, times):
     """The index of the nearest timestamp."""
     stamps = np.asarray(stamps, float)
     return np.searchsorted((stamps[1:] + stamps[:-1]) / 2, times)
+
+
+def counts_or_nan(trains, events, edges, observed=None):
+    """The counts of each train, with NaN in unobserved bins. No two intervals may touch."""
+    grid = np.where(np.isfinite(events), events, np.nan)[:, None] + edges
+    lows, highs = grid[:, :-1], grid[:, 1:]
+    counts = np.array([np.diff(np.sort(train).searchsorted(grid)) for train in trains], float)
+    counts[:, np.isnan(lows) | np.isnan(highs)] = np.nan
+    for own, pairs in zip(counts, observed or (), strict=False):
+        starts, stops = np.sort(np.reshape(pairs, (-1, 2)), axis=0).T
+        # A bin is in an interval if more start by its start than stop before its end.
+        own[starts.searchsorted(lows, "right") <= stops.searchsorted(highs)] = np.nan
+    return counts
+
+
+def mean_of_observed(counts, labels):
+    """The mean over all events if ``labels`` is True, and else over those with each label."""
+    if labels is not True:
+        groups = [counts[:, np.asarray(labels) == label] for label in np.unique(labels)]
+        return np.stack([mean_of_observed(group, True) for group in groups], axis=1)
+    seen = (~np.isnan(counts)).sum(axis=1)
+    return np.where(seen, np.nansum(counts, axis=1) / np.maximum(seen, 1), np.nan)

@@ -1,33 +1,39 @@
 """Read the samples of a series from one time to another: `read_between`."""
 
 from itertools import pairwise
-from typing import overload
+from typing import TypeAlias, cast, overload
 
 import numpy as np
+from pynwb import TimeSeries
 
 from fastnwb._analysis.broken_clocks import BrokenClock
 from fastnwb._analysis.clocks import RateClock, TimestampClock
 from fastnwb._analysis.inputs import PositionKey, Seconds, as_intervals
 from fastnwb._analysis.series import SeriesLike, SeriesReader, clock_of
+from fastnwb._analysis.spikes import read_spikes
+from fastnwb._analysis.train_inputs import HasTimestamps, Table, events_in
 from fastnwb._common.user_warnings import warn_user
 from fastnwb._engine.arrays.memory import check_bytes_fit
 from fastnwb._engine.selection.axes import Array, Indices, from_indices, from_runs, offsets_of
 from fastnwb._engine.times.order import in_stored_order
 from fastnwb._engine.times.search import Times
 
+# A series, or events that have times and no values.
+Timed: TypeAlias = SeriesLike | HasTimestamps | Table
+
 
 @overload
 def read_between(
-    series: SeriesLike, start: float, stop: float, *, channels: PositionKey | None = None,
+    series: Timed, start: float, stop: float, *, channels: PositionKey | None = None,
     in_units: bool = False,
 ) -> tuple[Array, Array]: ...  # fmt: skip
 @overload
 def read_between(
-    series: SeriesLike, start: Seconds, stop: Seconds, *, channels: PositionKey | None = None,
+    series: Timed, start: Seconds, stop: Seconds, *, channels: PositionKey | None = None,
     in_units: bool = False,
 ) -> tuple[list[Array], list[Array]]: ...  # fmt: skip
 def read_between(
-    series: SeriesLike,
+    series: Timed,
     start: float | Seconds,
     stop: float | Seconds,
     *,
@@ -38,9 +44,10 @@ def read_between(
 
     Parameters
     ----------
-    series : pynwb.TimeSeries
+    series : pynwb.TimeSeries, or events
         A series with a rate, or with timestamps of any spacing. It may be in memory, or in a file
-        that stock pynwb opened.
+        that stock pynwb opened. Or events, whose values are their times: an object with
+        ``timestamps`` and no ``data``, or a table or a frame with a ``timestamp`` column.
     start, stop : float, or list, array or pandas column of float
         When the range starts and stops, or when each range does, in seconds. Both ends are
         included. For an open end, pass ``-np.inf`` or ``np.inf``.
@@ -64,7 +71,7 @@ def read_between(
         (see :doc:`/usage`). Also if the series does not tell the time of each row of its data, as
         when it is transposed or its frames are in external files (see :doc:`/reading-by-time`).
     TypeError
-        If a start or a stop is not a number.
+        If a start or a stop is not a number, or events are given ``channels`` or ``in_units``.
     IndexError
         If a channel is out of range.
     MemoryError
@@ -101,14 +108,24 @@ def read_between(
     [501, 2001]
     >>> io.close()
     """
-    reader = SeriesReader(series, channels, in_units)
-    name = series.name
+    # A series without data has lost it, or keeps it elsewhere, which its reader will say.
+    has_values = isinstance(series, TimeSeries) or getattr(series, "data", None) is not None
+    events = events_in(series) if isinstance(series, Table) or not has_values else None
+    if not events:
+        reader = SeriesReader(cast(SeriesLike, series), channels, in_units)
+    name = events.name if events else reader.series.name
     if start is None or stop is None:
         raise TypeError(
             f"start and stop for '{name}' must be seconds; open ends are -np.inf and np.inf"
         )
     single = np.ndim(start) == np.ndim(stop) == 0  # type: ignore[arg-type]
     starts, stops = as_intervals([start] if single else start, [stop] if single else stop, name)
+    if events:
+        if channels is not None or in_units:
+            raise TypeError(f"'{name}' has only times, so leave out channels and in_units")
+        (found,) = read_spikes([series], starts, stops)
+        copies = [each.copy() for each in found]
+        return (copies[0], found[0]) if single else (copies, found)
     clock = clock_of(reader, 2 * len(starts))
     if isinstance(clock, BrokenClock):
         rows, times, counts = _compare_each_time(reader, clock, starts, stops)

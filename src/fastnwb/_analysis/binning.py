@@ -1,65 +1,80 @@
 """Count spikes in bins around events: `bin_spikes`."""
 
-from itertools import pairwise
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from hdmf.container import Data
 
+from fastnwb._analysis.bins import batches_of, bins_in_batches, covering_intervals
 from fastnwb._analysis.inputs import PositionKey, Seconds, as_seconds, dtype_holding
-from fastnwb._analysis.spike_trains import SpikeTrains, UnitsTable
-from fastnwb._common.settings import settings
+from fastnwb._analysis.means import Groups
+from fastnwb._analysis.spike_trains import SpikeTrains
+from fastnwb._analysis.train_inputs import UnitsLike
 from fastnwb._common.user_warnings import warn_user
 from fastnwb._engine.arrays.memory import check_fits
-from fastnwb._engine.selection.axes import Array, Indices, expand_runs, requested_indices
-from fastnwb._engine.times.search import Mask, Times, ascends, merge_intervals
-from fastnwb._engine.times.trains import spikes_near
+from fastnwb._engine.selection.axes import Array, requested_indices
+from fastnwb._engine.times.search import Times, ascends
 
-# Up to this many edges of bins, looking each up in a train takes less than binning its spikes.
-SEARCHED_EDGES = 2048
 # A warning names this many rows, which is enough to see a pattern.
 NAMED_ROWS = 3
 
 
 def bin_spikes(
-    units: UnitsTable,
+    units: UnitsLike,
     times: Seconds,
-    edges: Seconds,
+    edges: Seconds | Collection[Seconds],
     *,
     rows: PositionKey | None = None,
     unobserved: float | None = None,
+    average: bool | Collection[Any] | Data = False,
 ) -> Array:
-    """Count the spikes of each unit in bins around each event.
+    """Count the spikes of each unit in bins around each event, or average that over the events.
 
     Parameters
     ----------
-    units : pynwb.misc.Units or pandas.DataFrame
-        A table with a ragged ``spike_times`` column. It may be in memory, or in a file that stock
-        pynwb opened. Or a frame with such a column, as `read_table` and ``to_dataframe()`` give.
+    units : pynwb.misc.Units, pandas.DataFrame, list of trains, or object with timestamps
+        A table or a frame with a ragged ``spike_times`` column. Or a train of times for each unit,
+        in a list, a column or the rows of an array. Or one train, such as licks: any object with
+        ``timestamps``, or a table or a frame with a ``timestamp`` column. That counts as one unit,
+        and a list may hold several. Each may be in memory, or in a file that stock pynwb opened.
     times : list, array or pandas column of float
         The events, in seconds, in the order wanted. Their bins may overlap.
-    edges : list, array or pandas column of float
-        The edges of the bins, in seconds from the event. They must ascend, and may be uneven.
-    rows : int, slice, range, sequence, array, pandas.Series or pandas.Index, optional
-        The positions (not the ids) of the units, in the order wanted, or a mask. All units by
-        default.
+    edges : list, array or pandas column of float, or a row of them for each event
+        The edges of the bins, in seconds from the event. They must ascend, and may be uneven or
+        equal. A row for each event suits trials of varying length, and may be padded with NaN.
+    rows : int, slice, sequence, array or pandas.DataFrame, optional
+        The positions (not the ids) of the units, in the order wanted, or a mask. A frame means the
+        units with its ids, in its order. All units by default.
     unobserved : float, optional
-        The value for the bins of an event that is NaN or infinite, such as a missed trial. If the
-        table has ``obs_intervals``, it is also the value for bins that are not wholly inside those
-        of a unit. Intervals that touch count as one.
+        The value for unobserved bins. Those are the bins of an event that is NaN or infinite, such
+        as a missed trial, and the bins with a NaN for an edge. If the table has ``obs_intervals``,
+        they are also the bins that are not wholly inside those of a unit. Intervals that touch
+        count as one.
+    average : bool, or list, array or column of labels, default False
+        True gives the mean count over the events. A label for each event (text, numbers or
+        booleans) gives a mean for each label, in the order of ``np.unique(labels)``. Unobserved
+        bins are left out, and a mean of none is ``unobserved``, or else NaN. The counts of all the
+        events are never in memory together.
 
     Returns
     -------
     numpy.ndarray
         The counts, of shape (units, events, bins). They are int32, unless that cannot hold
-        ``unobserved``: ``np.nan`` makes them float64, and ``-1`` leaves them int32.
+        ``unobserved``: ``np.nan`` makes them float64, and ``-1`` leaves them int32. Means are
+        float64, of shape (units, bins), or with labels (units, labels, bins).
 
     Raises
     ------
     ValueError
-        If an event is NaN or infinite and ``unobserved`` is not given, if ``edges`` are fewer than
-        two, decrease or hold NaN, if a selected row of a frame has no spike times, or if ``rows``
-        is a pandas key that tables refuse (see :doc:`/usage`).
+        If an event is NaN or infinite, or a row of edges holds NaN, and ``unobserved`` is not
+        given. If ``edges`` are fewer than two or decrease, if a label or a frame's spike times are
+        missing, or if labels or rows of edges are not one for each event. Also if ``rows`` is a
+        pandas key that tables refuse (see :doc:`/usage`).
     TypeError
-        If the table has no ragged ``spike_times`` column, or a time is not a number.
+        If ``units`` has no trains, as for a flat list of numbers or a series with only a rate, or
+        if a time is not a number.
     IndexError
         If a row is out of range.
     MemoryError
@@ -68,7 +83,7 @@ def bin_spikes(
     Warns
     -----
     UserWarning
-        If a train is out of order. Its counts are right all the same.
+        If a train is out of order. Its counts are those that comparing every time gives.
 
     See Also
     --------
@@ -79,62 +94,137 @@ def bin_spikes(
     A bin includes its start and excludes its end. Its edges are ``times[:, None] + edges``, and its
     count is exactly what ``np.searchsorted`` on the sorted train gives.
 
-    A train that is out of order has the counts that comparing every time gives. See
-    :doc:`/reading-by-time`.
+    Without ``unobserved`` and ``average``, a count is the number of stored spikes, whatever
+    ``obs_intervals`` say. So take a mean with ``average``, rather than from those counts.
 
     Examples
     --------
     >>> import fastnwb
     >>> import numpy as np
-    >>> edges = [-0.1, 0.0, 0.1, 0.2, 0.5]
-    >>> with fastnwb.FastNWBHDF5IO("session.nwb") as io:
-    ...     counts = fastnwb.bin_spikes(io.read().units, [5.0, 9.0, 12.0], edges, rows=[7, 2])
-    >>> counts.shape
+    >>> io = fastnwb.FastNWBHDF5IO("session.nwb")
+    >>> units, events, edges = io.read().units, [5.0, 9.0, 12.0], [-0.1, 0.0, 0.1, 0.2, 0.5]
+    >>> fastnwb.bin_spikes(units, events, edges, rows=[7, 2]).shape
     (2, 3, 4)
-    >>> rates = counts.mean(axis=1) / np.diff(edges)  # in Hz, for each unit and bin
+    >>> means = fastnwb.bin_spikes(units, events, edges, average=["right", "left", "right"])
+    >>> rates = means / np.diff(edges)  # in Hz, for each unit, for left and right, and for each bin
     >>> rates.shape
-    (2, 4)
+    (40, 2, 4)
+    >>> io.close()
+
+    The spikes of one train in trials of varying length:
+
+    >>> starts, stops = np.array([0.0, 2.0]), np.array([1.0, 5.0])
+    >>> edges = np.linspace(0, stops - starts, 2, axis=1)  # one bin for each trial
+    >>> fastnwb.bin_spikes([[0.5, 1.5, 2.5, 4.5]], starts, edges).tolist()
+    [[[1], [2]]]
     """
     trains = SpikeTrains(units, rows)
-    events, edges = as_seconds(times, "times", trains.name), as_seconds(edges, "edges", trains.name)
-    if len(edges) < 2 or not ascends(edges):
-        raise ValueError(f"edges for '{trains.name}' must be two or more, ascending, and not NaN")
-    dtype: np.dtype[np.generic] = np.dtype(np.int32)
+    _refuse_misaligned(times, trains.name, edges=edges, average=average)
+    events = as_seconds(times, "times", trains.name)
+    edges = _as_edges(edges, len(events), trains.name)
+    is_averaged = bool(average) if isinstance(average, bool | np.bool_ | None) else True
+    groups = Groups(average, len(events), trains.name) if is_averaged else None
+    dtype: np.dtype[Any] = np.dtype(float if groups else np.int32)
     if unobserved is not None:
         dtype = dtype_holding(dtype, unobserved, "unobserved", trains.name)
-    shape = (len(trains.spans), len(events), len(edges) - 1)
+    shape = (len(trains), len(groups.sizes if groups else events), edges.shape[-1] - 1)
     check_fits(f"the counts of '{trains.name}'", shape, dtype)
-    observed = None if unobserved is None else _observed_intervals(trains)
-    timeless = ~np.isfinite(events)
-    if unobserved is None and timeless.any():
-        raise ValueError(
-            f"{timeless.sum()} of {len(events)} times for '{trains.name}' are NaN or infinite, "
-            f"starting with event {timeless.argmax()}, and a count of 0 would pass for silence; "
-            "leave them out, or pass unobserved=np.nan to mark their bins"
-        )
-    counts = np.zeros(shape, dtype)
-    if not counts.size:
-        return counts
+    if unobserved is None:
+        _refuse_timeless(events, edges, trains.name)
+    mark = np.nan if unobserved is None else unobserved
+    result = np.zeros(shape, dtype)
+    if result.size and len(events):
+        _count(trains, events, edges, groups, mark if groups else unobserved, result)
+    elif groups:
+        result[:] = mark
+    return result[:, 0] if groups and groups.order is None else result
 
-    events = np.where(timeless, events.dtype.type(np.nan), events)
-    most = max(1, settings.costs.batch_indices // len(edges))
-    batches = {i: _Bins(events[i : i + most], edges) for i in range(0, len(events), most)}
+
+def _count(
+    trains: SpikeTrains, events: Times, edges: Times, groups: Groups | None,
+    mark: float | None, result: Array,
+) -> None:  # fmt: skip
+    """Fill ``result`` for one train after another. Without a ``mark``, all bins count."""
+    observed = None if mark is None else trains.observed_intervals()
+    batches = bins_in_batches(events, edges, groups.order if groups else None)
     faults: dict[int, str] = {}
-    starts, stops = ((events + edge).astype(float) for edge in (edges[:1], edges[-1:]))
-    for unit, train, fault in spikes_near(trains.search, trains.spans, starts, stops):
+    for unit, train, fault in trains.near(*covering_intervals(batches)):
         train = train.astype(float, copy=False)
         if fault:
             faults[unit], train = fault, np.sort(train[~np.isnan(train)])
-        for first, bins in batches.items():
-            out = counts[unit, first : first + most]
-            bins.count(train, out)
-            if observed and unobserved is not None:
-                bins.mark_outside(*observed[unit], out, unobserved)
-    if unobserved is not None:
-        counts[:, timeless] = unobserved
+        intervals = observed.of(unit) if observed else None
+        if groups and mark is not None:
+            groups.mean(train, batches, intervals, mark, result[unit])
+            continue
+        for batch, bins in batches:
+            bins.count(train, result[unit, batch])
+            if (unobserved := bins.unobserved(intervals)) is not None:
+                result[unit, batch][unobserved] = mark
     if faults:
         warn_user(_describe_faults(trains, faults))
-    return counts
+
+
+def _as_edges(edges: object, events: int, name: str) -> Times:
+    """Return one vector of edges, or a row for each event, in which there may be NaN."""
+    subject = f"edges for '{name}'"
+    edges = edges.to_numpy() if isinstance(edges, (pd.Series, pd.DataFrame)) else edges
+    is_listed = isinstance(edges, (list, tuple)) or getattr(edges, "dtype", None) == "O"
+    listed: Any = edges if is_listed and getattr(edges, "ndim", 1) else ()
+    if len(listed) and np.ndim(listed[0]):
+        if len({np.shape(row) for row in listed}) > 1:
+            raise ValueError(
+                f"the rows of {subject} differ in length; pad them with NaN, and pass "
+                "unobserved=np.nan"
+            )
+        edges = list(listed)
+    given = np.asarray(edges)
+    if given.ndim != 2:
+        seconds = as_seconds(given, "edges", name)
+        if len(seconds) < 2 or not ascends(seconds):
+            raise ValueError(f"{subject} must be two or more, ascending, and not NaN")
+        return seconds
+    if len(given) != events or given.shape[1] < 2:
+        raise ValueError(
+            f"{subject} must be one sequence, or a row of two or more for each of the {events} "
+            f"events, not of shape {given.shape}"
+        )
+    if given.dtype.kind != "f":
+        given = as_seconds(given.ravel(), "edges", name).reshape(given.shape)
+    for batch in batches_of(events, given):
+        decreases = (given[batch] < np.fmax.accumulate(given[batch], axis=1)).any(axis=1)
+        if decreases.any():
+            raise ValueError(
+                f"{subject} must ascend, but those of event {batch.start + decreases.argmax()} "
+                "decrease, as for a trial that stops before it starts"
+            )
+    return given
+
+
+def _refuse_timeless(events: Times, edges: Times, name: str) -> None:
+    timeless, what = ~np.isfinite(events), f"times for '{name}' are NaN or infinite"
+    if edges.ndim == 2 and not timeless.any():
+        timeless, what = np.isnan(edges.max(axis=1)), f"rows of edges for '{name}' hold NaN"
+    if timeless.any():
+        raise ValueError(
+            f"{timeless.sum()} of {len(events)} {what}, starting with event {timeless.argmax()}, "
+            "and a count of 0 would pass for silence; leave them out, or pass unobserved=np.nan "
+            "to mark their bins, or to average without them"
+        )
+
+
+def _refuse_misaligned(times: object, name: str, **per_event: object) -> None:
+    """Raise for a pandas argument that has the rows of the events in another order."""
+    for argument, given in per_event.items():
+        if not (isinstance(times, pd.Series) and isinstance(given, (pd.Series, pd.DataFrame))):
+            continue
+        if argument == "edges" and not (len(given) and np.ndim(given.iloc[0])):
+            continue
+        index, other = times.index, given.index
+        if len(index) == len(other) and not index.equals(other) and set(index) == set(other):
+            raise ValueError(
+                f"times and {argument} for '{name}' have one index in two orders; write "
+                f"{argument}.loc[times.index], or {argument}.to_numpy() to go by position"
+            )
 
 
 def _describe_faults(trains: SpikeTrains, faults: dict[int, str]) -> str:
@@ -144,84 +234,3 @@ def _describe_faults(trains: SpikeTrains, faults: dict[int, str]) -> str:
     if len(named) > NAMED_ROWS:
         named[NAMED_ROWS:] = [f"{len(named)} rows in all are out of order"]
     return "; ".join([*named, "each spike is counted where its time lies, and NaN nowhere"])
-
-
-def _observed_intervals(trains: SpikeTrains) -> list[tuple[Times, Times]] | None:
-    """Return the starts and the stops of each unit's ``obs_intervals``, joined where they touch."""
-    ragged, name = trains.observed_intervals(), trains.table_name
-    if ragged is None:
-        return None
-    if len(ragged.values) and (ragged.values.shape[1:] != (2,) or len(ragged.offsets) > 1):
-        raise ValueError(f"the 'obs_intervals' of '{name}' are not pairs of times")
-    pairs = np.asarray(ragged.values, float).reshape(-1, 2)
-    return [merge_intervals(*pairs[a:b].T) for a, b in pairwise(ragged.offsets[0].tolist())]
-
-
-class _Bins:
-    """The bins around some events, in which one train after another is counted.
-
-    Each edge is the very sum that ``events[:, None] + edges`` has, with its rounding.
-    """
-
-    def __init__(self, events: Times, edges: Times) -> None:
-        dtype = np.result_type(events, edges)
-        self.events, self.edges = events.astype(dtype), edges.astype(dtype, copy=False)
-        self.per_event = len(edges) - 1
-        # When the first bin of each event starts, and when its last ends.
-        self.limits = self.events[:, None] + self.edges[[0, -1]]
-        # Set only if the bins are so even that a multiplication tells the bin of a spike.
-        self.per_second: float | None = None
-        duration = float(edges[-1]) - float(edges[0])
-        if 0 < duration < np.inf:
-            per_second = self.per_event / duration
-            if np.abs(np.diff(edges) * per_second - 1).max() < 0.01 / self.per_event:
-                self.per_second = per_second
-
-    def count(self, train: Times, out: Array) -> None:
-        """Count a sorted train into ``out``, which has a zero for each event and bin.
-
-        It looks up whichever are fewer: the edges in the train, or the spikes among the edges.
-        """
-        if out.size > SEARCHED_EDGES:
-            firsts, ends = train.searchsorted(self.limits).T
-            counts = ends - firsts
-            total = counts.sum()
-            if total < out.size // 2:
-                if total:
-                    self._count_spikes(train[expand_runs(firsts, counts)], counts, out)
-                return
-        before = train.searchsorted(self.events[:, None] + self.edges)
-        np.subtract(before[:, 1:], before[:, :-1], out=out, casting="unsafe")
-
-    def _count_spikes(self, spikes: Times, counts: Indices, out: Array) -> None:
-        """Find the bin of each spike. ``spikes`` has ``counts[i]`` in the bins of event ``i``."""
-        events, edges = self.events.repeat(counts), self.edges
-        if self.per_second:
-            bins = ((spikes - events - edges[0]) * self.per_second).astype(np.int64)
-        else:
-            bins = edges.searchsorted(spikes - events, "right") - 1
-        np.maximum(np.minimum(bins, self.per_event - 1, out=bins), 0, out=bins)
-        # A difference is rounded otherwise than a sum, so a spike near an edge may have to move.
-        while (is_early := spikes < events + edges[bins]).any():
-            bins[is_early] -= 1
-        while (is_late := spikes >= events + edges[1:][bins]).any():
-            bins[is_late] += 1
-        # Numbered through all events, the bins ascend, so the spikes of each lie side by side.
-        bins += np.arange(0, out.size, self.per_event).repeat(counts)
-        changes = np.ones(len(bins) + 1, bool)
-        np.not_equal(bins[1:], bins[:-1], out=changes[1:-1])
-        heads = changes.nonzero()[0]
-        out.reshape(-1)[bins[heads[:-1]]] = heads[1:] - heads[:-1]
-
-    def mark_outside(self, starts: Times, stops: Times, out: Array, mark: float) -> None:
-        """Mark the bins that lie wholly in none of the intervals, which ascend and are apart."""
-        # A bin before the first start is compared with NaN.
-        stops = np.concatenate([[np.nan], stops])
-
-        def is_inside(edges: Times) -> Mask:
-            return edges[:, 1:] <= stops[starts.searchsorted(edges[:, :-1], "right")]
-
-        doubtful = (~is_inside(self.limits)[:, 0]).nonzero()[0]
-        if len(doubtful):
-            inside = is_inside(self.events[doubtful, None] + self.edges)
-            out[doubtful] = np.where(inside, out[doubtful], mark)

@@ -48,8 +48,9 @@ class SeriesReader:
     """Reads rows of a series' data: all channels or some, as they are stored or in units."""
 
     def __init__(self, series: SeriesLike, channels: PositionKey | None, in_units: bool) -> None:
-        if not hasattr(series, "timestamps"):
-            raise TypeError(f"expected a TimeSeries, not {type(series).__name__}")
+        if not all(hasattr(series, field) for field in ("timestamps", "data", "fields")):
+            pointer = "; read_spikes gives its timestamps" if hasattr(series, "timestamps") else ""
+            raise TypeError(f"expected a TimeSeries, not {type(series).__name__}{pointer}")
         self.series, self.in_units = series, in_units
         self._data: Indexable = () if series.data is None else series.data  # type: ignore[assignment]
         self._reader = reader_of(self._data)
@@ -222,7 +223,7 @@ def _lengths_error(reader: SeriesReader, count: int) -> ValueError:
         stamps = f"np.r_[series.timestamps[:], np.full({reader.length - count}, np.nan)]"
     fault = f"'{reader.series.name}' has {count} timestamps for {reader.length} rows of data"
     if not (count and reader.length):
-        return ValueError(fault)
+        return ValueError(f"{fault}; read_spikes gives the times alone" if count else fault)
     return ValueError(
         f"{fault}, so the time of a row is in doubt; if the two start together, write "
         f"series.fields.update(timestamps={stamps}), which changes no file"

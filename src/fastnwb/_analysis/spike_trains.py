@@ -1,95 +1,94 @@
-"""Find the spike trains of some units, in a ragged column or in the cells of a frame."""
+"""Find the spike trains of some units, and the intervals in which each was observed."""
 
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from hdmf.common import DynamicTable, VectorIndex
+from hdmf.common import VectorIndex
 
 from fastnwb._analysis.inputs import PositionKey, as_indexable
-from fastnwb._analysis.ragged import Ragged, level_bounds, select_rows, take_ragged
-from fastnwb._engine.arrays.memory import check_bytes_fit
-from fastnwb._engine.selection.axes import Array, Axis, offsets_of, requested_indices
-from fastnwb._engine.times.search import TimeSearch, spans_of
+from fastnwb._analysis.ragged import level_bounds, select_rows, take_ragged
+from fastnwb._analysis.train_inputs import Column, UnitsLike, ragged_column, trains_in
+from fastnwb._common.settings import settings
+from fastnwb._engine.selection.axes import Array, Axis, from_indices, requested_indices
+from fastnwb._engine.times.search import Times, TimeSearch, merge_intervals, spans_of
+from fastnwb._engine.times.trains import Spikes, spikes_near, spikes_of_arrays_near
 from fastnwb._tables.row_keys import by_position
-
-# What messages call a frame, which has no name of its own.
-FRAME_NAME = "frame"
-
-# The units of `read_spikes` and `bin_spikes`.
-UnitsTable: TypeAlias = DynamicTable | pd.DataFrame
 
 
 class SpikeTrains:
     """Where the spike times of the selected units are stored. Making it reads no spike."""
 
-    def __init__(self, units: UnitsTable, rows: PositionKey | None) -> None:
-        self._units = units
-        self.table_name = (
-            FRAME_NAME if isinstance(units, pd.DataFrame) else getattr(units, "name", "")
-        )
-        self.name = f"{self.table_name}/spike_times"
-        column = _ragged_column(units, "spike_times")
-        if column is None:
-            kind = type(units).__name__
-            raise TypeError(f"expected a table with a ragged 'spike_times' column, not this {kind}")
-        self.rows = select_rows(by_position(rows, units, "rows={}"), len(column))
-        if isinstance(column, VectorIndex):
-            starts, counts = level_bounds(column, self.rows)
-            times = as_indexable(column.target.data, column.target.name)
+    def __init__(self, units: UnitsLike, rows: PositionKey | None) -> None:
+        self._column = column = trains_in(units)
+        self.name, cells = column.name, column.cells
+        if column.table is not None:
+            rows = by_position(rows, column.table, "rows={}")
+        elif isinstance(rows, pd.DataFrame):
+            raise TypeError(f"'{self.name}' has no ids, so rows must be positions, not a frame")
+        self.rows = select_rows(rows, len(cells))
+        if isinstance(cells, VectorIndex):
+            starts, counts = level_bounds(cells, self.rows)
+            times = as_indexable(cells.target.data, cells.target.name)
+            is_flat = len(times.shape) == 1 and not isinstance(cells.target, VectorIndex)
+            if not is_flat or (counts.any() and times.dtype.kind not in "iuf"):
+                raise TypeError(f"each row of '{self.name}' must be a list of times")
+            self.nbytes: int = sum(counts.tolist()) * times.dtype.itemsize
+            self._near = partial(spikes_near, TimeSearch(times), spans_of(starts, counts))
         else:
-            ragged = _join_cells(column, self.rows, ())
-            starts, counts = ragged.offsets[0][:-1], np.diff(ragged.offsets[0])
-            times = ragged.values
-        # Where each train is among the spike times that ``search`` reads.
-        self.spans = spans_of(starts, counts)
-        self.search = TimeSearch(times)
+            trains = [column.cell(row) for row in requested_indices(self.rows).tolist()]
+            self.nbytes = sum(train.shape[0] * train.dtype.itemsize for train in trains)
+            self._near = partial(spikes_of_arrays_near, trains)
 
-    def observed_intervals(self) -> Ragged | None:
-        """Read the ``obs_intervals`` of the selected units. None if there is no such column."""
-        column = _ragged_column(self._units, "obs_intervals")
-        if isinstance(column, VectorIndex):
-            return take_ragged(column, self.rows)
-        return None if column is None else _join_cells(column, self.rows, (2,))
+    def __len__(self) -> int:
+        return self.rows.count
 
+    def near(self, starts: Times, stops: Times) -> Iterator[Spikes]:
+        """Yield the spikes of each train in closed intervals and maybe more, in no order."""
+        return self._near(starts, stops)
 
-def _ragged_column(units: UnitsTable, name: str) -> "VectorIndex | pd.Series[Any] | None":
-    """The ragged column of a table, or the column of a frame, if it has one of that name."""
-    if isinstance(units, pd.DataFrame):
-        column = units.get(name)
-        return column if isinstance(column, pd.Series) else None
-    column = units.get(name) if hasattr(units, "colnames") else None
-    return column if isinstance(column, VectorIndex) else None
+    def observed_intervals(self) -> "ObservedIntervals | None":
+        """Return the ``obs_intervals`` of the selected units. None if there is no such column."""
+        column = ragged_column(self._column.table, "obs_intervals")
+        return ObservedIntervals(column, self.rows) if column else None
 
 
-def _join_cells(column: "pd.Series[Any]", rows: Axis, item_shape: tuple[int, ...]) -> Ragged:
-    """Put the cells of the selected rows end to end. Each must be a list of times of that shape."""
-    cells = column.to_numpy(object)
-    arrays = [_as_times(cells[row], column, row, item_shape) for row in requested_indices(rows)]
-    counts = np.array([len(array) for array in arrays], np.int64)
-    # An empty list would count as float64.
-    filled = [array for array in arrays if len(array)]
-    nbytes = sum(array.nbytes for array in filled)
-    check_bytes_fit(f"'{FRAME_NAME}/{column.name}'", f"{counts.sum()} times", nbytes)
-    values = np.concatenate(filled) if filled else np.empty((0, *item_shape))
-    return Ragged(values, (offsets_of(counts),))
+class ObservedIntervals:
+    """The ``obs_intervals`` of some units, which are loaded for a batch of units at a time.
 
+    With an interval for each unit and trial, all of them can be far larger than a mean.
+    """
 
-def _as_times(
-    cell: object, column: "pd.Series[Any]", row: int, item_shape: tuple[int, ...]
-) -> Array:
-    times = np.asarray(cell)
-    if times.ndim and (
-        not len(times) or (times.shape[1:] == item_shape and times.dtype.kind in "iuf")
-    ):
-        return times
-    place = f"row {row} of '{FRAME_NAME}/{column.name}'"
-    if not times.ndim and pd.isna(times):
-        raise ValueError(
-            f"{place} is missing, as when its file lacks the column; "
-            f"leave such rows out with frame.dropna(subset=['{column.name}'])"
-        )
-    expected = "pairs of times" if item_shape else "times"
-    raise TypeError(
-        f"{place} must be a list of {expected}, not {times.dtype} of shape {times.shape}"
-    )
+    def __init__(self, column: Column, rows: Axis) -> None:
+        self._column, self._rows = column, requested_indices(rows)
+        self._loaded: dict[int, Array] = {}
+        self._pairs: Array = np.empty((0, 2))
+        self._merged = merge_intervals(*self._pairs.T)
+        if isinstance(column.cells, VectorIndex):
+            nbytes = level_bounds(column.cells, rows)[1] * 2 * np.float64().itemsize
+            self._batch_of = nbytes.cumsum() // settings.costs.step_bytes
+
+    def of(self, unit: int) -> tuple[Times, Times]:
+        """Return the starts and the stops of a unit's intervals, joined where they touch.
+
+        Consecutive calls return the very same object if their units have the same intervals.
+        """
+        pairs = self._read(unit)
+        if not np.array_equal(pairs, self._pairs):
+            self._pairs = np.array(pairs, float).reshape(-1, 2)
+            self._merged = merge_intervals(*self._pairs.T)
+        return self._merged
+
+    def _read(self, unit: int) -> Array:
+        cells = self._column.cells
+        if not isinstance(cells, VectorIndex):
+            return np.asarray(self._column.cell(self._rows[unit], (2,)))
+        if unit not in self._loaded:
+            self._loaded = {}
+            units = (self._batch_of == self._batch_of[unit]).nonzero()[0]
+            ragged = take_ragged(cells, from_indices(self._rows[units]))
+            if len(ragged.values) and (ragged.values.shape[1:] != (2,) or len(ragged.offsets) > 1):
+                raise ValueError(f"the cells of '{self._column.name}' are not pairs of times")
+            self._loaded = dict(zip(units.tolist(), ragged[:], strict=True))
+        return self._loaded[unit]

@@ -1,38 +1,40 @@
 """Read the spikes of many units in many intervals: `read_spikes`."""
 
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from fastnwb._analysis.inputs import PositionKey, Seconds, as_intervals
-from fastnwb._analysis.spike_trains import SpikeTrains, UnitsTable
+from fastnwb._analysis.spike_trains import SpikeTrains
+from fastnwb._analysis.train_inputs import UnitsLike
 from fastnwb._common.settings import settings
 from fastnwb._engine.arrays.memory import check_bytes_fit, fits_in_memory
 from fastnwb._engine.selection.axes import Array, Indices, expand_runs, offsets_of
 from fastnwb._engine.times.order import in_stored_order
 from fastnwb._engine.times.search import Times, spans_of
-from fastnwb._engine.times.trains import Spikes, spikes_near
+from fastnwb._engine.times.trains import Spikes
 
 # The memory that an array takes without its values, together with its place in a list.
 ARRAY_BYTES = 120
 
 
 def read_spikes(
-    units: UnitsTable, starts: Seconds, stops: Seconds, *, rows: PositionKey | None = None
+    units: UnitsLike, starts: Seconds, stops: Seconds, *, rows: PositionKey | None = None
 ) -> list[list[Array]]:
     """Read the spike times of each unit in each interval.
 
     Parameters
     ----------
-    units : pynwb.misc.Units or pandas.DataFrame
-        A table with a ragged ``spike_times`` column. It may be in memory, or in a file that stock
-        pynwb opened. Or a frame with such a column, as `read_table` and ``to_dataframe()`` give.
+    units : pynwb.misc.Units, pandas.DataFrame, list of trains, or object with timestamps
+        A table or a frame with a ragged ``spike_times`` column. Or a train of times for each unit,
+        in a list, a column or the rows of an array. Or one train, such as licks: any object with
+        ``timestamps``, or a table or a frame with a ``timestamp`` column. That counts as one unit,
+        and a list may hold several. Each may be in memory, or in a file that stock pynwb opened.
     starts, stops : list, array or pandas column of float
         When each interval starts and stops, in seconds. Both ends are included.
-    rows : int, slice, range, sequence, array, pandas.Series or pandas.Index, optional
-        The positions (not the ids) of the units, in the order wanted, or a mask. All units by
-        default.
+    rows : int, slice, sequence, array or pandas.DataFrame, optional
+        The positions (not the ids) of the units, in the order wanted, or a mask. A frame means the
+        units with its ids, in its order. All units by default.
 
     Returns
     -------
@@ -42,7 +44,8 @@ def read_spikes(
     Raises
     ------
     TypeError
-        If the table has no ragged ``spike_times`` column, or a start or a stop is not a number.
+        If ``units`` has no trains, as for a flat list of numbers or a series with only a rate, or
+        if a start or a stop is not a number.
     ValueError
         If starts and stops differ in length, if a selected row of a frame has no spike times, or
         if ``rows`` is a pandas key that tables refuse (see :doc:`/usage`).
@@ -76,17 +79,17 @@ def read_spikes(
     """
     trains = SpikeTrains(units, rows)
     intervals = _Intervals(*as_intervals(starts, stops, trains.name))
-    near = partial(spikes_near, trains.search, trains.spans, intervals.starts, intervals.stops)
-    arrays = len(trains.spans) * len(intervals.starts)
+    arrays = len(trains) * len(intervals.starts)
     check_bytes_fit(f"'{trains.name}'", f"{arrays} arrays", arrays * ARRAY_BYTES)
     # The spikes are counted first only if the most that there could be do not fit.
-    itemsize = trains.search.times.dtype.itemsize
-    most = intervals.most_overlapping() * sum(high - low for low, high in trains.spans)
-    if not fits_in_memory(most * itemsize + arrays * ARRAY_BYTES):
-        count = sum(int(intervals.locate(spikes)[1].sum()) for spikes in near())
-        nbytes = count * itemsize + arrays * ARRAY_BYTES
+    if not fits_in_memory(intervals.most_overlapping() * trains.nbytes + arrays * ARRAY_BYTES):
+        count, nbytes = 0, arrays * ARRAY_BYTES
+        for spikes in trains.near(intervals.starts, intervals.stops):
+            own = int(intervals.locate(spikes)[1].sum())
+            count, nbytes = count + own, nbytes + own * spikes.times.itemsize
         check_bytes_fit(f"'{trains.name}'", f"{count} spikes", nbytes)
-    found = {spikes.train: intervals.cut(spikes) for spikes in near()}
+    near = trains.near(intervals.starts, intervals.stops)
+    found = {spikes.train: intervals.cut(spikes) for spikes in near}
     return [found[unit] for unit in range(len(found))]
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastnwb._common.settings import settings
 from fastnwb._engine.arrays.protocols import Indexable
 from fastnwb._engine.selection.axes import Array
 from fastnwb._engine.times.order import OrderCheck, checking_bar, first_fault, is_in_order
@@ -65,6 +66,18 @@ def spikes_near(
         runs = search.load(spans_of(found[:, ::2].ravel(), np.diff(found)[:, ::2].ravel()))
         for i in searched:
             yield Spikes(i, _joined([*islice(runs, len(starts))], search), "")
+
+
+def spikes_of_arrays_near(
+    trains: Sequence[Indexable], starts: Times, stops: Times
+) -> Iterator[Spikes]:
+    """Do what `spikes_near` does, for trains that are each an array, in memory or stored."""
+    for i, train in enumerate(trains):
+        if isinstance(train, np.ndarray) and train.nbytes <= settings.costs.step_bytes:
+            yield Spikes(i, train, "" if is_in_order(train) else first_fault(train))
+        else:
+            (spikes,) = spikes_near(TimeSearch(train), [(0, train.shape[0])], starts, stops)
+            yield spikes._replace(train=i)
 
 
 def spikes_between(

@@ -22,7 +22,7 @@ import typing as _typing
 from fastnwb._common import locks as _locks  # noqa: F401  # which notes the process, before a fork
 from fastnwb._pickles import provide_earlier_modules as _provide_earlier_modules
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Explanation",
     "FastHDF5IO",

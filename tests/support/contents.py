@@ -15,19 +15,23 @@ import fastnwb
 from tests.support.tables import column, new_file
 
 COLUMNS = [
-    "type", "namespace", "shape", "dtype", "nbytes", "rate", "starting_time", "unit", "columns",
-    "description",
+    "type", "namespace", "shape", "dtype", "nbytes", "rate", "starting_time", "stop_time",
+    "has_timestamps", "unit", "columns", "description",
 ]  # fmt: skip
 
 
 def listed(file, **options):
-    """For each path, the values that are not missing."""
+    """For each path, the values that are neither missing nor False."""
     frame = fastnwb.read_contents(file, **options)
     assert (list(frame), frame.index.names) == (COLUMNS, ["file", "path"])
     assert frame.index.is_unique
     rows = frame.droplevel("file").to_dict("index")
     return {
-        path: {name: value for name, value in row.items() if pd.isna(value) is not True}
+        path: {
+            name: value
+            for name, value in row.items()
+            if pd.isna(value) is not True and value is not False
+        }
         for path, row in rows.items()
     }
 
@@ -56,6 +60,12 @@ def of_stock(io):
             row |= _array(item.data) | {"unit": data.attributes.get("unit")}
         if isinstance(item, TimeSeries):
             row |= {"rate": item.rate, "starting_time": item.starting_time}
+            if item.timestamps is not None:
+                row["has_timestamps"] = True
+            elif item.rate and len(item.data):
+                row["stop_time"] = (len(item.data) - 1) / float(item.rate) + float(
+                    item.starting_time
+                )
         path = builder.path.removeprefix("root/")
         rows[path] = {name: value for name, value in row.items() if value is not None}
     return rows
@@ -107,4 +117,14 @@ def varied_file():
     module = nwb.create_processing_module("module", "m")
     module.add(BehavioralTimeSeries(TimeSeries(name="data", data=[1.0], unit="m", rate=1.0)))
     module.add(DynamicTable(name="empty", description="e", columns=[column("a", np.zeros(0))]))
+    return nwb
+
+
+def stamped_file(count, length, stored=np.asarray):
+    """A file of series that each have their timestamps, and one that shares those of the first."""
+    nwb, values = new_file(), {"data": np.zeros(length, "i1"), "unit": "V"}
+    for number in range(count):
+        stamps = stored(np.arange(length) + float(number))
+        nwb.add_acquisition(TimeSeries(name=f"s{number}", timestamps=stamps, **values))
+    nwb.add_acquisition(TimeSeries(name="shares", timestamps=nwb.acquisition["s0"], **values))
     return nwb

@@ -55,6 +55,7 @@ def test_the_listing_is_stocks(varied):
         "nbytes": 20,
         "rate": 30.0,
         "starting_time": 1.5,
+        "stop_time": 1.5 + 4 / 30,
         "unit": "V",
         "description": "é",
     }
@@ -122,7 +123,7 @@ def test_a_file_that_pynwb_refuses(varied, file, path):
     want["acquisition/plain"] |= {"type": "Mine", "namespace": "ndx-absent", "description": r"\xff"}
     for name in ("shape", "dtype", "nbytes", "unit"):
         del want["acquisition/stamped"][name]
-    del want["acquisition/plain"]["rate"]
+    del want["acquisition/plain"]["rate"], want["acquisition/plain"]["stop_time"]
     assert listed(path) == want
 
 

@@ -3,17 +3,28 @@
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 
 from fastnwb._command.terminal import show
-from fastnwb._common.errors import escaped
-from fastnwb._surveys.listing import list_files
+from fastnwb._common.errors import cause_of, escaped
+from fastnwb._common.urls import redact
+from fastnwb._common.user_warnings import warn_user
+from fastnwb._engine.arrays.protocols import Indexable, reader_of
+from fastnwb._storage.hdf5.stored_objects import as_text, single
+from fastnwb._surveys.listing import ListedFile, list_files
 from fastnwb._surveys.runner import Skipped, outcomes_on_files, printable
-from fastnwb._surveys.typed_objects import ListObjects, ObjectRow
+from fastnwb._surveys.series_times import Extent, extent_of
+from fastnwb._surveys.typed_objects import Item, ListObjects, ObjectRow
 
-# A description is cut to this many characters, which with the rest is about a line.
-MAX_DESCRIPTION_CHARACTERS = 60
+# A description or a field is cut to this many characters, which with the rest is about a line.
+MAX_TEXT_CHARACTERS = 60
 # Names and types are padded up to this width. A longer one shifts only its own line.
 MAX_PADDED_CHARACTERS = 48
+# Timestamps in larger compressed chunks take seconds to decode, so their ends are not shown.
+MAX_CHUNK_BYTES = 64 * 2**20
+# The words for the line below the name of a file, and the datasets that fill it.
+SESSION_FIELDS = {"subject": "general/subject/subject_id", "session of": "session_start_time"}
 
 
 def print_contents(arguments: Sequence[str]) -> bool:
@@ -26,17 +37,58 @@ def print_contents(arguments: Sequence[str]) -> bool:
             except (OSError, ValueError, ImportError) as error:
                 faults.append(str(error))
         try:
-            outcomes = outcomes_on_files(ListObjects(), files, "skip", None)
+            outcomes = outcomes_on_files(_DescribeFile(), files, "skip", None)
         except ImportError as error:
             faults.append(str(error))
     for name, outcome in outcomes:
         if isinstance(outcome, Skipped):
             faults.append(outcome.message)
         else:
-            show([printable(name), *_tree(outcome), ""], sys.stdout)
+            show([printable(name), *outcome, ""], sys.stdout)
     for message in [*(f"warning: {warning.message}" for warning in caught), *faults]:
         show([f"fastnwb: {message}"], sys.stderr)
     return not faults
+
+
+class _DescribeFile:
+    """The `FileTask` that gives the lines for a file. Unreadable values get warnings."""
+
+    def open(self, file: ListedFile) -> AbstractContextManager[Item]:
+        return ListObjects().open(file)
+
+    def __call__(self, file: Item, name: str) -> list[str]:
+        tree = _tree(ListObjects(partial(_quick_extent, name))(file, name))
+        said = []
+        for words, path in SESSION_FIELDS.items():
+            with _warning_of_faults(f"{path!r} in {printable(name)}"):
+                if text := _text_at(file, path):
+                    said.append(f"{words} {_shortened(text)}")
+        return [f"  ({', '.join(said)})", *tree] if said else tree
+
+
+def _quick_extent(file_name: str, timestamps: Indexable, path: str) -> Extent:
+    with _warning_of_faults(f"the timestamps of {path!r} in {printable(file_name)}"):
+        layout = reader.storage().layout if (reader := reader_of(timestamps)) else None
+        if not (layout and layout.filtered and layout.chunk_bytes > MAX_CHUNK_BYTES):
+            return extent_of(timestamps)
+    return Extent()
+
+
+@contextmanager
+def _warning_of_faults(place: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # HDF5, zarr and their codecs raise all kinds
+        warn_user(f"cannot read {place}: {redact(cause_of(error))}")
+
+
+def _text_at(root: Item, path: str) -> str | None:
+    """The one value of a dataset as it is stored, if the file has that."""
+    item: Item | None = root
+    for name in path.split("/"):
+        item = item.member(name) if item else None
+    value = single(item.single_value()) if item and item.is_dataset else None
+    return None if value is None else as_text(value)
 
 
 def _tree(objects: Mapping[str, ObjectRow]) -> list[str]:
@@ -79,14 +131,28 @@ def _details(item: ObjectRow) -> str:
         details.append(_size(item.nbytes))
     if item.unit:
         details.append(f"in {item.unit}")
-    if item.rate is not None:
-        start = "" if item.starting_time is None else f" from {item.starting_time:g} s"
-        details.append(f"{item.rate:g} Hz{start}")
-    description = " ".join((item.description or "").split())
+    if times := _times(item):
+        details.append(times)
+    description = _shortened(item.description or "")
     if description and description != "no description":  # which is pynwb's default
-        is_long = len(description) > MAX_DESCRIPTION_CHARACTERS
-        details.append(f'"{description[:MAX_DESCRIPTION_CHARACTERS]}{"..." if is_long else ""}"')
+        details.append(f'"{description}"')
     return ", ".join(details)
+
+
+def _times(item: ObjectRow) -> str:
+    """Such as "30 Hz from 0 s to 9.5 s", or "timestamps at a mean 30 Hz from 0 s to 9.5 s"."""
+    said = ["timestamps"] if item.has_timestamps else []
+    if item.rate is not None:
+        said.append(f"{'at a mean ' if said else ''}{item.rate:g} Hz")
+    for word, time in (("from", item.starting_time), ("to", item.stop_time)):
+        if time is not None:
+            said.append(f"{word} {round(time, 6):.13g} s")
+    return " ".join(said)
+
+
+def _shortened(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= MAX_TEXT_CHARACTERS else f"{text[:MAX_TEXT_CHARACTERS]}..."
 
 
 def _size(nbytes: int) -> str:

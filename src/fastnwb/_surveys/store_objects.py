@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Iterator
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from hdmf.build import DatasetBuilder, GroupBuilder, LinkBuilder
 
+from fastnwb._engine.arrays.protocols import Indexable
+from fastnwb._plugin.adoption import as_fast_array
 from fastnwb._storage.hdf5.stored_objects import Attributes
 from fastnwb._storage.zarr.zarr_api import is_zarr_array
 from fastnwb._tables.columns import unwrap
@@ -66,6 +68,11 @@ class StoreObject:
         is_scalar = getattr(self._builder, "dtype", None) == "scalar"
         dtype = np.dtype(object) if values.dtype.kind == "U" else values.dtype
         return dtype, () if is_scalar else values.shape
+
+    def array(self) -> Indexable:
+        """The values, which read through fastnwb unless hdmf-zarr has read them."""
+        data = self._data
+        return cast(Indexable, as_fast_array(data)) if is_zarr_array(data) else np.asarray(data)
 
     def single_value(self) -> object:
         data = self._data

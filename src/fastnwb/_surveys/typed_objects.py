@@ -3,8 +3,9 @@
 No schema is loaded, so a series and a table are known by what they store, whatever their type.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -12,6 +13,7 @@ import numpy as np
 from h5py import h5l
 
 from fastnwb._common.user_warnings import warn_user
+from fastnwb._engine.arrays.protocols import Indexable
 from fastnwb._storage.hdf5.stored_objects import (
     TYPE_ATTRIBUTES,
     StoredObject,
@@ -25,6 +27,7 @@ from fastnwb._storage.hdf5.stored_objects import (
 from fastnwb._storage.locations import ReadOnlyFile
 from fastnwb._surveys.listing import ListedFile
 from fastnwb._surveys.runner import printable
+from fastnwb._surveys.series_times import Extent, prefetch_ends, stop_time_of
 from fastnwb._surveys.surveyed_files import open_hdf5_or_store
 
 if TYPE_CHECKING:
@@ -38,6 +41,7 @@ ATTRIBUTES = TYPE_ATTRIBUTES | {"nwb_version", "description", "notes", "colnames
 DESCRIBED_FIELDS = ("data", "starting_time")
 
 Item: TypeAlias = "StoredObject | StoreObject"
+ReadExtent: TypeAlias = Callable[[Indexable, str], Extent]
 
 
 class ObjectRow(NamedTuple):
@@ -50,13 +54,19 @@ class ObjectRow(NamedTuple):
     nbytes: int | None = None
     rate: float | None = None
     starting_time: float | None = None
+    stop_time: float | None = None
+    has_timestamps: bool = False
     unit: str | None = None
     columns: tuple[str, ...] | None = None
     description: str | None = None
 
 
+@dataclass(frozen=True)
 class ListObjects:
     """The `FileTask` that describes the typed objects of a file, in the order of their paths."""
+
+    # Takes timestamps and the path of their series. With None, no timestamp is read.
+    read_extent: ReadExtent | None = None
 
     @contextmanager
     def open(self, file: ListedFile) -> Iterator[Item]:
@@ -74,14 +84,37 @@ class ListObjects:
         objects = (
             _objects_below(file, name) if isinstance(file, StoredObject) else file.objects_below()
         )
-        return dict(sorted(_rows(file, objects), key=lambda found: found[0].split("/")))
+        found = sorted(_rows(file, objects), key=lambda each: each[0].split("/"))
+        rows = {path: row for path, row, _ in found}
+        if self.read_extent is not None:
+            series = {path: item for path, row, item in found if row.has_timestamps}
+            for path, extent in _extents(series, self.read_extent):
+                rows[path] = rows[path]._replace(**extent._asdict())
+        return rows
+
+
+def _extents(series: Mapping[str, Item], read_extent: ReadExtent) -> Iterator[tuple[str, Extent]]:
+    """The extent of each series by its timestamps, which are read once if several share them."""
+    arrays: dict[Hashable, Indexable] = {}
+    users: dict[Hashable, list[str]] = {}
+    for path, item in series.items():
+        stored = _dataset(item, "timestamps")
+        dtype, shape = stored.describe() if stored else (None, None)
+        if stored and shape is not None and dtype is not None and dtype.kind in "iuf":
+            users.setdefault(stored.identity, []).append(path)
+            arrays[stored.identity] = stored.array()
+    prefetch_ends(arrays.values())
+    for identity, paths in users.items():
+        # An open dataset may hold chunks in memory.
+        extent = read_extent(arrays.pop(identity), paths[0])
+        yield from ((path, extent) for path in paths)
 
 
 def _objects_below(root: StoredObject, file_name: str) -> Iterator[tuple[str, StoredObject]]:
     """The objects of an HDF5 file by path, but not at soft links. Warns of broken links."""
     for path, group, name, kind in root.walk():
         is_soft = kind == h5l.TYPE_SOFT
-        if is_soft and name not in DESCRIBED_FIELDS:
+        if is_soft and name not in (*DESCRIBED_FIELDS, "timestamps"):
             continue
         member = group.member(name)
         if member is None:
@@ -94,8 +127,8 @@ def _objects_below(root: StoredObject, file_name: str) -> Iterator[tuple[str, St
             yield path, member
 
 
-def _rows(root: Item, objects: Iterator[tuple[str, Item]]) -> Iterator[tuple[str, ObjectRow]]:
-    """The path and the row of each typed object, once however many links lead to it."""
+def _rows(root: Item, objects: Iterator[tuple[str, Item]]) -> Iterator[tuple[str, ObjectRow, Item]]:
+    """Each typed object with its path and its row, once however many links lead to it."""
     seen = {root.identity}
     # A group comes before its members, so its row is known by then.
     columns_of: dict[str, set[str]] = {}
@@ -110,7 +143,7 @@ def _rows(root: Item, objects: Iterator[tuple[str, Item]]) -> Iterator[tuple[str
             seen.add(item.identity)
             if row.columns is not None:
                 columns_of[path] = set(row.columns)
-            yield path, row
+            yield path, row, item
 
 
 def _describe(item: Item) -> ObjectRow | None:
@@ -133,7 +166,32 @@ def _describe(item: Item) -> ObjectRow | None:
     # A collection may hold an object of its own that is named "data".
     if data and (_type_of(data) is None or start or "timestamps" in item.links()):
         row = _with_array(row, data)
+    if _has_timestamps(item, has_rate=start is not None):
+        return row._replace(has_timestamps=True)
+    if start and row.shape and _has_row_for_each_sample(item, row.shape):
+        return row._replace(stop_time=stop_time_of(row.starting_time, row.rate, row.shape[0]))
     return row
+
+
+def _has_timestamps(item: Item, has_rate: bool) -> bool:
+    """Whether a group has timestamps, if only behind a broken link. Empty ones yield to a rate."""
+    if "timestamps" not in item.links():
+        return False
+    stored = item.member("timestamps")
+    if stored is None:
+        return True
+    # A collection may hold an object of its own under that name.
+    is_own = stored.is_dataset and (_type_of(stored) is None or _dataset(item, "data") is not None)
+    return is_own and (not has_rate or all(stored.describe()[1] or (0,)))
+
+
+def _has_row_for_each_sample(series: Item, shape: tuple[int, ...]) -> bool:
+    """False if the data only stands in for frames in other files, or is evidently transposed."""
+    if "external_file" in series.links() and not (shape[0] > 1 and all(shape)):
+        files = _dataset(series, "external_file")
+        return files is not None and 0 in (files.describe()[1] or ())
+    regions = (_dataset(series, name) for name in ("electrodes", "rois") if len(shape) == 2)
+    return not any(region.describe()[1] == shape[:1] != shape[1:] for region in regions if region)
 
 
 def _with_array(row: ObjectRow, dataset: Item) -> ObjectRow:

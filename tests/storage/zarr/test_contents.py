@@ -6,6 +6,7 @@ from hdmf_zarr import NWBZarrIO
 
 from fastnwb import read_table
 from tests.support import contents, stores, tables
+from tests.support.command import main
 from tests.support.contents import listed
 
 
@@ -44,3 +45,18 @@ def test_a_type_that_pynwb_lacks(store, own_store):
 def test_the_paths_that_came_close(store):
     with pytest.warns(UserWarning, match="came close: 'intervals/trials'"):
         read_table(store, "trails")
+
+
+def test_the_times_of_a_store_are_those_of_its_hdf5_file(path, tmp_path, capsys):
+    want = listed(tables.save(contents.stamped_file(6, 50), path), times=True)
+    store = stores.save(contents.stamped_file(6, 50), tmp_path / "stamped.nwb.zarr")
+    assert want["acquisition/shares"]["stop_time"] == 49
+    with stores.FolderServer(tmp_path) as server:
+        assert (
+            listed(store, times=True) == listed(f"{server.root}/{store.name}", times=True) == want
+        )
+    assert main(["--list", str(path), str(store)]) == 0
+    of_file, of_store = (
+        tree.splitlines()[1:] for tree in capsys.readouterr().out.split("\n\n")[:2]
+    )
+    assert of_store == of_file

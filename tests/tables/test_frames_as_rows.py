@@ -246,3 +246,12 @@ def test_a_column_by_itself_points_to_its_table(nwb):
     with pytest.raises(TypeError, match=r"table\[frame, 'column'\]"):
         nwb.units["spike_times"][nwb.units[BEST]]
     assert fastnwb.explain(nwb.units["spike_times"], nwb.units[BEST]).bytes_wanted == 3 * 8
+
+
+def test_a_column_of_files_counts_unless_it_is_the_tables_own(nwb, file, tmp_path):
+    copies = [shutil.copy(file, tmp_path / name) for name in ("one.h5", "two.h5")]
+    with pytest.raises(ValueError, match="2 files"):
+        spiking_rows(nwb.units, fastnwb.read_table(copies, "units").reset_index())
+    units = session().units
+    units.add_column("file", "", data=[f"{row}.nwb" for row in range(5)])
+    assert spiking_rows(units, units[BEST]) == BEST

@@ -5,7 +5,7 @@ refused. ``usage`` is how the call at hand takes a key, such as ``"rows={}"``, f
 """
 
 import os
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,7 +32,7 @@ def is_id_name(name: object, id_name: str = "id") -> bool:
 
 def ids_in_table(frame: pd.DataFrame, table: DynamicTable, usage: str) -> tuple[Labels, Labels]:
     """Return the ids of a frame, and those that the table's rows have in such a frame."""
-    ids, files = _ids_of(frame, table.id.name), _files_of(frame)
+    ids, files = _ids_of(frame, table.id.name), _files_of(frame, table.colnames)
     _refuse_several(files, usage)
     *_, root = _ancestors(table)
     # A table behind an external link is in two files.
@@ -94,16 +94,17 @@ def _ids_of(frame: pd.DataFrame, id_name: str = "id") -> Labels:
     return ids
 
 
-def _files_of(frame: pd.DataFrame) -> "Labels | None":
+def _files_of(frame: pd.DataFrame, own_columns: Container[str] = ()) -> "Labels | None":
     """The file of each row, if the frame is from `read_table`."""
-    # Beside an index of ids, a column of that name is the table's own, unless a survey filled it.
     files = next(_labels_named(frame, "file"), None)
     if files is None or "file" in frame.index.names:
         return files
-    are_nwb = (
-        isinstance(file, str) and (is_url(file) or ".nwb" in file) for file in files.unique()
-    )
-    return files if all(are_nwb) else None
+    # `reset_index` makes a column of them, but the table or the user may have one of that name.
+    return files if "file" not in own_columns and all(map(_names_file, files.unique())) else None
+
+
+def _names_file(name: object) -> bool:
+    return isinstance(name, str) and (is_url(name) or ".nwb" in name or os.path.exists(name))
 
 
 def _labels_named(frame: pd.DataFrame, name: Hashable) -> Iterator[Labels]:

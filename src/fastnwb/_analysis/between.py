@@ -51,9 +51,9 @@ def read_between(
     start, stop : float, or list, array or pandas column of float
         When the range starts and stops, or when each range does, in seconds. Both ends are
         included. For an open end, pass ``-np.inf`` or ``np.inf``.
-    channels : int, slice, range, sequence, array, pandas.Series or pandas.Index, optional
-        The positions on the second axis of the data, or a mask. An integer drops that axis. All
-        channels by default.
+    channels : int, slice, sequence, array or pandas.DataFrame, optional
+        The positions on the second axis of the data, or a mask. An integer drops that axis. A frame
+        of electrodes or ROIs means the channels with its ids, in its order. All by default.
     in_units : bool, default False
         Apply conversion, channel conversion and offset, as ``get_data_in_units`` does.
 

@@ -88,7 +88,7 @@ def test_patch_clamp(has_table):
 
 def test_a_data_loader_with_worker_processes():
     onsets = [[1.0, 2.5, 7.25], [0.5, 3.75, 8.0, 9.0]]
-    recipe_files.write_lfp("session1.nwb", onsets[0], rate=1000.0)
+    recipe_files.write_lfp("session1.nwb", onsets[0], rate=2000.0)
     recipe_files.write_lfp("session2.nwb", onsets[1], timestamps=np.r_[0:4000, 5000:10_000] / 1000)
     found = run("A data loader with worker processes")
 

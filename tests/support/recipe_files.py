@@ -111,6 +111,7 @@ def write_icephys(path, has_table):
     """
     rng = np.random.default_rng(0)
     nwb = _session()
+    nwb.add_acquisition(TimeSeries(name="temperature", data=[34.0], unit="degC", rate=1.0))
     device = nwb.create_device(name="amplifier")
     electrode = nwb.create_icephys_electrode(name="pipette", description="", device=device)
     for sweep in range(7):

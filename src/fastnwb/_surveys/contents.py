@@ -73,7 +73,7 @@ def read_contents(
 
     Notes
     -----
-    :doc:`/first-look` describes each column, and how links are listed.
+    :doc:`/first-look` has more on the values, and on how links are listed.
 
     Examples
     --------

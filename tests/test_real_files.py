@@ -21,6 +21,10 @@ pytestmark = pytest.mark.slow
 FOLDER = Path(os.environ.get("FASTNWB_REAL_FILES", Path(__file__).parents[2] / "shared/real-files"))
 ABSENT = pytest.mark.skip(reason="no real files; name a folder of them in FASTNWB_REAL_FILES")
 FILES = sorted(FOLDER.glob("*.nwb")) or [pytest.param(Path("none"), marks=ABSENT)]
+# Files that stock refuses are in a folder beside the others.
+NONE_REFUSED = pytest.mark.skip(reason="no folder refused-files beside that of FASTNWB_REAL_FILES")
+REFUSED = sorted(FOLDER.parent.glob("refused-files/*.nwb"))
+REFUSED = REFUSED or [pytest.param(Path("none"), marks=NONE_REFUSED)]
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -102,3 +106,22 @@ def test_parts_are_saved_with_stocks_values(file, path):
     saved.check_saved(file, path)
     for seed in range(2):
         saved.check_random_part(file, path, np.random.default_rng(seed))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("file", REFUSED, ids=lambda file: file.stem)
+def test_a_file_that_stock_refuses_gives_all_its_series(file, tmp_path):
+    with h5py.File(file) as raw:
+        names = []
+        raw.visit(names.append)
+        clocks = (name.rpartition("/") for name in names)
+        paths = {path for path, _, name in clocks if name in ("starting_time", "timestamps")}
+        assert paths
+        fastnwb.save_part(file, tmp_path / "part.nwb", errors="skip")
+        rescued = fastnwb.FastNWBHDF5IO.read_nwb(file, errors="skip")
+        for nwb in (rescued, NWBHDF5IO(tmp_path / "part.nwb").read()):
+            with nwb.read_io as io:
+                found = saved.by_path(io, nwb)
+                for path in paths:
+                    np.testing.assert_array_equal(found[path].data[:], raw[path]["data"][:])
+        assert len(fastnwb.read_sessions(file)) == 1

@@ -168,7 +168,7 @@ def test_the_file_needs_its_fields(session):
 
 def numeric_age(file):
     file["general/subject/age"] = 90
-    return {"general/subject"}
+    return {"general/subject/age"}
 
 
 def unknown_namespace(file):
@@ -182,7 +182,7 @@ def unknown_type_of_a_column(file):
 
 
 def text_that_is_no_utf8(file):
-    file["acquisition/s1"].attrs["comments"] = np.bytes_(b"\xff")
+    file["acquisition/s1"].attrs["namespace"] = np.bytes_(b"\xff")
     return {"acquisition/s1"}
 
 
@@ -193,7 +193,7 @@ def faulty_field(file):
 
 
 def faulty_target_of_cells(file):
-    file["acquisition/s3"].attrs["description"] = 1
+    file["acquisition/s3/data"].attrs["conversion"] = "much"
     return {"acquisition/s3", "intervals/epochs/timeseries", "intervals/epochs/timeseries_index"}
 
 
@@ -273,7 +273,7 @@ def test_a_faulty_object_can_be_named_and_an_io_tried_again(damaged, path):
     with FastNWBHDF5IO(path) as io:
         with pytest.raises(ConstructError):
             io.read(skip="acquisition/s1")
-        with pytest.warns(UserWarning, match="general/subject: ConstructError: .*'age'"):
+        with pytest.warns(UserWarning, match="general/subject/age: ConstructError: .*'age'"):
             nwb = io.read(skip="acquisition/s1", errors="skip")
         assert io.read(skip="acquisition/s1", errors="skip") is nwb
 
@@ -301,7 +301,7 @@ def test_many_faulty_objects_take_linear_work(damaged, path):
         spy.side_effect = construct
         nwb, lines = read(path, errors="skip")
     assert len(lines) == 50
-    assert spy.call_count < 4 * (len(nwb.objects) + 50)
+    assert spy.call_count < 4 * len(nwb.objects) + 10 * 50
 
 
 @pytest.mark.parametrize("error", [OSError(errno.EIO, "the disk failed"), RuntimeError("no line")])
@@ -404,7 +404,7 @@ def test_classes_and_patterns_reach_into_linked_files(damaged, path, session):
 
 
 def test_a_survey_needs_no_other_columns_targets(damaged, path):
-    damaged["general/devices/probe"].attrs["description"] = np.bytes_(b"\xe9")
+    damaged["general/extracellular_ephys/shank"].attrs["location"] = np.bytes_(b"\xe9")
     damaged.close()
     frame = fastnwb.read_table(path, "units", columns=["electrodes.location"])
     assert frame["electrodes.location"].iloc[0].tolist() == ["CA1"]

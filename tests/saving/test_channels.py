@@ -133,8 +133,7 @@ def test_channels_by_url(probe, path, serve):
 
 
 @pytest.mark.parametrize("skip", ["processing/spectra/power/bands", "*/bands"])
-def test_a_series_goes_with_its_skipped_bands(source, path, skip):
-    with pytest.warns(UserWarning, match="it needs processing/spectra/power/bands"):
-        save_part(source, path, skip=skip)
+def test_a_series_stays_without_its_skipped_bands(source, path, skip):
+    save_part(source, path, skip=skip)
     with NWBHDF5IO(path) as io:
-        assert "power" not in io.read().processing["spectra"].data_interfaces
+        assert len(io.read().processing["spectra"]["power"].bands) == 0

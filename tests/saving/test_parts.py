@@ -221,11 +221,11 @@ def test_no_empty_group_that_the_schema_forbids_or_lacks_is_left(source, path):
 def test_faulty_objects_can_be_left_out(edited, path):
     edited["general/subject/age"] = 90
     edited["units/spike_times"].attrs["namespace"] = "ndx-absent"
-    with pytest.warns(UserWarning, match="general/subject: "):
+    with pytest.warns(UserWarning, match="general/subject/age: "):
         save_part(closed(edited), path, errors="skip")
     with NWBHDF5IO(path) as io:
         nwb = io.read()
-        assert (nwb.subject, set(nwb.units.colnames)) == (None, {"electrodes", "waveforms"})
+        assert (nwb.subject.age, set(nwb.units.colnames)) == (None, {"electrodes", "waveforms"})
 
 
 def test_by_url_only_the_part_is_fetched(tmp_path, path, serve):

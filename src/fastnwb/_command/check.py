@@ -20,10 +20,11 @@ from pynwb import NWBHDF5IO, TimeSeries
 
 from fastnwb._command.file_faults import missing_members, storage_fault
 from fastnwb._command.stock_faults import column_fault, needs_any, with_categories
-from fastnwb._common.errors import Errors, in_one_line
+from fastnwb._common.errors import Errors, cause_of, in_one_line
 from fastnwb._engine.arrays.protocols import Indexable, read_from
 from fastnwb._engine.selection.axes import Indices
 from fastnwb._patching.compare import difference
+from fastnwb._patching.recorded_warnings import recording_warnings
 from fastnwb._plugin.io import FastNWBHDF5IO
 from fastnwb._plugin.store_opening import open_store, read_fast
 from fastnwb._storage.zarr.detection import is_store
@@ -108,7 +109,7 @@ def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:
             try:
                 stock = _open(files, path, fast=False)
             except Exception as error:  # pynwb raises all kinds for a file that it does not take
-                raise CannotOpenError(in_one_line(error)) from None
+                raise CannotOpenError(in_one_line(error) + _what_skipping_gives(path)) from None
             missing = {}
             if not is_store(path):
                 missing = dict(missing_members(files.enter_context(h5py.File(path)), set()))
@@ -128,6 +129,23 @@ def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:
     timed = [outcome.seconds for outcome in outcomes.values() if outcome.seconds]
     stock_seconds, fast_seconds = map(sum, zip(*timed, strict=True))
     return [*outcomes.values(), Outcome(WHOLE_JOB, (stock_seconds, fast_seconds))]
+
+
+def _what_skipping_gives(path: str) -> str:
+    """For a file that stock refuses: how to read the rest of it, or why that fails too."""
+    if is_store(path) or not h5py.is_hdf5(path):
+        return ""
+    try:
+        with recording_warnings():
+            nwb = FastNWBHDF5IO.read_nwb(path, errors="skip")
+        with nwb.read_io:
+            count = sum(isinstance(found, TimeSeries) for found in nwb.all_children())
+    except Exception as error:
+        return "" if isinstance(error, OSError) else f". With errors='skip' too: {cause_of(error)}"
+    return (
+        f". fastnwb.FastNWBHDF5IO.read_nwb(path, errors='skip') reads it, with {count} series, "
+        "and names what it leaves out"
+    )
 
 
 def _open(files: ExitStack, path: str, fast: bool, errors: Errors = "raise") -> TimedOpening:

@@ -22,7 +22,7 @@ from hdmf.build import Builder, DatasetBuilder, GroupBuilder, LinkBuilder
 
 from fastnwb._opening.cached_schema import schema_group
 from fastnwb._opening.hdmf_private import ReaderState
-from fastnwb._opening.parts.faults import cause_in_a_line
+from fastnwb._opening.parts.faults import cause_in_a_line, is_fault_of_medium
 from fastnwb._storage.hdf5.metadata.decoding import Address, MetadataReader, Opener
 from fastnwb._storage.hdf5.metadata.handles import Link, ObjectID, address_of, high_level, links_of
 from fastnwb._storage.hdf5.metadata.links import follow
@@ -80,6 +80,7 @@ class BuilderReader:
 
     With ``names_in``, it reads only a part of the file. The paths in ``skipped`` are not read where
     they are stored. With ``faults``, a member that cannot be read is left out, and noted there.
+    One without elements still gets a builder. An attribute is noted in ``faulty_attributes``.
     ``may_lack_data`` tells afterwards whether it has met a broken link, or a way to another file.
     """
 
@@ -92,6 +93,8 @@ class BuilderReader:
         faults: dict[str, str] | None = None,
     ) -> None:
         self.skipped, self.faults = skipped, faults
+        # The path of the object, the name of the attribute and the cause.
+        self.faulty_attributes: list[tuple[str, str, str]] = []
         self.io, self.may_lack_data = io, False
         self.metadata = metadata
         self.names_in = names_in
@@ -130,7 +133,7 @@ class BuilderReader:
         return self._object(handle, address, self.metadata.header(address), route)
 
     def _group(self, handle: h5g.GroupID, header: Header, route: Route, name: str) -> GroupBuilder:
-        attributes = self._attributes(header, lambda: handle)
+        attributes = self._attributes(header, lambda: handle, route.path)
         members = Members({}, {}, {})
         names = self.names_in(route.path) if self.names_in else None
         links = links_of(handle, names)
@@ -253,8 +256,14 @@ class BuilderReader:
         dataset = h5py.Dataset(handle, readonly=self.readonly)
         is_reference = not is_plain and h5py.check_ref_dtype(dtype) is h5py.Reference
         if not shape or not (is_plain or is_reference) or (dtype.kind == "O" and 0 in shape):
-            return self.state.read_dataset(dataset, name)
-        attributes = self._attributes(header, lambda: handle)
+            try:
+                return self.state.read_dataset(dataset, name)
+            except Exception as error:
+                if self.faults is None or dataset.size or is_fault_of_medium(error):
+                    raise
+                self.faults[path] = "it has no elements"
+                return self._scalar(header, lambda: handle, path, dtype, np.empty(0))
+        attributes = self._attributes(header, lambda: handle, path)
         if is_reference:
             data = BuilderH5ReferenceDataset(dataset, self.io)
             dtype = data.dtype
@@ -267,30 +276,35 @@ class BuilderReader:
         self, header: Header, opener: Opener, path: str, dtype: np.dtype[Any], value: object
     ) -> DatasetBuilder:
         parent_path, _, name = path.rpartition("/")
-        attributes = self._attributes(header, opener)
+        attributes = self._attributes(header, opener, path)
         data = value.decode() if isinstance(value, bytes) else value
         builder = _new_dataset(name, self.source, attributes, data, dtype, ())
         return self._finished(builder, parent_path)
 
-    def _attributes(self, header: Header, opener: Opener) -> dict[str, object]:
+    def _attributes(self, header: Header, opener: Opener, path: str) -> dict[str, object]:
         """An object's attributes, with text decoded and a builder in place of each reference."""
         values = self.metadata.attributes(header, opener)
         values.pop(SPEC_LOC_ATTR, None)
-        for name, value in values.items():
-            if type(value) is str:  # as most are
-                continue
-            if isinstance(value, Address):
-                if value in self.built.by_address:
-                    values[name] = self.built.by_address[value]
-                else:
-                    values[name] = self._reference_target(high_level(opener()).attrs[name])
-            elif isinstance(value, h5py.RegionReference):  # which some releases refuse
-                values[name] = self.state.read_attributes(high_level(opener()))[name]
-            elif isinstance(value, h5py.Reference):
-                values[name] = self._reference_target(value)
-            elif isinstance(value, bytes):
-                values[name] = value.decode()
+        for name in [name for name, value in values.items() if type(value) is not str]:
+            try:
+                values[name] = self._attribute(name, values[name], opener)
+            except Exception as error:
+                if self.faults is None:
+                    raise
+                self.faulty_attributes.append((path, name, cause_in_a_line(error)))
+                del values[name]
         return values
+
+    def _attribute(self, name: str, value: object, opener: Opener) -> object:
+        if isinstance(value, Address):
+            if value in self.built.by_address:
+                return self.built.by_address[value]
+            return self._reference_target(high_level(opener()).attrs[name])
+        if isinstance(value, h5py.RegionReference):  # which some releases refuse
+            return self.state.read_attributes(high_level(opener()))[name]
+        if isinstance(value, h5py.Reference):
+            return self._reference_target(value)
+        return value.decode() if isinstance(value, bytes) else value
 
     def _reference_target(self, reference: h5py.Reference) -> Builder:
         target = self.file[reference]

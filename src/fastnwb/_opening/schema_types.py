@@ -1,8 +1,16 @@
 """Look up the type of an object in a schema, by the attributes of the object or of its builder."""
 
+from typing import Any
+
 from hdmf.spec import DatasetSpec, GroupSpec, NamespaceCatalog
 
 from fastnwb._storage.hdf5.stored_objects import Attributes, text_of
+
+
+def member_spec(spec: Any, name: str) -> Any:
+    """The spec of the group, dataset or link to which a spec gives this name, or None."""
+    inner = (getattr(spec, members, ()) for members in ("groups", "datasets", "links"))
+    return next((s for specs in inner for s in specs if s.name == name), None)
 
 
 class SchemaTypes:
@@ -25,6 +33,10 @@ class SchemaTypes:
             types = self._catalog.get_namespace(namespace).catalog if is_known else None
             self._specs[names] = types and types.get_spec(name)
         return self._specs[names]
+
+    def spec_of_root(self, attributes: Attributes) -> GroupSpec | DatasetSpec | None:
+        """The spec of a file. One of an unknown type has at least the fields of an NWBFile."""
+        return self.spec(attributes) or self.spec({"namespace": "core", self.type_key: "NWBFile"})
 
     def hierarchy(self, attributes: Attributes) -> tuple[str, ...]:
         """The name of an object's type and those of its ancestors."""

@@ -1,20 +1,17 @@
 """Reads what ``only=``, ``skip=`` and ``errors=`` choose, and says what else had to be left out."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar, cast
 
 import h5py
 from hdmf.backends.hdf5 import HDF5IO
-from hdmf.build import GroupBuilder
 
 from fastnwb._common.errors import Errors, check_errors
 from fastnwb._opening.cached_schema import USUAL_PATH
 from fastnwb._opening.hdmf_private import file_of
 from fastnwb._opening.parts.choice import Choice
 from fastnwb._opening.parts.faults import (
-    cause_in_a_line,
-    failing_builders,
     is_fault_of_medium,
     load_what_loads,
 )
@@ -31,17 +28,20 @@ def read_chosen(io: HDF5IO, choice: Choice, errors: Errors, read: Callable[[], T
     """Call ``read``, which is stock's way to read the IO, so that it gives what was chosen."""
     state = state_of(io)
     with choosing(io, choice, errors):
+        if errors == "skip":
+            _leave_out_unknown_types(io)
         try:
-            if errors == "skip":
-                _leave_out_unknown_types(io)
             result = read()
         except Exception as error:
             may_help = errors == "skip" or choice.skip
             if state.root is None or not may_help or is_fault_of_medium(error):
                 raise
-            with hdf5_opening.constructing(io):
-                leave_out_failing(io, state.root, errors)
-            result = read()
+            from fastnwb._plugin import rescue  # which a sound file does without
+
+            with rescue.explaining_refusal(io) if errors == "skip" else nullcontext():
+                with hdf5_opening.constructing(io):
+                    rescue.leave_out_failing(io, state.root, errors)
+                result = read()
     state.warn_of_left_out()
     return result
 
@@ -82,32 +82,11 @@ def _leave_out_unknown_types(io: HDF5IO) -> None:
     """Remove the objects whose type the schema lacks, of which pynwb would drop some in silence."""
     io.read_builder()
     state = state_of(io)
-    if state.pruning is not None and (causes := dict(state.pruning.of_unknown_types())):
-        state.has_faults = True
+    if state.pruning is not None:
+        state.pruning.skips_faults = True
+        causes = dict(state.pruning.of_unknown_types())
+        state.has_faults |= bool(causes or state.pruning.remarks)
         state.pruning.leave_out(causes)
-
-
-def leave_out_failing(io: HDF5IO, top: GroupBuilder, errors: Errors) -> None:
-    """Remove builders until ``top`` can be constructed, or raise the error that prevents that.
-
-    A round finds all that fail by themselves. The next finds those that cannot do without them,
-    so there are no more rounds than objects are nested deep.
-    """
-    state = state_of(io)
-    pruning = state.pruning
-    assert pruning is not None
-    while failing := list(failing_builders(top, io.manager)):
-        causes: dict[str, str] = {}
-        for builder, error in failing:
-            is_shortened = id(builder) in pruning.shortened
-            if builder is top or not (is_shortened or errors == "skip"):
-                raise error from error.__cause__
-            state.has_faults |= not is_shortened
-            causes |= dict.fromkeys(pruning.paths_of(builder), cause_in_a_line(error))
-        known = len(pruning.causes)
-        pruning.leave_out(causes)
-        if len(pruning.causes) == known:
-            raise failing[0][1]
 
 
 def open_without_faulty_extensions(kind: type[IO], **arguments: Any) -> IO:

@@ -227,14 +227,20 @@ def _read_builders(
     # A survey builds what a cell refers to only if it reads that cell, and fails only then.
     path_at = metadata.paths.at if choice.metadata else lambda _: None
     pruning = Pruning(root, types, path_at, choice.for_saving)
+    pruning.skips_faults = skips_faults
     if choice.for_saving:
         pruning.unshare_timestamps(skipped)
     # Where a soft link leads nowhere, no file has an object to miss. Data must be there even so.
     causes = {p: b.cause for p, b in broken.items() if not b.is_dangling or pruning.holds_data(p)}
+    for path in list(filter(pruning.is_empty_text, faults)):
+        pruning.read_as_empty_text(path)
+        del faults[path]
     pruning.leave_out(dict.fromkeys(sorted(skipped)) | faults)
+    for fault in reader.faulty_attributes if is_own else ():
+        pruning.leave_out_attribute(*fault)
     state.broken_links = {p: cause for p, cause in causes.items() if not pruning.is_gone(p)}
     state.pruning = pruning
-    state.has_faults |= bool(faults)
+    state.has_faults |= bool(faults or pruning.remarks or (is_own and reader.faulty_attributes))
     return root
 
 

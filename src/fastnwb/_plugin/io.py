@@ -281,8 +281,8 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
         skip : str, class, or list of those, optional
             What to leave out, with entries as for ``only``. It wins over ``only``.
         errors : {"raise", "skip"}, default "raise"
-            With ``"skip"``, each object that pynwb cannot build is left out too. A fault of the
-            disk or the network is raised all the same, and so is one of the file's own fields.
+            With ``"skip"``, what pynwb cannot build is left out too, and as little as will do: see
+            the notes. A fault of the disk or the network is raised all the same.
 
         Returns
         -------
@@ -300,6 +300,8 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
             If a part is asked for in a mode that can write, this IO has already read another
             part or the whole, or ``skip`` names a field that every file must have. Also if a date
             of the session or subject cannot be parsed, and the message then names the field.
+            With ``errors="skip"``, if the file is not of NWB 2, or a field that it cannot do
+            without is faulty. The message names the version or the field.
 
         Warns
         -----
@@ -327,6 +329,17 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
 
         An object that needs a broken link, as to a missing file, is left out by default too, and
         then whole. With ``errors="skip"`` the rules above hold for it instead.
+
+        With ``errors="skip"``, a faulty object is kept if one of these steps lets it be built. The
+        warning names each:
+
+        - An empty array where one text belongs is read as ``""``.
+        - An optional attribute, dataset, link, member or column is left out. Not so one whose
+          absence would change what values or times mean: ``conversion``, ``offset``, ``unit``,
+          ``channel_conversion``, ``continuity``, the clock, ``obs_intervals``, or any other with a
+          default. Then its object goes. A faulty ``invalid_times`` must be named in ``skip``.
+        - If the type of the file, the subject or the electrodes is of an extension that cannot be
+          loaded, NWB's own type takes its place.
 
         Finding what pynwb cannot build empties the IO's manager, so give it one of its own.
 

@@ -66,10 +66,14 @@ class IOState:
 
     def warn_of_left_out(self) -> None:
         """Tell the user, once, what is left out that ``skip`` does not name."""
-        if self.left_out and not self.has_warned:
+        pruning = self.pruning
+        remarks = [r for r in pruning.remarks if not pruning.is_gone(r[0])] if pruning else []
+        if (self.left_out or remarks) and not self.has_warned:
             self.has_warned = True
-            lines = (f"{path[1:]}: {cause}" for path, cause in sorted(self.left_out.items()))
-            heading = f"these are {'also ' if self.choice.skip else ''}left out of {self.name}:"
+            steps = sorted([*self.left_out.items(), *remarks])
+            lines = (f"{path[1:] or '/'}: {cause}" for path, cause in steps)
+            heading = f"these are {'also ' if self.choice.skip else ''}left out of {self.name}"
+            heading += ", or are read as stated:" if remarks else ":"
             message = "\n  ".join(map(escaped, [heading, *lines]))
             warn_user(message)
 

@@ -1,8 +1,8 @@
 """List the groups, datasets and links of a part, with the objects of other files brought in."""
 
 import posixpath
-from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -46,6 +46,8 @@ class Place:
     is_collection: bool = False
     # Whether it is of a linked file, and the source has no name for it.
     is_brought_in: bool = False
+    # The attributes that the read has given another value, or None for those that it has left out.
+    new_attributes: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
     def is_home(self) -> bool:
@@ -81,7 +83,8 @@ class Places:
         self.homes: dict[ObjectKey, Place] = {}
         self.file_number = file.id.fileno
         self.foreign_needs: list[tuple[Place, h5py.HLObject]] = []
-        self._shortened = self._state.pruning.shortened if self._state.pruning else set()
+        assert self._state.pruning is not None
+        self.pruning = self._state.pruning
         self._schema_path = schema_group(file)[1]
         self.root = self._add("/", file["/"], self._state.root)
         of_source = len(self.by_path)
@@ -132,7 +135,8 @@ class Places:
         stored = data if isinstance(data, h5py.Dataset) else stored
         types = () if builder is None else self._types.hierarchy(builder.attributes)
         place = self.by_path[path] = Place(path, stored, builder, types, {})
-        place.is_shortened = id(builder) in self._shortened
+        place.is_shortened = id(builder) in self.pruning.shortened
+        place.new_attributes = self.pruning.attributes.get(path, {})
         if path == "/":
             place.is_collection = True
             return place
@@ -207,8 +211,7 @@ class Places:
 
     def _is_wanted_link(self, group: Place, name: str) -> bool:
         """Whether a link without a builder was chosen, and leads to something that was kept."""
-        path, pruning = posixpath.join(group.path, name), self._state.pruning
-        assert pruning is not None
+        path, pruning = posixpath.join(group.path, name), self.pruning
         is_named = any(is_within(path, named) for named in self._state.named)
         if (group.is_collection and not is_named) or pruning.is_gone(path):
             return False

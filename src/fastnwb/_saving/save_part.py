@@ -32,7 +32,7 @@ from fastnwb._saving.provenance import choice_in_words, new_object_ids, own_fiel
 from fastnwb._saving.source_files import SourceFiles, files_behind, linked_files, local_paths
 from fastnwb._saving.target import check_target, replacing
 from fastnwb._saving.vocabulary import remaining_terms
-from fastnwb._saving.writing import PartWriter, tracks_order
+from fastnwb._saving.writing import PartWriter, mended_texts, tracks_order
 from fastnwb._storage.hdf5.metadata.links import BrokenLinkError
 from fastnwb._storage.zarr.detection import is_store
 
@@ -139,7 +139,8 @@ def save_part(
         places, cutting, left_out = part.places, part.cutting, state_of(io).left_out
         new_ids = new_object_ids(places, cutting.cut_objects())
         chosen = choice_in_words(choice, part.rows, between)
-        texts = own_fields(places, source, identifier, chosen, cutting.left_whole, left_out)
+        texts = mended_texts(places)
+        texts |= own_fields(places, source, identifier, chosen, cutting.left_whole, left_out)
         texts |= redirected_media(places, source, target)
         texts |= remaining_terms(places, cutting, new_ids)
         state_of(io).warn_of_left_out()

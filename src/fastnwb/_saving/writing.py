@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeAlias
+from uuid import uuid4
 
 import h5py
 import numpy as np
@@ -57,6 +58,8 @@ class PartWriter:
             _copy_attributes(place, target, partial(self._redirect, place))
             if place in new_ids:
                 target.attrs["object_id"] = new_ids[place]
+            if "DecompositionSeries" in place.types and "bands" not in place.members:
+                _add_empty_bands(target)
         with progress_bar(sum(copy.nbytes for copy, _ in self._copies), "B") as advance:
             uses = Counter(id(copy.source) for copy, _ in self._copies)
             for copy in self._fetched_ahead():
@@ -150,6 +153,21 @@ def _fetched(group: list[tuple[DatasetCopy, DatasetReader]]) -> Iterator[Dataset
     return (copy for copy, _ in group)
 
 
+def mended_texts(places: Places) -> dict[str, Array]:
+    """The datasets without elements that the read has taken for empty text, by path."""
+    saved = places.by_path.keys() & places.pruning.empty_texts
+    return {path: np.array("", h5py.string_dtype()) for path in saved}
+
+
+def _add_empty_bands(series: h5py.Group) -> None:
+    """Give a series a table of no bands. The schema requires none, but pynwb 4 does."""
+    table = series.create_group("bands")
+    table.attrs.update(description="no bands", colnames=np.array([], h5py.string_dtype()))
+    ids = table.create_dataset("id", (0,), int)
+    for stored, kind in ((table, "DynamicTable"), (ids, "ElementIdentifiers")):
+        stored.attrs.update(namespace="hdmf-common", neurodata_type=kind, object_id=str(uuid4()))
+
+
 def tracks_order(group: h5py.Group) -> bool:
     """Whether a group lists its members in the order of creation, as pynwb then does too."""
     return bool(group.id.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED)
@@ -157,7 +175,8 @@ def tracks_order(group: h5py.Group) -> bool:
 
 def _copy_attributes(place: Place, target: h5py.HLObject, redirect: Redirect) -> None:
     """Copy attributes with their exact types, and point their references at the new file."""
-    for name in place.stored.attrs:
+    target.attrs.update({k: text for k, text in place.new_attributes.items() if text is not None})
+    for name in (name for name in place.stored.attrs if name not in place.new_attributes):
         source = h5a.open(place.stored.id, name.encode() if isinstance(name, str) else name)
         space, stored_type = source.get_space(), source.get_type().copy()
         if source.shape is None:  # it has a type and no value

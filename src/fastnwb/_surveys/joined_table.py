@@ -7,12 +7,13 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from fastnwb._common.errors import Errors
+from fastnwb._common.errors import Errors, QueryError
 from fastnwb._common.paths import close_paths, paths_of
 from fastnwb._common.user_warnings import warn_user
 from fastnwb._engine.selection.axes import Indices
@@ -113,7 +114,7 @@ def read_table(
     if unknown:
         raise KeyError(f"a session has no {unknown}; its fields are: {', '.join(FIELDS)}")
 
-    task = _ReadRows(paths_of([table.strip("/")])[0], wanted, query, fields)
+    task = _ReadRows(paths_of([table.strip("/")])[0], wanted, query, fields, errors)
     listed = list_files(files, storage_options)
     outcomes = [outcome for _, outcome in outcomes_on_files(task, listed, errors, executor)]
     lacking = [file for file, outcome in zip(listed, outcomes, strict=True) if outcome is None]
@@ -179,18 +180,26 @@ class _ReadRows:
     columns: list[str] | None
     query: Query | None
     fields: list[str]
+    errors: Errors
     # Without a query, the rows to read. By default all.
     rows: Indices | None = None
 
     def open(self, file: ListedFile) -> AbstractContextManager[SurveyedFile]:
         names = [*self.fields, *(self.query.names if self.query else ())]
         for_fields = FIELD_PATTERNS if FIELDS.keys() & names else ()
-        return open_file(file, (f"{self.path}/**", *for_fields))
+        return open_file(file, (f"{self.path}/**", *for_fields), self.errors)
 
     def __call__(self, file: SurveyedFile, name: str) -> _FileRows | None:
-        table = file.table(self.path)
-        if table is None:
-            return None
+        read = partial(self._read, file, name)
+        try:
+            table = file.table(self.path)
+            return None if table is None else read(table)
+        except Exception as error:
+            if self.errors == "raise" or isinstance(error, QueryError):
+                raise
+            return file.retry_table(self.path, read, error)
+
+    def _read(self, file: SurveyedFile, name: str, table: SurveyedTable) -> _FileRows:
         scalars = [column for column, is_scalar in table.is_scalar.items() if is_scalar]
         wanted = scalars if self.columns is None else self.columns
         present = [column for column in wanted if table.has_column(column)]

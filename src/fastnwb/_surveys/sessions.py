@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -60,16 +61,21 @@ def read_sessions(
     >>> sessions.loc["session.nwb", "identifier"]
     'fastnwb-demo'
     """
-    results = run_on_files(_ReadFields(), list_files(files, storage_options), errors, executor)
+    results = run_on_files(
+        _ReadFields(errors), list_files(files, storage_options), errors, executor
+    )
     index = pd.Index([name for name, _ in results], name="file")
     return pd.DataFrame([fields for _, fields in results], index, list(FIELDS))
 
 
+@dataclass(frozen=True)
 class _ReadFields:
     """The `FileTask` that reads all the fields of a session."""
 
+    errors: Errors
+
     def open(self, file: ListedFile) -> AbstractContextManager[SurveyedFile]:
-        return open_file(file, FIELD_PATTERNS)
+        return open_file(file, FIELD_PATTERNS, self.errors)
 
     def __call__(self, file: SurveyedFile, name: str) -> dict[str, object]:
         return file.fields(FIELDS)

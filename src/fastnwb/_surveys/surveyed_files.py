@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
 from fastnwb._common.errors import Errors
 from fastnwb._storage.hdf5.metadata.links import BrokenLinkError
@@ -26,16 +26,19 @@ if TYPE_CHECKING:
     from fastnwb._surveys.hdf5_table import HDF5Table
     from fastnwb._surveys.pynwb_file import PynwbFile, PynwbTable
 
+T = TypeVar("T")
 # Each pair has the same methods, which `PynwbFile` and `PynwbTable` document.
 SurveyedFile: TypeAlias = "HDF5File | StoreFile"
 SurveyedTable: TypeAlias = "HDF5Table | PynwbTable"
 
 
 @contextmanager
-def open_file(file: ListedFile, prefetch_patterns: Sequence[str]) -> Iterator[SurveyedFile]:
+def open_file(
+    file: ListedFile, prefetch_patterns: Sequence[str], errors: Errors
+) -> Iterator[SurveyedFile]:
     """Open a file for its fields and tables, and close it after the block."""
     with open_hdf5_or_store(file, prefetch_patterns) as opened:
-        yield HDF5File(opened) if isinstance(opened, ReadOnlyFile) else StoreFile(opened)
+        yield HDF5File(opened, errors) if isinstance(opened, ReadOnlyFile) else StoreFile(opened)
 
 
 @contextmanager
@@ -88,12 +91,16 @@ class StoreFile:
         adopt_store(self._io, self._root)
         return table
 
+    def retry_table(self, path: str, read: Callable[[SurveyedTable], T], error: Exception) -> T:
+        """Raise the error, since nothing is left out of a store."""
+        raise error
+
 
 class HDF5File:
     """An HDF5 file that is read from its datasets where that is safe, and else through pynwb."""
 
-    def __init__(self, file: ReadOnlyFile) -> None:
-        self._file, self._root = file, file.root()
+    def __init__(self, file: ReadOnlyFile, errors: Errors) -> None:
+        self._file, self._root, self._errors = file, file.root(), errors
         check_nwb(self._root.attributes())
 
     def fields(self, names: Collection[str]) -> dict[str, object]:
@@ -106,6 +113,9 @@ class HDF5File:
                 return self._build(None).fields(names)
             except NeedsPynwb:
                 continue  # a later field may need the whole file
+            except ValueError:  # such as a date of birth that is none, which can be left out
+                if self._errors == "raise":
+                    raise
         return values if values.keys() == set(names) else self._build([]).fields(names)
 
     def table(self, path: str) -> SurveyedTable | None:
@@ -126,11 +136,26 @@ class HDF5File:
 
     def _build(self, only: list[str] | None) -> PynwbFile:
         """Have pynwb build the file, with ``only`` as `FastNWBHDF5IO.read` takes it."""
-        from fastnwb._plugin.io import FastNWBHDF5IO
+        from fastnwb._opening.schema_types import SchemaTypes
         from fastnwb._surveys.pynwb_file import PynwbFile
 
-        io = self._open(FastNWBHDF5IO)
-        return PynwbFile(io, io.read(only=only))
+        io = self._open()
+        # Only "skip" reads a root of an unknown type, of which a survey needs just NWB's fields.
+        is_known = SchemaTypes(io.manager.namespace_catalog).spec(self._root.attributes())
+        return PynwbFile(io, io.read(only=only, errors=self._errors if is_known else "skip"))
+
+    def retry_table(self, path: str, read: Callable[[SurveyedTable], T], error: Exception) -> T:
+        """After an error, read a table without its faulty parts, and warn of those."""
+        from fastnwb._plugin.io_state import state_of
+
+        io = self._open()
+        table = self._build_table(path, "skip", io)
+        if table is None or not state_of(io).has_faults:
+            raise error
+        table.fault = table.fault or error
+        result = read(table)
+        state_of(io).warn_of_left_out()
+        return result
 
     def _build_what_can_be(self, path: str) -> PynwbTable | None:
         """The table, if need be without faulty objects, which the wanted columns may not need."""
@@ -145,21 +170,21 @@ class HDF5File:
             table.fault = error
             return table
 
-    def _build_table(self, path: str, errors: Errors) -> PynwbTable | None:
+    def _build_table(
+        self, path: str, errors: Errors, io: FastNWBHDF5IO | None = None
+    ) -> PynwbTable | None:
         """Have pynwb build one table and what it refers to, whatever is wrong with the rest."""
         from fastnwb._opening.builder_trees import stored_path
         from fastnwb._opening.parts.choice import Choice
         from fastnwb._plugin.choosing import (
             choosing,
-            leave_out_failing,
-            open_without_faulty_extensions,
         )
         from fastnwb._plugin.hdf5_opening import constructing, leave_out_broken_links
-        from fastnwb._plugin.io import FastNWBHDF5IO
         from fastnwb._plugin.io_state import state_of
+        from fastnwb._plugin.rescue import leave_out_failing
         from fastnwb._surveys.pynwb_file import build_table, typed_group_at
 
-        io = self._open(partial(open_without_faulty_extensions, FastNWBHDF5IO))
+        io = io or self._open()
         with choosing(io, Choice(only=(path,), metadata=False), errors):
             root = io.read_builder()
         group = typed_group_at(io.manager, root, path)
@@ -179,14 +204,16 @@ class HDF5File:
                 table.is_scalar[gone.removeprefix(prefix).replace("/", ".")] = True
         return table
 
-    def _open(self, open_io: Callable[..., FastNWBHDF5IO]) -> FastNWBHDF5IO:
+    def _open(self) -> FastNWBHDF5IO:
         from fastnwb._opening.parts.needs import METADATA_PATTERNS
+        from fastnwb._plugin.choosing import open_without_faulty_extensions
+        from fastnwb._plugin.io import FastNWBHDF5IO
         from fastnwb._plugin.io_state import state_of
 
         file = self._file
         if file.remote is not None:
             prefetch_objects(file.remote, METADATA_PATTERNS)
-        io = open_io(file=file.file)
+        io = open_without_faulty_extensions(FastNWBHDF5IO, file=file.file)
         state_of(io).remote = file.remote
         file.closers.append(io.close)
         return io

@@ -79,12 +79,13 @@ class ListObjects:
                 yield StoreObject(opened.read_builder())
 
     def __call__(self, file: Item, name: str) -> dict[str, ObjectRow]:
-        if _type_of(file) is None:  # a faulty file may lack its version, and is still listed
-            check_nwb(file.attributes(ATTRIBUTES))
         objects = (
             _objects_below(file, name) if isinstance(file, StoredObject) else file.objects_below()
         )
         found = sorted(_rows(file, objects), key=lambda each: each[0].split("/"))
+        # A file of NWB 1, or a faulty one that lacks its version, is listed all the same.
+        if not (found or _type_of(file) or "nwb_version" in file.links()):
+            check_nwb(file.attributes(ATTRIBUTES))
         rows = {path: row for path, row, _ in found}
         if self.read_extent is not None:
             series = {path: item for path, row, item in found if row.has_timestamps}

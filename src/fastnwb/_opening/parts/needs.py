@@ -53,7 +53,7 @@ class FilePart:
         # What is still to be added: paths, and the addresses that references lead to.
         self._wanted = list(only)
         self._referred: list[int] = []
-        root_spec = types.spec(root.attributes(TYPE_ATTRIBUTES))
+        root_spec = types.spec_of_root(root.attributes(TYPE_ATTRIBUTES))
         if isinstance(root_spec, GroupSpec) and with_metadata:
             self._add_metadata(root, "/", root_spec)
         while self._wanted or self._referred:

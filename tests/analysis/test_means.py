@@ -196,3 +196,40 @@ def test_a_mean_holds_neither_all_counts_nor_all_trains_and_intervals(
     if not as_frame:
         assert reads["/units/spike_times"].bytes < 1.1 * count * train.nbytes
         assert reads["/units/obs_intervals"].bytes < 1.1 * count * observed.nbytes
+
+
+@pytest.mark.parametrize("ids", [[0, 1, 2], [2, 0, 1], [7, 8, 9]])
+def test_a_sorted_frame_is_not_paired_with_the_table(ids, path):
+    nwb = tables.new_file()
+    nwb.add_trial_column("side", "")
+    nwb.add_trial_column("edges", "", index=True)
+    for id_, start, side in zip(ids, [0.0, 2.0, 4.0], "cab", strict=True):
+        nwb.add_trial(id=id_, start_time=start, stop_time=start + 1, side=side, edges=[0.0, 1.0])
+    trains, trials = [[0.5, 2.2, 2.4]], nwb.trials
+    whole, surveyed = trials.to_dataframe(), fastnwb.read_table(tables.save(nwb, path), "trials")
+    for frame in (whole, whole.reset_index(), surveyed):
+        by_side = frame.sort_values("side")
+        for table in (trials, frame if frame is not surveyed else whole):
+            for call, arguments, options in (
+                (bin_spikes, (by_side.start_time, [0, 1]), {"average": table["side"]}),
+                (bin_spikes, (table["start_time"], [0, 1]), {"average": by_side.side}),
+                (bin_spikes, (by_side.start_time, table["edges"]), {}),
+                (fastnwb.read_spikes, (by_side.start_time, table["stop_time"]), {}),
+            ):
+                with pytest.raises(ValueError, match="two orders"):
+                    call(trains, *arguments, **options)
+        for times, labels in ((frame, trials), (trials, frame), (by_side, by_side)):
+            means = bin_spikes(trains, times["start_time"], [0, 1], average=labels["side"])
+            assert means.ravel().tolist() == [2, 0, 1]
+        means = bin_spikes(trains, by_side.start_time, [0, 1], average=np.asarray(trials["side"]))
+        assert means.ravel().tolist() == [0, 1, 2]
+
+
+def test_durations_among_the_edges_get_advice_that_works():
+    starts, stops = np.array([0.0, 2.0, 4.0]), np.array([1.0, 3.5, 4.1])
+    for edges in ([0, stops - starts], [0 * starts, stops - starts]):
+        with pytest.raises(ValueError, match="for one bin in each trial") as error:
+            bin_spikes([[0.5, 2.2, 3.4, 4.5]], starts, edges)
+        code = str(error.value).rpartition("write ")[2]
+        advised = eval(code, {"np": np, "starts": starts, "stops": stops})
+        assert bin_spikes([[0.5, 2.2, 3.4, 4.5]], starts, advised).ravel().tolist() == [1, 2, 0]

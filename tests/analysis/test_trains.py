@@ -180,3 +180,48 @@ def test_read_between_points_to_read_spikes_where_it_cannot_give_values():
     with pytest.raises(ValueError, match="read_spikes gives the times"):
         read_between(series, 0, 1)
     check(series, [LICKS])
+
+
+def test_the_events_of_several_files_stay_apart_after_reset_index():
+    halves = {"a.nwb": LICKS[:100], "b.nwb": LICKS[100:]}
+    frames = {file: pd.DataFrame({"timestamp": times}) for file, times in halves.items()}
+    frame = pd.concat(frames, names=["file", "id"]).reset_index()
+    for call in (lambda: bin_spikes(frame, EVENTS, EDGES), lambda: read_between(frame, 0, 1)):
+        with pytest.raises(ValueError, match="several files") as error:
+            call()
+    apart, joined = re.search(
+        "write (.*), or if they share a clock, (.*)", str(error.value)
+    ).groups()
+    check(eval(apart, {"frame": frame}), list(halves.values()))
+    check(eval(joined, {"frame": frame}), [LICKS])
+
+
+def test_a_list_refuses_keys_that_go_by_labels():
+    frame = pd.DataFrame({"snr": [5, 1, 3], "spike_times": list(TRAINS)}, pd.Index([1, 2, 0]))
+    frame = frame.rename_axis("id")
+    for key in (frame.index[:2], frame.reset_index()["id"], frame.snr.sort_values() > 4):
+        with pytest.raises(TypeError, match="has no ids"):
+            bin_spikes(list(frame.spike_times), EVENTS, EDGES, rows=key)
+    check(TRAINS, TRAINS[[0, 2]], rows=np.asarray(frame.snr > 2))
+    check(TRAINS, TRAINS[[0, 2]], rows=pd.Series([True, False, True]))
+    check(TRAINS, TRAINS[[2, 0]], rows=pd.Series([2, 0], [9, 3]))
+
+
+def test_a_table_in_the_place_of_one_train_is_refused_unread(path):
+    nwb = with_trains([[1.0], [2.0, 3.0]])
+    nwb.add_trial_column("timestamps", "", index=True)
+    for times in ([1.0], [2.0, 3.0]):
+        nwb.add_trial(start_time=0.0, stop_time=9.0, timestamps=times)
+    with FastNWBHDF5IO(tables.save(nwb, path)) as io:
+        nwb = io.read()
+        for units in ([nwb.units] * 2, [nwb.units["spike_times"]], nwb.trials):
+            with fastnwb.count_reads() as reads, pytest.raises(TypeError, match="by itself"):
+                bin_spikes(units, EVENTS, EDGES)
+            assert not reads
+        check(nwb.trials["timestamps"], [np.array([1.0]), np.array([2.0, 3.0])])
+
+
+def test_read_between_points_to_read_spikes_for_units_and_bare_times():
+    for trains in (with_trains(TRAINS).units, LICKS, [LICKS]):
+        with pytest.raises(TypeError, match="read_spikes takes"):
+            read_between(trains, 0, 1)

@@ -255,3 +255,12 @@ def test_a_column_of_files_counts_unless_it_is_the_tables_own(nwb, file, tmp_pat
     units = session().units
     units.add_column("file", "", data=[f"{row}.nwb" for row in range(5)])
     assert spiking_rows(units, units[BEST]) == BEST
+
+
+def test_a_shared_and_an_added_column_do_not_hide_another_table():
+    nwb = session()
+    nwb.units.add_column("location", "", data=["CA1"] * 5)
+    electrodes = nwb.electrodes[BEST].assign(is_deep=True)
+    with pytest.raises(ValueError, match="from the table 'electrodes'"):
+        spiking_rows(nwb.units, electrodes)
+    assert spiking_rows(nwb.units, nwb.units[BEST].assign(imp=1, is_deep=True)) == BEST

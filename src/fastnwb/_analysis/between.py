@@ -111,6 +111,11 @@ def read_between(
     # A series without data has lost it, or keeps it elsewhere, which its reader will say.
     has_values = isinstance(series, TimeSeries) or getattr(series, "data", None) is not None
     events = events_in(series) if isinstance(series, Table) or not has_values else None
+    if not (events or hasattr(series, "timestamps")):
+        raise TypeError(
+            f"expected a TimeSeries or events with timestamps, not {type(series).__name__}; "
+            "read_spikes takes a table of units, or a list of trains such as [times]"
+        )
     if not events:
         reader = SeriesReader(cast(SeriesLike, series), channels, in_units)
     name = events.name if events else reader.series.name

@@ -4,11 +4,16 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from hdmf.container import Data
 
 from fastnwb._analysis.bins import batches_of, bins_in_batches, covering_intervals
-from fastnwb._analysis.inputs import PositionKey, Seconds, as_seconds, dtype_holding
+from fastnwb._analysis.inputs import (
+    PositionKey,
+    Seconds,
+    as_seconds,
+    dtype_holding,
+    refuse_two_orders,
+)
 from fastnwb._analysis.means import Groups
 from fastnwb._analysis.spike_trains import SpikeTrains
 from fastnwb._analysis.train_inputs import UnitsLike
@@ -70,8 +75,9 @@ def bin_spikes(
     ValueError
         If an event is NaN or infinite, or a row of edges holds NaN, and ``unobserved`` is not
         given. If ``edges`` are fewer than two or decrease, if a label or a frame's spike times are
-        missing, or if labels or rows of edges are not one for each event. Also if ``rows`` is a
-        pandas key that tables refuse (see :doc:`/usage`).
+        missing, or if labels or rows of edges are not one for each event, or have the rows of
+        ``times`` in another order. Also if ``rows`` is a pandas key that tables refuse (see
+        :doc:`/usage`).
     TypeError
         If ``units`` has no trains, as for a flat list of numbers or a series with only a rate, or
         if a time is not a number.
@@ -119,9 +125,11 @@ def bin_spikes(
     [[[1], [2]]]
     """
     trains = SpikeTrains(units, rows)
-    _refuse_misaligned(times, trains.name, edges=edges, average=average)
     events = as_seconds(times, "times", trains.name)
-    edges = _as_edges(edges, len(events), trains.name)
+    given_edges, edges = edges, _as_edges(edges, len(events), trains.name)
+    if edges.ndim == 2:
+        refuse_two_orders(times, given_edges, ("times", "edges"), trains.name)
+    refuse_two_orders(times, average, ("times", "average"), trains.name)
     is_averaged = bool(average) if isinstance(average, bool | np.bool_ | None) else True
     groups = Groups(average, len(events), trains.name) if is_averaged else None
     dtype: np.dtype[Any] = np.dtype(float if groups else np.int32)
@@ -167,17 +175,16 @@ def _count(
 def _as_edges(edges: object, events: int, name: str) -> Times:
     """Return one vector of edges, or a row for each event, in which there may be NaN."""
     subject = f"edges for '{name}'"
-    edges = edges.to_numpy() if isinstance(edges, (pd.Series, pd.DataFrame)) else edges
-    is_listed = isinstance(edges, (list, tuple)) or getattr(edges, "dtype", None) == "O"
-    listed: Any = edges if is_listed and getattr(edges, "ndim", 1) else ()
-    if len(listed) and np.ndim(listed[0]):
-        if len({np.shape(row) for row in listed}) > 1:
-            raise ValueError(
-                f"the rows of {subject} differ in length; pad them with NaN, and pass "
-                "unobserved=np.nan"
-            )
-        edges = list(listed)
-    given = np.asarray(edges)
+    of_trials = "for one bin in each trial, write np.linspace(0, stops - starts, 2, axis=1)"
+    try:
+        given = np.asarray(edges[:] if isinstance(edges, Data) else edges)
+        # A pandas column may have a row in each cell.
+        given = np.array(given.tolist()) if given.dtype == object and given.size else given
+    except ValueError:
+        raise ValueError(
+            f"the rows of {subject} differ in length; pad them with NaN, and pass "
+            f"unobserved=np.nan; {of_trials}"
+        ) from None
     if given.ndim != 2:
         seconds = as_seconds(given, "edges", name)
         if len(seconds) < 2 or not ascends(seconds):
@@ -186,7 +193,7 @@ def _as_edges(edges: object, events: int, name: str) -> Times:
     if len(given) != events or given.shape[1] < 2:
         raise ValueError(
             f"{subject} must be one sequence, or a row of two or more for each of the {events} "
-            f"events, not of shape {given.shape}"
+            f"events, not of shape {given.shape}; {of_trials}"
         )
     if given.dtype.kind != "f":
         given = as_seconds(given.ravel(), "edges", name).reshape(given.shape)
@@ -210,21 +217,6 @@ def _refuse_timeless(events: Times, edges: Times, name: str) -> None:
             "and a count of 0 would pass for silence; leave them out, or pass unobserved=np.nan "
             "to mark their bins, or to average without them"
         )
-
-
-def _refuse_misaligned(times: object, name: str, **per_event: object) -> None:
-    """Raise for a pandas argument that has the rows of the events in another order."""
-    for argument, given in per_event.items():
-        if not (isinstance(times, pd.Series) and isinstance(given, (pd.Series, pd.DataFrame))):
-            continue
-        if argument == "edges" and not (len(given) and np.ndim(given.iloc[0])):
-            continue
-        index, other = times.index, given.index
-        if len(index) == len(other) and not index.equals(other) and set(index) == set(other):
-            raise ValueError(
-                f"times and {argument} for '{name}' have one index in two orders; write "
-                f"{argument}.loc[times.index], or {argument}.to_numpy() to go by position"
-            )
 
 
 def _describe_faults(trains: SpikeTrains, faults: dict[int, str]) -> str:

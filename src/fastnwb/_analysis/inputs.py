@@ -5,6 +5,7 @@ from typing import Any, Protocol, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
+from hdmf.common import DynamicTable, VectorData
 from hdmf.data_utils import AbstractDataChunkIterator, DataIO
 from hdmf.term_set import TermSetWrapper
 
@@ -12,6 +13,7 @@ from fastnwb._engine.arrays.protocols import Indexable
 from fastnwb._engine.selection.axes import Array
 from fastnwb._engine.times.search import Times
 from fastnwb._plugin.adoption import as_fast_array
+from fastnwb._tables.frame_keys import is_id_name
 
 
 class SupportsArray(Protocol):
@@ -51,11 +53,38 @@ def as_seconds(times: object, argument: str, name: str) -> Times:
 
 def as_intervals(starts: object, stops: object, name: str) -> tuple[Times, Times]:
     """Return the starts and the stops as two float64 vectors of one length."""
+    refuse_two_orders(starts, stops, ("starts", "stops"), name)
     firsts, lasts = as_seconds(starts, "starts", name), as_seconds(stops, "stops", name)
     if len(firsts) != len(lasts):
         lengths = f"{len(firsts)} and {len(lasts)}"
         raise ValueError(f"starts and stops for '{name}' must have one length, not {lengths}")
     return firsts.astype(float, copy=False), lasts.astype(float, copy=False)
+
+
+def refuse_two_orders(one: object, other: object, arguments: tuple[str, str], name: str) -> None:
+    """Raise if two arguments that are paired by position have the same rows in two orders.
+
+    That shows if one is from a sorted frame, and the other from another frame or from the table.
+    """
+    if not isinstance(one, (pd.Series, pd.DataFrame)):
+        one, other = other, one
+    if not isinstance(one, (pd.Series, pd.DataFrame)):
+        return
+    rows, advice = one.index, ""
+    if isinstance(other, (pd.Series, pd.DataFrame)):
+        others, advice = other.index, f"{arguments[1]}.loc[{arguments[0]}.index], or "
+    elif isinstance(other, VectorData) and isinstance(table := other.parent, DynamicTable):
+        has_ids = is_id_name(rows.names[-1], table.id.name)
+        others = pd.Index(table.id[:] if has_ids else range(len(table)))
+    else:
+        return
+    if rows.nlevels != others.nlevels:  # as when only one is from `read_table`
+        rows, others, advice = rows.get_level_values(-1), others.get_level_values(-1), ""
+    if len(rows) == len(others) and not rows.equals(others) and set(rows) == set(others):
+        raise ValueError(
+            f"{' and '.join(arguments)} for '{name}' have the same rows in two orders; take both "
+            f"from one frame, or write {advice}np.asarray({arguments[1]}) to go by position"
+        )
 
 
 def dtype_holding(dtype: np.dtype[Any], fill: Fill, argument: str, name: str) -> np.dtype[Any]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import pandas as pd
 from hdmf.common import VectorIndex
 
 from fastnwb._analysis.inputs import PositionKey, as_indexable
@@ -14,7 +13,7 @@ from fastnwb._common.settings import settings
 from fastnwb._engine.selection.axes import Array, Axis, from_indices, requested_indices
 from fastnwb._engine.times.search import Times, TimeSearch, merge_intervals, spans_of
 from fastnwb._engine.times.trains import Spikes, spikes_near, spikes_of_arrays_near
-from fastnwb._tables.row_keys import by_position
+from fastnwb._tables.row_keys import by_position, goes_by_labels
 
 
 class SpikeTrains:
@@ -25,8 +24,12 @@ class SpikeTrains:
         self.name, cells = column.name, column.cells
         if column.table is not None:
             rows = by_position(rows, column.table, "rows={}")
-        elif isinstance(rows, pd.DataFrame):
-            raise TypeError(f"'{self.name}' has no ids, so rows must be positions, not a frame")
+        elif goes_by_labels(rows):
+            raise TypeError(
+                f"'{self.name}' has no ids, so rows must be positions or a mask in its order, not "
+                f"this {type(rows).__name__}; pass the table or the frame that has the trains, or "
+                "np.asarray(rows) if that holds such positions or such a mask"
+            )
         self.rows = select_rows(rows, len(cells))
         if isinstance(cells, VectorIndex):
             starts, counts = level_bounds(cells, self.rows)

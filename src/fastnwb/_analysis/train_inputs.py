@@ -12,6 +12,7 @@ from hdmf.container import Data
 from fastnwb._analysis.inputs import as_indexable, as_seconds
 from fastnwb._analysis.ragged import Ragged
 from fastnwb._engine.arrays.protocols import Indexable, reader_of
+from fastnwb._tables.frame_keys import files_of
 
 # What messages call a frame, which has no name of its own.
 FRAME_NAME = "frame"
@@ -42,9 +43,12 @@ class Column(NamedTuple):
         cell, place = self.cells[row], f"row {row} of '{self.name}'"  # type: ignore[index]
         if not isinstance(cell, np.ndarray):
             cell = events.cells[0] if (events := events_in(cell)) else cell  # type: ignore[index]
-            if isinstance(cell, Data) and not isinstance(cell, VectorIndex):
-                cell = cell.data
-            cell = as_indexable(cell, self.name)
+            if isinstance(cell, (DynamicTable, pd.DataFrame, VectorIndex)):
+                raise TypeError(
+                    f"{place} must be a list of times, not a {type(cell).__name__}; a table of "
+                    "units or a ragged column goes by itself to read_spikes or bin_spikes"
+                )
+            cell = as_indexable(cell.data if isinstance(cell, Data) else cell, self.name)
         times = cell if reader_of(cell) else np.asarray(cell)
         if times.shape and not times.shape[0]:
             is_numeric = times.dtype.kind in "iuf"
@@ -78,9 +82,11 @@ def trains_in(units: object) -> Column:
     listed = listed[:] if isinstance(listed, Ragged) else listed
     is_array = bool(getattr(listed, "shape", ())) and not isinstance(listed, pd.DataFrame)
     if not (is_array or isinstance(listed, (list, tuple))):
+        hint = "; read_table reads that column only if columns= names it"
         raise TypeError(
             "expected a table with a ragged 'spike_times' column, a list of trains, or an object "
             f"with timestamps, not this {type(units).__name__}"
+            f"{hint if isinstance(units, pd.DataFrame) else ''}"
         )
     _refuse_ambiguous(listed)
     if isinstance(listed, pd.Series):
@@ -124,10 +130,11 @@ def _events_in_table(table: Table) -> Column | None:
         return None
     if isinstance(table, DynamicTable):
         return Column(f"{table.name}/{name}", [table[name]])
-    if "file" in table.index.names and len(table.index.unique("file")) > 1:
+    if (files := files_of(table)) is not None and files.nunique() > 1:
         raise ValueError(
             "the frame has the events of several files, each with its own clock; for a train "
-            "from each, write [events for _, events in frame.groupby('file')]"
+            "from each, write [events for _, events in frame.groupby('file')], or if they share "
+            f"a clock, frame[['{name}']].reset_index(drop=True)"
         )
     return Column(f"{FRAME_NAME}/{name}", [table[name]])
 

@@ -32,7 +32,7 @@ def is_id_name(name: object, id_name: str = "id") -> bool:
 
 def ids_in_table(frame: pd.DataFrame, table: DynamicTable, usage: str) -> tuple[Labels, Labels]:
     """Return the ids of a frame, and those that the table's rows have in such a frame."""
-    ids, files = _ids_of(frame, table.id.name), _files_of(frame, table.colnames)
+    ids, files = _ids_of(frame, table.id.name), files_of(frame, table.colnames)
     _refuse_several(files, usage)
     *_, root = _ancestors(table)
     # A table behind an external link is in two files.
@@ -55,7 +55,7 @@ def ids_in_frame(frame: pd.DataFrame, whole: pd.DataFrame, usage: str) -> tuple[
     name, own_name = _table_name(frame, ids), _table_name(whole, all_ids)
     if name and own_name and name != own_name:
         raise _origin_error(f"the table '{name}'", f"'{own_name}'", usage)
-    files, all_files = _files_of(frame), _files_of(whole)
+    files, all_files = files_of(frame), files_of(whole)
     if files is None or all_files is None:
         _refuse_several(files, usage)
         return ids, all_ids
@@ -94,7 +94,7 @@ def _ids_of(frame: pd.DataFrame, id_name: str = "id") -> Labels:
     return ids
 
 
-def _files_of(frame: pd.DataFrame, own_columns: Container[str] = ()) -> "Labels | None":
+def files_of(frame: pd.DataFrame, own_columns: Container[str] = ()) -> "Labels | None":
     """The file of each row, if the frame is from `read_table`."""
     files = next(_labels_named(frame, "file"), None)
     if files is None or "file" in frame.index.names:
@@ -155,8 +155,9 @@ def _table_of(
     own = columns & _column_names(table)
     # A user may add any columns, so only a table that explains them far better counts.
     for other in _tables_below(root) if own != columns else ():
-        its = columns & _column_names(other)
-        if own < its and (not own or its == columns) and ids.isin(_table_ids(other)).all():
+        its = columns & (names := _column_names(other))
+        is_better = own < its and (not own or its in (columns, names))
+        if is_better and ids.isin(_table_ids(other)).all():
             return other
     return table
 

@@ -3,7 +3,7 @@
 ``usage`` is how the call at hand takes a key, such as ``"rows={}"``, for the advice in errors.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,15 @@ def _by_position_in_frame(key: Any, frame: pd.DataFrame, usage: str) -> Any:
     return key
 
 
+def goes_by_labels(key: object) -> bool:
+    """Whether a key is a frame, holds ids, or is a mask from a frame that may have been sorted."""
+    if not isinstance(key, (pd.Series, pd.Index)):
+        return isinstance(key, pd.DataFrame)
+    if not _is_mask(key):
+        return any(map(is_id_name, _names_of(key)))
+    return isinstance(key, pd.Series) and not key.index.is_monotonic_increasing
+
+
 def refuse_mislabelled(
     key: "pd.Series[Any] | pd.Index[Any]", read_ids: Callable[[], Indices],
     owner: str, items: str, usage: str, id_name: str = "id",
@@ -88,7 +97,7 @@ def refuse_mislabelled(
     """
     use = usage.format
     if not _is_mask(key):
-        names = key.names if isinstance(key, pd.Index) else [key.name]
+        names = _names_of(key)
         if not any(is_id_name(name, id_name) for name in names):
             return
         if len(names) > 1 or not np.array_equal(ids := read_ids(), np.arange(len(ids))):
@@ -110,6 +119,10 @@ def refuse_mislabelled(
                 f"write {use('frame[mask]' if by_id else 'mask.sort_index()')}, "
                 f"or {use('mask.to_numpy()')} to go by position"
             )
+
+
+def _names_of(key: "pd.Series[Any] | pd.Index[Any]") -> list[Hashable]:
+    return list(key.names) if isinstance(key, pd.Index) else [key.name]
 
 
 def _is_mask(key: "pd.Series[Any] | pd.Index[Any]") -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from hdmf.container import Data
 
 from fastnwb._analysis.bins import batches_of, bins_in_batches, covering_intervals
@@ -176,15 +177,18 @@ def _as_edges(edges: object, events: int, name: str) -> Times:
     """Return one vector of edges, or a row for each event, in which there may be NaN."""
     subject = f"edges for '{name}'"
     of_trials = "for one bin in each trial, write np.linspace(0, stops - starts, 2, axis=1)"
-    try:
-        given = np.asarray(edges[:] if isinstance(edges, Data) else edges)
-        # A pandas column may have a row in each cell.
-        given = np.array(given.tolist()) if given.dtype == object and given.size else given
-    except ValueError:
-        raise ValueError(
-            f"the rows of {subject} differ in length; pad them with NaN, and pass "
-            f"unobserved=np.nan; {of_trials}"
-        ) from None
+    listed: Any = edges[:] if isinstance(edges, Data) else edges
+    listed = listed.to_numpy() if isinstance(listed, pd.Series) else listed
+    has_cells = isinstance(listed, np.ndarray) and listed.dtype == object and listed.ndim == 1
+    is_listed = has_cells or isinstance(listed, (list, tuple))
+    if is_listed and any(hasattr(row, "__len__") for row in listed):
+        if len({np.shape(row) for row in listed}) > 1:
+            raise ValueError(
+                f"the rows of {subject} differ in length; pad them with NaN, and pass "
+                f"unobserved=np.nan; {of_trials}"
+            )
+        listed = list(listed)
+    given = np.asarray(listed)
     if given.ndim != 2:
         seconds = as_seconds(given, "edges", name)
         if len(seconds) < 2 or not ascends(seconds):

@@ -128,3 +128,21 @@ def test_trains_are_read_once_and_memory_stays_near_the_result(path):
     assert_same(got[-1:], counted(trains[:1], events, edges))
     assert reads["/units/spike_times"].bytes < 1.1 * 20 * TRAINS[4].nbytes
     assert peak < got.nbytes + 4 * 2**20
+
+
+def test_what_a_masked_array_hides_counts_as_nan():
+    def second_hidden(values):
+        return np.ma.array(values, mask=[False, True, False])
+
+    train, events = [0.5, 1.5, 2.5], [0, 1, 2]
+    with pytest.raises(ValueError, match=r"1 of 3 times .* are NaN"):
+        bin_spikes([train], second_hidden(events), [0, 1])
+    counts = bin_spikes([train], second_hidden(events), [0, 1], unobserved=-1)
+    assert counts.ravel().tolist() == [1, -1, 1]
+    edges = np.ma.array([[0, 1]] * 3, mask=[[0, 0], [0, 1], [0, 0]])
+    assert bin_spikes([train], events, edges, unobserved=-1).ravel().tolist() == [1, -1, 1]
+    for trains in ([second_hidden(train)], second_hidden(train)[None]):
+        with pytest.warns(UserWarning, match="NaN"):
+            assert bin_spikes(trains, events, [0, 1]).ravel().tolist() == [1, 0, 1]
+    with pytest.raises(ValueError, match=r"1 of 3 labels .* are missing"):
+        bin_spikes([train], events, [0, 1], average=second_hidden(["a", "b", "a"]))

@@ -11,6 +11,7 @@ from fastnwb._analysis.bins import batches_of, bins_in_batches, covering_interva
 from fastnwb._analysis.inputs import (
     PositionKey,
     Seconds,
+    as_array,
     as_seconds,
     dtype_holding,
     refuse_two_orders,
@@ -150,9 +151,13 @@ def bin_spikes(
 
 
 def _count(
-    trains: SpikeTrains, events: Times, edges: Times, groups: Groups | None,
-    mark: float | None, result: Array,
-) -> None:  # fmt: skip
+    trains: SpikeTrains,
+    events: Times,
+    edges: Times,
+    groups: Groups | None,
+    mark: float | None,
+    result: Array,
+) -> None:
     """Fill ``result`` for one train after another. Without a ``mark``, all bins count."""
     observed = None if mark is None else trains.observed_intervals()
     batches = bins_in_batches(events, edges, groups.order if groups else None)
@@ -188,7 +193,7 @@ def _as_edges(edges: object, events: int, name: str) -> Times:
                 f"unobserved=np.nan; {of_trials}"
             )
         listed = list(listed)
-    given = np.asarray(listed)
+    given = as_array(listed)
     if given.ndim != 2:
         seconds = as_seconds(given, "edges", name)
         if len(seconds) < 2 or not ascends(seconds):

@@ -34,12 +34,21 @@ PositionKey: TypeAlias = (
 )
 
 
+def as_array(values: Any) -> Array:
+    """Do as ``np.asarray``, but give NaN for what a masked array hides."""
+    array = np.asarray(values)
+    if not isinstance(values, np.ma.MaskedArray) or not np.ma.is_masked(values):
+        return array
+    numbers = array if array.dtype.kind in "iuf" else array.astype(object)
+    return np.where(values.mask, np.nan, numbers)
+
+
 def as_seconds(times: object, argument: str, name: str) -> Times:
     """Return a vector of floats, in the precision that they have. pandas' NA becomes NaN.
 
     Errors name the ``argument``, and by ``name`` the series or column that it is for.
     """
-    seconds = np.asarray(times)
+    seconds = as_array(times)
     if seconds.dtype.kind == "O" and not any(isinstance(t, (str, bytes)) for t in seconds.flat):
         seconds = np.where(pd.isna(seconds), np.nan, seconds).astype(float)
     if seconds.dtype.kind not in "iuf":

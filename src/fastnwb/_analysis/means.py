@@ -8,6 +8,7 @@ from hdmf.common import DynamicTableRegion, VectorIndex
 from hdmf.container import Data
 
 from fastnwb._analysis.bins import Bins, Intervals
+from fastnwb._analysis.inputs import as_array
 from fastnwb._engine.selection.axes import Array, Indices
 from fastnwb._engine.times.search import Times
 
@@ -29,9 +30,13 @@ class Groups:
         self._heads = self.sizes.cumsum() - self.sizes
 
     def mean(
-        self, train: Times, batches: list[tuple[slice, Bins]], observed: Intervals | None,
-        empty: float, out: Array,
-    ) -> None:  # fmt: skip
+        self,
+        train: Times,
+        batches: list[tuple[slice, Bins]],
+        observed: Intervals | None,
+        empty: float,
+        out: Array,
+    ) -> None:
         """Put the mean of each group and bin in place of the zeros of ``out``.
 
         The batches are in the order of the groups. A mean of no observed bin is ``empty``.
@@ -69,7 +74,7 @@ def _groups_of(labels: object, events: int, name: str) -> Indices:
     if isinstance(labels, Data):
         labels = labels.data[:] if isinstance(labels, DynamicTableRegion) else labels[:]
     # NumPy would turn a NaN or a number in a list with text into text.
-    values = np.asarray(labels, object if isinstance(labels, (list, tuple)) else None)
+    values = np.array(labels, object) if isinstance(labels, (list, tuple)) else as_array(labels)
     if not values.ndim:
         raise TypeError(
             f"{subject} must be True, or a label for each event, such as trials['stimulus'], "

@@ -9,7 +9,7 @@ import pandas as pd
 from hdmf.common import DynamicTable, VectorIndex
 from hdmf.container import Data
 
-from fastnwb._analysis.inputs import as_indexable, as_seconds
+from fastnwb._analysis.inputs import as_array, as_indexable, as_seconds
 from fastnwb._analysis.ragged import Ragged
 from fastnwb._engine.arrays.protocols import Indexable, reader_of
 from fastnwb._tables.frame_keys import files_of
@@ -49,7 +49,7 @@ class Column(NamedTuple):
                     "units or a ragged column goes by itself to read_spikes or bin_spikes"
                 )
             cell = as_indexable(cell.data if isinstance(cell, Data) else cell, self.name)
-        times = cell if reader_of(cell) else np.asarray(cell)
+        times = cell if reader_of(cell) else as_array(cell)
         if times.shape and not times.shape[0]:
             is_numeric = times.dtype.kind in "iuf"
             return np.empty((0, *item_shape), times.dtype if is_numeric else float)
@@ -92,7 +92,7 @@ def trains_in(units: object) -> Column:
     if isinstance(listed, pd.Series):
         name = "spike_times" if listed.name is None else listed.name
         return Column(f"{FRAME_NAME}/{name}", listed.to_numpy(object), listed.to_frame(name))
-    return Column("trains", np.asarray(listed) if is_array else listed)
+    return Column("trains", as_array(listed) if is_array else listed)
 
 
 def ragged_column(table: object, name: str) -> Column | None:

@@ -77,9 +77,15 @@ def _cut_labelled(
 
 
 def _cut_axis(
-    cutting: Cutting, places: Places, owner: Place, data: str, axis: int, length: int,
-    kept: KeptRows, names: re.Pattern[str],
-) -> None:  # fmt: skip
+    cutting: Cutting,
+    places: Places,
+    owner: Place,
+    data: str,
+    axis: int,
+    length: int,
+    kept: KeptRows,
+    names: re.Pattern[str],
+) -> None:
     """Cut an axis of an object's data that has ``length`` labels, and all else with that axis."""
     shape = owner.members[data].stored.shape or ()
     if shape[axis : axis + 1] != (length,):

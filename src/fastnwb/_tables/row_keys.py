@@ -87,9 +87,13 @@ def goes_by_labels(key: object) -> bool:
 
 
 def refuse_mislabelled(
-    key: "pd.Series[Any] | pd.Index[Any]", read_ids: Callable[[], Indices],
-    owner: str, items: str, usage: str, id_name: str = "id",
-) -> None:  # fmt: skip
+    key: "pd.Series[Any] | pd.Index[Any]",
+    read_ids: Callable[[], Indices],
+    owner: str,
+    items: str,
+    usage: str,
+    id_name: str = "id",
+) -> None:
     """Raise for a pandas key that selects other ``items`` by position than its labels say.
 
     There are two such keys: a mask from a frame that was sorted, such as

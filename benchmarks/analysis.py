@@ -38,6 +38,12 @@ def _count(nwb: Any) -> Any:
     return counts
 
 
+def _mean(nwb: Any) -> Any:
+    grid = ONSETS[:, None] + EDGES
+    trains = nwb.units["spike_times"][:]
+    return np.array([np.diff(np.searchsorted(train, grid)).mean(axis=0) for train in trains])
+
+
 def _between(nwb: Any) -> Any:
     series = nwb.acquisition["stamped"]
     stamps = series.timestamps[:]
@@ -96,6 +102,13 @@ COMPARISONS = [
         "neuropixels",
         _count,
         lambda nwb: fastnwb.bin_spikes(nwb.units, ONSETS, EDGES),
+        with_opening=True,
+    ),
+    Comparison(
+        "bin_spikes: the mean of those",
+        "neuropixels",
+        _mean,
+        lambda nwb: fastnwb.bin_spikes(nwb.units, ONSETS, EDGES, average=True),
         with_opening=True,
     ),
     Comparison(

@@ -70,15 +70,16 @@ def test_calcium_imaging(masks, as_suite2p):
     assert_same(found["traces"], padded[centres[:, None] + np.arange(-15, 61)])
 
 
-@pytest.mark.parametrize("has_table", [True, False])
-def test_patch_clamp(has_table):
-    recipe_files.write_icephys("icephys.nwb", has_table)
+@pytest.mark.parametrize("paired_by", ["table", "number", "name"])
+def test_patch_clamp(paired_by):
+    recipe_files.write_icephys("icephys.nwb", paired_by)
     found = run("Patch clamp")
 
-    steps, samples = [1, 2, 4, 5], slice(500, 2500) if has_table else slice(None)
+    steps, samples = [1, 2, 4, 5], slice(500, 2500) if paired_by == "table" else slice(None)
     with NWBHDF5IO("icephys.nwb") as io:
         nwb = io.read()
-        amperes = np.array([nwb.stimulus[f"data_{i:05}_DA0"].get_data_in_units() for i in steps])
+        stimuli = sorted(nwb.stimulus)
+        amperes = np.array([nwb.stimulus[stimuli[i]].get_data_in_units() for i in steps])
         volts = np.array([nwb.acquisition[f"data_{i:05}_AD0"].get_data_in_units() for i in steps])
     np.testing.assert_allclose(found["amperes"], amperes[:, samples].mean(axis=1), rtol=1e-6)
     np.testing.assert_allclose(found["volts"], volts[:, samples].mean(axis=1), rtol=1e-6)

@@ -104,30 +104,34 @@ def write_ophys(path, masks, as_suite2p):
     _write(nwb, path)
 
 
-def write_icephys(path, has_table):
+def write_icephys(path, paired_by):
     """Current-clamp sweeps, of which 0 and 3 are ramps and 6 has no stimulus.
 
-    Without the table, as from Igor, only their numbers pair stimuli and responses.
+    Stimuli and responses are paired by a "table", by "number" as from Igor, or by "name".
     """
     rng = np.random.default_rng(0)
     nwb = _session()
     nwb.add_acquisition(TimeSeries(name="temperature", data=[34.0], unit="degC", rate=1.0))
     device = nwb.create_device(name="amplifier")
     electrode = nwb.create_icephys_electrode(name="pipette", description="", device=device)
+    has_table, by_name = paired_by == "table", paired_by == "name"
     for sweep in range(7):
         shared = {
             "electrode": electrode,
             "gain": 1.0,
             "rate": 10_000.0,
             "starting_time": 10.0 * sweep,
-            "sweep_number": np.uint32(sweep),
+            "sweep_number": None if by_name else np.uint32(sweep),
             "stimulus_description": "Ramp" if sweep in (0, 3) else "Step",
         }
         current = np.zeros(3000, np.int16)
         current[500:2500] = 20 * sweep - 50
         voltage = (current + rng.normal(-700, 5, 3000)).astype(np.int16)
         stimulus = CurrentClampStimulusSeries(
-            name=f"data_{sweep:05}_DA0", data=current, conversion=1e-12, **shared
+            name=f"data_{sweep:05}_{'AD0' if by_name else 'DA0'}",
+            data=current,
+            conversion=1e-12,
+            **shared,
         )
         response = CurrentClampSeries(
             name=f"data_{sweep:05}_AD0", data=voltage, conversion=1e-4, **shared

@@ -201,6 +201,7 @@ def test_an_empty_array_is_empty_text(sound, path, serve, empty):
         assert series_of(found) == SERIES
         assert found.electrode_groups["shank"].location == found.session_description == ""
         assert found.processing["m"]["power"].metric == found.units.description == ""
+    assert f"Altered so that pynwb reads them: '{SHANK}'" in found.notes
     nwb.read_io.close()
 
 

@@ -109,7 +109,9 @@ def check_file(path: str, progress: Callable[[str], None]) -> list[Outcome]:
             try:
                 stock = _open(files, path, fast=False)
             except Exception as error:  # pynwb raises all kinds for a file that it does not take
-                raise CannotOpenError(in_one_line(error) + _what_skipping_gives(path)) from None
+                raise CannotOpenError(
+                    in_one_line(error).rstrip(".") + _what_skipping_gives(path)
+                ) from None
             missing = {}
             if not is_store(path):
                 missing = dict(missing_members(files.enter_context(h5py.File(path)), set()))

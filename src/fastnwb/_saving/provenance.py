@@ -67,6 +67,9 @@ def own_fields(
         notes += f" Not cut, and so still of the whole session: {whole}."
     if lacking := ", ".join(f"'{path[1:]}'" for path in sorted(left_out)):
         notes += f" Also left out: {lacking}."
+    mended = sorted({path for path, _ in places.pruning.remarks if path in places.by_path})
+    if listed := ", ".join(f"'{path[1:] or '/'}'" for path in mended):
+        notes += f" Altered so that pynwb reads them: {listed}."
     now = datetime.now().astimezone().isoformat()
     dates = [*_texts(places, "/file_create_date"), now]
     old_notes = filter(None, _texts(places, "/general/notes"))

@@ -110,6 +110,10 @@ OPTIONAL = {
     "of the root": {"general/lab": 7, "general/institution": [1, 2], "general/notes": 7},
     "of the subject": {"general/subject/sex": 7, "general/subject/date_of_birth": "once"},
     "of a device": {"general/devices/probe@description": [1, 2]},
+    "labels of samples": {f"{RAW}/control": 7},
+    "an empty second clock": {f"{RAW}/timestamps": h5py.Empty("f8")},
+    "no files beside the frames": {"acquisition/movie/external_file": h5py.Empty("S1")},
+    "an attribute of a column": {"units/spike_times@resolution": np.zeros(0)},
     "a column": {"units/quality": [1, 2, 3]},
     "a column of the electrodes": {"general/extracellular_ephys/electrodes/x": [1.0, 2.0]},
 }
@@ -153,6 +157,35 @@ def test_no_default_stands_in_for_what_gives_meaning(sound, path, place, value, 
     assert series_of(nwb) == SERIES - {lost.rpartition("/")[2]}
     assert (nwb.units is None) == (lost == "units")
     assert any(line.startswith(f"{lost}: ") for line in lines)
+
+
+@pytest.mark.parametrize("empty", [np.zeros(0), h5py.Empty("f8")], ids=["array", "null"])
+def test_an_empty_clock_goes_alone_only_beside_a_sound_one(sound, path, empty):
+    changes = {f"{RAW}/starting_time": empty, f"{NOSE}/starting_time": empty}
+    damage(sound, path, changes | {f"{RAW}/timestamps": np.arange(5.0) + 3})
+    for nwb in (rescue(path)[0], saved_by_stock(path)):
+        assert series_of(nwb) == SERIES - {"nose"}
+        assert nwb.acquisition["raw"].get_timestamps()[:].tolist() == [3, 4, 5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"), [("quality", "'quality' is missing"), ("spike_times", "no longer in the")]
+)
+def test_the_cause_tells_what_is_missing(sound, path, column, cause):
+    with h5py.File(shutil.copy(sound, path), "r+") as file:
+        # A group that holds itself keeps the column stored, without a path that leads to it.
+        file["apart/self"] = file.create_group("apart")
+        file.move(f"units/{column}", "apart/column")
+        del file["apart"]
+    assert any(cause in line for line in rescue(path)[1])
+
+
+def test_a_survey_makes_no_date_of_a_number(sound, path):
+    damage(sound, path, {"general/subject/date_of_birth": 7})
+    with pytest.raises(OSError, match=r"date_of_birth is .*7.*, which is not a date"):
+        fastnwb.read_sessions(path)
+    sessions = fastnwb.read_sessions(path, errors="skip")
+    assert sessions["subject.date_of_birth"].isna().tolist() == [True]
 
 
 def test_what_gives_meaning_can_be_skipped_by_name(sound):

@@ -170,6 +170,14 @@ def test_the_tree_shows_times_and_the_session(path, capsys):
     assert "timestamps at a mean 1250 Hz from 5000 s to 5002 s\n" in out
 
 
+def test_the_tree_shows_no_time_that_is_unknown(path, capsys):
+    with h5py.File(saved(path, rate=1.0), "r+") as file:
+        start = file["acquisition/s/starting_time"]
+        start[()] = start.attrs["rate"] = np.nan
+    assert main(["--list", str(path)]) == 0
+    assert "in V\n" in capsys.readouterr().out
+
+
 def test_the_tree_decodes_no_huge_chunk(path, capsys):
     huge = {"shape": (2**27,), "dtype": "f8", "chunks": (2**27,), "compression": "gzip"}
     replace(saved(path, timestamps=STAMPS), "acquisition/s/timestamps", None, **huge)

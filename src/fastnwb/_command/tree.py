@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from math import isfinite
 
 from fastnwb._command.terminal import show
 from fastnwb._common.errors import cause_of, escaped
@@ -142,10 +143,10 @@ def _details(item: ObjectRow) -> str:
 def _times(item: ObjectRow) -> str:
     """Such as "30 Hz from 0 s to 9.5 s", or "timestamps at a mean 30 Hz from 0 s to 9.5 s"."""
     said = ["timestamps"] if item.has_timestamps else []
-    if item.rate is not None:
+    if item.rate is not None and isfinite(item.rate):
         said.append(f"{'at a mean ' if said else ''}{item.rate:g} Hz")
     for word, time in (("from", item.starting_time), ("to", item.stop_time)):
-        if time is not None:
+        if time is not None and isfinite(time):
             said.append(f"{word} {round(time, 6):.13g} s")
     return " ".join(said)
 

@@ -80,7 +80,10 @@ def escaped(text: str) -> str:
 def cause_of(error: BaseException) -> str:
     """The message of an error, without the builder or the error number in front of it."""
     if type(error).__name__ == "ConstructError":  # of hdmf, which may not be imported
-        return str(error.args[-1])
+        message, cause = str(error.args[-1]), error.__cause__
+        # hdmf gives only the name of a column that it does not find.
+        is_bare_key = isinstance(cause, KeyError) and " " not in str(cause)
+        return f"{message} is missing" if is_bare_key else message
     return error.strerror if isinstance(error, OSError) and error.strerror else str(error)
 
 

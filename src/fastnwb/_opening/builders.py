@@ -313,8 +313,10 @@ class BuilderReader:
         builder = self.built.get(target.id)
         if builder is not None:
             return builder
-        path = self.metadata.paths.of(target.id).decode()
-        return self._target(target.id, Route(path, set(), by_reference=True))
+        path = self.metadata.paths.of(target.id)
+        if path is None and self.faults is not None:
+            raise ValueError("it refers to an object that is no longer in the file")
+        return self._target(target.id, Route(path.decode(), set(), by_reference=True))
 
     def _finished(self, builder: BuilderT, parent_path: str) -> BuilderT:
         """Note where a new builder is, and that it needs no writing. An empty path is the root."""

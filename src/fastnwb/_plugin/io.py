@@ -338,6 +338,7 @@ class FastNWBHDF5IO(NWBHDF5IO, FastHDF5IO):
           absence would change what values or times mean: ``conversion``, ``offset``, ``unit``,
           ``channel_conversion``, ``continuity``, the clock, ``obs_intervals``, or any other with a
           default. Then its object goes. A faulty ``invalid_times`` must be named in ``skip``.
+          An empty clock beside a sound one costs only itself.
         - If the type of the file, the subject or the electrodes is of an extension that cannot be
           loaded, NWB's own type takes its place.
 

@@ -7,7 +7,7 @@ import re
 import time
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dateutil.parser import parse as parse_any_date
 from dateutil.tz import tzlocal
@@ -163,16 +163,16 @@ def _plain(value: object) -> object:
     return _with_fixed_offset(value) if isinstance(value, datetime) else value
 
 
-def _parse_dates(name: str, value: object) -> object:
+def _parse_dates(name: str, value: Any) -> object:
     """A date, or a tuple of them, as pynwb parses them."""
     if isinstance(value, tuple):
         return tuple(_parse_dates(name, item) for item in value)
     try:
-        date = parse_any_date(str(value))
-    except (ValueError, OverflowError):
+        date = parse_any_date(value)  # as text, a number would pass for a day of this month
+    except (TypeError, ValueError, OverflowError):
         try:
-            date = datetime.fromisoformat(str(value))
-        except ValueError as error:
+            date = datetime.fromisoformat(value)
+        except (TypeError, ValueError) as error:
             raise ValueError(f"its {name} is {value!r}, which is not a date") from error
     if date.tzinfo is None:
         # pynwb's words, so that a filter for its warning also takes this one.

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 from hdmf.build import BuildManager, DatasetBuilder, GroupBuilder
-from hdmf.spec import GroupSpec
+from hdmf.spec import DatasetSpec, GroupSpec
 from hdmf.utils import get_docval
 
 from fastnwb._opening.builder_trees import Node, members_of
 from fastnwb._opening.parts.faults import cause_in_a_line, is_fault_of_medium
-from fastnwb._opening.parts.meaning import bears_meaning, is_empty_text
+from fastnwb._opening.parts.meaning import bears_meaning, is_empty_text, is_unused_alternative
 from fastnwb._opening.parts.pruning import LISTS_OF_COLUMNS, Pruning, column_of, listed_columns
 from fastnwb._opening.schema_types import SchemaTypes, member_spec
 from fastnwb._storage.hdf5.stored_objects import listed_names, looks_like_table
@@ -81,12 +81,16 @@ def mend(builder: Node, pruning: Pruning, manager: BuildManager) -> bool:
 
 
 def _own_parts(builder: Node, path: str, spec: Any) -> Iterator[tuple[Node, str, Any]]:
-    """An object and the members without a type that the schema names in it, at any depth."""
+    """An object, and the datasets and groups without a type that the schema names in it.
+
+    A dataset may have a type, since a table takes attributes from its columns: ``resolution``, say.
+    """
     yield builder, path, spec
     if isinstance(builder, GroupBuilder):
         for name, member in (builder.groups | builder.datasets).items():
             inner = member_spec(spec, name)
-            if getattr(inner, "data_type", "") is None:
+            is_own_dataset = isinstance(inner, DatasetSpec) and member.parent is builder
+            if is_own_dataset or getattr(inner, "data_type", "") is None:
                 yield from _own_parts(member, posixpath.join(path, name), inner)
 
 
@@ -129,7 +133,7 @@ def _optional_fields(holder: Node, path: str, spec: Any, with_default: set[str])
         inner = member_spec(spec, name)
         member.is_one_of_many = inner is None and not is_table
         is_folder = _is_folder(inner) and name in holder.groups and members[name].parent is holder
-        if not (is_needed(name, inner) or is_folder):
+        if is_unused_alternative(holder, name) or not (is_needed(name, inner) or is_folder):
             yield member
 
 

@@ -24,7 +24,7 @@ from hdmf.spec import DatasetSpec, GroupSpec
 
 from fastnwb._common.errors import in_one_line
 from fastnwb._opening.builder_trees import Node, members_of, stored_path, take_out, walk_builders
-from fastnwb._opening.parts.meaning import bears_meaning, is_empty_text
+from fastnwb._opening.parts.meaning import bears_meaning, is_empty_text, is_unused_alternative
 from fastnwb._opening.schema_types import SchemaTypes, member_spec
 from fastnwb._storage.hdf5.dataset_references import referred_addresses
 from fastnwb._storage.hdf5.stored_objects import (
@@ -325,6 +325,7 @@ class Pruning:
         target = getattr(group.datasets.get(name), "attributes", {}).get("target")
         if isinstance(target, DatasetBuilder) and target.parent is group:
             yield posixpath.join("/", *names, target.name), f"it belongs with {_shown(path)}"
+        is_dispensable = is_named or is_unused_alternative(group, name)
         take_out(group, name)
         depth = self._depth_of_owner(groups)
         owner, owner_path = groups[depth], "/" + "/".join(names[:depth])
@@ -345,7 +346,7 @@ class Pruning:
         if whole or self._for_saving:
             is_required |= self._is_emptied(group, owner, names[depth:])
         # Without the link to its timestamps, say, it would build a series that has no times.
-        if not name or is_required or (not is_named and bears_meaning(name, spec)):
+        if not name or is_required or (not is_dispensable and bears_meaning(name, spec)):
             if owner is self._root:
                 message = f"the file cannot do without '{_shown(path)}'"
                 if path in self.causes:

@@ -180,6 +180,14 @@ def test_the_cause_tells_what_is_missing(sound, path, column, cause):
     assert any(cause in line for line in rescue(path)[1])
 
 
+def test_a_version_in_an_array_is_named_with_advice_that_works(sound, path):
+    damage(sound, path, {"@nwb_version": np.array([b"2.7.0"])})
+    with pytest.raises(ValueError, match=r"nwb_version is an array.*skip_version_check=True"):
+        rescue(path)
+    with FastNWBHDF5IO(path) as io:
+        assert series_of(io.read(skip_version_check=True, errors="skip")) == SERIES
+
+
 def test_a_survey_makes_no_date_of_a_number(sound, path):
     damage(sound, path, {"general/subject/date_of_birth": 7})
     with pytest.raises(OSError, match=r"date_of_birth is .*7.*, which is not a date"):

@@ -98,6 +98,12 @@ def explaining_refusal(io: HDF5IO) -> Iterator[None]:
         if is_fault_of_medium(error) or CONTENTS_ADVICE in str(error):
             raise
         cause = _wrong_version(state.root) or _faulty_fields(state.root, types)
+        is_array = getattr(state.root.attributes.get("nwb_version"), "shape", ())
+        if cause is None and is_array and isinstance(error, AttributeError):
+            cause = (
+                "its nwb_version is an array, which pynwb takes only with "
+                "FastNWBHDF5IO(path).read(skip_version_check=True, errors='skip')"
+            )
         message = f"cannot read {state.name}: {cause or cause_of(error)}. {advice}"
         raise ValueError(escaped(message)) from error
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from hdmf.build import BuildManager, DatasetBuilder, GroupBuilder
 from hdmf.spec import DatasetSpec, GroupSpec
-from hdmf.utils import get_docval
 
 from fastnwb._opening.builder_trees import Node, members_of
 from fastnwb._opening.parts.faults import cause_in_a_line, is_fault_of_medium
 from fastnwb._opening.parts.meaning import bears_meaning, is_empty_text, is_unused_alternative
 from fastnwb._opening.parts.pruning import LISTS_OF_COLUMNS, Pruning, column_of, listed_columns
 from fastnwb._opening.schema_types import SchemaTypes, member_spec
+from fastnwb._patching.signatures import parameters_of
 from fastnwb._storage.hdf5.stored_objects import listed_names, looks_like_table
 
 # At most this many fields get a trial of their own beside all others. That is more than the schema
@@ -51,12 +51,12 @@ def mend(builder: Node, pruning: Pruning, manager: BuildManager) -> bool:
     if spec is None or pruning.builder_at(own_path) is not builder:  # it has gone with another
         return False
     try:
-        arguments = get_docval(manager.get_cls(builder).__init__)
+        arguments = parameters_of(manager.get_cls(builder).__init__)
     except Exception as error:  # no class can be generated for the type
         if is_fault_of_medium(error):
             raise
         return False
-    with_default = {a["name"] for a in arguments if a.get("default") not in (None, (), [], {})}
+    with_default = {a.name for a in arguments if a.default not in (a.empty, None, (), [], {})}
     fields: list[Field] = []
     has_mended = False
     for holder, path, holder_spec in _own_parts(builder, own_path, spec):

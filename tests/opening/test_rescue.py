@@ -351,6 +351,7 @@ def test_surveys_lose_only_the_faulty_field(sound, path):
         ({"session_start_time": h5py.Empty("S1")}, "session_start_time"),
         ({"file_create_date": "2020-01-01T00:00:00Z"}, "file_create_date"),
         ({"identifier": [1, 2]}, "identifier"),
+        ({"@neurodata_type": np.array([b"NWBFile"])}, "version 2.*neurodata_type is an array"),
         ({"@nwb_version": "1.0.6"}, "version is 1.0.6"),
     ],
 )

@@ -104,7 +104,10 @@ def explaining_refusal(io: HDF5IO) -> Iterator[None]:
                 "its nwb_version is an array, which pynwb takes only with "
                 "FastNWBHDF5IO(path).read(skip_version_check=True, errors='skip')"
             )
-        message = f"cannot read {state.name}: {cause or cause_of(error)}. {advice}"
+        if cause is None:
+            version = text_of(state.root.attributes, "nwb_version")
+            cause = f"it is of version {version}, and pynwb fails with {cause_of(error)}"
+        message = f"cannot read {state.name}: {cause}. {advice}"
         raise ValueError(escaped(message)) from error
 
 
@@ -124,7 +127,12 @@ def _wrong_version(root: GroupBuilder) -> str | None:
 
 def _faulty_fields(root: GroupBuilder, types: SchemaTypes) -> str | None:
     """The fields that every file must have, and that this one lacks or has in another form."""
-    members, faults = members_of(root), []
+    members = members_of(root)
+    faults = [
+        f"its attribute {name} is an array, and not one text"
+        for name in (types.type_key, "namespace")
+        if getattr(root.attributes.get(name), "shape", ())
+    ]
     for spec in getattr(types.spec_of_root({}), "datasets", ()):
         member = members.get(spec.name)
         if not isinstance(member, DatasetBuilder):

@@ -23,7 +23,7 @@ CONTAINERS = [
     np.array,
     np.ndarray.tolist,
     lambda times: tuple(times.tolist()),
-    lambda times: pd.Series(times, index=np.arange(len(times))[::-1]),
+    lambda times: pd.Series(times, index=np.arange(len(times), 0, -1)),
     pd.Index,
     lambda times: pd.Series(times).astype("Float64"),
     lambda times: pd.array(times, "Float64"),

@@ -60,12 +60,11 @@ def of_stock(io):
             row |= _array(item.data) | {"unit": data.attributes.get("unit")}
         if isinstance(item, TimeSeries):
             row |= {"rate": item.rate, "starting_time": item.starting_time}
-            if item.timestamps is not None:
-                row["has_timestamps"] = True
-            elif item.rate and len(item.data):
-                row["stop_time"] = (len(item.data) - 1) / float(item.rate) + float(
-                    item.starting_time
-                )
+            if item.rate and len(item.data):
+                duration = (len(item.data) - 1) / float(item.rate)
+                row["stop_time"] = duration + float(item.starting_time)
+        if not isinstance(item, DynamicTable) and getattr(item, "timestamps", None) is not None:
+            row["has_timestamps"] = True
         path = builder.path.removeprefix("root/")
         rows[path] = {name: value for name, value in row.items() if value is not None}
     return rows

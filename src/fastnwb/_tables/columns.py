@@ -143,12 +143,29 @@ def str_dataset_getitem(
     if not isinstance(stored, np.ndarray):
         return stored.decode(encoding, errors)
     items, codes = stored.ravel(), None
-    if len(items) > SAMPLE_STRINGS and 4 * len(set(items[:SAMPLE_STRINGS])) <= SAMPLE_STRINGS:
+    if len(items) > SAMPLE_STRINGS and _repeats_often(items[:SAMPLE_STRINGS]):
         # The column repeats a few labels, so each is decoded once.
-        codes, items = pd.factorize(items.astype(object, copy=False))
+        codes, items = _factorize(items.astype(object, copy=False))
     texts = map(bytes.decode, items.tolist(), repeat(encoding), repeat(errors))
     decoded = np.fromiter(texts, object, len(items))
     return (decoded if codes is None else decoded.take(codes)).reshape(stored.shape)
+
+
+def _repeats_often(sample: Array) -> bool:
+    return 4 * len(set(sample)) <= len(sample)
+
+
+def _factorize(labels: Array) -> tuple[Array, Array]:
+    """Return codes, and labels that give all the labels when they are indexed with those."""
+    # An array of objects holds their addresses, which hash far quicker than their text. A bulk
+    # read gives equal labels as one object.
+    addresses = np.frombuffer(labels.tobytes(), np.intp)
+    if not _repeats_often(addresses[:SAMPLE_STRINGS]):
+        return pd.factorize(labels)
+    codes, distinct = pd.factorize(addresses, size_hint=SAMPLE_STRINGS)
+    positions = np.empty(len(distinct), np.intp)
+    positions[codes] = np.arange(len(codes))
+    return codes, labels[positions]
 
 
 def str_dataset_refresh(original: Callable[[StrDataset], object], wrapper: StrDataset) -> object:

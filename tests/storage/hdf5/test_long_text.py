@@ -3,8 +3,9 @@
 import h5py
 import numpy as np
 import pytest
+from hdmf.common import DynamicTable
 
-from tests.support import hdf5
+from tests.support import hdf5, tables
 from tests.support.checks import assert_same
 
 RNG = np.random.default_rng(0)
@@ -66,3 +67,14 @@ def test_a_damaged_heap_is_left_to_hdf5(path, damage):
     else:
         with hdf5.opened(path) as data, pytest.raises(OSError, match="heap"):
             data[:]
+
+
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_labels_that_turn_into_free_text_are_decoded_as_in_stock(path, mode):
+    texts = [*LABELS[:20_000], *(f"é{number}" for number in range(5000))]
+    nwb = tables.new_file()
+    nwb.add_analysis(DynamicTable(name="t", description="t", columns=[tables.column("x", texts)]))
+    with tables.both(tables.save(nwb, path), mode) as (fast, stock):
+        for key in (np.s_[:], np.s_[19_000:]):
+            assert_same(fast.analysis["t"]["x"][key], stock.analysis["t"]["x"][key])
+        assert fast.analysis["t"]["x"][::-1].tolist() == texts[::-1]

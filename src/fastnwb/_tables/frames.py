@@ -3,9 +3,9 @@
 ``cells`` maps the name of each column to what its ``get`` returned for the rows.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,8 @@ except ImportError:  # before pandas 3
     create_dataframe_from_blocks = None
 
 Ids: TypeAlias = Array | list[int]
+# The dtype of a column: one of NumPy's, ``str`` for text, or None if pandas must infer it.
+ColumnType: TypeAlias = np.dtype[Any] | type[str] | None
 
 # A column that holds one of these has the dtype object, whatever else it holds.
 OPAQUE_TYPES = (np.ndarray, list, tuple, pd.DataFrame, AbstractContainer)
@@ -31,8 +33,12 @@ LABEL_CHARACTERS = 100
 
 def one_row(table: DynamicTable, row_id: object, cells: Mapping[str, object]) -> pd.DataFrame:
     """Return the frame for an integer key, where each cell is a single value."""
-    columns = {name: _column_of_one(cell) for name, cell in cells.items()}
-    return _named(_frame(np.array([row_id]), columns, table.id.name), table)
+    index = _index(np.array([row_id], np.int64), table.id.name)
+    dtypes = tuple(map(_dtype_of_cell, map(type, cells.values())))
+    frame = _from_blocks(cells, dtypes, index, _block_of_cells)
+    if frame is None:
+        frame = pd.DataFrame({name: _column_of_one(cell) for name, cell in cells.items()}, index)
+    return _named(frame, table)
 
 
 def many_rows(table: DynamicTable, ids: Ids, cells: Mapping[str, object]) -> pd.DataFrame:
@@ -42,7 +48,11 @@ def many_rows(table: DynamicTable, ids: Ids, cells: Mapping[str, object]) -> pd.
 
 def from_cells(ids: Ids, cells: Mapping[str, object], id_name: str = "id") -> pd.DataFrame:
     """Return a frame of several rows, without the name of a table."""
-    return _frame(ids, {name: _column(values) for name, values in cells.items()}, id_name)
+    index = _index(np.asarray(ids, np.int64), id_name)
+    columns = {name: _column(values) for name, values in cells.items()}
+    dtypes = tuple(_dtype_of_column(values, len(index)) for values in columns.values())
+    frame = _from_blocks(columns, dtypes, index, _block_of_columns)
+    return pd.DataFrame(columns, index) if frame is None else frame
 
 
 def slices(frame: pd.DataFrame, starts: Iterable[int], stops: Iterable[int]) -> list[pd.DataFrame]:
@@ -80,12 +90,6 @@ def _object_array(items: list[object]) -> Array:
     return np.fromiter(items, object, len(items))
 
 
-def _frame(ids: Ids, columns: dict[str, object], id_name: str) -> pd.DataFrame:
-    index = _index(np.asarray(ids, np.int64), id_name)
-    frame = _from_blocks(columns, index)
-    return pd.DataFrame(columns, index=index) if frame is None else frame
-
-
 def _index(values: Array | ExtensionArray, name: str | None = None) -> "pd.Index[Any]":
     # `Index` spends most of its time on checking the values, and then calls `_simple_new`.
     if create_dataframe_from_blocks is not None and (new := getattr(pd.Index, "_simple_new", None)):
@@ -100,46 +104,75 @@ def _named(frame: pd.DataFrame, table: DynamicTable) -> pd.DataFrame:
     return frame
 
 
-def _from_blocks(columns: dict[str, object], index: "pd.Index[int]") -> pd.DataFrame | None:
-    """Return what ``pd.DataFrame`` would in half its time, or None if it must infer a dtype.
-
-    pandas keeps the columns of one dtype in a 2-D array, which it calls a block, together with
-    their positions in the frame. In its string dtype, each column is a block of its own.
-    """
-    if create_dataframe_from_blocks is None or not columns or not (length := len(index)):
+def _dtype_of_column(values: object, length: int) -> ColumnType:
+    if type(values) is not np.ndarray or values.shape != (length,) or not length:
         return None
-    labels = _labels(tuple(columns), pd.api.types.pandas_dtype(str))
-    # A copy, since labels can be changed in place.
-    labels = _index(labels.values.copy())
-    blocks: list[tuple[Array | ExtensionArray, Array]] = []
-    by_dtype: dict[np.dtype[Any], dict[int, Array]] = {}
-    for position, values in enumerate(columns.values()):
-        if type(values) is not np.ndarray or values.shape != (length,):
-            return None
-        kind = values.dtype.kind
-        is_text = kind == "O" and isinstance(values[0], str)
-        if is_text:
-            if len(values) > 1 and pd.api.types.infer_dtype(values, skipna=False) != "string":
-                return None
-        elif kind not in "biuf" and not (kind == "O" and isinstance(values[0], OPAQUE_TYPES)):
-            return None
-        # The labels are text too, so their dtype is the one that pandas infers for text.
-        if is_text and labels.dtype != object:
-            dtype = cast(pd.StringDtype, labels.dtype)
-            is_label = len(values) == 1 and len(values[0]) <= LABEL_CHARACTERS
-            text = _label(values[0], dtype).copy() if is_label else pd.array(values, dtype)
-            blocks.append((text, np.array([position])))
-        else:
-            by_dtype.setdefault(values.dtype, {})[position] = values
-    for common, arrays in by_dtype.items():
-        blocks.append((np.array(list(arrays.values()), common), np.array(list(arrays))))
-    return create_dataframe_from_blocks(blocks, index, labels)
+    if values.dtype.kind in "biuf" or (
+        values.dtype == object and isinstance(values[0], OPAQUE_TYPES)
+    ):
+        return values.dtype
+    is_text = values.dtype == object and pd.api.types.infer_dtype(values, skipna=False) == "string"
+    return str if is_text else None
 
 
 @lru_cache(maxsize=64)
-def _labels(names: tuple[str, ...], text_dtype: object) -> "pd.Index[str]":
-    """Return names as an index. ``text_dtype`` is in the key since pandas' options change it."""
-    return pd.Index(list(names))
+def _dtype_of_cell(kind: type) -> ColumnType:
+    if issubclass(kind, np.generic) and np.dtype(kind).kind in "biuf":
+        return np.dtype(kind)
+    return np.dtype(object) if issubclass(kind, OPAQUE_TYPES) else str if kind is str else None
+
+
+def _from_blocks(
+    columns: Mapping[str, Any],
+    dtypes: tuple[ColumnType, ...],
+    index: "pd.Index[int]",
+    make_block: Callable[[list[Any], Any], Array | ExtensionArray],
+) -> pd.DataFrame | None:
+    """Return what ``pd.DataFrame`` would in half its time, or None if it must infer a dtype."""
+    if create_dataframe_from_blocks is None:
+        return None
+    arrangement = _arrange(tuple(columns), dtypes, pd.api.types.pandas_dtype(str))
+    if arrangement is None:
+        return None
+    labels, groups = arrangement
+    values = list(columns.values())
+    blocks = [(make_block([values[p] for p in own], dtype), np.array(own)) for dtype, own in groups]
+    # A copy, since labels can be changed in place.
+    return create_dataframe_from_blocks(blocks, index, _index(labels.copy()))
+
+
+@lru_cache(maxsize=64)
+def _arrange(
+    names: tuple[str, ...], dtypes: tuple[ColumnType, ...], text_dtype: object
+) -> tuple[Array | ExtensionArray, list[tuple[object, list[int]]]] | None:
+    """Return the labels of the columns, and the dtype and the positions of each block.
+
+    pandas keeps the columns of one dtype in a 2-D array, which it calls a block. In its string
+    dtype, each column is a block of its own. Its options change ``text_dtype``.
+    """
+    labels = pd.Index(list(names))
+    groups: dict[object, tuple[object, list[int]]] = {}
+    for position, given in enumerate(dtypes):
+        if given is None:
+            return None
+        # The labels are text too, so their dtype is the one that pandas infers for text.
+        dtype = labels.dtype if given is str else given
+        block = dtype if isinstance(dtype, np.dtype) else position
+        groups.setdefault(block, (dtype, []))[1].append(position)
+    return (labels.values, list(groups.values())) if groups else None
+
+
+def _block_of_columns(columns: list[Array], dtype: Any) -> Array | ExtensionArray:
+    if isinstance(dtype, np.dtype):
+        return np.array(columns, columns[0].dtype)  # `dtype` is equal, but may have other metadata
+    return pd.array(columns[0], dtype)
+
+
+def _block_of_cells(cells: list[Any], dtype: Any) -> Array | ExtensionArray:
+    if isinstance(dtype, np.dtype):
+        return np.fromiter(cells, dtype, len(cells))[:, None]
+    is_label = len(cells[0]) <= LABEL_CHARACTERS
+    return _label(cells[0], dtype).copy() if is_label else pd.array(cells, dtype)
 
 
 @lru_cache(maxsize=1024)

@@ -64,6 +64,8 @@ def dynamic_table_get(
             return original(table, key, default)
         if kind is tuple and _is_cell(table, key):  # type: ignore[arg-type]
             return original(table, key, default)
+        if kind is int and is_fast_table(table):
+            return read_columns(table, parse_table_rows(table, key), table.colnames, df, index)
     if isinstance(key, str) or not (df or index) or not is_fast_table(table):
         return original(table, key, default, df, index, **kwargs)
     key = _with_all_rows(key)
@@ -202,17 +204,19 @@ def read_columns(
     **kwargs: Any,
 ) -> Any:
     """Return a frame, or without ``df`` a list of the ids and of each column's values."""
-    names = [name for name in names if exclude is None or name not in exclude]
-    if reader := reader_of(table.id.data):
+    if exclude:
+        names = [name for name in names if name not in exclude]
+    id_column = table.id
+    if reader := reader_of(id_column.data):
         reader.prefetch(reads_to_prefetch(table, rows, names))
-    ids = table.id[rows]
+    ids = id_column[rows]
     cells = {}
     for name in names:
         if "." in name and (dotted := regions.split_dotted(table, name)):
             cells[name] = regions.follow(dotted[0], rows, dotted[1])
             continue
         column = DynamicTable.get(table, name)
-        if column is table.id:
+        if column is id_column:
             cells[name] = ids
             continue
         if type(column) is VectorData:  # which takes no options

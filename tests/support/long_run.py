@@ -1,6 +1,8 @@
 """The command line of the fuzzers."""
 
 import argparse
+import gc
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -29,4 +31,6 @@ def failures_of(check, seeds):
                 results.append(check(seed, Path(folder)))
             except Exception as error:
                 failures.append(f"seed {seed}: {error!r:.300}")
+            if sys.platform == "win32":  # which deletes no file that stock's errors still hold
+                gc.collect()
     return failures, results

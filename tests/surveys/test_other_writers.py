@@ -1,5 +1,6 @@
 """Surveys give what stock gives for files that are stored in unusual ways."""
 
+import gc
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
@@ -35,6 +36,27 @@ def test_fuzz():
     failures, compared = failures_of(fuzz_surveys.check, [*range(40), *rare])
     assert not failures
     assert sum(compared) > 10
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", [11, 18])
+def test_a_faulty_table_leaves_no_linked_file_open(tmp_path, seed):
+    assert not fuzz_surveys.check(seed, tmp_path)
+    gc.collect()  # for what stock's failed read has left open
+    path, other = tmp_path / f"{seed}.nwb", tmp_path / f"{seed}.nwb.other"
+    with h5py.File(other) as users_own:
+        root = users_own["/"]
+        read_table(path, "acquisition/t", errors="skip")
+        assert len(root)
+    gc.disable()  # which would close the file by chance
+    try:
+        read_table(path, "acquisition/t", errors="skip")
+        with pytest.raises(OSError, match="cannot read") as caught:
+            read_table(path, "acquisition/t")
+        assert caught.tb  # whose frames hold handles
+        h5py.File(other, "w").close()  # which HDF5 refuses for an open file
+    finally:
+        gc.enable()
 
 
 def test_ragged_columns_that_are_linked_from_two_files(path):

@@ -199,6 +199,8 @@ class BuilderReader:
             return {}
         value = group.links.get_val(member_name.encode())
         is_external = group.links.get_info(member_name.encode()).type == h5py.h5l.TYPE_EXTERNAL
+        if is_external:  # first, so that the IO closes its file even if it cannot be read
+            self.state.open_links.append(high_level(target))
         target_path = (value[1] if is_external else value).decode()
         name = os.path.basename(target_path)
         is_absolute = not is_external and target_path.startswith("/")
@@ -211,8 +213,6 @@ class BuilderReader:
                 found = file[high_level(target).ref]
                 name = os.path.basename(found.name)
             builder = self._link_target(found, file.filename, name, route.ignored)
-        if is_external:
-            self.state.open_links.append(high_level(target))
         # A field goes by the link's name, so that two links to datasets called "data" both stay.
         is_field = isinstance(builder, DatasetBuilder) and "namespace" not in builder.attributes
         link = self._finished(LinkBuilder(builder, member_name, source=self.source), route.path)

@@ -87,7 +87,9 @@ class ReadOnlyFile:
         self.closers: list[Callable[[], object]] = []
 
     def root(self) -> StoredObject:
-        return StoredObject.root_of(self.file, self.info, partial(prefetch_all, self.remote))
+        root = StoredObject.root_of(self.file, self.info, partial(prefetch_all, self.remote))
+        self.closers.append(root.metadata.close_linked_files)
+        return root
 
     @contextmanager
     def reading(self) -> Iterator[None]:

@@ -176,9 +176,7 @@ class HDF5File:
         """Have pynwb build one table and what it refers to, whatever is wrong with the rest."""
         from fastnwb._opening.builder_trees import stored_path
         from fastnwb._opening.parts.choice import Choice
-        from fastnwb._plugin.choosing import (
-            choosing,
-        )
+        from fastnwb._plugin.choosing import choosing
         from fastnwb._plugin.hdf5_opening import constructing, leave_out_broken_links
         from fastnwb._plugin.io_state import state_of
         from fastnwb._plugin.rescue import leave_out_failing

@@ -1,6 +1,7 @@
 """The groups and datasets of an HDF5 file, without hdmf's builders and without a schema."""
 
 import re
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
 from math import prod
@@ -107,7 +108,12 @@ class StoredObject:
             return self._walked_members[name]
         link = self.link(name)
         target = None if link is None else follow(self.open(), link.name)
-        return None if target is None else StoredObject(self.metadata, target)
+        if target is None:
+            return None
+        member = StoredObject(self.metadata, target)
+        if member.is_external:
+            self.metadata.linked.append(weakref.ref(target))
+        return member
 
     def why_broken(self, name: str) -> str:
         """Explain why `member` gives None for a name that the group has."""

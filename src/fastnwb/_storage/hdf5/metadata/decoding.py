@@ -4,6 +4,7 @@ No datatype or dataspace is parsed here. HDF5 is asked about each distinct descr
 time that it occurs, and the answer is remembered. So HDF5 also gets to see each damaged one.
 """
 
+import weakref
 from collections.abc import Callable, Collection
 from math import prod
 from struct import Struct
@@ -91,12 +92,20 @@ class MetadataReader:
         self.file = file
         self.root: h5g.GroupID = h5g.open(file_id, b"/")
         self.paths = ObjectPaths(self.root, likely, before_search)
+        # The handles that links have led to in other files.
+        self.linked: list[weakref.ref[ObjectID]] = []
         source = file.local_for(self.root) if file.remote is None else file.remote
         is_usual = file.has_usual_sizes and not file.user_block_bytes
         # None if nothing in this file can be parsed.
         self._heaps: _StringHeaps | None = None
         if source and is_usual and has_headers_in_place(source.read_bytes):
             self._heaps = _StringHeaps(source.read_bytes)
+
+    def close_linked_files(self) -> None:
+        """Close the other files that are still held, as by the traceback of an error."""
+        for reference in self.linked:
+            if handle := reference():
+                high_level(handle).file.close()
 
     def header(self, address: int) -> ObjectHeader | None:
         """Parse the object header at an address. Returns None if only HDF5 can read the object."""

@@ -88,7 +88,7 @@ def _turn(side: Side, evicted: Path | None, number: int) -> tuple[float, int | N
 
 
 def _warm(path: Path) -> None:
-    """Read the file afresh, as the cost of a map depends on how its pages got into the cache."""
+    """Read the file afresh, as the cost of a read depends on how its pages got into the cache."""
     with suppress(AttributeError):
         _evict(path)
     with open(path, "rb", buffering=0) as file:

@@ -48,15 +48,11 @@ class SeriesReader:
     """Reads rows of a series' data: all channels or some, as they are stored or in units."""
 
     def __init__(self, series: SeriesLike, channels: PositionKey | None, in_units: bool) -> None:
-        try:
-            # Each is a property, and a user's loop over events would pay for every look at it.
-            data, self.fields, self.timestamps = series.data, series.fields, series.timestamps
-        except AttributeError:
+        if not all(hasattr(series, field) for field in ("timestamps", "data", "fields")):
             pointer = "; read_spikes gives its timestamps" if hasattr(series, "timestamps") else ""
-            kind = type(series).__name__
-            raise TypeError(f"expected a TimeSeries, not {kind}{pointer}") from None
+            raise TypeError(f"expected a TimeSeries, not {type(series).__name__}{pointer}")
         self.series, self.in_units = series, in_units
-        self._data: Indexable = () if data is None else data  # type: ignore[assignment]
+        self._data: Indexable = () if series.data is None else series.data  # type: ignore[assignment]
         self._reader = reader_of(self._data)
         if self._reader is None:
             self._data = as_indexable(self._data, self.series.name)
@@ -64,9 +60,8 @@ class SeriesReader:
         # A `subset` keeps this, though it cannot read through it.
         self._stored_by = self._reader
         shape = self._reader.shape if self._reader else self._data.shape
-        if "external_file" in self.fields:
-            _refuse_external(series, shape)
-        if data is getattr(series, "DEFAULT_DATA", ()) and series.container_source:
+        _refuse_external(series, shape)
+        if series.data is getattr(series, "DEFAULT_DATA", ()) and series.container_source:
             raise ValueError(
                 f"'{series.name}' has no data in its file, as when the link to it is broken; open "
                 "the file with fastnwb.FastNWBHDF5IO, which names what is missing"
@@ -143,7 +138,8 @@ class SeriesReader:
 
 def clock_of(reader: SeriesReader, searches: int) -> RateClock | TimestampClock | BrokenClock:
     """Make the clock of a series, in which about ``searches`` times will be looked for."""
-    series, stored = reader.series, reader.timestamps
+    series = reader.series
+    stored = series.timestamps
     if stored is None:
         _refuse_transposed(reader)
         return _rate_clock(series, reader.length)
@@ -193,12 +189,12 @@ def _refuse_transposed(reader: SeriesReader) -> None:
     """Raise if the other fields of a series with a rate show that its first axis is not time."""
     if not reader.row_shape:
         return
-    series, fields = reader.series, reader.fields
+    series = reader.series
     for field in CHANNEL_FIELDS if len(reader.row_shape) == 1 else ():
-        channels = fields.get(field)
+        channels = series.fields.get(field)
         if channels is not None and len(channels) == reader.length != reader.row_shape[0]:
             raise _transposed_error(reader, f"{reader.length} {field}")
-    control, size = fields.get("control"), fields.get("dimension")
+    control, size = series.fields.get("control"), series.fields.get("dimension")
     if control is not None and reader.length != len(control) == reader.row_shape[-1]:
         raise _transposed_error(reader, f"{len(control)} values of control")
     if size is not None and len(size) == len(reader.row_shape):
